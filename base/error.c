@@ -1,0 +1,59 @@
+#include "base/error.h"
+
+#include <stdlib.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+Error *error_new(Status status, const char *format, va_list arguments) {
+    Text text = {0};
+    text_add_list(&text, format, arguments);
+    Error *error = allocate(1, sizeof *error);
+    *error = (Error){status, text.chars};
+    return error;
+}
+
+Error *error_input(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    Error *error = error_new(STATUS_BAD_INPUT, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+Error *error_failure(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    Error *error = error_new(STATUS_FAILURE, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+void error_prefix(Error *error, const char *format, va_list arguments) {
+    Text text = {0};
+    text_add_list(&text, format, arguments);
+    text_add(&text, ": %s", error->message);
+    free(error->message);
+    error->message = text.chars;
+}
+
+Error *error_wrap(Error *error, const char *format, ...) {
+    if (!error) return NULL;
+    va_list arguments;
+    va_start(arguments, format);
+    error_prefix(error, format, arguments);
+    va_end(arguments);
+    return error;
+}
+
+Error *error_first(Error *first, Error *second) {
+    if (!first) return second;
+    error_free(second);
+    return first;
+}
+
+void error_free(Error *error) {
+    if (!error) return;
+    free(error->message);
+    free(error);
+}

@@ -1,0 +1,125 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+
+Error *input_open(InputFile *file, const char *path) {
+    *file = (InputFile){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    struct stat status;
+    Error *error = NULL;
+    if (file->descriptor < 0 || fstat(file->descriptor, &status))
+        error = error_input("%s: %s", path, strerror(errno));
+    else if (!S_ISREG(status.st_mode))
+        error = error_input("%s is %s", path, S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
+    else
+        file->size = status.st_size;
+    if (error) input_close(file);
+    return error;
+}
+
+Error *input_read(const InputFile *file, int64_t offset, int64_t bytes, void *data) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t got = pread(file->descriptor, (char *)data + done, (size_t)(bytes - done), offset + done);
+        if (got < 0 && errno == EINTR) continue;
+        if (got < 0) return error_input("%s: %s", file->path, strerror(errno));
+        if (!got)
+            return error_input("%s is cut short: it ends before byte %" PRId64 ", and %" PRId64 " are needed",
+                               file->path, offset + done, offset + bytes);
+        done += got;
+    }
+    return NULL;
+}
+
+void input_close(InputFile *file) {
+    if (file->path && file->descriptor >= 0) close(file->descriptor);
+    file->descriptor = -1;
+}
+
+static Error *cannot_write(const char *path) { return error_failure("cannot write %s: %s", path, strerror(errno)); }
+
+Error *descriptor_write(int descriptor, const char *path, const void *data, int64_t bytes) {
+    for (int64_t done = 0; done < bytes;) {
+        ssize_t put = write(descriptor, (const char *)data + done, (size_t)(bytes - done));
+        if (put < 0 && errno != EINTR) return cannot_write(path);
+        done += max64(put, 0);
+    }
+    return NULL;
+}
+
+Error *output_open(OutputFile *file, const char *path) {
+    Text final = {0}, temporary = {0};
+    text_add(&final, "%s", path);
+    text_add(&temporary, "%s.part", path);
+    *file = (OutputFile){final.chars, temporary.chars, -1};
+    file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    return file->descriptor < 0 ? output_close(file, cannot_write(path)) : NULL;
+}
+
+Error *output_write(OutputFile *file, const void *data, int64_t bytes) {
+    return descriptor_write(file->descriptor, file->path, data, bytes);
+}
+
+Error *output_close(OutputFile *file, Error *error) {
+    if (!file->path) return error;
+    if (file->descriptor >= 0) {
+        if (!error && fsync(file->descriptor)) error = cannot_write(file->path);
+        if (close(file->descriptor) && !error) error = cannot_write(file->path);
+        if (!error && rename(file->temporary, file->path)) error = cannot_write(file->path);
+        if (error) unlink(file->temporary);
+    }
+    free(file->path);
+    free(file->temporary);
+    *file = (OutputFile){0};
+    return error;
+}
+
+Error *file_write_whole(const char *path, const void *data, int64_t bytes) {
+    OutputFile file;
+    TRY(output_open(&file, path));
+    return output_close(&file, output_write(&file, data, bytes));
+}
+
+bool file_exists(const char *path) { return !access(path, F_OK); }
+
+Error *folder_create(const char *path) {
+    Text prefix = {0};
+    text_add(&prefix, "%s/", path);
+    int reason = 0;
+    for (char *slash = strchr(prefix.chars + 1, '/'); slash && !reason; slash = strchr(slash + 1, '/')) {
+        struct stat status;
+        *slash = '\0';
+        int refusal = mkdir(prefix.chars, 0777) ? errno : 0;
+        if (refusal) reason = stat(prefix.chars, &status) ? refusal : S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
+        *slash = '/';
+    }
+    text_free(&prefix);
+    return reason ? error_input("cannot create the folder %s: %s", path, strerror(reason)) : NULL;
+}
+
+char *path_join(Arena *arena, const char *folder, const char *name) {
+    if (name[0] == '/' || !strcmp(folder, ".")) return arena_format(arena, "%s", name);
+    return arena_format(arena, "%s%s%s", folder, folder[0] && folder[strlen(folder) - 1] == '/' ? "" : "/", name);
+}
+
+char *path_folder(Arena *arena, const char *path) {
+    return arena_format(arena, "%s", dirname(arena_format(arena, "%s", path)));
+}
+
+char *path_for_tensor(Arena *arena, const char *folder, const char *name) {
+    static const char kept[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
+    char *safe = arena_allocate(arena, strlen(name) + 1), *next = safe;
+    for (const char *c = name; *c; c++) {
+        bool continues_utf8 = ((unsigned char)*c & 0xC0) == 0x80;
+        if (!continues_utf8) *next++ = (char)(strchr(kept, *c) ? *c : '_');
+    }
+    return path_join(arena, folder, arena_format(arena, "%s.npy", safe));
+}

@@ -1,0 +1,44 @@
+// base/file.h: reading parts of files, and writing files that appear whole or not at all.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+
+// Errors in reading are bad input; errors in writing are failures. All of them name the path.
+typedef struct InputFile {
+    const char *path; // borrowed
+    int descriptor;
+    int64_t size;
+} InputFile;
+
+// Refuses anything but a regular file.
+Error *input_open(InputFile *file, const char *path);
+// Exactly `bytes`, or an error. Safe from several threads.
+Error *input_read(const InputFile *file, int64_t offset, int64_t bytes, void *data);
+void input_close(InputFile *file);
+
+// Written under the name PATH.part. Starts as {0}, which output_close accepts.
+typedef struct OutputFile {
+    char *path, *temporary;
+    int descriptor;
+} OutputFile;
+
+Error *output_open(OutputFile *file, const char *path);
+Error *output_write(OutputFile *file, const void *data, int64_t bytes);
+// With no `error` so far: syncs and renames into place. Otherwise removes the temporary and returns `error`.
+Error *output_close(OutputFile *file, Error *error);
+Error *file_write_whole(const char *path, const void *data, int64_t bytes);
+
+// Writes all the bytes at the descriptor's position; `path` is for the message.
+Error *descriptor_write(int descriptor, const char *path, const void *data, int64_t bytes);
+bool file_exists(const char *path);
+// Like mkdir -p. Failing is bad input, since the user chose the place.
+Error *folder_create(const char *path);
+
+// `name` unchanged where it is absolute.
+char *path_join(Arena *arena, const char *folder, const char *name);
+char *path_folder(Arena *arena, const char *path);
+// FOLDER/NAME.npy, with each character of the name outside A-Za-z0-9._- as '_'.
+char *path_for_tensor(Arena *arena, const char *folder, const char *name);

@@ -1,0 +1,32 @@
+// base/memory.h: allocation, and the small arithmetic that goes with sizes.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+#define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
+
+enum { CACHE_LINE = 64 };
+
+static inline int64_t min64(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max64(int64_t a, int64_t b) { return a > b ? a : b; }
+static inline int min_int(int a, int b) { return a < b ? a : b; }
+static inline int max_int(int a, int b) { return a > b ? a : b; }
+static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
+
+// Zeroed bookkeeping memory, released with free. Running out ends the process, so use pages_reserve for anything
+// whose size the user's input decides.
+void *allocate(size_t count, size_t size) __attribute__((returns_nonnull, malloc));
+void *reallocate(void *memory, size_t bytes) __attribute__((returns_nonnull));
+
+// Zeroed, page-aligned memory for tensors. A page costs nothing until it is touched.
+typedef struct Pages {
+    void *data;
+    size_t bytes;
+} Pages;
+
+Error *pages_reserve(Pages *pages, size_t bytes);
+void pages_release(Pages *pages);

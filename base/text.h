@@ -1,0 +1,25 @@
+// base/text.h: strings that grow, and suggestions for mistyped names.
+#pragma once
+
+#include <stddef.h>
+
+#include "base/error.h"
+
+// Starts as {0}. After any addition `chars` is terminated; the owner frees it.
+typedef struct Text {
+    char *chars;
+    size_t length, capacity;
+} Text;
+
+void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
+void text_add_list(Text *text, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
+static inline const char *text_chars(const Text *text) { return text->chars ? text->chars : ""; }
+void text_free(Text *text);
+
+// Finds the candidate that is the fewest edits from `typed`, ignoring case. Start as {typed} and offer each one.
+typedef struct Nearest {
+    const char *typed, *best;
+    int edits;
+} Nearest;
+
+void nearest_offer(Nearest *nearest, const char *candidate);

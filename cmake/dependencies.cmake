@@ -1,0 +1,27 @@
+# Other people's libraries. launch/packages installs them on Debian and Ubuntu.
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(MPI REQUIRED COMPONENTS C)
+pkg_check_modules(BASE REQUIRED IMPORTED_TARGET jansson libxxhash)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib)
+
+# oneDNN ships no pkg-config file. OpenMP is linked only to tell it to use one thread.
+find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
+find_library(DNNL_LIBRARY dnnl REQUIRED)
+find_library(GOMP_LIBRARY NAMES gomp libgomp.so.1 REQUIRED)
+add_library(onednn INTERFACE)
+target_include_directories(onednn SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
+target_link_libraries(onednn INTERFACE ${DNNL_LIBRARY} ${GOMP_LIBRARY})
+
+find_program(PROTOC_C protoc-c REQUIRED)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
+  COMMAND ${PROTOC_C} --c_out=${generated} --proto_path=${PROJECT_SOURCE_DIR}/compiler/onnx onnx.proto
+  DEPENDS ${PROJECT_SOURCE_DIR}/compiler/onnx/onnx.proto)
+add_library(onnx_proto STATIC ${generated}/onnx.pb-c.c)
+target_include_directories(onnx_proto SYSTEM PUBLIC ${generated})
+target_link_libraries(onnx_proto PUBLIC PkgConfig::PROTOBUF_C)

@@ -1,0 +1,28 @@
+// compiler/onnx/onnx_file.h: an ONNX file in memory, with the values of its large tensors left on disk.
+#pragma once
+
+#include "base/arena.h"
+#include "base/safetensors.h"
+#include "base/tensor_ref.h"
+#include "onnx.pb-c.h"
+
+typedef struct OnnxFile {
+    Arena arena;
+    const char *path;
+    Onnx__ModelProto *model; // has a graph; every string and message that ONNX requires is there
+} OnnxFile;
+
+Error *onnx_file_open(const char *path, OnnxFile **file);
+void onnx_file_close(OnnxFile *file);
+
+// Where a tensor's values are, whichever way the file stores them, checked against its shape. The reference lives
+// as long as the file.
+Error *onnx_file_tensor(OnnxFile *file, const Onnx__TensorProto *proto, TensorRef *tensor);
+// From TensorProto.DataType. An error names a type that tutti does not compute with.
+Error *onnx_dtype(int64_t element_type, DType *dtype);
+// Reads a .pb file that holds one TensorProto.
+Error *onnx_tensor_load(Arena *arena, const char *path, TensorRef *tensor);
+
+// Writes the model set for inference, with `weights` (sorted by name) in place of the initializers of those names,
+// converted to the initializers' types. Values stream through a small buffer. Leaves `file` as it was.
+Error *onnx_file_save(OnnxFile *file, const NamedTensors *weights, const char *path);

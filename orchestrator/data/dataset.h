@@ -1,0 +1,34 @@
+// orchestrator/data/dataset.h: a job's streams over one split, as numbered samples that are read on demand.
+#pragma once
+
+#include "base/shape.h"
+#include "orchestrator/job/job.h"
+
+typedef struct Dataset Dataset;
+
+// Streams are numbered as in job->data.streams. Whether the job gives the split any samples:
+bool dataset_has_split(const Job *job, Split split);
+// Opens every stream but `skipped` (-1 for none) and checks that their lengths agree. Reads headers, not samples,
+// where the format allows. The job must outlive the dataset.
+Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset);
+void dataset_close(Dataset *dataset);
+
+int64_t dataset_samples(const Dataset *dataset);
+// The type and shape of a sample as stored. False for a `fill` stream, which takes any shape.
+bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape);
+
+// What a stream's consumer wants.
+typedef struct SampleFormat {
+    DType dtype; // F32, I64 or BOOL
+    Shape shape;
+    int64_t limit;       // above 0: values must be whole numbers in [0, limit) ...
+    const char *counted; // ... because the model has that many of these: "classes", "rows in tokens.weight"
+    bool has_exception;
+    int64_t exception; // allowed outside that range: loss.ignore_index
+} SampleFormat;
+
+// Checks that the stream can be delivered so, and remembers the format. May be called again with another.
+Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format);
+// Writes the samples one after another: cast, scaled, shifted and checked. A bad value is an error that names the
+// file and the sample. Allocates nothing. One thread at a time may read a dataset.
+Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values);

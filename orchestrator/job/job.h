@@ -1,0 +1,133 @@
+// orchestrator/job/job.h: the job file, read and checked.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+#include "base/dtype.h"
+#include "base/text.h"
+#include "compiler/request.h"
+#include "runtime/kernels/optimizer.h"
+
+typedef LIST(const char *) Strings;
+typedef LIST(double) Numbers;
+
+typedef enum Split { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
+typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS } FillKind;
+
+typedef struct StreamSpec {
+    const char *name;
+    const char *files[SPLIT_COUNT]; // a path or a pattern; NULL where absent
+    const char *key;
+    Strings columns;
+    Numbers scale, shift; // none, one, or one for each entry of the sample's first axis
+    int64_t offset;
+    int64_t window; // above 0 for raw tokens of `token_dtype`
+    DType token_dtype;
+    FillKind fill;
+    double fill_number;
+} StreamSpec;
+
+typedef struct GroupedSpec {
+    const char *name; // a pattern
+    int64_t size, stride;
+} GroupedSpec;
+
+typedef enum AnchorKind { ANCHOR_ALL, ANCHOR_FINAL, ANCHOR_EVERY, ANCHOR_SUM } AnchorKind;
+
+typedef struct AnchorSpec {
+    const char *name;
+    AnchorKind kind;
+    int64_t every;
+} AnchorSpec;
+
+typedef enum RateKind { RATE_CONSTANT, RATE_LINEAR, RATE_COSINE } RateKind;
+typedef enum Schedule { SCHEDULE_1F1B, SCHEDULE_GPIPE, SCHEDULE_ZERO_BUBBLE, SCHEDULE_SEQUENTIAL } Schedule;
+typedef enum Precision { PRECISION_FP32, PRECISION_BF16 } Precision;
+
+// Fields are named as the keys are. Defaults are filled in, except those marked "0: ...", which depend on the model,
+// the data or the launch. Paths can be opened from the working directory.
+typedef struct Job {
+    Arena arena;
+    const char *path;
+    struct JobOrigins *origins;
+    struct {
+        const char *file, *weights;
+        Strings frozen, trainable;
+        LIST(GroupedSpec) grouped;
+    } model;
+    struct {
+        LIST(StreamSpec) streams;
+        bool shuffle, drop_last;
+        double eval_fraction;
+    } data;
+    LossSpec loss;
+    struct {
+        OptimizerKind kind;
+        double lr, weight_decay, momentum, beta1, beta2, eps, alpha;
+        double clip_norm; // 0: no clipping
+        bool nesterov;
+        Strings no_decay;
+        struct {
+            RateKind kind;
+            int64_t warmup;
+            int64_t steps; // 0: the run's
+            double min_lr;
+        } schedule;
+    } optimizer;
+    struct {
+        int64_t global;
+        int64_t micro, lanes; // 0: see job_settle_batch
+    } batch;
+    struct {
+        int64_t steps, epochs; // one of them is 0
+        int64_t seed;
+        Precision precision;
+        int64_t eval_every; // 0: at each epoch's end
+    } train;
+    struct {
+        int64_t stages;
+        int64_t replicas, threads; // 0: from the launch
+        Schedule schedule;
+        LIST(PlacementRule) placement;
+        bool shard_optimizer, recompute;
+        double timeout;
+    } parallel;
+    struct {
+        bool inplace, outline;
+    } compiler;
+    LIST(AnchorSpec) anchors;
+    struct {
+        const char *dir;
+        bool tensorboard, profile;
+        int64_t checkpoint_every; // 0: by the clock
+        int64_t keep_checkpoints;
+    } output;
+} Job;
+
+// What the job is opened for. Predicting needs no loss; only training needs an optimizer and a length.
+typedef enum Purpose { PURPOSE_TRAIN, PURPOSE_EVAL, PURPOSE_PREDICT } Purpose;
+
+// Reads the file, applies each "KEY=VALUE" of `overrides`, and makes every check that needs the job alone.
+Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, Job **job);
+void job_free(Job *job);
+
+// Fills in and checks batch.micro and batch.lanes. `fixed_batch` is the model's own batch size, or 0.
+Error *job_settle_batch(Job *job, int64_t fixed_batch);
+// The replicas that `ranks` make, checked against parallel.stages, parallel.replicas and, for training, the lanes.
+Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas);
+// The learning rate of `step` (from 1) in a run of `steps`.
+double job_learning_rate(const Job *job, int64_t step, int64_t steps);
+
+// Bad input that is the fault of one key: "FILE:LINE: KEY: message", or "--set KEY: message" for an override.
+// Entries of lists go by name or index: "data.streams.x.train", "anchors.0.name".
+Error *job_error(const Job *job, const char *key, const char *format, ...) PRINTF_LIKE(3, 4)
+    __attribute__((returns_nonnull));
+// Gives an error from elsewhere that same prefix. NULL passes through.
+Error *job_blame(const Job *job, const char *key, Error *error);
+
+// The job as resolved, with absolute paths and without what came from the launch. Reading it gives an equal job.
+void job_write(const Job *job, Text *text);
+// Every key with its default and meaning, for --help or, as Markdown tables, for the manual.
+void job_describe_keys(bool markdown, Text *text);
