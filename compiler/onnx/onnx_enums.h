@@ -1,0 +1,18 @@
+// compiler/onnx/onnx_enums.h: the numbers of ONNX's enums, which onnx.proto holds as plain integers.
+#pragma once
+
+// AttributeProto.AttributeType
+enum {
+    ONNX_ATTRIBUTE_FLOAT = 1,
+    ONNX_ATTRIBUTE_INT = 2,
+    ONNX_ATTRIBUTE_STRING = 3,
+    ONNX_ATTRIBUTE_TENSOR = 4,
+    ONNX_ATTRIBUTE_GRAPH = 5,
+    ONNX_ATTRIBUTE_FLOATS = 6,
+    ONNX_ATTRIBUTE_INTS = 7,
+    ONNX_ATTRIBUTE_STRINGS = 8,
+    ONNX_ATTRIBUTE_SPARSE_TENSOR = 11,
+};
+
+// TensorProto.DataLocation
+enum { ONNX_LOCATION_EXTERNAL = 1 };
