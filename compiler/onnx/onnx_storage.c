@@ -1,0 +1,109 @@
+#include "compiler/onnx/onnx_storage.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "compiler/onnx/onnx_enums.h"
+#include "compiler/onnx/onnx_file.h"
+
+Error *onnx_tensor_layout(const Onnx__TensorProto *proto, DType *dtype, Shape *shape) {
+    TRY(onnx_dtype(proto->data_type, dtype));
+    if (proto->n_dims > MAX_RANK)
+        return error_input("it has %zu dimensions, and at most %d are supported", proto->n_dims, MAX_RANK);
+    *shape = (Shape){.rank = (int64_t)proto->n_dims};
+    for (size_t i = 0; i < proto->n_dims; i++) shape->dims[i] = proto->dims[i];
+    return shape_is_valid(*shape) ? NULL : error_input("its shape %s is impossible", shape_text(*shape).chars);
+}
+
+bool onnx_is_on_disk(const Onnx__TensorProto *proto) {
+    return proto->data_location == ONNX_LOCATION_EXTERNAL || proto->has_skipped_bytes;
+}
+
+static const char *external_entry(const Onnx__TensorProto *proto, const char *key) {
+    for (size_t i = 0; i < proto->n_external_data; i++)
+        if (!strcmp(proto->external_data[i]->key, key)) return proto->external_data[i]->value;
+    return NULL;
+}
+
+// Leaves `number` alone where the key is absent.
+static Error *external_number(const Onnx__TensorProto *proto, const char *key, int64_t *number) {
+    const char *text = external_entry(proto, key);
+    if (!text) return NULL;
+    char *end;
+    errno = 0;
+    *number = strtoll(text, &end, 10);
+    if (isdigit((unsigned char)text[0]) && !*end && !errno) return NULL;
+    return error_input("the %s of its external data, \"%s\", is not a count of bytes", key, text);
+}
+
+static bool leaves_folder(const char *location) {
+    int depth = location[0] == '/' ? -1 : 0;
+    for (const char *part = location; *part && depth >= 0; part += strspn(part, "/")) {
+        size_t length = strcspn(part, "/");
+        if (length == 2 && !strncmp(part, "..", length))
+            depth--;
+        else if (length != 1 || part[0] != '.')
+            depth++;
+        part += length;
+    }
+    return depth < 0;
+}
+
+static bool lies_under(const char *real_path, const char *folder) {
+    char real_folder[PATH_MAX];
+    if (!realpath(folder, real_folder)) return false;
+    size_t length = strlen(real_folder);
+    return length == 1 || (!strncmp(real_path, real_folder, length) && real_path[length] == '/');
+}
+
+// A link must not carry a stranger's model to the user's other files. It may lead to where the model itself really
+// is, since Hugging Face's cache links both the model and its data into one folder of blobs.
+static bool links_outside(Arena *arena, const char *path, const char *model_path) {
+    char real_data[PATH_MAX], real_model[PATH_MAX];
+    if (!realpath(path, real_data) || !realpath(model_path, real_model)) return true;
+    return !lies_under(real_data, path_folder(arena, model_path)) &&
+           !lies_under(real_data, path_folder(arena, real_model));
+}
+
+static Error *find_external_file(Arena *arena, const char *model_path, const char *location, const char **path,
+                                 int64_t *size) {
+    if (!location || !location[0]) return error_input("its external data has no location; export the model again");
+    if (leaves_folder(location))
+        return error_input("its external data \"%s\" is not a relative path inside the model's folder; save the model "
+                           "again with its data beside it",
+                           location);
+    InputFile file;
+    *path = path_join(arena, path_folder(arena, model_path), location);
+    TRY(error_wrap(input_open(&file, *path), "its external data \"%s\" must be beside the model", location));
+    *size = file.size;
+    input_close(&file);
+    if (links_outside(arena, *path, model_path))
+        return error_input("its external data \"%s\" is a link to outside the model's folder; put the file itself "
+                           "there, or link the model from the same place",
+                           location);
+    return NULL;
+}
+
+Error *onnx_locate(Arena *arena, const char *model_path, const Onnx__TensorProto *proto, int64_t usual_bytes,
+                   Extent *extent) {
+    if (proto->data_location != ONNX_LOCATION_EXTERNAL) {
+        *extent = (Extent){model_path, proto->skipped_offset, proto->skipped_bytes};
+        return NULL;
+    }
+    int64_t size = 0;
+    *extent = (Extent){.bytes = usual_bytes};
+    TRY(find_external_file(arena, model_path, external_entry(proto, "location"), &extent->path, &size));
+    TRY(external_number(proto, "offset", &extent->offset));
+    TRY(external_number(proto, "length", &extent->bytes));
+    if (extent->bytes < 0) extent->bytes = max64(size - extent->offset, 0);
+    if (extent->bytes > size - extent->offset)
+        return error_input("%s is cut short: it has %" PRId64 " bytes, and %" PRId64 " are needed from byte %" PRId64
+                           "; copy it again, or run `git lfs pull` if it came from Git",
+                           extent->path, size, extent->bytes, extent->offset);
+    return NULL;
+}
