@@ -2,6 +2,7 @@
 set(flags_baseline -DVECTOR_BYTES=16)
 set(flags_avx2 -DVECTOR_BYTES=32 -mavx2 -mfma)
 set(flags_avx512 -DVECTOR_BYTES=64 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+set(flags_wide -DVECTOR_BYTES=64) # lets tests run AVX-512's tile sizes on any CPU
 
 set(known_sets baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

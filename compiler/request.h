@@ -4,6 +4,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/tensor_ref.h"
+
+typedef enum Mode {
+    MODE_TRAIN,    // the loss and its gradients
+    MODE_EVALUATE, // the loss and, for classes, the hits
+    MODE_PREDICT,  // the outputs
+    MODE_RUN,      // the outputs, with each node's training_mode obeyed
+} Mode;
+
 typedef enum LossKind { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MSE, LOSS_L1, LOSS_OUTPUT } LossKind;
 
 typedef struct LossSpec {
@@ -13,6 +22,25 @@ typedef struct LossSpec {
     int64_t axis, ignore_index;
     double label_smoothing;
 } LossSpec;
+
+// A stream. The shape is a whole micro-batch's; the compiler decides that of a target which is no input of the model.
+typedef struct Feed {
+    const char *name;
+    Shape shape;
+    const TensorRef *value; // if set, the input is this constant
+} Feed;
+
+typedef struct GraphRequest {
+    Mode mode;
+    int64_t samples; // in a micro-batch
+    const Feed *feeds;
+    int feed_count;
+    const LossSpec *loss;
+    const bool *trainable;      // by parameter
+    const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
+    int anchor_count;
+    bool verify; // after every pass
+} GraphRequest;
 
 typedef struct PlacementRule {
     const char *nodes; // a pattern

@@ -1,0 +1,40 @@
+// compiler/graph/op.h: a primitive operator. Passes know operators only through this record.
+#pragma once
+
+#include "compiler/graph/builder.h"
+
+struct Op {
+    const char *name;
+    const char *kernel; // where it differs from the name; the node's params go to the kernel as they are
+
+    // Checks the inputs and sets each output's dtype and shape.
+    void (*infer)(Builder *b, Node *node);
+    // Emits dx[i] for each input that needs_gradient, in its shape; NULL means zero. dy[i] is NULL for an output that
+    // nothing depends on, but at least one is there. Leave it out where there is no gradient.
+    void (*gradient)(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]);
+    // Sets the outputs' strides, having called arrange_input for any input that the kernel cannot read as it lies.
+    // Leave it out for row-major inputs and outputs.
+    void (*arrange)(Builder *b, Node *node);
+
+    double (*flops)(const Node *node);              // default: one for each element of the first output
+    void (*describe)(const Node *node, Text *text); // the params, for the printer
+
+    bool is_view;   // has no kernel: `arrange` lays its output on its input
+    bool is_effect; // kept even if nothing reads its outputs
+    bool is_opaque; // never folded, even where its inputs are constants
+    bool is_hollow; // has no kernel: its output is fresh memory
+};
+
+static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->is_hollow; }
+double node_flops(const Node *node);
+
+static inline void set_output(Node *node, int index, DType dtype, Shape shape) {
+    node->outputs[index]->dtype = dtype;
+    node->outputs[index]->shape = shape;
+}
+
+// Copies the input first, unless it is already dense in that order.
+void arrange_input(Builder *b, Node *node, int slot, AxisOrder order);
+void arrange_output(Node *node, int index, AxisOrder order);
+// Lays the only output on the first input.
+void arrange_view(Node *node, const View *view, int64_t offset);

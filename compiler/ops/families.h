@@ -1,0 +1,28 @@
+// compiler/ops/families.h: the ONNX operators that tutti knows. A family is one file's array, ended by a nameless one.
+#pragma once
+
+#include "compiler/onnx/onnx_node.h"
+
+// clang-format off
+#define ONNX_FAMILIES(X) \
+    X(arithmetic) \
+    X(assemble) \
+    X(constant) \
+    X(control) \
+    X(dropout) \
+    X(lookup) \
+    X(matmul) \
+    X(normalize) \
+    X(reduce) \
+    X(shape) \
+    X(softmax)
+// clang-format on
+
+#define DECLARE_FAMILY(name) extern const OnnxOp name##_operators[];
+ONNX_FAMILIES(DECLARE_FAMILY)
+#undef DECLARE_FAMILY
+
+// NULL for an operator that tutti lacks.
+const OnnxOp *onnx_op_find(const char *domain, const char *name);
+// Family `index`, or NULL past the last.
+const OnnxOp *onnx_family(int index, const char **name);

@@ -1,0 +1,136 @@
+#include "runtime/cpu/cpu.h"
+
+#include <dnnl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "runtime/cpu/instruction_sets.h"
+
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
+
+// From libgomp, whose header is not where every compiler looks.
+void omp_set_num_threads(int threads);
+int omp_get_max_threads(void);
+
+// Per-thread state that decides bits. oneDNN sums in another order when it threads, so it never may; and denormal
+// numbers, which are very slow, count as zero.
+typedef struct ThreadMode {
+    int openmp_threads;
+    unsigned float_control;
+} ThreadMode;
+
+static ThreadMode enter_kernel_mode(void) {
+    ThreadMode before = {.openmp_threads = omp_get_max_threads()};
+    omp_set_num_threads(1);
+#ifdef __x86_64__
+    enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
+    before.float_control = _mm_getcsr();
+    _mm_setcsr(before.float_control | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
+#endif
+    return before;
+}
+
+static void leave_kernel_mode(ThreadMode before) {
+    omp_set_num_threads(before.openmp_threads);
+#ifdef __x86_64__
+    _mm_setcsr(before.float_control);
+#endif
+}
+
+static void start_worker(void) { enter_kernel_mode(); }
+
+static Error *grow(Pages *pages, size_t bytes) {
+    if (bytes <= pages->bytes) return NULL;
+    pages_release(pages);
+    return pages_reserve(pages, bytes);
+}
+
+Error *cpu_reserve_scratch(Cpu *cpu, int64_t bytes_per_thread, int64_t shared_bytes) {
+    cpu->scratch_per_thread = (size_t)max64((int64_t)cpu->scratch_per_thread, round_up(bytes_per_thread, CACHE_LINE));
+    TRY(grow(&cpu->thread_scratch, cpu->scratch_per_thread * (size_t)cpu->threads));
+    return grow(&cpu->shared_scratch, (size_t)shared_bytes);
+}
+
+void cpu_report_fault(Cpu *cpu, Error *error) {
+    Error *none = NULL;
+    if (!atomic_compare_exchange_strong(&cpu->fault, &none, error)) error_free(error);
+}
+
+static const CpuKernel *find_kernel(const Cpu *cpu, const char *name) {
+    for (const CpuKernel *const *family = cpu->kernels->families; *family; family++)
+        for (const CpuKernel *code = *family; code->name; code++)
+            if (!strcmp(code->name, name)) return code;
+    return NULL;
+}
+
+static bool has_work(const Kernel *kernel) {
+    for (int i = 0; i < kernel->output_count; i++)
+        if (shape_count(kernel->views[kernel->input_count + i].shape)) return true;
+    return false;
+}
+
+static Error *cpu_prepare(Device *device, const Kernel *kernel, void **prepared) {
+    Cpu *cpu = (Cpu *)device;
+    const CpuKernel *code = find_kernel(cpu, kernel->name);
+    if (!code) return error_failure("the CPU has no such kernel");
+    *prepared = NULL;
+    if (!has_work(kernel)) return NULL;
+    CpuLaunch *launch = ARENA_NEW(&cpu->arena, CpuLaunch, 1);
+    *launch = (CpuLaunch){cpu, code, kernel->views, kernel->input_count, kernel->output_count, kernel->params};
+    LIST_PUSH(&cpu->arena, cpu->launches, launch);
+    *prepared = launch;
+    ThreadMode before = enter_kernel_mode();
+    Error *error = code->prepare ? code->prepare(launch) : NULL;
+    leave_kernel_mode(before);
+    return error;
+}
+
+static Error *cpu_launch(Device *device, void *prepared, void *const *operands) {
+    CpuLaunch *launch = prepared;
+    if (!launch) return NULL;
+    launch->data = operands;
+    ThreadMode before = enter_kernel_mode();
+    launch->code->run(launch);
+    leave_kernel_mode(before);
+    return atomic_exchange(&((Cpu *)device)->fault, NULL);
+}
+
+static void cpu_add(Device *device, float *sum, const float *a, const float *b, int64_t count) {
+    Cpu *cpu = (Cpu *)device;
+    ThreadMode before = enter_kernel_mode();
+    cpu->kernels->add(cpu, sum, a, b, count);
+    leave_kernel_mode(before);
+}
+
+static void cpu_destroy(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    pool_destroy(cpu->pool);
+    for (int i = 0; i < cpu->launches.count; i++) {
+        const CpuLaunch *launch = cpu->launches.items[i];
+        if (launch->code->release && launch->state) launch->code->release(launch->state);
+    }
+    pages_release(&cpu->thread_scratch);
+    pages_release(&cpu->shared_scratch);
+    arena_free(&cpu->arena);
+    free(cpu);
+}
+
+Error *cpu_device_create(int threads, const char *instruction_set, Device **device) {
+    static const DeviceOps ops = {cpu_prepare, cpu_launch, cpu_add, cpu_destroy};
+    const CpuKernelSet *kernels = NULL;
+    Pool *pool = NULL;
+    TRY(instruction_set_choose(&instruction_set, &kernels));
+    TRY(pool_create(threads, start_worker, &pool));
+    Cpu *cpu = allocate(1, sizeof *cpu);
+    const dnnl_version_t *onednn = dnnl_version();
+    cpu->device.ops = &ops;
+    cpu->device.description = arena_format(&cpu->arena, "%s kernels, oneDNN %d.%d.%d", instruction_set, onednn->major,
+                                           onednn->minor, onednn->patch);
+    cpu->pool = pool;
+    cpu->threads = threads;
+    cpu->kernels = kernels;
+    *device = &cpu->device;
+    return NULL;
+}

@@ -1,0 +1,52 @@
+#include "runtime/cpu/instruction_sets.h"
+
+#include <strings.h>
+
+extern const CpuKernelSet kernel_set_baseline, kernel_set_avx2, kernel_set_avx512, kernel_set_wide;
+
+typedef enum Needs { NEEDS_NOTHING, NEEDS_AVX2, NEEDS_AVX512 } Needs;
+
+static const struct {
+    const char *name;
+    const CpuKernelSet *kernels;
+    Needs needs;
+} sets[] = {
+#ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, in instructions that any CPU has
+    {"wide", &kernel_set_wide, NEEDS_NOTHING},
+#endif
+#ifdef HAVE_BASELINE
+    {"baseline", &kernel_set_baseline, NEEDS_NOTHING},
+#endif
+#ifdef HAVE_AVX2
+    {"avx2", &kernel_set_avx2, NEEDS_AVX2},
+#endif
+#ifdef HAVE_AVX512
+    {"avx512", &kernel_set_avx512, NEEDS_AVX512},
+#endif
+};
+
+static bool cpu_has(Needs needs) {
+#ifdef __x86_64__
+    if (needs == NEEDS_AVX2) return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (needs == NEEDS_AVX512)
+        return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+               __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+#endif
+    return needs == NEEDS_NOTHING;
+}
+
+const char *cpu_instruction_set(int index, bool *usable) {
+    if (index >= COUNT_OF(sets)) return NULL;
+    *usable = cpu_has(sets[index].needs);
+    return sets[index].name;
+}
+
+Error *instruction_set_choose(const char **name, const CpuKernelSet **kernels) {
+    for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
+        if (!cpu_has(sets[i].needs) || (*name && strcasecmp(*name, sets[i].name) != 0)) continue;
+        *name = sets[i].name;
+        *kernels = sets[i].kernels;
+        return NULL;
+    }
+    return error_input("this build and this CPU have no instruction set \"%s\" in common", *name ? *name : "at all");
+}

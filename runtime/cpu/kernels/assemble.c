@@ -1,0 +1,47 @@
+// Copies between layouts: concatenation, padding, and transfers to and from the host.
+#include <string.h>
+
+#include "runtime/cpu/kernels/map.h"
+
+static const MapParams copy = {.step_count = 1, .steps = {{MAP_COPY}}};
+
+static Error *prepare_assemble(CpuLaunch *launch) {
+    const AssembleParams *params = launch->params;
+    MapPlan **plans = ARENA_NEW(&launch->cpu->arena, MapPlan *, launch->input_count);
+    launch->state = plans;
+    for (int i = 0; i < launch->input_count; i++) {
+        View views[2] = {launch->views[i], launch->views[launch->input_count]};
+        views[1].shape = views[0].shape;
+        views[1].strides[params->axis] *= params->step;
+        TRY(map_plan(launch->cpu, &copy, views, 1, 1, &plans[i]));
+    }
+    return NULL;
+}
+
+static void run_assemble(const CpuLaunch *launch) {
+    const AssembleParams *params = launch->params;
+    const View *whole = &launch->views[launch->input_count];
+    char *output = launch->data[launch->input_count];
+    MapPlan *const *plans = launch->state;
+    int64_t covered = 0, stride_bytes = whole->strides[params->axis] * dtype_size(whole->dtype);
+    for (int i = 0; i < launch->input_count; i++) covered += launch->views[i].shape.dims[params->axis];
+    if (covered < params->size) memset(output, 0, (size_t)view_bytes(whole));
+    for (int i = 0; i < launch->input_count; i++)
+        map_run(plans[i], (void *[]){launch->data[i], output + params->starts[i] * stride_bytes});
+}
+
+// The source is the last input and the target the only output.
+static Error *prepare_copy(CpuLaunch *launch) {
+    MapPlan *plan = NULL;
+    TRY(map_plan(launch->cpu, &copy, launch->views + launch->input_count - 1, 1, 1, &plan));
+    launch->state = plan;
+    return NULL;
+}
+
+static void run_copy(const CpuLaunch *launch) { map_run(launch->state, launch->data + launch->input_count - 1); }
+
+const CpuKernel KERNEL_FAMILY(assemble)[] = {
+    {"Assemble", prepare_assemble, run_assemble},
+    {"Copy", prepare_copy, run_copy},
+    {0},
+};

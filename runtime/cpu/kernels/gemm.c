@@ -1,0 +1,188 @@
+// A block of b is packed into the second-level cache, and a few rows of a at a time sweep across it.
+#include "runtime/cpu/kernels/gemm.h"
+
+enum {
+    BLOCK_DEPTH = 384,   // the longest run of a sum that stays in a register
+    BLOCK_COLUMNS = 192, // with that depth, 288 KiB of b
+    BLOCK_ROWS = 1536,   // of a, where it has to be packed
+    LINE = CACHE_LINE / sizeof(float),
+};
+
+typedef struct Tile {
+    Matrix a;
+    const float *b;
+    float *c;
+    int64_t c_stride, depth, columns;
+    bool adds;
+} Tile;
+
+ALWAYS_INLINE void multiply_tile(const Tile *tile, int rows, int vectors) {
+    Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
+    const float *a = tile->a.data, *b = tile->b;
+    const int64_t row_stride = tile->a.row_stride, column_stride = tile->a.column_stride;
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; i++)
+        for (int j = 0; j < vectors * LANES; j += LINE) __builtin_prefetch(tile->c + i * tile->c_stride + j, 1);
+#pragma GCC unroll 4
+    for (int64_t k = tile->depth; k > 0; k--, a += column_stride, b += TILE_COLUMNS) {
+#pragma GCC unroll 6
+        for (int i = 0; i < rows; i++) {
+            Vec factor = vec_all(a[i * row_stride]);
+#pragma GCC unroll 4
+            for (int j = 0; j < vectors; j++) sums[i][j] = vec_fma(factor, vec_load(b + j * LANES), sums[i][j]);
+        }
+    }
+    float *c = tile->c;
+    const int64_t c_stride = tile->c_stride, columns = tile->columns;
+    const bool adds = tile->adds;
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; i++) {
+#pragma GCC unroll 4
+        for (int j = 0; j < vectors; j++) {
+            float *at = c + i * c_stride + j * LANES;
+            int64_t left = j + 1 < vectors ? LANES : columns - j * LANES;
+            vec_store_upto(at, adds ? sums[i][j] + vec_load_upto(at, left) : sums[i][j], left);
+        }
+    }
+}
+
+// Each size of tile needs code of its own for its sums to stay in registers.
+#define DEFINE_TILES(rows)                                                                                             \
+    static void multiply_##rows##_rows(const Tile *tile) {                                                             \
+        int64_t vectors = divide_up(tile->columns, LANES);                                                             \
+        if (vectors >= TILE_VECTORS) multiply_tile(tile, rows, TILE_VECTORS);                                          \
+        if (vectors == 1) multiply_tile(tile, rows, 1);                                                                \
+        if (vectors == 2 && TILE_VECTORS > 2) multiply_tile(tile, rows, 2);                                            \
+        if (vectors == 3 && TILE_VECTORS > 3) multiply_tile(tile, rows, TILE_VECTORS - 1);                             \
+    }
+DEFINE_TILES(1)
+DEFINE_TILES(2)
+DEFINE_TILES(3)
+DEFINE_TILES(4)
+DEFINE_TILES(5)
+DEFINE_TILES(6)
+
+// `a_panel_stride` separates one tile's rows of a from the next tile's.
+static void multiply_block(const Product *product, int64_t a_panel_stride, Packed b) {
+    static void (*const multiply[TILE_ROWS])(const Tile *) = {multiply_1_rows, multiply_2_rows, multiply_3_rows,
+                                                              multiply_4_rows, multiply_5_rows, multiply_6_rows};
+    Tile tile = {.a = product->a, .c_stride = product->c_stride, .depth = product->depth, .adds = product->adds};
+    for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        tile.a.data = product->a.data + row / TILE_ROWS * a_panel_stride;
+        for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS) {
+            tile.b = b.data + column / TILE_COLUMNS * b.panel_stride;
+            tile.c = product->c + row * product->c_stride + column;
+            tile.columns = min64(TILE_COLUMNS, product->columns - column);
+            multiply[min64(TILE_ROWS, product->rows - row) - 1](&tile);
+        }
+    }
+}
+
+void gemm_packed(const Product *product, Packed b) { multiply_block(product, TILE_ROWS * product->a.row_stride, b); }
+
+enum { SQUARE = 8 };
+
+// Transposes a square whose source rows are `stride` apart into a panel.
+ALWAYS_INLINE void transpose_square(float *panel, const float *from, int64_t stride) {
+#ifdef __AVX2__
+    for (int half = 0; half < SQUARE; half += 4) {
+        __m256 x[4];
+        for (int i = 0; i < 4; i++) x[i] = _mm256_loadu2_m128(from + (i + 4) * stride + half, from + i * stride + half);
+        __m256 low01 = _mm256_unpacklo_ps(x[0], x[1]), high01 = _mm256_unpackhi_ps(x[0], x[1]);
+        __m256 low23 = _mm256_unpacklo_ps(x[2], x[3]), high23 = _mm256_unpackhi_ps(x[2], x[3]);
+        _mm256_storeu_ps(panel + (half + 0) * TILE_COLUMNS, _mm256_shuffle_ps(low01, low23, 0x44));
+        _mm256_storeu_ps(panel + (half + 1) * TILE_COLUMNS, _mm256_shuffle_ps(low01, low23, 0xEE));
+        _mm256_storeu_ps(panel + (half + 2) * TILE_COLUMNS, _mm256_shuffle_ps(high01, high23, 0x44));
+        _mm256_storeu_ps(panel + (half + 3) * TILE_COLUMNS, _mm256_shuffle_ps(high01, high23, 0xEE));
+    }
+#else
+    for (int i = 0; i < SQUARE; i++)
+        for (int j = 0; j < SQUARE; j++) panel[i * TILE_COLUMNS + j] = from[j * stride + i];
+#endif
+}
+
+static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
+    enum { ROWS_AHEAD = 8 };
+    for (int64_t k = 0; k < depth; k++) {
+        const float *row = b.data + k * b.row_stride;
+        float *to = memory + k * TILE_COLUMNS;
+        for (int64_t j = 0; j < columns; j += TILE_COLUMNS, to += depth * TILE_COLUMNS) {
+            for (int v = 0; v < TILE_COLUMNS; v += LINE) __builtin_prefetch(row + ROWS_AHEAD * b.row_stride + j + v);
+            for (int v = 0; v < TILE_COLUMNS; v += LANES)
+                vec_store(to + v, j + v < columns ? vec_load_upto(row + j + v, columns - j - v) : vec_all(0));
+        }
+    }
+}
+
+static void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
+    for (int64_t j = 0; j < round_up(columns, TILE_COLUMNS); j += SQUARE) {
+        float *panel = memory + j / TILE_COLUMNS * depth * TILE_COLUMNS + j % TILE_COLUMNS;
+        int64_t k = 0;
+        for (; b.row_stride == 1 && j + SQUARE <= columns && k + SQUARE <= depth; k += SQUARE) {
+            const float *from = matrix_from(b, k, j).data;
+            for (int i = 0; i < SQUARE && k % LINE == 0; i++) __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
+            transpose_square(panel + k * TILE_COLUMNS, from, b.column_stride);
+        }
+        for (; k < depth; k++)
+            for (int i = 0; i < SQUARE; i++)
+                panel[k * TILE_COLUMNS + i] = j + i < columns ? *matrix_from(b, k, j + i).data : 0;
+    }
+}
+
+Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory) {
+    (b.column_stride == 1 ? pack_contiguous_rows : pack_strided_rows)(b, depth, columns, memory);
+    return (Packed){memory, depth * TILE_COLUMNS};
+}
+
+// For a transposed a, whose tile would otherwise touch a new cache line at every step: panels of [depth, TILE_ROWS].
+static void pack_transposed(Matrix a, int64_t rows, int64_t depth, float *memory) {
+    enum { STRIP = 8 }; // steps of depth at a time, so that whole cache lines are written
+    for (int64_t first = 0; first < depth; first += STRIP) {
+        int64_t end = min64(depth, first + STRIP), row = 0;
+        for (; row + TILE_ROWS <= rows; row += TILE_ROWS)
+            for (int64_t k = first; k < end; k++)
+                memcpy(memory + row * depth + k * TILE_ROWS, a.data + k * a.column_stride + row,
+                       sizeof(float[TILE_ROWS]));
+        for (int64_t k = first; k < end; k++)
+            for (int64_t i = row; i < rows; i++)
+                memory[row * depth + k * TILE_ROWS + i - row] = a.data[k * a.column_stride + i];
+    }
+}
+
+int64_t gemm_scratch_bytes(void) { return (int64_t)sizeof(float) * BLOCK_DEPTH * (BLOCK_COLUMNS + BLOCK_ROWS); }
+
+// One block of depth, and at most BLOCK_ROWS rows.
+static void multiply_slab(Product slab, Matrix b, float *scratch) {
+    int64_t a_panel_stride = TILE_ROWS * slab.a.row_stride, columns = slab.columns;
+    if (slab.a.row_stride == 1 && slab.a.column_stride > LINE) {
+        float *packed = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
+        pack_transposed(slab.a, slab.rows, slab.depth, packed);
+        slab.a = (Matrix){packed, 1, TILE_ROWS};
+        a_panel_stride = TILE_ROWS * slab.depth;
+    }
+    int64_t widest = BLOCK_DEPTH * BLOCK_COLUMNS / max64(slab.depth, 1) / TILE_COLUMNS * TILE_COLUMNS;
+    int64_t width = round_up(divide_up(columns, divide_up(columns, widest)), TILE_COLUMNS);
+    float *c = slab.c;
+    for (int64_t column = 0; column < columns; column += width) {
+        slab.columns = min64(width, columns - column);
+        slab.c = c + column;
+        multiply_block(&slab, a_panel_stride, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch));
+    }
+}
+
+void gemm(const Product *product, Matrix b, float *scratch) {
+    if (!product->columns) return;
+    int64_t slabs = max64(divide_up(product->depth, BLOCK_DEPTH), 1);
+    int64_t depth = round_up(divide_up(product->depth, slabs), LINE);
+    for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
+        for (int64_t k = 0; k == 0 || k < product->depth; k += max64(depth, 1)) {
+            Product slab = *product;
+            slab.rows = min64(BLOCK_ROWS, product->rows - row);
+            slab.depth = min64(depth, product->depth - k);
+            slab.a = matrix_from(product->a, row, k);
+            slab.c += row * product->c_stride;
+            slab.adds |= k > 0;
+            multiply_slab(slab, matrix_from(b, k, 0), scratch);
+        }
+    }
+}

@@ -1,0 +1,230 @@
+// Walks operands in blocks that fit the first-level cache, so a chain of steps reads and writes memory once.
+#include "runtime/cpu/kernels/map.h"
+
+#include "runtime/cpu/kernels/vector.h"
+
+enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_STEPS };
+
+typedef struct Operand {
+    DType dtype;
+    int64_t size;
+    int64_t strides[MAX_RANK]; // of the plan's axes
+    bool flat;                 // a block of it is contiguous, in the type that the steps compute on
+} Operand;
+
+// Axis 0 is the innermost. A block is part of one row, or several whole rows.
+struct MapPlan {
+    Cpu *cpu;
+    const MapParams *formula;
+    int inputs, outputs, rank;
+    DType computed;
+    int64_t dims[MAX_RANK];
+    int64_t block_columns, block_rows, blocks, blocks_per_task;
+    Operand operands[];
+};
+
+typedef struct Block {
+    int64_t rows, columns;
+    int64_t at[MAX_RANK];
+} Block;
+
+typedef struct MapRun {
+    const MapPlan *plan;
+    void *const *data;
+} MapRun;
+
+// Orders the axes as the first output does, and joins those that every operand steps through evenly.
+static void plan_axes(MapPlan *plan, const View *views) {
+    const View *output = &views[plan->inputs];
+    int count = plan->inputs + plan->outputs;
+    View spread[MAX_OPERANDS];
+    for (int i = 0; i < count; i++) spread[i] = view_broadcast(&views[i], output->shape);
+    AxisOrder order = view_order(output);
+    for (int64_t place = output->shape.rank - 1; place >= 0; place--) {
+        int axis = order.axes[place], last = plan->rank - 1;
+        if (output->shape.dims[axis] == 1) continue;
+        bool joins = last >= 0;
+        for (int i = 0; i < count && joins; i++)
+            joins = spread[i].strides[axis] == plan->operands[i].strides[last] * plan->dims[last];
+        if (joins) {
+            plan->dims[last] *= output->shape.dims[axis];
+            continue;
+        }
+        for (int i = 0; i < count; i++) plan->operands[i].strides[plan->rank] = spread[i].strides[axis];
+        plan->dims[plan->rank++] = output->shape.dims[axis];
+    }
+    for (; plan->rank < 2; plan->rank++) plan->dims[plan->rank] = 1;
+}
+
+static void plan_blocks(MapPlan *plan) {
+    plan->block_columns = min64(max64(plan->dims[0], 1), BLOCK);
+    plan->block_rows = BLOCK / plan->block_columns;
+    int64_t whole_vectors = plan->block_rows;
+    while (whole_vectors * plan->block_columns % LANES) whole_vectors--;
+    plan->block_rows = max64(min64(whole_vectors ? whole_vectors : plan->block_rows, plan->dims[1]), 1);
+    plan->blocks = divide_up(plan->dims[0], plan->block_columns) * divide_up(plan->dims[1], plan->block_rows);
+    for (int axis = 2; axis < plan->rank; axis++) plan->blocks *= plan->dims[axis];
+    plan->blocks_per_task = rows_per_task(plan->block_rows * plan->block_columns);
+}
+
+Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result) {
+    MapPlan *plan = arena_allocate(&cpu->arena, sizeof *plan + (size_t)(inputs + outputs) * sizeof(Operand));
+    *plan = (MapPlan){cpu, formula, inputs, outputs, .computed = DTYPE_F32};
+    for (int i = 0; i < inputs + outputs; i++)
+        if (views[i].dtype == DTYPE_I64) plan->computed = DTYPE_I64;
+    plan_axes(plan, views);
+    plan_blocks(plan);
+    for (int i = 0; i < inputs + outputs; i++) {
+        Operand *operand = &plan->operands[i];
+        operand->dtype = views[i].dtype;
+        operand->size = dtype_size(operand->dtype);
+        operand->flat = operand->dtype == plan->computed && operand->strides[0] == 1 &&
+                        (plan->block_rows == 1 || operand->strides[1] == plan->dims[0]);
+    }
+    *result = plan;
+    return cpu_reserve_scratch(cpu, (int64_t)(inputs + formula->step_count) * BLOCK * dtype_size(plan->computed), 0);
+}
+
+#define COPY_ROW(to_type, from_type, value)                                                                            \
+    do {                                                                                                               \
+        to_type *restrict y = to; /* NOLINT(bugprone-macro-parentheses): a type */                                     \
+        const from_type *restrict row = from;                                                                          \
+        if (to_stride == 1 && from_stride == 1)                                                                        \
+            for (int64_t i = 0; i < count; i++) y[i] = value(row[i]);                                                  \
+        else if (to_stride == 1 && from_stride == 0)                                                                   \
+            for (int64_t i = 0; i < count; i++) y[i] = value(row[0]);                                                  \
+        else                                                                                                           \
+            for (int64_t i = 0; i < count; i++) y[i * to_stride] = value(row[i * from_stride]);                        \
+    } while (0)
+#define AS_IS(x) (x)
+#define IS_TRUE(x) ((x) != 0)
+#define TRUNCATED(x) (fabsf(x) < 0x1p63F ? (int64_t)(x) : INT64_MIN)
+
+static void copy_row(void *to, DType to_type, int64_t to_stride, const void *from, DType from_type, int64_t from_stride,
+                     int64_t count) {
+    if (to_type == DTYPE_F32) {
+        if (from_type == DTYPE_F32) COPY_ROW(float, float, AS_IS);
+        if (from_type == DTYPE_I64) COPY_ROW(float, int64_t, (float));
+        if (from_type == DTYPE_BOOL) COPY_ROW(float, uint8_t, (float));
+    } else if (to_type == DTYPE_I64) {
+        if (from_type == DTYPE_F32) COPY_ROW(int64_t, float, TRUNCATED);
+        if (from_type == DTYPE_I64) COPY_ROW(int64_t, int64_t, AS_IS);
+        if (from_type == DTYPE_BOOL) COPY_ROW(int64_t, uint8_t, AS_IS);
+    } else {
+        if (from_type == DTYPE_F32) COPY_ROW(uint8_t, float, IS_TRUE);
+        if (from_type == DTYPE_I64) COPY_ROW(uint8_t, int64_t, IS_TRUE);
+    }
+}
+
+// Moves a block between an operand and a register, in either direction.
+static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
+                       bool storing) {
+    int64_t rows = block->rows, columns = block->columns, size = dtype_size(plan->computed);
+    if (operand->strides[1] == operand->strides[0] * columns) {
+        columns *= rows;
+        rows = 1;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        char *there = memory + row * operand->strides[1] * operand->size, *here = buffer + row * columns * size;
+        if (storing)
+            copy_row(there, operand->dtype, operand->strides[0], here, plan->computed, 1, columns);
+        else
+            copy_row(here, plan->computed, 1, there, operand->dtype, operand->strides[0], columns);
+    }
+}
+
+static Block find_block(const MapPlan *plan, int64_t index) {
+    Block block;
+    for (int axis = 0; axis < plan->rank; axis++) {
+        int64_t extent = axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
+        int64_t count = divide_up(plan->dims[axis], extent);
+        block.at[axis] = index % count * extent;
+        index /= count;
+    }
+    return block;
+}
+
+static void advance(const MapPlan *plan, Block *block) {
+    for (int axis = 0; axis < plan->rank; axis++) {
+        block->at[axis] += axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
+        if (block->at[axis] < plan->dims[axis]) return;
+        block->at[axis] = 0;
+    }
+}
+
+static char *locate(const MapRun *run, int index, const Block *block) {
+    const Operand *operand = &run->plan->operands[index];
+    int64_t offset = 0;
+    for (int axis = 0; axis < run->plan->rank; axis++) offset += block->at[axis] * operand->strides[axis];
+    return (char *)run->data[index] + offset * operand->size;
+}
+
+// What an input's register holds, so that a broadcast is spread out once and not for every block.
+typedef struct Loaded {
+    const char *from;
+    int64_t count;
+} Loaded;
+
+static void run_block(const MapRun *run, const Block *block, char *registers, Loaded *loaded) {
+    const MapPlan *plan = run->plan;
+    const MapParams *formula = plan->formula;
+    int64_t count = block->rows * block->columns, register_bytes = plan->computed == DTYPE_F32 ? 4 * BLOCK : 8 * BLOCK;
+    bool whole_vectors = count % LANES == 0;
+    char *values[MAX_VALUES];
+    for (int i = 0; i < plan->inputs + formula->step_count; i++) values[i] = registers + i * register_bytes;
+    for (int i = 0; i < plan->inputs; i++) {
+        char *memory = locate(run, i, block);
+        if (plan->operands[i].flat && whole_vectors) {
+            values[i] = memory;
+        } else if (loaded[i].from != memory || loaded[i].count < count) {
+            move_block(plan, &plan->operands[i], block, memory, values[i], false);
+            loaded[i] = (Loaded){memory, count};
+        }
+    }
+    // Only the last step may write straight to memory: an output can lie on an input that later steps read.
+    int last = formula->step_count - 1, written = -1;
+    for (int i = 0; i < plan->outputs && whole_vectors; i++)
+        if (formula->results[i] == last && plan->operands[plan->inputs + i].flat) written = i;
+    if (written >= 0) values[plan->inputs + last] = locate(run, plan->inputs + written, block);
+    for (int i = 0; i <= last; i++) {
+        const uint8_t *at = formula->steps[i].operands;
+        const void *x[MAP_MAX_ARITY] = {values[at[0]], values[at[1]], values[at[2]], values[at[3]]};
+        void *y = values[plan->inputs + i];
+        if (plan->computed == DTYPE_F32)
+            map_step_floats(formula->steps[i].code, y, x, round_up(count, LANES));
+        else
+            map_step_integers(formula->steps[i].code, y, x, count);
+    }
+    for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++) {
+        char *result = values[plan->inputs + formula->results[i]];
+        if (i != written) move_block(plan, &plan->operands[index], block, locate(run, index, block), result, true);
+    }
+}
+
+static void map_task(const void *context, int64_t task, int thread) {
+    const MapRun *run = context;
+    const MapPlan *plan = run->plan;
+    Loaded loaded[MAP_MAX_INPUTS] = {0};
+    int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
+    Block block = find_block(plan, first);
+    for (int64_t i = first; i < end; i++, advance(plan, &block)) {
+        block.columns = min64(plan->block_columns, plan->dims[0] - block.at[0]);
+        block.rows = min64(plan->block_rows, plan->dims[1] - block.at[1]);
+        run_block(run, &block, cpu_thread_scratch(plan->cpu, thread), loaded);
+    }
+}
+
+void map_run(const MapPlan *plan, void *const *data) {
+    pool_run(plan->cpu->pool, divide_up(plan->blocks, plan->blocks_per_task), map_task, &(MapRun){plan, data});
+}
+
+static Error *prepare_map(CpuLaunch *launch) {
+    MapPlan *plan = NULL;
+    TRY(map_plan(launch->cpu, launch->params, launch->views, launch->input_count, launch->output_count, &plan));
+    launch->state = plan;
+    return NULL;
+}
+
+static void run_map(const CpuLaunch *launch) { map_run(launch->state, launch->data); }
+
+const CpuKernel KERNEL_FAMILY(map)[] = {{"Map", prepare_map, run_map}, {0}};

@@ -1,0 +1,20 @@
+// runtime/cpu/kernels/map.h: runs an elementwise formula over strided operands, a block at a time.
+#pragma once
+
+#include "runtime/cpu/kernels/families.h"
+#include "runtime/kernels/map.h"
+
+#define map_plan FOR_THIS_SET(map_plan)
+#define map_run FOR_THIS_SET(map_run)
+#define map_step_floats FOR_THIS_SET(map_step_floats)
+#define map_step_integers FOR_THIS_SET(map_step_integers)
+
+typedef struct MapPlan MapPlan;
+
+// `views` are the inputs, then the outputs. The formula is borrowed.
+Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **plan);
+void map_run(const MapPlan *plan, void *const *data);
+
+// One step over one block. For floats, `count` is a whole number of vectors. y may be any x.
+void map_step_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);
+void map_step_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count);

@@ -1,0 +1,127 @@
+// The arithmetic of each elementwise code.
+#include <assert.h>
+
+#include "runtime/cpu/kernels/functions.h"
+#include "runtime/cpu/kernels/map.h"
+
+ALWAYS_INLINE Vec truth(Mask mask) { return (Vec)(mask & (Mask)vec_all(1)); }
+
+static float floored_mod(float a, float b) {
+    float rest = fmodf(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+#define A vec_load(a + i)
+#define B vec_load(b + i)
+#define C vec_load(c + i)
+#define D vec_load(d + i)
+#define VECTORS(formula)                                                                                               \
+    _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += LANES) vec_store(y + i, formula);                      \
+    return
+#define ELEMENTS(formula)                                                                                              \
+    for (int64_t i = 0; i < count; i++) y[i] = (formula);                                                              \
+    return
+
+void map_step_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
+    const float *a = x[0], *b = x[1], *c = x[2], *d = x[3];
+    switch (code) {
+    case MAP_COPY: VECTORS(A);
+    case MAP_NEG: VECTORS(-A);
+    case MAP_ABS: VECTORS(vec_abs(A));
+    case MAP_SIGN: VECTORS(vec_where(vec_abs(A) > 0, vec_with_sign(vec_all(1), A), A));
+    case MAP_RELU: VECTORS(vec_larger(vec_all(0), A));
+    case MAP_SQRT: VECTORS(vec_sqrt(A));
+    case MAP_EXP: VECTORS(vec_exp(A));
+    case MAP_LOG: VECTORS(vec_log(A));
+    case MAP_TANH: VECTORS(vec_tanh(A));
+    case MAP_SIGMOID: VECTORS(vec_sigmoid(A));
+    case MAP_SOFTPLUS: VECTORS(vec_softplus(A));
+    case MAP_ERF: VECTORS(vec_erf(A));
+    case MAP_GELU: VECTORS(vec_gelu(A));
+    case MAP_GELU_SLOPE: VECTORS(vec_gelu_slope(A));
+    case MAP_GELU_TANH: VECTORS(vec_gelu_gate(A) * A);
+    case MAP_GELU_TANH_SLOPE: VECTORS(vec_gelu_tanh_slope(A));
+    case MAP_NOT: VECTORS(truth(A == 0));
+    case MAP_IS_NAN: VECTORS(truth(~(vec_abs(A) >= 0)));
+    case MAP_ADD: VECTORS(A + B);
+    case MAP_SUB: VECTORS(A - B);
+    case MAP_MUL: VECTORS(A * B);
+    case MAP_DIV: VECTORS(A / B);
+    case MAP_MIN: VECTORS(vec_min(A, B));
+    case MAP_MAX: VECTORS(vec_max(A, B));
+    case MAP_EQUAL: VECTORS(truth(A == B));
+    case MAP_LESS: VECTORS(truth(A < B));
+    case MAP_LESS_EQUAL: VECTORS(truth(A <= B));
+    case MAP_AND: VECTORS(truth((A != 0) & (B != 0)));
+    case MAP_OR: VECTORS(truth((A != 0) | (B != 0)));
+    case MAP_XOR: VECTORS(truth((A != 0) ^ (B != 0)));
+    case MAP_WHERE: VECTORS(vec_where(A != 0, B, C));
+    case MAP_NORMALIZE: VECTORS(vec_fma(A - B, C, D));
+    // Models use the rest on small tensors, or on constants.
+    case MAP_FLOOR: ELEMENTS(floorf(a[i]));
+    case MAP_CEIL: ELEMENTS(ceilf(a[i]));
+    case MAP_ROUND: ELEMENTS(nearbyintf(a[i]));
+    case MAP_SIN: ELEMENTS(sinf(a[i]));
+    case MAP_COS: ELEMENTS(cosf(a[i]));
+    case MAP_TAN: ELEMENTS(tanf(a[i]));
+    case MAP_ASIN: ELEMENTS(asinf(a[i]));
+    case MAP_ACOS: ELEMENTS(acosf(a[i]));
+    case MAP_ATAN: ELEMENTS(atanf(a[i]));
+    case MAP_SINH: ELEMENTS(sinhf(a[i]));
+    case MAP_COSH: ELEMENTS(coshf(a[i]));
+    case MAP_ASINH: ELEMENTS(asinhf(a[i]));
+    case MAP_ACOSH: ELEMENTS(acoshf(a[i]));
+    case MAP_ATANH: ELEMENTS(atanhf(a[i]));
+    case MAP_POW: ELEMENTS(powf(a[i], b[i]));
+    case MAP_MOD: ELEMENTS(floored_mod(a[i], b[i]));
+    case MAP_FMOD: ELEMENTS(fmodf(a[i], b[i]));
+    case MAP_CODE_COUNT: assert(!"not a code");
+    }
+}
+
+// Integers wrap, and dividing by zero gives zero, so that no data can trap.
+static int64_t negated(int64_t a) { return (int64_t)(0 - (uint64_t)a); }
+static int64_t quotient(int64_t a, int64_t b) { return b == -1 ? negated(a) : b ? a / b : 0; }
+static int64_t rest_of(int64_t a, int64_t b) { return b && b != -1 ? a % b : 0; }
+
+static int64_t floored_rest(int64_t a, int64_t b) {
+    int64_t rest = rest_of(a, b);
+    return rest && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+static int64_t power(int64_t base, int64_t exponent) {
+    if (exponent < 0 && base != 1 && base != -1) return 0;
+    uint64_t result = 1, square = (uint64_t)base;
+    for (uint64_t left = (uint64_t)exponent; left; left >>= 1, square *= square)
+        if (left & 1) result *= square;
+    return (int64_t)result;
+}
+
+void map_step_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
+    const int64_t *a = x[0], *b = x[1], *c = x[2];
+    switch (code) {
+    case MAP_COPY: ELEMENTS(a[i]);
+    case MAP_NEG: ELEMENTS(negated(a[i]));
+    case MAP_ABS: ELEMENTS(a[i] < 0 ? negated(a[i]) : a[i]);
+    case MAP_SIGN: ELEMENTS((a[i] > 0) - (a[i] < 0));
+    case MAP_RELU: ELEMENTS(max64(a[i], 0));
+    case MAP_NOT: ELEMENTS(~a[i]);
+    case MAP_ADD: ELEMENTS((int64_t)((uint64_t)a[i] + (uint64_t)b[i]));
+    case MAP_SUB: ELEMENTS((int64_t)((uint64_t)a[i] - (uint64_t)b[i]));
+    case MAP_MUL: ELEMENTS((int64_t)((uint64_t)a[i] * (uint64_t)b[i]));
+    case MAP_DIV: ELEMENTS(quotient(a[i], b[i]));
+    case MAP_POW: ELEMENTS(power(a[i], b[i]));
+    case MAP_MIN: ELEMENTS(min64(a[i], b[i]));
+    case MAP_MAX: ELEMENTS(max64(a[i], b[i]));
+    case MAP_MOD: ELEMENTS(floored_rest(a[i], b[i]));
+    case MAP_FMOD: ELEMENTS(rest_of(a[i], b[i]));
+    case MAP_EQUAL: ELEMENTS(a[i] == b[i]);
+    case MAP_LESS: ELEMENTS(a[i] < b[i]);
+    case MAP_LESS_EQUAL: ELEMENTS(a[i] <= b[i]);
+    case MAP_AND: ELEMENTS(a[i] & b[i]);
+    case MAP_OR: ELEMENTS(a[i] | b[i]);
+    case MAP_XOR: ELEMENTS(a[i] ^ b[i]);
+    case MAP_WHERE: ELEMENTS(a[i] ? b[i] : c[i]);
+    default: assert(!"the compiler lets no other code have integers");
+    }
+}

@@ -1,0 +1,7 @@
+// runtime/kernels/accumulate.h: adds a micro-batch's gradient to a replica's stack of partial sums.
+#pragma once
+
+// "Accumulate": (gradient, fold) -> the gradient's place in buffer 0 of the stack. With fold = {target, count, stride},
+// buffer `target` becomes gradient + buffer[target + count - 1] + ... + buffer[target], added from the left.
+// Buffers are `stride` elements apart.
+enum { FOLD_TARGET, FOLD_COUNT, FOLD_STRIDE };

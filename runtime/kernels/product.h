@@ -1,0 +1,16 @@
+// runtime/kernels/product.h: matrix products. Inputs may have any strides; the outputs' last axis is contiguous.
+#pragma once
+
+#include <stdint.h>
+
+// "MatMul": (a [..., M, K], b [..., K, N]) -> [..., M, N], with equal leading dimensions.
+
+// "Attention": (q [..., T, D], k [..., S, D], v [..., S, E], mask [..., T, S] if `masked`) -> (y [..., T, E],
+// row-major statistics [..., T, 2]), where y = softmax(scale * q k' + mask) v. A row with every key masked gives zeros.
+// "AttentionGradient": (dy, y, statistics, q, k, v, mask if `masked`) -> (dq, dk, dv)
+// The last axes of dy and of the mask are contiguous too.
+typedef struct AttentionParams {
+    float scale;
+    int32_t causal; // query i sees keys 0 to i
+    int32_t masked;
+} AttentionParams;
