@@ -13,6 +13,10 @@ typedef struct NpyHeader {
 
 // Reads the header of an array that takes `size` bytes from `offset` of the file, and checks that the data fits.
 Error *npy_read_header(const InputFile *file, int64_t offset, int64_t size, NpyHeader *header);
+// Reads rows [first, first + count) of the first axis, row-major and little-endian. `offset` is npy_read_header's.
+// Fortran order costs a system call for each element of a row.
+Error *npy_read_rows(const InputFile *file, int64_t offset, const NpyHeader *header, int64_t first, int64_t count,
+                     void *rows);
 // Reads a whole array into the arena, row-major and little-endian.
 Error *npy_load(Arena *arena, const char *path, TensorRef *tensor);
 Error *npy_save(const char *path, DType dtype, Shape shape, const void *data);

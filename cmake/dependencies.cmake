@@ -5,7 +5,10 @@ find_package(MPI REQUIRED COMPONENTS C)
 pkg_check_modules(BASE REQUIRED IMPORTED_TARGET jansson libxxhash)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib)
+pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib libzip)
+pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
+find_library(CSV_LIBRARY csv REQUIRED) # it ships no pkg-config file
+target_link_libraries(PkgConfig::ORCHESTRATOR INTERFACE PkgConfig::HDF5 ${CSV_LIBRARY})
 
 # oneDNN ships no pkg-config file. OpenMP is linked only to tell it to use one thread.
 find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)

@@ -1,0 +1,188 @@
+#include "orchestrator/data/dataset.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "orchestrator/data/stream.h"
+
+// Over all of a dataset's streams. A process usually may have 1024, and holds two datasets.
+enum { MOST_OPEN_FILES = 192 };
+
+struct Dataset {
+    Arena arena;
+    const Job *job;
+    Split files; // whose files are read: the training split's, where the evaluation samples are held out from them
+    Scratch scratch;
+    Stream *streams; // the skipped one has no spec
+    int stream_count;
+    int64_t first, count; // this split's part of the files' samples
+};
+
+static const char *const split_names[SPLIT_COUNT] = {[SPLIT_TRAIN] = "train", [SPLIT_EVAL] = "eval"};
+
+static bool has_files(const Job *job, Split split) {
+    for (int i = 0; i < job->data.streams.count; i++)
+        if (job->data.streams.items[i].files[split]) return true;
+    return false;
+}
+
+static bool holds_out(const Job *job) {
+    return job->data.eval_fraction > 0 && has_files(job, SPLIT_TRAIN) && !has_files(job, SPLIT_EVAL);
+}
+
+bool dataset_has_split(const Job *job, Split split) {
+    return has_files(job, split) || (split == SPLIT_EVAL && holds_out(job));
+}
+
+static Error *blame_key(const Dataset *dataset, const StreamSpec *spec, const char *key, Error *error) {
+    if (!error) return NULL;
+    Text path = {0};
+    text_add(&path, "data.streams.%s.%s", spec->name, key);
+    error = job_blame(dataset->job, path.chars, error);
+    text_free(&path);
+    return error;
+}
+
+// Blames the key that the stream's values come from.
+static Error *blame(const Dataset *dataset, const StreamSpec *spec, Error *error) {
+    return blame_key(dataset, spec, spec->files[dataset->files] || !spec->fill ? split_names[dataset->files] : "fill",
+                     error);
+}
+
+static Error *open_stream(Dataset *dataset, int index) {
+    const StreamSpec *spec = &dataset->job->data.streams.items[index];
+    const char *pattern = spec->files[dataset->files];
+    dataset->streams[index].spec = spec;
+    if (!pattern && spec->fill) return NULL;
+    if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
+    SourceContext context = {spec, &dataset->arena, &dataset->scratch};
+    int most_open = max_int(MOST_OPEN_FILES / dataset->stream_count, 1);
+    return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, &context));
+}
+
+// Whether two streams go through their files in step: each pair is equally long before offsets, or is windows over
+// one file. An offset then costs both the same samples at the end of every file.
+static bool run_in_step(const Stream *a, const Stream *b) {
+    if (a->file_count != b->file_count) return false;
+    for (int i = 0; i < a->file_count; i++) {
+        const Source *x = &a->files[i].source, *y = &b->files[i].source;
+        bool share_tokens =
+            a->spec->window && b->spec->window && !strcmp(x->path, y->path) && source_rows(x) == source_rows(y);
+        if (a->files[i].whole != b->files[i].whole && !share_tokens) return false;
+    }
+    return true;
+}
+
+static void share_shortest_counts(Stream *a, Stream *b) {
+    for (int i = 0; i < a->file_count; i++)
+        a->files[i].count = b->files[i].count = min64(a->files[i].count, b->files[i].count);
+}
+
+static Error *no_samples(const Dataset *dataset, const Stream *stream) {
+    const StreamSpec *spec = stream->spec;
+    int64_t longest = 0;
+    for (int i = 0; i < stream->file_count; i++) longest = max64(longest, source_rows(&stream->files[i].source));
+    if (!longest) return blame(dataset, spec, error_input("%s holds no samples", stream->pattern));
+    return blame(dataset, spec,
+                 error_input("%s is too short: it has %" PRId64 " %s, and one sample needs %" PRId64
+                             " (`offset` included)",
+                             stream->pattern, longest, spec->window ? "tokens" : "rows",
+                             max64(spec->window, 1) + min64(spec->offset, MAX_ELEMENTS)));
+}
+
+static Error *unequal_lengths(const Dataset *dataset, const Stream *stream, int64_t count, const Stream *other) {
+    bool has_offset = stream->spec->offset || other->spec->offset;
+    return blame(dataset, stream->spec,
+                 error_input("%s gives %" PRId64 " samples, but %s (stream \"%s\") gives %" PRId64
+                             "; streams must be equally long%s",
+                             stream->pattern, count, other->pattern, other->spec->name, dataset->count,
+                             has_offset ? ", and file by file where one has an `offset`" : ""));
+}
+
+static Error *count_samples(Dataset *dataset) {
+    Stream *end = dataset->streams + dataset->stream_count, *leader = NULL;
+    for (Stream *stream = dataset->streams; stream < end; stream++)
+        if (stream->pattern && !stream_number(stream)) return no_samples(dataset, stream);
+    for (Stream *a = dataset->streams; a < end; a++)
+        for (Stream *b = dataset->streams; b < end; b++)
+            if (run_in_step(a, b)) share_shortest_counts(a, b);
+    for (Stream *stream = dataset->streams; stream < end; stream++) {
+        if (!stream->pattern) continue;
+        int64_t count = stream_number(stream);
+        if (leader && count != dataset->count) return unequal_lengths(dataset, stream, count, leader);
+        leader = leader ? leader : stream;
+        dataset->count = count;
+    }
+    if (leader) return NULL;
+    return job_error(dataset->job, "data.streams", "no stream has `%s` files, so there are no samples",
+                     split_names[dataset->files]);
+}
+
+static Error *hold_out(Dataset *dataset, Split split) {
+    double fraction = dataset->job->data.eval_fraction;
+    int64_t held = max64(llround(fraction * (double)dataset->count), 1), kept = dataset->count - held;
+    if (kept < 1)
+        return job_error(dataset->job, "data.eval_fraction",
+                         "%g of %" PRId64 " samples leaves none to train on; lower it", fraction, dataset->count);
+    dataset->first = split == SPLIT_EVAL ? kept : 0;
+    dataset->count = split == SPLIT_EVAL ? held : kept;
+    return NULL;
+}
+
+static Error *open_streams(Dataset *dataset, Split split, int skipped) {
+    for (int i = 0; i < dataset->stream_count; i++)
+        if (i != skipped) TRY(open_stream(dataset, i));
+    TRY(count_samples(dataset));
+    return holds_out(dataset->job) ? hold_out(dataset, split) : NULL;
+}
+
+Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset) {
+    Dataset *opened = allocate(1, sizeof *opened);
+    opened->job = job;
+    opened->files = holds_out(job) ? SPLIT_TRAIN : split;
+    opened->stream_count = job->data.streams.count;
+    opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
+    Error *error = open_streams(opened, split, skipped);
+    if (error) dataset_close(opened);
+    *dataset = error ? NULL : opened;
+    return error;
+}
+
+void dataset_close(Dataset *dataset) {
+    if (!dataset) return;
+    for (int i = 0; i < dataset->stream_count; i++) stream_close(&dataset->streams[i]);
+    scratch_close(&dataset->scratch);
+    arena_free(&dataset->arena);
+    free(dataset);
+}
+
+int64_t dataset_samples(const Dataset *dataset) { return dataset->count; }
+
+bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape) {
+    if (!dataset->streams[stream].pattern) return false;
+    *dtype = dataset->streams[stream].dtype;
+    *shape = dataset->streams[stream].shape;
+    return true;
+}
+
+static Error *check_per_channel(const Numbers *numbers, Shape shape) {
+    int64_t channels = shape.rank ? shape.dims[0] : 1;
+    if (numbers->count <= 1 || numbers->count == channels) return NULL;
+    return error_input("%d numbers do not fit the model's samples of shape %s; give one, or %" PRId64
+                       " to go along the first axis",
+                       numbers->count, shape_text(shape).chars, channels);
+}
+
+Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
+    const StreamSpec *spec = dataset->streams[stream].spec;
+    TRY(blame_key(dataset, spec, "scale", check_per_channel(&spec->scale, format->shape)));
+    TRY(blame_key(dataset, spec, "shift", check_per_channel(&spec->shift, format->shape)));
+    return blame(dataset, spec, stream_bind(&dataset->streams[stream], &dataset->arena, format));
+}
+
+Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values) {
+    Stream *read = &dataset->streams[stream];
+    return blame(dataset, read->spec, stream_read(read, dataset->first, samples, count, values));
+}

@@ -1,0 +1,101 @@
+#include "base/text.h"
+#include "orchestrator/data/csv_number.h"
+#include "tests/support/data_files.h"
+
+TestSuite(csv, .timeout = 60);
+
+static StreamSpec table_of(const char *name, const char *text) {
+    static const char *columns[] = {"a", "Größe b"};
+    return (StreamSpec){.files = {test_text_file(name, text)}, .columns = {columns, 2}};
+}
+
+Test(csv, tables_as_people_save_them) {
+    static const char *const tables[] = {
+        "a,Größe b\n1.5,-2\n1.125,4000\n",
+        "Größe b\tnote\ta\n-2\tx, y; z\t1.5\n4e3\t\t1.125",
+        "\xEF\xBB\xBF\"a\",\"Größe b\"\r\n\"1.5\",\"-2\"\r\n1.125,4000\r\n,\r\n",
+        "a,Größe b\r1.5,-2\r1.125,4000\r",
+        "a;Größe b\n1,5;-2\n1,125;4.000,0\n",
+        "sep=;\na;Größe b\n1.5;-2\n1.125;4000\n",
+        "a,Größe b\n\"1,5\",-2\n\"1,125\",4 000\n",
+        "Sizes of a, in \"mm\"\n\n  A ,\" GRÖßE  B\",\n\n 1.5 , \xE2\x88\x92"
+        "2,\n   \n+1.125,\"4,000.0\",\n",
+        "note,a,Größe b\n\"two\nlines, \"\"quoted\"\"\",1.5,-2\n5\" pipe,1.125,4000\n",
+        "# a|Größe b\n1.5|-2\n1.125|4000\n",
+        "A,a,Größe b\n9,1.5,-2\n9,1.125,4000\n",
+    };
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        expect_stream(table_of(arena_format(test_arena(), "%d.CSV", i), tables[i]), (float[]){1.5F, -2, 1.125F, 4000},
+                      4);
+}
+
+Test(csv, one_column_is_picked_by_the_streams_name) {
+    expect_stream((StreamSpec){.files = {test_text_file("a.csv", "x\n1,5\n2\n")}}, (float[]){1.5F, 2}, 2);
+    expect_stream((StreamSpec){.files = {test_text_file("b.csv", "x,y\nTrue,1\nFALSE,2\n")}}, (float[]){1, 0}, 2);
+}
+
+Test(csv, faults_are_located) {
+    static const char *const cases[][3] = {
+        {"a,Größe b\r\n\r\n1,2\r\n3,oops\r\n", "line 4 (sample 1), column \"Größe b\"", "\"oops\""},
+        {"n,a,Größe b\n\"x\ny\",1,2\nz,,2\n", "line 4 (sample 1), column \"a\"", "empty"},
+        {"a,Größe b\nNaN,2\n", "line 2", "\"NaN\""},
+        {"a,Größe b\n1,5,2\n", "line 2", "3 cells"},
+        {"a,n,Größe b,m\n1,2,3\n", "line 2", "3 cells"},
+        {"a,Größe b,n\n1,2,\"x\n3,4,y\n", "line 2", "quote"},
+        {"a,Größe b,n\n1,2,\"x\n3,4,\"y\"\n", "line 2", "quote"},
+        {"a,Größe b\n1,\"1,234\"\n", "line 2", "\"1,234\" is ambiguous"},
+        {"a;Größe b\n0,5;2\n1.234;2\n", "line 3", "\"1.234\" is ambiguous"},
+        {"a;Größe b\n0.5;2\n1,234;2\n", "line 3", "\"1,234\" is ambiguous"},
+        {"Title\na,size\n1,2\n", "no column \"Größe b\"", "line 2 has \"a\", \"size\""},
+        {"a,a,Größe b\n1,2,3\n", "line 1", "more than one column is called \"a\""},
+        {"a,Größe b\n", "no samples"},
+        {"\n\n", "no rows"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_refusal(stream_error(table_of("d.csv", cases[i][0])), "d.csv", cases[i][1], cases[i][2]);
+    expect_refusal(stream_error((StreamSpec){.files = {test_file("wide.csv", "\xFF\xFEx\0\n\0", 6)}}), "UTF-16");
+}
+
+Test(csv, numbers) {
+    static const struct {
+        const char *cell;
+        double value;
+        DecimalMark mark;
+        bool is_ambiguous;
+    } good[] = {
+        {"-12", -12},
+        {".5", 0.5, MARK_POINT},
+        {"1,5E-3", 1.5e-3, MARK_COMMA},
+        {"0,123", 0.123, MARK_COMMA},
+        {"1234.567", 1234.567, MARK_POINT},
+        {"1.234e2", 123.4, MARK_POINT},
+        {"-12,345", -12.345, MARK_COMMA, true},
+        {"1,234,567", 1234567, MARK_POINT},
+        {"1.234.567,5", 1234567.5, MARK_COMMA},
+        {"1'234.5", 1234.5, MARK_POINT},
+    };
+    static const char *const bad[] = {"",    "-",     ".",        "0x10", "inf", "1e999", "1e",
+                                      "--1", "1.2.3", "1,234,56", "1 2",  "5%",  "e5",    "1.234.5"};
+    CsvNumber number;
+    for (int i = 0; i < COUNT_OF(good); i++)
+        cr_expect(csv_number_parse(good[i].cell, &number) && number.value == good[i].value &&
+                      number.mark == good[i].mark && number.is_ambiguous == good[i].is_ambiguous,
+                  "%s", good[i].cell);
+    for (int i = 0; i < COUNT_OF(bad); i++) cr_expect_not(csv_number_parse(bad[i], &number), "%s", bad[i]);
+}
+
+// Rows of odd length, so that cells and CRLF pairs fall across the ends of the reader's buffers.
+Test(csv, a_long_table) {
+    enum { ROWS = 30000 };
+    static float expected[2 * ROWS];
+    Text text = {0};
+    text_add(&text, "a,Größe b\r\n");
+    for (int i = 0; i < 2 * ROWS; i++) {
+        expected[i] = (float)i;
+        text_add(&text, "%05d%s", i, i % 2 ? "\r\n" : ",");
+    }
+    expect_stream(table_of("d.csv", text.chars), expected, 2 * ROWS);
+    text_add(&text, "1,?");
+    expect_refusal(stream_error(table_of("d.csv", text.chars)), "line 30002 (sample 30000)");
+    text_free(&text);
+}
