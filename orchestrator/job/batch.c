@@ -1,0 +1,99 @@
+// orchestrator/job/batch.c: how a step's samples divide into micro-batches, lanes and replicas.
+#include <inttypes.h>
+
+#include "orchestrator/job/phases.h"
+
+enum { USUAL_MICRO = 32, FEWEST_USUAL_MICRO_BATCHES = 4 };
+
+// At least 1. Divisors come in pairs around the square root, which bounds the search.
+static int64_t largest_divisor(int64_t number, int64_t most) {
+    int64_t largest = 1;
+    for (int64_t low = 1; low * low <= number && low <= most; low++) {
+        if (number % low) continue;
+        if (number / low <= most) return number / low;
+        largest = low;
+    }
+    return largest;
+}
+
+Error *job_check_batch(const Job *job) {
+    int64_t global = job->batch.global, micro = job->batch.micro;
+    if (!global || !micro) return NULL;
+    if (global % micro)
+        return job_error(job, "batch.micro", "%" PRId64 " does not divide batch.global, %" PRId64 "; %" PRId64 " would",
+                         micro, global, largest_divisor(global, micro));
+    if (job->batch.lanes > global / micro)
+        return job_error(job, "batch.lanes",
+                         "%" PRId64 " is more than a step's %" PRId64 " micro-batches (batch.global %" PRId64
+                         " / batch.micro %" PRId64 "); lower it or batch.micro",
+                         job->batch.lanes, global / micro, global, micro);
+    return NULL;
+}
+
+static Error *take_fixed_batch(Job *job, int64_t fixed) {
+    if (job->batch.micro && job->batch.micro != fixed)
+        return job_error(job, "batch.micro",
+                         "is %" PRId64 ", but the model's batch size is fixed at %" PRId64
+                         "; use that, or export the model with a dynamic batch axis",
+                         job->batch.micro, fixed);
+    if (job->batch.global % fixed)
+        return job_error(job, "batch.global",
+                         "%" PRId64 " is not a multiple of batch.micro, which the model fixes at %" PRId64
+                         "; use a multiple, or export the model with a dynamic batch axis",
+                         job->batch.global, fixed);
+    job->batch.micro = job->origins->fixed_batch = fixed;
+    return NULL;
+}
+
+Error *job_settle_batch(Job *job, int64_t fixed_batch) {
+    if (fixed_batch) TRY(take_fixed_batch(job, fixed_batch));
+    if (!job->batch.global) { // only training must give it
+        if (!job->batch.micro) job->batch.micro = USUAL_MICRO;
+        job->batch.global = job->batch.micro * max64(job->batch.lanes, 1);
+    }
+    int64_t global = job->batch.global;
+    if (!job->batch.micro)
+        job->batch.micro = largest_divisor(global, min64(USUAL_MICRO, global / FEWEST_USUAL_MICRO_BATCHES));
+    if (!job->batch.lanes) job->batch.lanes = global / job->batch.micro;
+    return job_check_batch(job);
+}
+
+// What to change in the batch so that it has a lane for each replica.
+static void add_batch_advice(const Job *job, int64_t replicas, Text *advice) {
+    int64_t global = job->batch.global, micro = job->batch.micro;
+    bool has_micro_batches = global / micro >= replicas;
+    if (!has_micro_batches && (job->origins->fixed_batch || global < replicas))
+        text_add(advice, "batch.global = %" PRId64 " with batch.micro = %" PRId64, micro * replicas, micro);
+    else if (!has_micro_batches)
+        text_add(advice, "batch.micro = %" PRId64, largest_divisor(global, global / replicas));
+    if (has_micro_batches || job_setting(job, "batch.lanes"))
+        text_add(advice, "%sbatch.lanes = %" PRId64, advice->length ? " and " : "", replicas);
+}
+
+static Error *too_many_replicas(const Job *job, int ranks, int replicas) {
+    Text advice = {0};
+    add_batch_advice(job, replicas, &advice);
+    int64_t lanes = job->batch.lanes;
+    Error *error = job_error(job, job_setting(job, "batch.lanes") ? "batch.lanes" : "batch.micro",
+                             "%d ranks make %d replicas, but the job has lanes for %" PRId64 " (batch.global %" PRId64
+                             ", batch.micro %" PRId64 "); set %s, or parallel.stages = %" PRId64 ", or use fewer ranks",
+                             ranks, replicas, lanes, job->batch.global, job->batch.micro, text_chars(&advice),
+                             ranks / largest_divisor(ranks, lanes));
+    text_free(&advice);
+    return error;
+}
+
+Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas) {
+    int64_t stages = job->parallel.stages;
+    if (ranks % stages)
+        return job_error(job, "parallel.stages",
+                         "is %" PRId64 ", which does not divide the number of ranks, %d; launch a multiple of %" PRId64,
+                         stages, ranks, stages);
+    *replicas = (int)(ranks / stages);
+    if (job->parallel.replicas && job->parallel.replicas != *replicas)
+        return job_error(job, "parallel.replicas",
+                         "is %" PRId64 ", but the launch makes %d (ranks %d / parallel.stages %" PRId64
+                         "); remove the key, or launch with -n %" PRId64,
+                         job->parallel.replicas, *replicas, ranks, stages, job->parallel.replicas * stages);
+    return purpose == PURPOSE_TRAIN && *replicas > job->batch.lanes ? too_many_replicas(job, ranks, *replicas) : NULL;
+}

@@ -1,0 +1,158 @@
+// orchestrator/job/check.c: the checks that involve more than one key.
+#include <inttypes.h>
+#include <string.h>
+
+#include "base/file.h"
+#include "base/table.h"
+#include "orchestrator/job/phases.h"
+
+static const char *const split_names[SPLIT_COUNT] = {[SPLIT_TRAIN] = "train", [SPLIT_EVAL] = "eval"};
+
+static const char *stream_key(Arena *arena, const StreamSpec *stream, const char *key) {
+    return arena_format(arena, "data.streams.%s.%s", stream->name, key);
+}
+
+static Error *check_stream(const Job *job, Arena *arena, const StreamSpec *stream) {
+    static const struct {
+        const char *key, *rival;
+    } clashes[] = {{"fill", "train"},  {"fill", "eval"},  {"fill", "key"},       {"fill", "columns"},
+                   {"fill", "window"}, {"window", "key"}, {"window", "columns"}, {"columns", "key"}};
+    for (int i = 0; i < COUNT_OF(clashes); i++) {
+        const char *key = stream_key(arena, stream, clashes[i].key);
+        const char *rival = stream_key(arena, stream, clashes[i].rival);
+        if (job_setting(job, key) && job_setting(job, rival))
+            return job_error(job, key, "cannot go together with %s; remove one of them", rival);
+    }
+    if (stream->fill && stream->offset)
+        return job_error(job, stream_key(arena, stream, "offset"),
+                         "is %" PRId64 ", but a stream with fill has no rows to skip; use shift", stream->offset);
+    const char *dtype = stream_key(arena, stream, "dtype");
+    if (!stream->window && job_setting(job, dtype))
+        return job_error(job, dtype, "describes raw tokens; add window (tokens in a sample), or remove this key");
+    if (stream->scale.count > 1 && stream->shift.count > 1 && stream->scale.count != stream->shift.count)
+        return job_error(job, stream_key(arena, stream, "shift"), "has %d numbers, but scale has %d; make them agree",
+                         stream->shift.count, stream->scale.count);
+    return NULL;
+}
+
+static Error *check_streams(const Job *job, Arena *arena) {
+    Table seen = {0};
+    bool reads_files = false;
+    for (int i = 0; i < job->data.streams.count; i++) {
+        StreamSpec *stream = &job->data.streams.items[i];
+        if (table_get(&seen, stream->name))
+            return job_error(job, arena_format(arena, "data.streams.%d.name", i),
+                             "there are two streams named \"%s\"; remove or rename one", stream->name);
+        table_put(arena, &seen, stream->name, stream);
+        TRY(check_stream(job, arena, stream));
+        reads_files |= !stream->fill;
+    }
+    return reads_files ? NULL : job_error(job, "data.streams", "every stream has fill; at least one must read a file");
+}
+
+static bool is_target(const Job *job, const StreamSpec *stream) {
+    return job->loss.target && !strcmp(stream->name, job->loss.target);
+}
+
+static Error *check_target(const Job *job) {
+    if (!job->loss.target) return NULL;
+    for (int i = 0; i < job->data.streams.count; i++)
+        if (is_target(job, &job->data.streams.items[i])) return NULL;
+    Text names = {0};
+    for (int i = 0; i < job->data.streams.count; i++)
+        text_add(&names, "%s\"%s\"", i ? ", " : "", job->data.streams.items[i].name);
+    Error *error = job_error(job, "loss.target", "there is no stream \"%s\"; data.streams has %s", job->loss.target,
+                             text_chars(&names));
+    text_free(&names);
+    return error;
+}
+
+static Error *require_files(const Job *job, Arena *arena, Purpose purpose, Split split, const char *reason) {
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        if (stream->fill || stream->files[split] || (purpose == PURPOSE_PREDICT && is_target(job, stream))) continue;
+        return job_error(job, stream_key(arena, stream, split_names[split]), "this key is missing; %s", reason);
+    }
+    return NULL;
+}
+
+static Error *check_files(const Job *job, Arena *arena, Purpose purpose) {
+    if (purpose == PURPOSE_TRAIN) TRY(require_files(job, arena, purpose, SPLIT_TRAIN, "give a file, or fill"));
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        if (!stream->files[SPLIT_EVAL]) continue;
+        return require_files(job, arena, purpose, SPLIT_EVAL,
+                             arena_format(arena, "stream \"%s\" has eval files, so this one needs them", stream->name));
+    }
+    if (purpose == PURPOSE_TRAIN) return NULL;
+    if (job->data.eval_fraction > 0)
+        return require_files(job, arena, purpose, SPLIT_TRAIN, "data.eval_fraction takes its samples from it");
+    return require_files(job, arena, purpose, SPLIT_EVAL, "give the file to run on, or data.eval_fraction");
+}
+
+static Error *check_length(const Job *job, Purpose purpose) {
+    if (job->train.steps && job->train.epochs)
+        return job_error(job, "train.epochs", "is %" PRId64 ", but train.steps is given too (%" PRId64 "); keep one",
+                         job->train.epochs, job->train.steps);
+    if (purpose == PURPOSE_TRAIN && !job->train.steps && !job->train.epochs)
+        return job_error(job, "train", "the run has no length; give train.steps or train.epochs");
+    return NULL;
+}
+
+static Error *check_optimizer(const Job *job) {
+    if (job->optimizer.nesterov && job->optimizer.momentum == 0)
+        return job_error(job, "optimizer.nesterov", "needs an optimizer.momentum above 0, such as 0.9");
+    if (job->optimizer.schedule.min_lr > job->optimizer.lr)
+        return job_error(job, "optimizer.schedule.min_lr", "%g is above optimizer.lr, which is %g; lower it",
+                         job->optimizer.schedule.min_lr, job->optimizer.lr);
+    int64_t warmup = job->optimizer.schedule.warmup, steps = job->optimizer.schedule.steps;
+    if (steps && warmup > steps)
+        return job_error(job, "optimizer.schedule.warmup",
+                         "%" PRId64 " is more than optimizer.schedule.steps, %" PRId64 ", which includes it; lower it",
+                         warmup, steps);
+    return NULL;
+}
+
+static Error *check_placement(const Job *job, Arena *arena) {
+    for (int i = 0; i < job->parallel.placement.count; i++) {
+        int64_t stage = job->parallel.placement.items[i].stage;
+        if (stage < job->parallel.stages) continue;
+        return job_error(job, arena_format(arena, "parallel.placement.%d.stage", i),
+                         "there is no stage %" PRId64 ": they count from 0, and parallel.stages is %" PRId64, stage,
+                         job->parallel.stages);
+    }
+    return NULL;
+}
+
+static Error *check_anchors(const Job *job, Arena *arena) {
+    Table by_file = {0};
+    for (int i = 0; i < job->anchors.count; i++) {
+        AnchorSpec *anchor = &job->anchors.items[i];
+        const char *file = path_for_tensor(arena, "anchors", anchor->name);
+        const AnchorSpec *earlier = table_get(&by_file, file);
+        if (earlier)
+            return job_error(job, arena_format(arena, "anchors.%d.name", i),
+                             "the anchors \"%s\" and \"%s\" would both be written to %s; remove one", earlier->name,
+                             anchor->name, file);
+        table_put(arena, &by_file, file, anchor);
+    }
+    return NULL;
+}
+
+static Error *check_all(const Job *job, Arena *arena, Purpose purpose) {
+    TRY(check_streams(job, arena));
+    if (purpose != PURPOSE_PREDICT) TRY(check_target(job));
+    TRY(check_files(job, arena, purpose));
+    TRY(check_optimizer(job));
+    TRY(job_check_batch(job));
+    TRY(check_length(job, purpose));
+    TRY(check_placement(job, arena));
+    return check_anchors(job, arena);
+}
+
+Error *job_check(const Job *job, Purpose purpose) {
+    Arena arena = {0};
+    Error *error = check_all(job, &arena, purpose);
+    arena_free(&arena);
+    return error;
+}

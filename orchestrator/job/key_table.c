@@ -1,0 +1,220 @@
+// orchestrator/job/key_table.c: every key of the job file. A group's "kind" comes before the keys that depend on it.
+#include <float.h>
+
+#include "orchestrator/job/keys.h"
+
+// clang-format off
+#define JOB(field) offsetof(Job, field)
+#define STREAM(field) offsetof(StreamSpec, field)
+#define CHOICES(names) {names, COUNT_OF(names)}
+#define BIT(kind) (1U << (kind))
+
+#define POSITIVE {1, INT32_MAX}
+#define NOT_NEGATIVE {0, FLT_MAX}
+#define ANY_FLOAT {-FLT_MAX, FLT_MAX}
+#define ANY_INTEGER {-0x1p63, 0x1p63}
+#define BELOW_ONE {0, 1, .excludes_most = true}
+#define LENGTH_FROM(least) {least, 1e15}
+
+#define ADAM_FAMILY (BIT(OPTIMIZER_ADAM) | BIT(OPTIMIZER_ADAMW) | BIT(OPTIMIZER_LAMB))
+#define DECAYING (BIT(RATE_LINEAR) | BIT(RATE_COSINE))
+
+static const char *const token_types[] = {[DTYPE_U8] = "uint8", [DTYPE_U16] = "uint16", [DTYPE_U32] = "uint32"};
+static const char *const losses[] = {
+    [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_BINARY_CROSS_ENTROPY] = "binary_cross_entropy",
+    [LOSS_MSE] = "mse", [LOSS_L1] = "l1", [LOSS_OUTPUT] = "output"};
+static const char *const optimizers[] = {
+    [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw",
+    [OPTIMIZER_LAMB] = "lamb", [OPTIMIZER_RMSPROP] = "rmsprop", [OPTIMIZER_ADAGRAD] = "adagrad"};
+static const char *const rates[] = {[RATE_CONSTANT] = "constant", [RATE_LINEAR] = "linear", [RATE_COSINE] = "cosine"};
+static const char *const precisions[] = {[PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16"};
+static const char *const schedules[] = {
+    [SCHEDULE_1F1B] = "1f1b", [SCHEDULE_GPIPE] = "gpipe",
+    [SCHEDULE_ZERO_BUBBLE] = "zero_bubble", [SCHEDULE_SEQUENTIAL] = "sequential"};
+static const char *const anchor_kinds[] = {
+    [ANCHOR_ALL] = "all", [ANCHOR_FINAL] = "final", [ANCHOR_EVERY] = "every", [ANCHOR_SUM] = "sum"};
+
+static const Key grouped_keys[] = {
+    {"name", KEY_STRING, offsetof(GroupedSpec, name), "A pattern of weights.", NEED_ALWAYS},
+    {"size", KEY_INTEGER, offsetof(GroupedSpec, size), "Replicas that share one copy.", NEED_ALWAYS, .range = POSITIVE},
+    {"stride", KEY_INTEGER, offsetof(GroupedSpec, stride), "The distance between the replicas of a group.",
+     .fallback = 1, .range = POSITIVE},
+    {0}};
+
+static const Key model_keys[] = {
+    {"file", KEY_PATH, JOB(model.file), "The ONNX model.", NEED_ALWAYS},
+    {"weights", KEY_PATH, JOB(model.weights), "A safetensors file whose tensors replace initializers of their name."},
+    {"frozen", KEY_STRINGS, JOB(model.frozen), "Patterns of weights that are not trained."},
+    {"trainable", KEY_STRINGS, JOB(model.trainable), "Patterns of weights that are trained.",
+     .derived = "all that the loss depends on"},
+    {"grouped", KEY_LIST, JOB(model.grouped), "Weights of which each group of replicas trains its own copy.",
+     .members = grouped_keys, .entry_size = sizeof(GroupedSpec)},
+    {0}};
+
+static const Key stream_keys[] = {
+    {"name", KEY_STRING, STREAM(name), "An input of the model, or the loss's target.", NEED_ALWAYS},
+    {"train", KEY_FILES, STREAM(files[SPLIT_TRAIN]), "A file, or a pattern whose matches are read in sorted order."},
+    {"eval", KEY_FILES, STREAM(files[SPLIT_EVAL]), "The same, for evaluation and prediction."},
+    {"key", KEY_STRING, STREAM(key), "The array of an .npz file, or the data set of an HDF5 file.",
+     .derived = "the stream's name, or the only array"},
+    {"columns", KEY_STRINGS, STREAM(columns), "The columns of a .csv or .tsv file, by their names in the header."},
+    {"scale", KEY_NUMBERS, STREAM(scale), "Multiplies each value; a list goes along the sample's first axis.",
+     .derived = "1", .range = ANY_FLOAT},
+    {"shift", KEY_NUMBERS, STREAM(shift), "Is added after scaling; a list goes along the sample's first axis.",
+     .derived = "0", .range = ANY_FLOAT},
+    {"offset", KEY_INTEGER, STREAM(offset), "Reads that many rows, or tokens, further on: next-step targets.",
+     .range = LENGTH_FROM(0)},
+    {"window", KEY_INTEGER, STREAM(window), "Reads the file as raw tokens, this many to a sample.", .range = POSITIVE},
+    {"dtype", KEY_CHOICE, STREAM(token_dtype), "The type of raw tokens.",
+     .fallback = DTYPE_U8, .derived = "uint8, which is plain text", .choices = CHOICES(token_types)},
+    {"fill", KEY_FILL, 0, "Stands in for a file: a number, or \"positions\" for 0, 1, 2, ...", .range = ANY_FLOAT},
+    {0}};
+
+static const Key data_keys[] = {
+    {"streams", KEY_LIST, JOB(data.streams), "One for each input of the model, and one for the target.", NEED_ALWAYS,
+     .members = stream_keys, .entry_size = sizeof(StreamSpec)},
+    {"shuffle", KEY_BOOL, JOB(data.shuffle), "Gives each epoch a new order, drawn from train.seed.", .fallback = true},
+    {"drop_last", KEY_BOOL, JOB(data.drop_last), "With false, an epoch ends with a short step over what is left.",
+     .fallback = true},
+    {"eval_fraction", KEY_NUMBER, JOB(data.eval_fraction),
+     "Holds out this share of the last training samples, where there are no eval files.", .range = BELOW_ONE},
+    {0}};
+
+static const Key loss_keys[] = {
+    {"kind", KEY_CHOICE, JOB(loss.kind), "Both cross entropies take logits; with \"output\" the model computes it.",
+     NEED_TO_SCORE, .choices = CHOICES(losses)},
+    {"output", KEY_STRING, JOB(loss.output), "The model's output that is scored.", .derived = "the first"},
+    {"target", KEY_STRING, JOB(loss.target), "The stream that it is compared with.", NEED_TO_SCORE,
+     .kinds = ~BIT(LOSS_OUTPUT)},
+    {"axis", KEY_INTEGER, JOB(loss.axis), "The output's axis of classes.",
+     .fallback = -1, .range = {-INT32_MAX, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
+    {"ignore_index", KEY_INTEGER, JOB(loss.ignore_index), "Targets of this value are not counted.",
+     .fallback = -100, .range = ANY_INTEGER, .kinds = BIT(LOSS_CROSS_ENTROPY)},
+    {"label_smoothing", KEY_NUMBER, JOB(loss.label_smoothing), "The share of a target that is spread over all classes.",
+     .range = {0, 1}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
+    {0}};
+
+static const Key rate_keys[] = {
+    {"kind", KEY_CHOICE, JOB(optimizer.schedule.kind), "The rate's course after the warm-up.",
+     .choices = CHOICES(rates)},
+    {"warmup", KEY_INTEGER, JOB(optimizer.schedule.warmup), "Steps over which the rate climbs to optimizer.lr.",
+     .range = LENGTH_FROM(0)},
+    {"min_lr", KEY_NUMBER, JOB(optimizer.schedule.min_lr), "The rate that the decay ends at.",
+     .range = NOT_NEGATIVE, .kinds = DECAYING},
+    {"steps", KEY_INTEGER, JOB(optimizer.schedule.steps), "The schedule's length, warm-up included.",
+     .derived = "the run's", .range = LENGTH_FROM(1), .kinds = DECAYING},
+    {0}};
+
+static const Key optimizer_keys[] = {
+    {"kind", KEY_CHOICE, JOB(optimizer.kind), "The update rule, with PyTorch's formulas.", NEED_TO_TRAIN,
+     .choices = CHOICES(optimizers)},
+    {"lr", KEY_NUMBER, JOB(optimizer.lr), "The learning rate.",
+     .fallback = 1e-3, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_SGD) | ADAM_FAMILY},
+    {"lr", KEY_NUMBER, JOB(optimizer.lr), "The learning rate.",
+     .fallback = 1e-2, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_RMSPROP) | BIT(OPTIMIZER_ADAGRAD)},
+    {"weight_decay", KEY_NUMBER, JOB(optimizer.weight_decay),
+     "Times the weight, joins the gradient; in adamw and lamb, the update.", .range = NOT_NEGATIVE},
+    {"no_decay", KEY_STRINGS, JOB(optimizer.no_decay), "Patterns of weights that do not decay."},
+    {"clip_norm", KEY_NUMBER, JOB(optimizer.clip_norm), "Scales the gradients down to this joint norm; 0 never does.",
+     .range = NOT_NEGATIVE},
+    {"momentum", KEY_NUMBER, JOB(optimizer.momentum), "The share of the last update that is kept.",
+     .range = {0, 1}, .kinds = BIT(OPTIMIZER_SGD)},
+    {"nesterov", KEY_BOOL, JOB(optimizer.nesterov), "Uses Nesterov's momentum.", .kinds = BIT(OPTIMIZER_SGD)},
+    {"beta1", KEY_NUMBER, JOB(optimizer.beta1), "The decay of the gradient's running mean.",
+     .fallback = 0.9, .range = BELOW_ONE, .kinds = ADAM_FAMILY},
+    {"beta2", KEY_NUMBER, JOB(optimizer.beta2), "The decay of the squared gradient's running mean.",
+     .fallback = 0.999, .range = BELOW_ONE, .kinds = ADAM_FAMILY},
+    {"alpha", KEY_NUMBER, JOB(optimizer.alpha), "The decay of the squared gradient's running mean.",
+     .fallback = 0.99, .range = BELOW_ONE, .kinds = BIT(OPTIMIZER_RMSPROP)},
+    {"eps", KEY_NUMBER, JOB(optimizer.eps), "Is added to the update's denominator.",
+     .fallback = 1e-8, .range = NOT_NEGATIVE, .kinds = ADAM_FAMILY | BIT(OPTIMIZER_RMSPROP)},
+    {"eps", KEY_NUMBER, JOB(optimizer.eps), "Is added to the update's denominator.",
+     .fallback = 1e-10, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_ADAGRAD)},
+    {"schedule", KEY_GROUP, .members = rate_keys},
+    {0}};
+
+static const Key batch_keys[] = {
+    {"global", KEY_INTEGER, JOB(batch.global), "Samples in an optimizer step, over all replicas.", NEED_TO_TRAIN,
+     .range = POSITIVE},
+    {"micro", KEY_INTEGER, JOB(batch.micro), "Samples in one pass. Divides batch.global; a fixed-size model fixes it.",
+     .derived = "the largest divisor up to 32 and up to global / 4", .range = POSITIVE},
+    {"lanes", KEY_INTEGER, JOB(batch.lanes), "The most replicas that the job can use. Fewer lanes need less memory.",
+     .derived = "global / micro", .range = POSITIVE},
+    {0}};
+
+static const Key train_keys[] = {
+    {"steps", KEY_INTEGER, JOB(train.steps), "The run's length in steps. Give this or train.epochs.",
+     .range = LENGTH_FROM(1)},
+    {"epochs", KEY_INTEGER, JOB(train.epochs), "The run's length in passes over the data.", .range = POSITIVE},
+    {"seed", KEY_INTEGER, JOB(train.seed), "Decides the order of samples and Dropout's masks.", .range = ANY_INTEGER},
+    {"precision", KEY_CHOICE, JOB(train.precision), "Of products; sums, weights and the optimizer stay in fp32.",
+     .choices = CHOICES(precisions)},
+    {"eval_every", KEY_INTEGER, JOB(train.eval_every), "Steps between evaluations.",
+     .derived = "each epoch's end and the last step", .range = LENGTH_FROM(1)},
+    {0}};
+
+static const Key placement_keys[] = {
+    {"nodes", KEY_STRING, offsetof(PlacementRule, nodes), "A pattern of node names.", NEED_ALWAYS},
+    {"stage", KEY_INTEGER, offsetof(PlacementRule, stage), "Their stage, from 0.", NEED_ALWAYS,
+     .range = {0, INT32_MAX}},
+    {0}};
+
+static const Key parallel_keys[] = {
+    {"stages", KEY_INTEGER, JOB(parallel.stages), "Ranks that share one replica's model.",
+     .fallback = 1, .range = POSITIVE},
+    {"replicas", KEY_INTEGER, JOB(parallel.replicas), "If given, must agree with the launch.",
+     .derived = "ranks / stages", .range = POSITIVE},
+    {"schedule", KEY_CHOICE, JOB(parallel.schedule), "The order of the stages' passes.", .choices = CHOICES(schedules)},
+    {"placement", KEY_LIST, JOB(parallel.placement), "Puts nodes on stages; the other nodes inherit.",
+     .derived = "automatic", .members = placement_keys, .entry_size = sizeof(PlacementRule)},
+    {"threads", KEY_INTEGER, JOB(parallel.threads), "Threads of each rank.",
+     .derived = "the rank's share of its host's allowed cores", .range = {1, 1024}},
+    {"shard_optimizer", KEY_BOOL, JOB(parallel.shard_optimizer),
+     "Each replica keeps and updates only its slice of the optimizer's state.", .fallback = true},
+    {"recompute", KEY_BOOL, JOB(parallel.recompute), "Recomputes activations in the backward pass to save memory."},
+    {"timeout", KEY_NUMBER, JOB(parallel.timeout), "Seconds without a sign of life before a rank is named as stuck.",
+     .fallback = 600, .range = {1e-3, 1e9}},
+    {0}};
+
+static const Key compiler_keys[] = {
+    {"inplace", KEY_BOOL, JOB(compiler.inplace), "Lets operators overwrite their inputs. For diagnosis.",
+     .fallback = true},
+    {"outline", KEY_BOOL, JOB(compiler.outline), "Lets repeated parts share one program. For diagnosis.",
+     .fallback = true},
+    {0}};
+
+static const Key anchor_keys[] = {
+    {"name", KEY_STRING, offsetof(AnchorSpec, name), "A tensor of the model, or grad:NAME for its gradient.",
+     NEED_ALWAYS},
+    {"kind", KEY_CHOICE, offsetof(AnchorSpec, kind), "Which steps are kept, or their sum.", NEED_ALWAYS,
+     .choices = CHOICES(anchor_kinds)},
+    {"every", KEY_INTEGER, offsetof(AnchorSpec, every), "Keeps the steps that are multiples of this.", NEED_ALWAYS,
+     .range = LENGTH_FROM(1), .kinds = BIT(ANCHOR_EVERY)},
+    {0}};
+
+static const Key output_keys[] = {
+    {"dir", KEY_PATH, JOB(output.dir), "The run folder.", NEED_ALWAYS},
+    {"tensorboard", KEY_BOOL, JOB(output.tensorboard), "Writes event files for TensorBoard."},
+    {"profile", KEY_BOOL, JOB(output.profile), "Writes a trace of all ranks."},
+    {"checkpoint_every", KEY_INTEGER, JOB(output.checkpoint_every), "Steps between checkpoints; the last writes one.",
+     .derived = "every 10 minutes", .range = LENGTH_FROM(1)},
+    {"keep_checkpoints", KEY_INTEGER, JOB(output.keep_checkpoints), "How many of the newest checkpoints are kept.",
+     .fallback = 2, .range = POSITIVE},
+    {0}};
+
+static const Key top_keys[] = {
+    {"model", KEY_GROUP, .members = model_keys},
+    {"data", KEY_GROUP, .members = data_keys},
+    {"loss", KEY_GROUP, .members = loss_keys},
+    {"optimizer", KEY_GROUP, .members = optimizer_keys},
+    {"batch", KEY_GROUP, .members = batch_keys},
+    {"train", KEY_GROUP, .members = train_keys},
+    {"parallel", KEY_GROUP, .members = parallel_keys},
+    {"compiler", KEY_GROUP, .members = compiler_keys},
+    {"anchors", KEY_LIST, JOB(anchors), "Tensors to record, each in anchors/NAME.npy.",
+     .members = anchor_keys, .entry_size = sizeof(AnchorSpec)},
+    {"output", KEY_GROUP, .members = output_keys},
+    {0}};
+// clang-format on
+
+const Key job_root = {"", KEY_GROUP, .members = top_keys};
