@@ -24,7 +24,7 @@ static Error *missing(const Job *job, const Key *key, const char *path) {
         text_add(&hint, "give one of ");
         key_add_choices(key, ~0U, &hint);
     } else {
-        text_add(&hint, "add it. %s", key->help);
+        text_add(&hint, "add it\n    %s: %s", key->name, key->help);
     }
     Error *error = job_error(job, path, "this key is missing; %s", text_chars(&hint));
     text_free(&hint);
