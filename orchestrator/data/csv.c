@@ -1,5 +1,6 @@
 // CSV and TSV. The wanted columns are parsed once, into doubles in the scratch file.
 #include <inttypes.h>
+#include <strings.h>
 
 #include "orchestrator/data/csv_header.h"
 #include "orchestrator/data/csv_number.h"
@@ -8,10 +9,14 @@
 
 enum { PENDING_VALUES = 8192 };
 
-typedef struct Cell {
-    long line;
-    const char *column, *text;
-} Cell;
+// What the numbers of a column show about its decimal mark.
+typedef struct Marks {
+    bool is_proven[MARK_COUNT]; // some number can only be read with this mark
+    struct {
+        long line;
+        const char *text;
+    } ambiguous[MARK_COUNT]; // the first number where it might be a thousands separator
+} Marks;
 
 typedef struct TableReader {
     Arena arena;
@@ -19,8 +24,8 @@ typedef struct TableReader {
     Strings columns;
     CsvHeader header;
     int64_t samples;
-    bool is_proven[MARK_COUNT]; // some number can only be read with this decimal mark
-    Cell ambiguous[MARK_COUNT]; // the first number where it might be a thousands separator
+    Marks *marks;    // by wanted column
+    long total_line; // of the latest row, if it calls itself a total
     Scratch *scratch;
     double pending[PENDING_VALUES];
     int pending_count;
@@ -32,18 +37,29 @@ static Error *flush(TableReader *table) {
     return error_wrap(scratch_append(table->scratch, table->pending, bytes), "%s", table->path);
 }
 
-static Error *read_cell(TableReader *table, Cell cell) {
+static Error *read_cell(TableReader *table, long line, int column, const char *text) {
     CsvNumber number;
-    if (!csv_number_parse(cell.text, &number))
+    if (!csv_number_parse(text, &number))
         return error_input("%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write a plain number "
                            "there, or remove the row",
-                           table->path, cell.line, table->samples, cell.column, cell.text,
-                           *cell.text ? "not a finite number" : "empty");
-    if (!number.is_ambiguous) table->is_proven[number.mark] = true;
-    if (number.is_ambiguous && !table->ambiguous[number.mark].line)
-        table->ambiguous[number.mark] = (Cell){cell.line, cell.column, arena_format(&table->arena, "%s", cell.text)};
+                           table->path, line, table->samples, table->columns.items[column], text,
+                           *text ? "not a finite number" : "empty");
+    Marks *marks = &table->marks[column];
+    if (!number.is_ambiguous) {
+        marks->is_proven[number.mark] = true;
+    } else if (!marks->ambiguous[number.mark].line) {
+        marks->ambiguous[number.mark].line = line;
+        marks->ambiguous[number.mark].text = arena_format(&table->arena, "%s", text);
+    }
     table->pending[table->pending_count++] = number.value;
     return table->pending_count == PENDING_VALUES ? flush(table) : NULL;
+}
+
+static bool is_total(const char *label) {
+    static const char *const labels[] = {"total", "totals", "grand total", "sum"};
+    for (int i = 0; i < COUNT_OF(labels); i++)
+        if (!strcasecmp(label, labels[i])) return true;
+    return false;
 }
 
 // A cell too many or too few would move the others into the wrong columns.
@@ -56,8 +72,8 @@ static Error *read_row(TableReader *table, const CsvRow *row) {
             table->path, row->line, row->cells[0], row->count, row->count == 1 ? "" : "s", header->line, header->filled,
             row->count < header->filled ? "complete or remove the row"
                                         : "put quotes around any cell that holds the delimiter");
-    for (int i = 0; i < table->columns.count; i++)
-        TRY(read_cell(table, (Cell){row->line, table->columns.items[i], row->cells[header->places[i]]}));
+    for (int i = 0; i < table->columns.count; i++) TRY(read_cell(table, row->line, i, row->cells[header->places[i]]));
+    table->total_line = is_total(row->cells[0]) ? row->line : 0;
     table->samples++;
     return NULL;
 }
@@ -70,25 +86,50 @@ static Error *read_rows(TableReader *table, CsvRows *rows) {
     }
 }
 
-// 1,234 is taken as a fraction only where the other numbers, or failing those the delimiter, say that it is one.
-static Error *check_ambiguous(const TableReader *table, DecimalMark mark, DecimalMark other) {
-    const Cell *cell = &table->ambiguous[mark];
-    DecimalMark customary = table->header.delimiter == ';' ? MARK_COMMA : MARK_POINT;
-    if (!cell->line || (!table->is_proven[other] && (table->is_proven[mark] || mark == customary))) return NULL;
-    return error_input("%s: line %ld, column \"%s\": \"%s\" is ambiguous, since its %s may mark decimals or thousands; "
-                       "save the table with commas between cells, decimal points and no thousands separators",
-                       table->path, cell->line, cell->column, cell->text, mark == MARK_COMMA ? "comma" : "point");
+// 1,234 is a fraction only if the column's other numbers say so; failing those, the table's; failing those, the
+// delimiter. MARK_NONE where they disagree.
+static DecimalMark decimal_mark(const Marks *column, const Marks *all, char delimiter) {
+    const bool *is_proven = column->is_proven;
+    if (!is_proven[MARK_POINT] && !is_proven[MARK_COMMA]) is_proven = all->is_proven;
+    if (is_proven[MARK_POINT]) return is_proven[MARK_COMMA] ? MARK_NONE : MARK_POINT;
+    return is_proven[MARK_COMMA] || delimiter == ';' ? MARK_COMMA : MARK_POINT;
+}
+
+static Error *check_ambiguous(const TableReader *table, DecimalMark mark, const Marks *all) {
+    for (int i = 0; i < table->columns.count; i++) {
+        const Marks *marks = &table->marks[i];
+        if (!marks->ambiguous[mark].line || decimal_mark(marks, all, table->header.delimiter) == mark) continue;
+        return error_input("%s: line %ld, column \"%s\": \"%s\" is ambiguous, since its %s may mark decimals or "
+                           "thousands; save the table with commas between cells, decimal points and no thousands "
+                           "separators",
+                           table->path, marks->ambiguous[mark].line, table->columns.items[i],
+                           marks->ambiguous[mark].text, mark == MARK_COMMA ? "comma" : "point");
+    }
+    return NULL;
+}
+
+static Error *check_whole_table(const TableReader *table) {
+    if (table->total_line)
+        return error_input(
+            "%s: line %ld is labelled as a total, not a sample; remove the row, or change its first cell", table->path,
+            table->total_line);
+    Marks all = {0};
+    for (int i = 0; i < table->columns.count; i++)
+        for (int mark = 0; mark < MARK_COUNT; mark++) all.is_proven[mark] |= table->marks[i].is_proven[mark];
+    TRY(check_ambiguous(table, MARK_COMMA, &all));
+    return check_ambiguous(table, MARK_POINT, &all);
 }
 
 static Error *read_table(TableReader *table) {
+    CsvHeader header;
     CsvRows *rows;
-    TRY(csv_header_find(&table->arena, table->path, &table->columns, &table->header));
-    TRY(csv_rows_open(table->path, table->header.delimiter, &rows));
+    TRY(csv_header_find(&table->arena, table->path, &table->columns, &header));
+    table->header = header;
+    table->marks = ARENA_NEW(&table->arena, Marks, table->columns.count);
+    TRY(csv_rows_open(table->path, header.delimiter, &rows));
     Error *error = read_rows(table, rows);
     csv_rows_close(rows);
-    TRY(error);
-    TRY(check_ambiguous(table, MARK_COMMA, MARK_POINT));
-    return check_ambiguous(table, MARK_POINT, MARK_COMMA);
+    return error ? error : check_whole_table(table);
 }
 
 Error *describe_csv(Source *source, const SourceContext *context) {

@@ -8,7 +8,7 @@ typedef Error *Describe(Source *source, const SourceContext *context);
 
 Describe describe_npy, describe_npz, describe_idx, describe_tokens, describe_csv, describe_hdf5;
 
-// The index among `names` of the array that the stream's `key` picks: by default the stream's name, or the only one.
-Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, int *chosen);
+// The one of `names` that the stream's `key` picks: by default the stream's name, or the only one.
+Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen);
 // Adds `"a", "b" and 3 more`, for a message.
 void list_names(Text *text, const char *const *names, int count);

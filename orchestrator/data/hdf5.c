@@ -149,11 +149,11 @@ static Error *choose_data_set(const Source *source, Hdf5Array *array, const Sour
     array->name = context->spec->key ? context->spec->key : context->spec->name;
     if (is_data_set(array->file, array->name)) return NULL;
     Listing listing = {0};
-    int chosen = 0;
+    const char *chosen = NULL;
     Error *error = H5Lvisit(array->file, H5_INDEX_NAME, H5_ITER_INC, list_link, &listing) < 0
                        ? library_error(source)
                        : choose_array(source, context->spec, &listing.names, &chosen);
-    if (!error) array->name = arena_format(context->arena, "%s", listing.names.items[chosen]);
+    if (!error) array->name = arena_format(context->arena, "%s", chosen);
     arena_free(&listing.arena);
     return error;
 }

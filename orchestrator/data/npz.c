@@ -86,10 +86,10 @@ Error *describe_npz(Source *source, const SourceContext *context) {
     TRY(archive_open(&archive, source->path));
     Arena arena = {0};
     Strings names = list_arrays(&archive, &arena);
-    int chosen;
+    const char *chosen;
     Error *error = choose_array(source, context->spec, &names, &chosen);
     if (!error) {
-        const char *member = arena_format(&arena, "%s.npy", names.items[chosen]);
+        const char *member = arena_format(&arena, "%s.npy", chosen);
         error = describe_member(source, &archive, member, context->scratch, &arena);
     }
     arena_free(&arena);

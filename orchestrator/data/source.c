@@ -77,12 +77,12 @@ static const Format *format_by_magic(const char *start, size_t bytes) {
 static Error *recognise_tokens(const char *path, Describe **describe) {
     if (has_extension(path, ".gz")) return error_input("%s: tokens cannot be compressed; unpack it with gunzip", path);
     const Format *format = format_by_extension(path);
-    *describe = format && format->describe != describe_csv ? format->describe : describe_tokens;
+    *describe = format && format->describe && format->describe != describe_csv ? format->describe : describe_tokens;
     return NULL;
 }
 
 static Error *recognise(const InputFile *file, const StreamSpec *spec, Describe **describe) {
-    if (spec->window && !spec->columns.count) return recognise_tokens(file->path, describe);
+    if (spec->window) return recognise_tokens(file->path, describe);
     if (!file->size) return error_input("%s is empty", file->path);
     char start[32];
     int64_t bytes = min64(file->size, sizeof start);
@@ -92,7 +92,7 @@ static Error *recognise(const InputFile *file, const StreamSpec *spec, Describe 
     bool is_table = named ? named->describe == describe_csv : spec->columns.count > 0;
     if (!format || (format->describe == describe_idx && (named || is_table)) || (is_table && format->refusal))
         format = named;
-    if (format && format->refusal) return error_input("%s %s", file->path, format->refusal);
+    if (format && !format->describe) return error_input("%s %s", file->path, format->refusal);
     if (!format && !is_table)
         return error_input("%s is not a .npy, .npz, IDX, HDF5 or NetCDF-4 file; for a table give `columns`, and for "
                            "text or raw tokens give `dtype` and `window`",
@@ -102,7 +102,7 @@ static Error *recognise(const InputFile *file, const StreamSpec *spec, Describe 
 }
 
 static Error *describe_opened(Source *source, const SourceContext *context) {
-    Describe *describe = NULL;
+    Describe *describe = describe_npy;
     TRY(recognise(&source->file, context->spec, &describe));
     if (context->spec->columns.count && describe != describe_csv)
         return error_input("%s is not a CSV or TSV file, so `columns` cannot pick from it; remove that key, or save "
@@ -161,13 +161,14 @@ void list_names(Text *text, const char *const *names, int count) {
     if (count > MOST_LISTED) text_add(text, " and %d more", count - MOST_LISTED);
 }
 
-Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, int *chosen) {
+Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen) {
     const char *wanted = spec->key ? spec->key : spec->name;
-    *chosen = 0;
     if (!names->count) return error_input("%s holds no arrays", source->path);
-    if (!spec->key && names->count == 1) return NULL;
-    for (; *chosen < names->count; ++*chosen)
-        if (!strcmp(names->items[*chosen], wanted)) return NULL;
+    bool takes_any = !spec->key && names->count == 1;
+    for (int i = 0; i < names->count; i++) {
+        *chosen = names->items[i];
+        if (takes_any || !strcmp(*chosen, wanted)) return NULL;
+    }
     Text held = {0};
     list_names(&held, names->items, names->count);
     Error *error = error_input("%s has no array \"%s\"; set `key` to one of %s", source->path, wanted, held.chars);
