@@ -9,10 +9,12 @@
     X(assemble) \
     X(constant) \
     X(control) \
+    X(conv) \
     X(dropout) \
     X(lookup) \
     X(matmul) \
     X(normalize) \
+    X(pooling) \
     X(reduce) \
     X(shape) \
     X(softmax)

@@ -8,11 +8,13 @@
     X(accumulate) \
     X(assemble) \
     X(attention) \
+    X(conv) \
     X(layer_norm) \
     X(lookup) \
     X(map) \
     X(matmul) \
     X(optimizer) \
+    X(pooling) \
     X(random) \
     X(reduce) \
     X(softmax)

@@ -1,0 +1,45 @@
+// runtime/cpu/conv_method.h: one way of computing a convolution and its gradients.
+#pragma once
+
+#include "runtime/cpu/cpu.h"
+#include "runtime/cpu/window_cut.h"
+#include "runtime/kernels/conv.h"
+
+// Which of y, x and w is computed from the other two.
+typedef enum ConvDirection { CONV_FORWARD, CONV_INPUT_GRADIENT, CONV_WEIGHT_GRADIENT, CONV_DIRECTIONS } ConvDirection;
+
+// No operand is empty.
+typedef struct Conv {
+    Cpu *cpu;
+    const ConvParams *params;
+    ConvDirection direction;
+    void *plan;       // set by prepare
+    float *x, *w, *y; // or their gradients; set for each run
+} Conv;
+
+typedef struct ConvMethod {
+    Error *(*prepare)(Conv *conv); // leaves the plan NULL for a shape that the method cannot do well
+    void (*run)(const Conv *conv);
+    void (*release)(void *plan); // optional
+} ConvMethod;
+
+extern const ConvMethod onednn_conv;
+
+// Pieces that are each worth a thread. A piece of a weight gradient yields a whole gradient of its own, so there are
+// few of those, each with many pixels.
+WindowCut conv_cut(const Conv *conv);
+
+// Adds the later arrays of `floats` elements to the first, in order.
+void conv_add_parts(Cpu *cpu, float *parts, int64_t count, int64_t floats);
+
+// A weight gradient in shared scratch, as parts that add up to it. A part is [groups, strips], where strips divide a
+// group's channels, and a strip is [taps, its channels, filters].
+typedef struct GradientParts {
+    int64_t count;
+    int64_t strip_channels, strips;
+} GradientParts;
+
+int64_t gradient_parts_floats(const Conv *conv, const GradientParts *parts);
+float *gradient_parts_strip(const Conv *conv, const GradientParts *parts, int64_t part, int64_t group, int64_t strip);
+// Writes their sum to the weight gradient.
+void gradient_parts_finish(const Conv *conv, const GradientParts *parts);

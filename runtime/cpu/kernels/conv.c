@@ -1,0 +1,84 @@
+// Chooses how to compute a convolution, by its shape alone.
+#include "runtime/cpu/kernels/conv.h"
+
+#include "runtime/cpu/kernels/families.h"
+
+void gemm_in_blocks(const Product *product, Packed b) {
+    enum { BLOCK_DEPTH = 384, BLOCK_COLUMNS = 128 };
+    int64_t depth = divide_up(product->depth, divide_up(product->depth, BLOCK_DEPTH));
+    for (int64_t k = 0; k < product->depth; k += depth) {
+        for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
+            Product block = *product;
+            block.columns = min64(BLOCK_COLUMNS, product->columns - column);
+            block.depth = min64(depth, product->depth - k);
+            block.a = matrix_from(product->a, 0, k);
+            block.c += column;
+            block.adds |= k > 0;
+            const float *panel = b.data + column / TILE_COLUMNS * b.panel_stride;
+            gemm_packed(&block, (Packed){panel + k * TILE_COLUMNS, b.panel_stride});
+        }
+    }
+}
+
+// Where bench/conv.c finds it faster than oneDNN.
+static bool unfolding_wins(const Conv *conv) {
+    enum { FEW = 8, MANY = 32 };
+    const ConvParams *params = conv->params;
+    if (params->groups > 1) return false;
+    if (params->channels < FEW) return conv->direction == CONV_INPUT_GRADIENT;
+    if (params->channels < MANY || params->filters < MANY) return false;
+    const WindowAxis *last = &params->window.axes[WINDOW_AXES - 1];
+    if (last->size == 1) return conv->direction == CONV_WEIGHT_GRADIENT && params->channels > MANY;
+    return conv->direction == CONV_WEIGHT_GRADIENT || last->stride > 1;
+}
+
+typedef struct Choice {
+    const ConvMethod *method; // NULL where an input is empty
+    Conv conv;
+} Choice;
+
+static Error *offer(Choice *choice, const ConvMethod *method) {
+    if (choice->conv.plan) return NULL;
+    choice->method = method;
+    return method->prepare(&choice->conv);
+}
+
+static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
+    Choice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, Choice, 1);
+    choice->conv = (Conv){launch->cpu, launch->params, direction};
+    if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
+    if (!unfolding_wins(&choice->conv)) TRY(offer(choice, &onednn_conv));
+    return offer(choice, &unfolded_conv);
+}
+
+static Error *prepare_forward(CpuLaunch *launch) { return prepare_conv(launch, CONV_FORWARD); }
+static Error *prepare_input_gradient(CpuLaunch *launch) { return prepare_conv(launch, CONV_INPUT_GRADIENT); }
+static Error *prepare_weight_gradient(CpuLaunch *launch) { return prepare_conv(launch, CONV_WEIGHT_GRADIENT); }
+
+static void run_conv(const CpuLaunch *launch) {
+    static const struct {
+        int x, w, y;
+    } places[CONV_DIRECTIONS] = {
+        [CONV_FORWARD] = {0, 1, 2}, [CONV_INPUT_GRADIENT] = {2, 1, 0}, [CONV_WEIGHT_GRADIENT] = {0, 2, 1}};
+    const Choice *choice = launch->state;
+    Conv conv = choice->conv;
+    conv.x = launch->data[places[conv.direction].x];
+    conv.w = launch->data[places[conv.direction].w];
+    conv.y = launch->data[places[conv.direction].y];
+    if (choice->method)
+        choice->method->run(&conv);
+    else
+        memset(launch->data[2], 0, (size_t)view_bytes(&launch->views[2]));
+}
+
+static void release_conv(void *state) {
+    const Choice *choice = state;
+    if (choice->conv.plan && choice->method->release) choice->method->release(choice->conv.plan);
+}
+
+const CpuKernel KERNEL_FAMILY(conv)[] = {
+    {"Conv", prepare_forward, run_conv, release_conv},
+    {"ConvInputGradient", prepare_input_gradient, run_conv, release_conv},
+    {"ConvWeightGradient", prepare_weight_gradient, run_conv, release_conv},
+    {0},
+};

@@ -1,0 +1,18 @@
+// runtime/cpu/kernels/conv.h: the ways of convolving that are built on gemm.h.
+#pragma once
+
+#include "runtime/cpu/conv_method.h"
+#include "runtime/cpu/kernels/gemm.h"
+
+#define unfolded_conv FOR_THIS_SET(unfolded_conv)
+#define gemm_in_blocks FOR_THIS_SET(gemm_in_blocks)
+
+extern const ConvMethod unfolded_conv; // takes every shape
+
+// gemm_packed, for a `b` that may be larger than the second-level cache.
+void gemm_in_blocks(const Product *product, Packed b);
+
+enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
+
+// At least `floats`, and an odd number of cache lines, so that things this far apart do not evict each other.
+static inline int64_t odd_lines(int64_t floats) { return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS; }

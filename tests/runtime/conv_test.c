@@ -1,0 +1,115 @@
+// The convolution kernels against the plain sum.
+#include "runtime/kernels/conv.h"
+
+#include "tests/support/support.h"
+#include "tests/support/windows.h"
+
+TestSuite(conv_kernels, .timeout = 300);
+
+typedef struct Case {
+    const char *name;
+    int64_t batch, groups, channels, filters;
+    TestAxis axes[WINDOW_AXES]; // input, size, stride, dilation, before, after
+} Case;
+
+typedef struct Operand {
+    View view;
+    float *given;
+    double *expected; // from the other two
+} Operand;
+
+static Operand new_operand(View view) {
+    int64_t count = shape_count(view.shape);
+    return (Operand){view, test_floats(count), ARENA_NEW(test_arena(), double, count)};
+}
+
+static void convolve_plainly(const ConvParams *p, Operand x, Operand w, Operand y) {
+    int64_t taps = window_taps(&p->window), all_filters = p->groups * p->filters;
+    for (int64_t output = 0; output < window_outputs(&p->window); output++) {
+        for (int64_t tap = 0; tap < taps; tap++) {
+            int64_t pixel = test_pixel_under(&p->window, output, tap);
+            for (int64_t filter = 0; filter < all_filters && pixel >= 0; filter++) {
+                int64_t i = (pixel * p->groups + filter / p->filters) * p->channels;
+                int64_t j = filter * p->channels * taps + tap, k = output * all_filters + filter;
+                for (int64_t channel = 0; channel < p->channels; channel++, i++, j += taps) {
+                    y.expected[k] += (double)x.given[i] * w.given[j];
+                    x.expected[i] += (double)y.given[k] * w.given[j];
+                    w.expected[j] += (double)x.given[i] * y.given[k];
+                }
+            }
+        }
+    }
+}
+
+static void check_direction(const char *row, const char *name, const ConvParams *params, Operand a, Operand b,
+                            Operand result) {
+    Kernel kernel = {name, params, 2, 1, (View[]){a.view, b.view, result.view}};
+    expect_window_kernel(&kernel, (float *[]){a.given, b.given}, &result.expected, 1e-5, row);
+}
+
+static void check(const Case *row) {
+    ConvParams params = {test_window(row->batch, row->axes), row->groups, row->channels, row->filters};
+    Shape weights = SHAPE(row->groups * row->filters, row->channels);
+    for (int64_t i = 0; i < params.window.rank; i++) weights.dims[weights.rank++] = row->axes[i].size;
+    Operand x = new_operand(test_input_view(&params.window, row->groups * row->channels));
+    Operand y = new_operand(test_output_view(&params.window, row->groups * row->filters));
+    Operand w = new_operand(view_row_major(DTYPE_F32, weights));
+    convolve_plainly(&params, x, w, y);
+    check_direction(row->name, "Conv", &params, x, w, y);
+    check_direction(row->name, "ConvInputGradient", &params, y, w, x);
+    check_direction(row->name, "ConvWeightGradient", &params, x, y, w);
+}
+
+Test(conv_kernels, ungrouped) {
+    static const Case cases[] = {
+        {"one of everything", 1, 1, 1, 1, {{1, 1, 1, 1, 0, 0}}},
+        {"first layer, uneven pieces", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"strided", 5, 1, 37, 35, {{15, 3, 2, 1, 1, 1}, {16, 3, 2, 1, 1, 1}}},
+        {"pointwise, skipping pixels", 3, 1, 33, 9, {{9, 1, 2, 1, 0, 0}, {10, 1, 3, 1, 0, 0}}},
+        {"dilated, lopsided", 2, 1, 5, 7, {{11, 3, 1, 2, 0, 3}, {13, 2, 2, 3, 4, 1}}},
+        {"windows wholly in the padding", 2, 1, 4, 3, {{3, 2, 1, 1, 4, 5}, {2, 2, 2, 5, 6, 7}}},
+        {"bands of one image", 1, 1, 9, 11, {{67, 5, 2, 1, 2, 1}, {70, 3, 1, 1, 1, 1}}},
+        {"bands, strided", 1, 1, 32, 33, {{67, 3, 2, 1, 1, 1}, {70, 2, 2, 1, 0, 0}}},
+        {"bands that reach nothing", 1, 1, 12, 20, {{30, 2, 5, 1, 60, 60}, {90, 3, 1, 1, 1, 1}}},
+        {"one axis", 2, 1, 13, 21, {{701, 4, 1, 2, 3, 0}}},
+        {"three axes", 2, 1, 6, 10, {{17, 2, 1, 1, 1, 0}, {7, 3, 2, 1, 1, 1}, {9, 3, 1, 2, 2, 2}}},
+        {"weights in several blocks", 2, 1, 90, 141, {{7, 3, 2, 1, 1, 1}, {6, 3, 2, 1, 1, 1}}},
+        {"no samples", 0, 1, 3, 4, {{5, 3, 1, 1, 1, 1}}},
+        {"no channels", 2, 1, 0, 4, {{5, 3, 1, 1, 1, 1}}},
+        {"no filters", 2, 1, 3, 0, {{5, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
+}
+
+Test(conv_kernels, grouped) {
+    static const Case cases[] = {
+        {"depthwise", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"depthwise, strided", 3, 24, 1, 1, {{14, 5, 2, 1, 2, 2}, {15, 5, 2, 1, 2, 2}}},
+        {"depthwise, bands", 1, 40, 1, 1, {{71, 3, 2, 1, 1, 1}, {90, 3, 1, 1, 1, 1}}},
+        {"depthwise, dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
+        {"depthwise, one axis", 2, 32, 1, 1, {{500, 4, 1, 1, 3, 0}}},
+        {"depthwise, two filters each", 2, 5, 1, 2, {{8, 3, 1, 1, 1, 1}, {7, 3, 1, 1, 1, 1}}},
+        {"narrow groups", 4, 2, 3, 6, {{6, 3, 2, 1, 0, 0}, {6, 3, 2, 1, 0, 0}}},
+        {"wide groups", 5, 3, 16, 8, {{17, 3, 1, 1, 1, 1}, {15, 3, 1, 1, 1, 1}}},
+        {"wide groups, bands", 1, 2, 8, 16, {{60, 3, 2, 1, 0, 1}, {45, 3, 1, 1, 1, 1}}},
+        {"an input longer than the windows reach", 2, 8, 1, 1, {{12, 3, 1, 1, 0, -4}, {9, 3, 2, 1, 1, -3}}},
+        {"three axes", 2, 2, 8, 8, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
+}
+
+Test(conv_kernels, random_shapes) {
+    static const int64_t widths[][3] = {{1, 3, 5}, {8, 1, 1},  {19, 1, 1}, {2, 8, 8},
+                                        {3, 2, 1}, {1, 16, 9}, {1, 33, 32}};
+    for (int i = 0; i < 60; i++) {
+        const int64_t *width = widths[i % COUNT_OF(widths)];
+        Case row = {arena_format(test_arena(), "shape %d", i), 1 + test_below(3), width[0], width[1], width[2]};
+        for (int64_t axis = 0, rank = 1 + test_below(WINDOW_AXES); axis < rank; axis++) {
+            TestAxis a = {1 + test_below(12),    1 + test_below(4), 1 + test_below(3),
+                          1 + test_below(3) / 2, test_below(3),     test_below(3)};
+            a.input = max64(a.input, (a.size - 1) * a.dilation + 1 - a.before - a.after);
+            row.axes[axis] = a;
+        }
+        check(&row);
+    }
+}
