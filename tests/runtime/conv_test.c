@@ -81,6 +81,20 @@ Test(conv_kernels, ungrouped) {
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
 }
 
+Test(conv_kernels, winograd) {
+    static const Case cases[] = {
+        {"whole tiles and vectors", 4, 1, 32, 64, {{8, 3, 1, 1, 1, 1}, {12, 3, 1, 1, 1, 1}}},
+        {"ragged, in several parts", 7, 1, 17, 23, {{27, 3, 1, 1, 1, 1}, {29, 3, 1, 1, 1, 1}}},
+        {"unpadded", 2, 1, 16, 16, {{17, 3, 1, 1, 0, 0}, {16, 3, 1, 1, 0, 0}}},
+        {"lopsided", 2, 1, 21, 18, {{10, 3, 1, 1, 7, 0}, {13, 3, 1, 1, 0, 6}}},
+        {"an input longer than the windows reach", 2, 1, 16, 19, {{20, 3, 1, 1, 1, -7}, {21, 3, 1, 1, 2, -5}}},
+        {"images smaller than a tile", 45, 1, 19, 16, {{3, 3, 1, 1, 1, 1}, {3, 3, 1, 1, 1, 1}}},
+        {"several strips, the last narrow", 2, 1, 195, 131, {{8, 3, 1, 1, 1, 1}, {11, 3, 1, 1, 1, 1}}},
+        {"deeper than a block", 3, 1, 389, 16, {{8, 3, 1, 1, 1, 1}, {8, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
+}
+
 Test(conv_kernels, grouped) {
     static const Case cases[] = {
         {"depthwise", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},

@@ -47,6 +47,7 @@ static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
     Choice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, Choice, 1);
     choice->conv = (Conv){launch->cpu, launch->params, direction};
     if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
+    TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
     if (!unfolding_wins(&choice->conv)) TRY(offer(choice, &onednn_conv));
     return offer(choice, &unfolded_conv);
 }

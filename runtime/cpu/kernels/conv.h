@@ -5,9 +5,13 @@
 #include "runtime/cpu/kernels/gemm.h"
 
 #define unfolded_conv FOR_THIS_SET(unfolded_conv)
+#define winograd_conv FOR_THIS_SET(winograd_conv)
+#define winograd_weight_gradient FOR_THIS_SET(winograd_weight_gradient)
 #define gemm_in_blocks FOR_THIS_SET(gemm_in_blocks)
 
 extern const ConvMethod unfolded_conv; // takes every shape
+// For 3 by 3 filters at stride 1. The first does the other two directions.
+extern const ConvMethod winograd_conv, winograd_weight_gradient;
 
 // gemm_packed, for a `b` that may be larger than the second-level cache.
 void gemm_in_blocks(const Product *product, Packed b);

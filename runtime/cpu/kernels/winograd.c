@@ -1,0 +1,134 @@
+// Winograd's convolution, forward. The input gradient is the same, on filters that are turned round and transposed.
+#include "runtime/cpu/kernels/winograd.h"
+
+enum { BLOCK_TILES = 6 * TILE_ROWS };
+
+bool winograd_pays(const ConvParams *params) {
+    enum { FILTERS_IN_TILES = 12 }; // transforming the filters costs about as much as this many tiles
+    const Window *window = &params->window;
+    if (window->rank != 2 || params->groups > 1 || min64(params->channels, params->filters) < FEWEST_CHANNELS)
+        return false;
+    int64_t tiles = window->batch;
+    for (const WindowAxis *axis = window->axes + 1; axis < window->axes + WINDOW_AXES; axis++) {
+        if (axis->size != FILTER_SIDE || axis->stride != 1 || axis->dilation != 1) return false;
+        tiles *= tiles_along(axis->output);
+    }
+    // The transforms and the traffic that they cause add about half to the products.
+    return (tiles + FILTERS_IN_TILES) * POINTS * 3 / 2 <= window_outputs(window) * TAPS;
+}
+
+void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t first_tile, int64_t tiles,
+                               Points points) {
+    for (int64_t tile = 0; tile < tiles; tile++, points.data += points.tile_stride) {
+        float *pixels[POINTS];
+        find_pixels(images, first_tile + tile, SPAN, pixels);
+        for (int64_t channel = 0; channel < channels; channel += LANES) {
+            int64_t at = vector_start(channel, channels);
+            transform_square(inputs_to_points, scattered_square(SPAN, pixels, at),
+                             strided_square(SPAN, points.data + at, points.point_stride), LANES);
+        }
+    }
+}
+
+static void transform_outputs(const Tiled *images, int64_t first_tile, int64_t tiles, Points points) {
+    const int64_t channels = images->pixel_stride;
+    for (int64_t tile = 0; tile < tiles; tile++, points.data += points.tile_stride) {
+        float *pixels[TILE_SIDE * TILE_SIDE];
+        find_pixels(images, first_tile + tile, TILE_SIDE, pixels);
+        for (int64_t channel = 0; channel < channels; channel += LANES) {
+            int64_t at = vector_start(channel, channels);
+            transform_square(points_to_outputs, strided_square(SPAN, points.data + at, points.point_stride),
+                             scattered_square(TILE_SIDE, pixels, at), LANES);
+        }
+    }
+}
+
+typedef struct Plan {
+    Tiled from, to;
+    int64_t depth, columns; // their channels
+    int64_t tiles, block_tiles;
+    int64_t filters_stride, point_stride; // from one point to the next: in shared scratch, and in a thread's
+} Plan;
+
+static void plan_images(const Conv *conv, Plan *plan) {
+    const ConvParams *params = conv->params;
+    const WindowAxis *down = &params->window.axes[1], *across = &params->window.axes[2];
+    Tiled x = {NULL, down->input, across->input, params->channels};
+    Tiled y = {NULL, down->output, across->output, params->filters};
+    bool forward = conv->direction == CONV_FORWARD;
+    plan->from = forward ? x : y;
+    plan->to = forward ? y : x;
+    plan->from.above = forward ? down->padding : FILTER_SIDE - 1 - down->padding;
+    plan->from.before = forward ? across->padding : FILTER_SIDE - 1 - across->padding;
+    plan->from.tiles_down = plan->to.tiles_down = tiles_along(plan->to.height);
+    plan->from.tiles_across = plan->to.tiles_across = tiles_along(plan->to.width);
+    plan->from.outside = ARENA_NEW(&conv->cpu->arena, float, plan->from.pixel_stride);
+}
+
+static Error *prepare(Conv *conv) {
+    if (!winograd_pays(conv->params)) return NULL;
+    Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
+    plan_images(conv, plan);
+    plan->depth = plan->from.pixel_stride;
+    plan->columns = plan->to.pixel_stride;
+    plan->tiles = conv->params->window.batch * plan->to.tiles_down * plan->to.tiles_across;
+    // No sum crosses tiles, so blocks may follow the number of threads.
+    int64_t blocks = round_up(divide_up(plan->tiles, BLOCK_TILES), conv->cpu->threads);
+    plan->block_tiles = round_up(divide_up(plan->tiles, blocks), TILE_ROWS);
+    plan->filters_stride = odd_lines(packed_floats(plan->depth, plan->columns));
+    plan->point_stride = odd_lines(plan->block_tiles * round_up(max64(plan->depth, plan->columns), LANES));
+    return cpu_reserve_scratch(conv->cpu, (POINTS + 1) * plan->point_stride * (int64_t)sizeof(float),
+                               POINTS * plan->filters_stride * (int64_t)sizeof(float));
+}
+
+// Transforms the filters behind one panel of every point's packed matrix.
+static void filters_task(const void *context, int64_t panel, int thread) {
+    (void)thread;
+    const Conv *conv = context;
+    const Plan *plan = conv->plan;
+    const bool forward = conv->direction == CONV_FORWARD;
+    const int64_t filter_stride = conv->params->channels * TAPS;
+    const int64_t row_stride = forward ? TAPS : filter_stride, column_stride = forward ? filter_stride : TAPS;
+    const int64_t columns = min64(TILE_COLUMNS, plan->columns - panel * TILE_COLUMNS);
+    const float *w = conv->w + panel * TILE_COLUMNS * column_stride;
+    float *packed = (float *)conv->cpu->shared_scratch.data + panel * plan->depth * TILE_COLUMNS;
+    for (int64_t row = 0; row < plan->depth; row++, w += row_stride, packed += TILE_COLUMNS) {
+        float taps[TAPS * TILE_COLUMNS];
+        gemm_pack((Matrix){w, 1, column_stride}, TAPS, columns, taps);
+        float *first = forward ? taps : taps + (TAPS - 1) * TILE_COLUMNS;
+        for (int64_t i = 0; i < columns; i += LANES)
+            transform_square(taps_to_points,
+                             strided_square(FILTER_SIDE, first + i, forward ? TILE_COLUMNS : -TILE_COLUMNS),
+                             strided_square(SPAN, packed + i, plan->filters_stride), LANES);
+    }
+}
+
+// To stay in cache, each point's product takes the place of the previous point's inputs.
+static void block_task(const void *context, int64_t block, int thread) {
+    const Conv *conv = context;
+    const Plan *plan = conv->plan;
+    int64_t first = block * plan->block_tiles, tiles = min64(plan->block_tiles, plan->tiles - first);
+    Points outputs = {cpu_thread_scratch(conv->cpu, thread), plan->point_stride, round_up(plan->columns, LANES)};
+    Points inputs = {outputs.data + plan->point_stride, plan->point_stride, round_up(plan->depth, LANES)};
+    Tiled from = plan->from, to = plan->to;
+    from.data = conv->direction == CONV_FORWARD ? conv->x : conv->y;
+    to.data = conv->direction == CONV_FORWARD ? conv->y : conv->x;
+    to.outside = outputs.data + POINTS * plan->point_stride;
+    winograd_transform_inputs(&from, plan->depth, first, tiles, inputs);
+    for (int64_t point = 0; point < POINTS; point++) {
+        const float *filters = (const float *)conv->cpu->shared_scratch.data + point * plan->filters_stride;
+        Matrix a = {inputs.data + point * plan->point_stride, inputs.tile_stride, 1};
+        float *c = outputs.data + point * plan->point_stride;
+        gemm_in_blocks(&(Product){tiles, plan->columns, plan->depth, a, c, outputs.tile_stride},
+                       (Packed){filters, plan->depth * TILE_COLUMNS});
+    }
+    transform_outputs(&to, first, tiles, outputs);
+}
+
+static void run(const Conv *conv) {
+    const Plan *plan = conv->plan;
+    pool_run(conv->cpu->pool, divide_up(plan->columns, TILE_COLUMNS), filters_task, conv);
+    pool_run(conv->cpu->pool, divide_up(plan->tiles, plan->block_tiles), block_task, conv);
+}
+
+const ConvMethod winograd_conv = {prepare, run};

@@ -1,0 +1,54 @@
+// runtime/cpu/kernels/winograd.h: what the directions of Winograd's convolution share.
+//
+// The output is cut into tiles of 4 by 4 pixels. A block of tiles is transformed into 36 matrices [tiles, channels],
+// one for each point, and the sum over channels, or over tiles, is then 36 matrix products.
+#pragma once
+
+#include "runtime/cpu/kernels/conv.h"
+#include "runtime/cpu/kernels/winograd_transforms.h"
+
+#define winograd_pays FOR_THIS_SET(winograd_pays)
+#define winograd_transform_inputs FOR_THIS_SET(winograd_transform_inputs)
+
+// At least a vector on every instruction set. A last vector of channels overlaps the one before, and needs no mask.
+enum { FEWEST_CHANNELS = 16 };
+
+static inline int64_t vector_start(int64_t channel, int64_t channels) { return min64(channel, channels - LANES); }
+
+bool winograd_pays(const ConvParams *params);
+
+// Images under a grid of tiles, whose first tile starts `above` and `before` them.
+typedef struct Tiled {
+    float *data;
+    int64_t height, width, pixel_stride;
+    int64_t above, before;
+    int64_t tiles_down, tiles_across;
+    float *outside; // stands in for every pixel that is not there
+} Tiled;
+
+static inline int64_t tiles_along(int64_t length) { return divide_up(length, TILE_SIDE); }
+
+// The pixels of the square that starts at a tile's corner. Tiles are numbered through the batch.
+ALWAYS_INLINE void find_pixels(const Tiled *images, int64_t tile, int side, float **pixels) {
+    const int64_t height = images->height, width = images->width, pixel_stride = images->pixel_stride;
+    int64_t tile_row = tile / images->tiles_across, image = tile_row / images->tiles_down;
+    int64_t top = tile_row % images->tiles_down * TILE_SIDE - images->above;
+    int64_t left = tile % images->tiles_across * TILE_SIDE - images->before;
+    float *data = images->data, *outside = images->outside;
+    for (int64_t row = top; row < top + side; row++) {
+        int64_t at = ((image * height + row) * width + left) * pixel_stride;
+        uint64_t columns = row >= 0 && row < height ? (uint64_t)width : 0;
+#pragma GCC unroll 6
+        for (int i = 0; i < side; i++)
+            *pixels++ = (uint64_t)(left + i) < columns ? data + at + i * pixel_stride : outside;
+    }
+}
+
+// A matrix for each point, with a row for each tile of a block.
+typedef struct Points {
+    float *data;
+    int64_t point_stride, tile_stride;
+} Points;
+
+// From the images' first `channels` channels. What stands outside must be zeros.
+void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t first_tile, int64_t tiles, Points points);
