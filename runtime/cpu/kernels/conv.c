@@ -20,10 +20,11 @@ void gemm_in_blocks(const Product *product, Packed b) {
     }
 }
 
-// Where bench/conv.c finds it faster than oneDNN.
-static bool unfolding_wins(const Conv *conv) {
+// Than oneDNN, as bench/conv.c finds.
+static bool ours_is_faster(const Conv *conv) {
     enum { FEW = 8, MANY = 32 };
     const ConvParams *params = conv->params;
+    if (is_depthwise(params)) return conv->direction == CONV_WEIGHT_GRADIENT;
     if (params->groups > 1) return false;
     if (params->channels < FEW) return conv->direction == CONV_INPUT_GRADIENT;
     if (params->channels < MANY || params->filters < MANY) return false;
@@ -37,6 +38,7 @@ typedef struct Choice {
     Conv conv;
 } Choice;
 
+// The first method that accepts is kept.
 static Error *offer(Choice *choice, const ConvMethod *method) {
     if (choice->conv.plan) return NULL;
     choice->method = method;
@@ -48,7 +50,8 @@ static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
     choice->conv = (Conv){launch->cpu, launch->params, direction};
     if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
     TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
-    if (!unfolding_wins(&choice->conv)) TRY(offer(choice, &onednn_conv));
+    if (!ours_is_faster(&choice->conv)) TRY(offer(choice, &onednn_conv));
+    TRY(offer(choice, &depthwise_conv));
     return offer(choice, &unfolded_conv);
 }
 

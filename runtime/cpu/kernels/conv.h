@@ -1,17 +1,21 @@
-// runtime/cpu/kernels/conv.h: the ways of convolving that are built on gemm.h.
+// runtime/cpu/kernels/conv.h: our own ways of convolving.
 #pragma once
 
 #include "runtime/cpu/conv_method.h"
 #include "runtime/cpu/kernels/gemm.h"
 
+#define depthwise_conv FOR_THIS_SET(depthwise_conv)
 #define unfolded_conv FOR_THIS_SET(unfolded_conv)
 #define winograd_conv FOR_THIS_SET(winograd_conv)
 #define winograd_weight_gradient FOR_THIS_SET(winograd_weight_gradient)
 #define gemm_in_blocks FOR_THIS_SET(gemm_in_blocks)
 
 extern const ConvMethod unfolded_conv; // takes every shape
+extern const ConvMethod depthwise_conv;
 // For 3 by 3 filters at stride 1. The first does the other two directions.
 extern const ConvMethod winograd_conv, winograd_weight_gradient;
+
+static inline bool is_depthwise(const ConvParams *params) { return params->channels == 1 && params->filters == 1; }
 
 // gemm_packed, for a `b` that may be larger than the second-level cache.
 void gemm_in_blocks(const Product *product, Packed b);

@@ -30,7 +30,7 @@ ALWAYS_INLINE void max_vector(const Walk *walk, Pixel pixel, int64_t channel, in
         Vec tap = vec_all((float)row.tap);
         for (int64_t i = 0; i < row.count; i++, tap += 1) {
             Vec x = vec_load_upto(pixel.x + row.pixel * pixel.channels + i * pixel.step + channel, left);
-            Mask wins = (x > best) | (x != x);
+            Mask wins = (x > best) | (x != x); // NOLINT(misc-redundant-expression): a test for NaN
             best = vec_where(wins, x, best);
             winner = vec_where(wins, tap, winner);
         }

@@ -35,7 +35,7 @@ ALWAYS_INLINE void find_pixels(const Tiled *images, int64_t tile, int side, floa
     int64_t top = tile_row % images->tiles_down * TILE_SIDE - images->above;
     int64_t left = tile % images->tiles_across * TILE_SIDE - images->before;
     float *data = images->data, *outside = images->outside;
-    for (int64_t row = top; row < top + side; row++) {
+    for (int64_t down = 0, row = top; down < side; down++, row++) {
         int64_t at = ((image * height + row) * width + left) * pixel_stride;
         uint64_t columns = row >= 0 && row < height ? (uint64_t)width : 0;
 #pragma GCC unroll 6
