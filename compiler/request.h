@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 #include "base/tensor_ref.h"
 
@@ -22,6 +23,9 @@ typedef struct LossSpec {
     int64_t axis, ignore_index;
     double label_smoothing;
 } LossSpec;
+
+// In MODE_RUN, a float tensor this small is read when compiling, since it may decide a shape.
+enum { SHAPE_DECIDING_ELEMENTS = 16 };
 
 // A stream. The shape is a whole micro-batch's; the compiler decides that of a target which is no input of the model.
 typedef struct Feed {
@@ -46,3 +50,10 @@ typedef struct PlacementRule {
     const char *nodes; // a pattern
     int64_t stage;
 } PlacementRule;
+
+// The tensor's name within an anchor's, and whether its gradient is meant.
+static inline const char *anchor_subject(const char *anchor, bool *gradient) {
+    static const char prefix[] = "grad:";
+    *gradient = !strncmp(anchor, prefix, sizeof prefix - 1);
+    return *gradient ? anchor + sizeof prefix - 1 : anchor;
+}

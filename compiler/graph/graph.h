@@ -69,7 +69,7 @@ typedef struct Origin {
     const char *site; // the outermost call that it was inlined from, or NULL
     Phase phase;
     Priority priority;
-    int stage; // -1 until placed
+    int stage, site_stage; // -1 until placed; before that, what the model's attributes ask for
 } Origin;
 
 struct Node {
@@ -89,7 +89,9 @@ struct Node {
 struct Graph {
     Arena *arena; // shared with its callees
     const char *name;
-    Graph *outer; // where names that it lacks are looked up
+    Graph *outer;     // where names that it lacks are looked up
+    Graph *caller;    // the graph that it was built from; NULL for the outermost
+    int callee_count; // of the outermost graph
     Node *first, *last;
     Tensors tensors;
     Table names;

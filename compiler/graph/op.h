@@ -19,10 +19,11 @@ struct Op {
     double (*flops)(const Node *node);              // default: one for each element of the first output
     void (*describe)(const Node *node, Text *text); // the params, for the printer
 
-    bool is_view;   // has no kernel: `arrange` lays its output on its input
-    bool is_effect; // kept even if nothing reads its outputs
-    bool is_opaque; // never folded, even where its inputs are constants
-    bool is_hollow; // has no kernel: its output is fresh memory
+    unsigned overwritable; // a bit for each input that the first output may lie exactly on
+    bool is_view;          // has no kernel: `arrange` lays its output on its input
+    bool is_effect;        // kept even if nothing reads its outputs
+    bool is_opaque;        // never folded, even where its inputs are constants
+    bool is_hollow;        // has no kernel: its output is fresh memory
 };
 
 static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->is_hollow; }

@@ -1,6 +1,8 @@
 // compiler/onnx/onnx_node.h: an ONNX operator, and its view of the node that it is turning into primitives.
 #pragma once
 
+#include <string.h>
+
 #include "compiler/graph/builder.h"
 #include "compiler/onnx/onnx_file.h"
 #include "compiler/request.h"
@@ -12,8 +14,9 @@ typedef struct OnnxOp {
     // Sets node->outputs[i] for each output that the model asks for. An output may be an input, or any other tensor.
     // Its declared type is taken from the first input that is computed in the same type, unless onnx_declare set it.
     void (*import)(Builder *b, OnnxNode *node);
-    int variant; // tells apart operators that share a function
-    int since;   // the oldest opset whose meaning it implements, where an older one had another
+    int variant;      // tells apart operators that share a function
+    int since;        // the oldest opset whose meaning it implements, where an older one had another
+    bool keeps_types; // its outputs' declared types are right as they are
 } OnnxOp;
 
 struct OnnxNode {
@@ -24,11 +27,14 @@ struct OnnxNode {
     const Onnx__NodeProto *proto;
     int64_t opset;
     Mode mode;
+    int64_t samples;  // in a micro-batch
     Tensor **inputs;  // NULL where omitted
     Tensor **outputs; // has room for all that the operator defines, up to 8, whatever the model asks for
     int input_count, output_count;
     DType declared[8]; // DTYPE_COUNT where not set
 };
+
+static inline bool onnx_is_default_domain(const char *domain) { return !domain[0] || !strcmp(domain, "ai.onnx"); }
 
 // Fails where the input is missing.
 Tensor *onnx_input(const OnnxNode *node, int index);
@@ -53,6 +59,7 @@ Integers onnx_ints_or_input(const OnnxNode *node, const char *name, int index);
 // From an ONNX element type.
 DType onnx_type(const OnnxNode *node, int64_t element_type);
 // A tensor in the file as a constant.
+Tensor *constant_from_file(Builder *b, const TensorRef *value);
 Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto);
 
 // Checks an axis against [-rank, rank) and counts it from the front.

@@ -1,0 +1,79 @@
+#include "compiler/compiler.h"
+
+#include "compiler/graph/graph.h"
+#include "compiler/onnx/import.h"
+#include "compiler/passes/passes.h"
+
+typedef struct Pass {
+    const char *name;
+    void (*run)(Builder *b, void *context);
+} Pass;
+
+static const Pass model_passes[] = {
+    {"import", import_model},
+    {"recognise-gelu", recognise_gelu}, // these two change rounding, so they look at the model alone
+    {"recognise-attention", recognise_attention},
+    {"add-results", add_results},
+    {"differentiate", differentiate},
+    {"add-anchors", add_anchors}, // after the gradients, whose sums an anchor must not reorder
+    {"inline-calls", inline_calls},
+    {"find-statistics", find_statistics},
+    {"remove-dead-nodes", remove_dead_nodes},
+    {"fold-constants", fold_constants},
+    {"remove-dead-nodes", remove_dead_nodes},
+    {"describe-streams", describe_streams},
+    {"settle-layouts", settle_layouts},
+    {"load-streams", load_streams},
+};
+
+static const Pass stage_passes[] = {
+    {"extract-stage", extract_stage},
+    {"recompute", recompute_activations},
+    {"defer-weight-gradients", defer_weight_gradients},
+    {"fuse-elementwise", fuse_elementwise}, // after the two above, since it never crosses a phase
+    {"schedule", schedule_nodes},
+    {"write-in-place", write_in_place},
+    {"plan-memory", plan_memory}, // lifetimes no longer change
+    {"lower", lower_nodes},
+};
+
+static Error *run_passes(const Pass *passes, int count, Graph *graph, void *context, bool verify) {
+    for (int i = 0; i < count; i++) {
+        TRY(builder_run(graph, passes[i].run, context));
+        if (verify) TRY(error_wrap(graph_verify(graph), "after pass %s", passes[i].name));
+    }
+    return NULL;
+}
+
+Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled) {
+    *compiled = (Compiled){.model = model, .request = *request};
+    compiled->graph = graph_new(&compiled->arena, "main", NULL);
+    compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->feed_count);
+    ModelWork work = {compiled};
+    return error_wrap(run_passes(model_passes, COUNT_OF(model_passes), compiled->graph, &work, request->verify), "%s",
+                      model->file->path);
+}
+
+void compiled_free(Compiled *compiled) { arena_free(&compiled->arena); }
+
+Error *compile_place(Compiled *compiled, const Placement *placement) {
+    compiled->stages = placement->stages;
+    return builder_run(compiled->graph, place_nodes, &(PlaceWork){compiled, placement});
+}
+
+Error *compile_stage(const Compiled *compiled, const StageOptions *options, Stage *stage) {
+    *stage = (Stage){.executable.slot_count = variable_slot(compiled->model->parameters.count)};
+    stage->graph = graph_new(&stage->executable.arena, "stage", NULL);
+    StageWork work = {compiled, *options, stage};
+    return run_passes(stage_passes, COUNT_OF(stage_passes), stage->graph, &work, options->verify);
+}
+
+const Result *compiled_result(const Compiled *compiled, ResultKind kind, int index) {
+    for (int i = 0; i < compiled->results.count; i++)
+        if (compiled->results.items[i].kind == kind && compiled->results.items[i].index == index)
+            return &compiled->results.items[i];
+    return NULL;
+}
+
+void stage_print(const Stage *stage, Text *text) { graph_print(stage->graph, text); }
+void compiled_print_dot(const Compiled *compiled, Text *text) { graph_print_dot(compiled->graph, text); }

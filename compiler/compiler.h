@@ -1,0 +1,60 @@
+// compiler/compiler.h: from a model to programs, in three steps.
+//
+//   compile_model   the whole graph. It settles every order of summation, and knows nothing of ranks.
+//   compile_place   gives each node a stage.
+//   compile_stage   one stage's programs. Nothing here changes a bit of the result.
+#pragma once
+
+#include "base/text.h"
+#include "compiler/onnx/model.h"
+#include "compiler/request.h"
+#include "compiler/stage.h"
+
+// What the graph wants of a stream.
+typedef struct StreamUse {
+    bool used;
+    DType dtype;
+    Shape shape;         // of a micro-batch
+    int64_t limit;       // above 0: its values index an axis of that length ...
+    const char *counted; // ... which holds these
+} StreamUse;
+
+typedef struct ParameterUse {
+    bool *on_stage;                 // whether each stage reads it
+    int gradient_stage[TREE_COUNT]; // -1 where there is no such gradient
+    int finished;                   // orders the gradients by when the backward pass finishes them
+} ParameterUse;
+
+typedef struct Compiled {
+    Arena arena;
+    const Model *model;
+    GraphRequest request;
+    struct Graph *graph;
+    StreamUse *streams; // by feed
+    // The rest is set by compile_place.
+    int stages;
+    LIST(Result) results;
+    ParameterUse *parameters;
+} Compiled;
+
+// The model and all that the request points to must outlive the result, which is to be freed even after an error.
+Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled);
+void compiled_free(Compiled *compiled);
+
+typedef struct Placement {
+    int stages;
+    const PlacementRule *rules;
+    int rule_count;
+    const Compiled *like; // if set, nodes go where their namesakes there went, so that weights stay where they are
+} Placement;
+
+Error *compile_place(Compiled *compiled, const Placement *placement);
+// Free the stage even after an error, and before `compiled`.
+Error *compile_stage(const Compiled *compiled, const StageOptions *options, Stage *stage);
+
+// The first result of that kind and index, or NULL.
+const Result *compiled_result(const Compiled *compiled, ResultKind kind, int index);
+// The stage's graph, one node to a line, in the order that it runs.
+void stage_print(const Stage *stage, Text *text);
+// The whole graph as Graphviz source.
+void compiled_print_dot(const Compiled *compiled, Text *text);

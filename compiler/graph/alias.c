@@ -1,0 +1,117 @@
+#include "compiler/graph/alias.h"
+
+#include <stdlib.h>
+
+#include "compiler/graph/op.h"
+
+// Modulo `period`, the tensor's elements lie in [first, first + length]. A period of 0 means no wrapping.
+typedef struct Span {
+    int64_t first, length;
+} Span;
+
+static Span span_of(Tensor *tensor, int64_t period) {
+    Span span = {0};
+    tensor_storage(tensor, &span.first);
+    for (int i = 0; i < tensor->shape.rank; i++) {
+        if (period && tensor->strides[i] % period == 0) continue;
+        int64_t reach = tensor->strides[i] * (tensor->shape.dims[i] - 1);
+        span.first += min64(reach, 0);
+        span.length += llabs(reach);
+    }
+    return span;
+}
+
+static bool apart_modulo(Tensor *a, Tensor *b, int64_t period) {
+    Span x = span_of(a, period), y = span_of(b, period);
+    if (!period) return x.first + x.length < y.first || y.first + y.length < x.first;
+    int64_t gap = ((y.first - x.first) % period + period) % period;
+    return x.length < gap && gap + y.length < period;
+}
+
+bool tensors_overlap(Tensor *a, Tensor *b) {
+    if (tensor_storage(a, NULL) != tensor_storage(b, NULL) || !tensor_count(a) || !tensor_count(b)) return false;
+    if (apart_modulo(a, b, 0)) return false;
+    for (Tensor *from = a; from; from = from == b ? NULL : b)
+        for (int i = 0; i < from->shape.rank; i++)
+            if (from->strides[i] && apart_modulo(a, b, llabs(from->strides[i]))) return false;
+    return true;
+}
+
+AliasClass alias_class_of(Arena *arena, Tensor *tensor) {
+    AliasClass class = {0};
+    LIST_PUSH(arena, class.tensors, tensor_storage(tensor, NULL));
+    for (int i = 0; i < class.tensors.count; i++) {
+        Tensor *member = class.tensors.items[i];
+        for (int j = 0; j < member->uses.count; j++) {
+            Use use = member->uses.items[j];
+            if (node_has_kernel(use.node)) LIST_PUSH(arena, class.accesses, (Access){use.node, member, false});
+            bool first_slot = true;
+            for (int slot = 0; slot < use.slot; slot++) first_slot &= use.node->inputs[slot] != member;
+            for (int k = 0; k < use.node->output_count && first_slot; k++) {
+                Tensor *output = use.node->outputs[k];
+                if (output->base != member) continue;
+                LIST_PUSH(arena, class.tensors, output);
+                if (!use.node->op->is_view) LIST_PUSH(arena, class.accesses, (Access){use.node, output, true});
+            }
+        }
+    }
+    return class;
+}
+
+Tensors aliases_of(Arena *arena, Tensor *tensor) {
+    Tensors members = alias_class_of(arena, tensor).tensors, aliases = {0};
+    for (int i = 0; i < members.count; i++)
+        if (members.items[i] == tensor || tensors_overlap(members.items[i], tensor))
+            LIST_PUSH(arena, aliases, members.items[i]);
+    return aliases;
+}
+
+// Every path runs forward in the graph's order, so the search stays between the two nodes.
+bool node_precedes(const Node *first, const Node *second) {
+    if (first->origin.phase != second->origin.phase) return first->origin.phase < second->origin.phase;
+    int window = second->position - first->position;
+    if (window <= 0) return false;
+    bool *needed = allocate((size_t)window + 1, sizeof *needed);
+    needed[window] = true;
+    for (const Node *node = second; node != first; node = node->previous) {
+        for (int i = 0; i < node_read_count(node) + node->after.count && needed[node->position - first->position];
+             i++) {
+            const Node *earlier =
+                i < node->after.count ? node->after.items[i] : node->inputs[i - node->after.count]->producer;
+            if (earlier && earlier->position >= first->position) needed[earlier->position - first->position] = true;
+        }
+    }
+    bool reached = needed[0];
+    free(needed);
+    return reached;
+}
+
+static const char *name_of(Arena *arena, const Tensor *tensor) {
+    return tensor->name ? tensor->name : arena_format(arena, "%%%d", tensor->id);
+}
+
+static Error *check_class(Arena *arena, AliasClass class) {
+    for (int i = 0; i < class.accesses.count; i++) {
+        Access write = class.accesses.items[i];
+        for (int j = 0; j < class.accesses.count && write.writes; j++) {
+            Access other = class.accesses.items[j];
+            if (other.node == write.node || !tensors_overlap(write.tensor, other.tensor)) continue;
+            if (node_precedes(write.node, other.node) || node_precedes(other.node, write.node)) continue;
+            return error_failure("node \"%s\" overwrites %s while node \"%s\" %s %s, and nothing orders them; compute "
+                                 "the first out of place, or constrain either to follow the other",
+                                 write.node->origin.name, name_of(arena, write.tensor->base), other.node->origin.name,
+                                 other.writes ? "writes" : "reads", name_of(arena, other.tensor));
+        }
+    }
+    return NULL;
+}
+
+Error *alias_check_races(Graph *graph) {
+    Arena arena = {0};
+    Error *error = NULL;
+    for (int i = 0; i < graph->tensors.count && !error; i++)
+        if (!graph->tensors.items[i]->base)
+            error = check_class(&arena, alias_class_of(&arena, graph->tensors.items[i]));
+    arena_free(&arena);
+    return error;
+}

@@ -1,0 +1,169 @@
+#include "compiler/graph/builder.h"
+
+#include <inttypes.h>
+
+#include "compiler/graph/op.h"
+#include "compiler/passes/passes.h"
+
+// Kept apart so that no local variable of the caller lives across setjmp.
+static void run_until_failure(Builder *b, void (*body)(Builder *, void *), void *context) {
+    jmp_buf escape;
+    b->escape = &escape;
+    if (!setjmp(escape)) body(b, context);
+    b->escape = NULL;
+}
+
+Error *builder_try(const Builder *b, Graph *graph, void (*body)(Builder *, void *), void *context) {
+    Builder inner = *b;
+    if (graph != b->graph) inner = (Builder){.graph = graph, .origin = b->origin};
+    run_until_failure(&inner, body, context);
+    return inner.error;
+}
+
+Error *builder_run(Graph *graph, void (*body)(Builder *, void *), void *context) {
+    return builder_try(&(Builder){.graph = graph, .origin = {.name = "", .stage = -1, .site_stage = -1}}, graph, body,
+                       context);
+}
+
+void builder_stand_before(Builder *b, Node *node) {
+    b->before = node;
+    b->origin = node->origin;
+    b->guard = node_guard(node);
+}
+
+void builder_raise(Builder *b, Error *error) {
+    b->error = error;
+    longjmp(*b->escape, 1);
+}
+
+Tensor *clone_tensor(Graph *graph, const Tensor *tensor) {
+    Tensor *twin = graph_add_tensor(graph, tensor->kind, tensor->dtype, tensor->shape);
+    twin->view = tensor->view;
+    twin->declared = tensor->declared;
+    twin->index = tensor->index;
+    twin->known = tensor->known;
+    twin->data = tensor->data;
+    twin->external = tensor->external;
+    twin->address = tensor->address;
+    return twin;
+}
+
+Tensor *builder_capture(Builder *b, Tensor *tensor) {
+    Graph *graph = b->graph;
+    if (tensor->graph == graph) return tensor;
+    Tensor *twin = table_get_bytes(&graph->stand_ins, &tensor, sizeof tensor);
+    if (twin) return twin;
+    twin = graph_add_tensor(graph, tensor->known ? TENSOR_CONSTANT : TENSOR_ARGUMENT, tensor->dtype, tensor->shape);
+    twin->declared = tensor->declared;
+    twin->known = tensor->known;
+    if (tensor->known) {
+        twin->data = builder_value(b, tensor, "a captured constant");
+    } else {
+        LIST_PUSH(graph->arena, graph->inputs, twin);
+        LIST_PUSH(graph->arena, graph->captured, tensor);
+    }
+    table_put_bytes(graph->arena, &graph->stand_ins, arena_copy(graph->arena, &tensor, sizeof tensor), sizeof tensor,
+                    twin);
+    return twin;
+}
+
+static Node *add_node(Builder *b, const Op *op, Tensor *const *inputs, int count, const void *params, size_t size) {
+    Tensor **local = BUILDER_NEW(b, Tensor *, count);
+    for (int i = 0; i < count; i++) {
+        REQUIRE(b, !inputs[i]->is_sequence, "a sequence is used where a tensor is needed");
+        local[i] = builder_capture(b, inputs[i]);
+    }
+    Node *node = graph_add_node(b->graph, op, local, count, b->guard, b->before);
+    node->origin = b->origin;
+    node->params = arena_copy(b->graph->arena, params, size);
+    node->params_size = size;
+    return node;
+}
+
+static bool is_foldable(const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (!node->inputs[i]->known) return false;
+    return !node->op->is_opaque && !node->op->is_effect;
+}
+
+Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count, int output_count, const void *params,
+                size_t params_size) {
+    Node *node = add_node(b, op, inputs, input_count, params, params_size);
+    for (int i = 0; i < output_count; i++)
+        node_add_output(node, graph_add_tensor(b->graph, TENSOR_ACTIVATION, DTYPE_F32, (Shape){0}));
+    op->infer(b, node);
+    for (int i = 0; i < output_count; i++) {
+        Tensor *output = node->outputs[i];
+        REQUIRE(b, shape_is_valid(output->shape), "a result would have the impossible shape %s",
+                shape_text(output->shape).chars);
+        output->view = view_row_major(output->dtype, output->shape);
+        output->declared = output->dtype;
+        output->known = is_foldable(node);
+    }
+    return node;
+}
+
+Node *emit_clone(Builder *b, const Node *node, Tensor *const *inputs) {
+    Node *twin = add_node(b, node->op, inputs, node->input_count, node->params, node->params_size);
+    twin->callee = node->callee;
+    for (int i = 0; i < node->output_count; i++) {
+        const Tensor *output = node->outputs[i];
+        Tensor *copy = clone_tensor(b->graph, output);
+        node_add_output(twin, copy);
+        copy->known = is_foldable(twin);
+        copy->offset = output->offset;
+        for (int j = 0; j < node->input_count && output->base; j++)
+            if (output->base == node->inputs[j]) copy->base = twin->inputs[j];
+    }
+    return twin;
+}
+
+static Tensor *add_constant(Builder *b, DType dtype, Shape shape, const void *data) {
+    Tensor *tensor = graph_add_tensor(b->graph, TENSOR_CONSTANT, dtype, shape);
+    tensor->known = true;
+    tensor->data = data;
+    return tensor;
+}
+
+Tensor *emit_constant(Builder *b, DType dtype, Shape shape, const void *data) {
+    return add_constant(b, dtype, shape,
+                        arena_copy(b->graph->arena, data, (size_t)(shape_count(shape) * dtype_size(dtype))));
+}
+
+Tensor *emit_integer(Builder *b, int64_t value) { return emit_constant(b, DTYPE_I64, (Shape){0}, &value); }
+
+const void *builder_value(Builder *b, Tensor *tensor, const char *what) {
+    REQUIRE(b, tensor->known, "%s must be known when the job is compiled, but depends on the data or the weights",
+            what);
+    if (!tensor->data) builder_check(b, evaluate_constant(tensor));
+    return tensor->data;
+}
+
+Integers builder_integers(Builder *b, Tensor *tensor, const char *what) {
+    enum { MOST = 1 << 24 };
+    REQUIRE(b, tensor_count(tensor) <= MOST, "%s has %" PRId64 " entries", what, tensor_count(tensor));
+    Integers values = {BUILDER_NEW(b, int64_t, tensor_count(tensor)), (int)tensor_count(tensor)};
+    dtype_convert(values.items, DTYPE_I64, builder_value(b, tensor, what), tensor->dtype, values.count);
+    return values;
+}
+
+double builder_number(Builder *b, Tensor *tensor, const char *what) {
+    double value;
+    REQUIRE(b, tensor_count(tensor) == 1, "%s must be one number, not %s", what, shape_text(tensor->shape).chars);
+    dtype_convert(&value, DTYPE_F64, builder_value(b, tensor, what), tensor->dtype, 1);
+    return value;
+}
+
+bool builder_is_number(Builder *b, Tensor *tensor, double *value) {
+    if (!tensor->known || tensor_count(tensor) != 1) return false;
+    *value = builder_number(b, tensor, "a number");
+    return true;
+}
+
+Shape builder_shape(Builder *b, Integers dims) {
+    REQUIRE(b, dims.count <= MAX_RANK, "a tensor would have %d dimensions; tutti allows %d", dims.count, MAX_RANK);
+    Shape shape = {.rank = dims.count};
+    for (int i = 0; i < dims.count; i++) shape.dims[i] = dims.items[i];
+    REQUIRE(b, shape_is_valid(shape), "%s is not a possible shape", shape_text(shape).chars);
+    return shape;
+}

@@ -1,0 +1,152 @@
+#include "compiler/onnx/import.h"
+
+#include <inttypes.h>
+
+#include "compiler/ops/emit.h"
+#include "compiler/ops/families.h"
+#include "compiler/passes/passes.h"
+
+Tensor *import_lookup(Builder *b, const char *name) {
+    Tensor *tensor = graph_find(b->graph, name);
+    REQUIRE(b, tensor, "\"%s\" is used, but no earlier node, input or initializer has that name", name);
+    return tensor;
+}
+
+// Narrow integers are held as int64, so their arithmetic has to wrap by hand. Overflow of int32 means nothing.
+static Tensor *wrap_around(Builder *b, Tensor *x, DType declared) {
+    if (x->dtype != DTYPE_I64 || !x->producer || dtype_size(declared) == 8 || declared == DTYPE_I32) return x;
+    int64_t range = (int64_t)1 << 8 * dtype_size(declared), lowest = dtype_holds(declared, -1) ? -range / 2 : 0;
+    Tensor *from_zero = MAP(b, AND, MAP(b, SUB, x, emit_integer(b, lowest)), emit_integer(b, range - 1));
+    return MAP(b, ADD, from_zero, emit_integer(b, lowest));
+}
+
+static DType declared_type(const OnnxNode *node, int index) {
+    const Tensor *output = node->outputs[index];
+    if (!node->op || node->op->keeps_types) return output->declared;
+    if (index < COUNT_OF(node->declared) && node->declared[index] != DTYPE_COUNT) return node->declared[index];
+    for (int i = 0; i < node->input_count; i++)
+        if (node->inputs[i] && node->inputs[i]->dtype == output->dtype) return node->inputs[i]->declared;
+    return output->declared;
+}
+
+// Each name gets a tensor of its own, even where it holds an input's value, so that it has its own gradient.
+static void name_output(Builder *b, const OnnxNode *node, int index) {
+    Tensor *output = node->outputs[index];
+    REQUIRE(b, output, "tutti does not compute its output %d", index);
+    DType declared = declared_type(node, index);
+    if (output->is_sequence) {
+        Tensors elements = output->elements;
+        output = clone_tensor(b->graph, output);
+        output->is_sequence = true;
+        output->elements = elements;
+    } else {
+        output =
+            wrap_around(b, output->name || output->graph != b->graph ? emit_identity(b, output) : output, declared);
+    }
+    output->declared = declared;
+    builder_check(b, graph_name_tensor(output, node->proto->output[index]));
+}
+
+static void import_node(Builder *b, void *context) {
+    OnnxNode *node = context;
+    const Onnx__NodeProto *proto = node->proto;
+    node->builder = b;
+    node->inputs = BUILDER_NEW(b, Tensor *, node->input_count);
+    node->outputs = BUILDER_NEW(b, Tensor *, max_int(node->output_count, COUNT_OF(node->declared)));
+    for (int i = 0; i < COUNT_OF(node->declared); i++) node->declared[i] = DTYPE_COUNT;
+    for (int i = 0; i < node->input_count; i++)
+        if (proto->input[i][0] && !table_get(&node->scope->omitted, proto->input[i]))
+            node->inputs[i] = import_lookup(b, proto->input[i]);
+    int64_t stage = onnx_int(node, "__pipeline_stage", onnx_int(node, "__ipu_number", -1));
+    b->origin.stage = (int)min64(max64(stage, -1), INT32_MAX);
+
+    const Onnx__FunctionProto *function = model_function(node->scope->compiled->model, proto);
+    if (function) {
+        import_function_call(b, node, function);
+    } else {
+        node->op = onnx_op_find(proto->domain, proto->op_type);
+        REQUIRE(b, node->opset >= node->op->since,
+                "it had another meaning in opset %" PRId64 "; export the model with opset 11 or later", node->opset);
+        node->op->import(b, node);
+    }
+    for (int i = 0; i < node->output_count; i++)
+        if (onnx_wants(node, i)) name_output(b, node, i);
+}
+
+// Placement and random numbers go by a node's name, so a missing or repeated one is replaced.
+static const char *unique_name(Builder *b, Scope *scope, const Onnx__NodeProto *proto) {
+    char *base = proto->name[0] || !proto->n_output ? proto->name : proto->output[0], *name = base;
+    for (size_t i = scope->node_names.count; table_get(&scope->node_names, name); i++)
+        name = arena_format(b->graph->arena, "%s#%zu", base, i);
+    table_put(b->graph->arena, &scope->node_names, name, name);
+    return name;
+}
+
+void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
+    const GraphRequest *request = &scope->compiled->request;
+    for (size_t i = 0; i < count; i++) {
+        OnnxNode node = {.scope = scope,
+                         .file = scope->compiled->model->file,
+                         .proto = nodes[i],
+                         .opset = scope->opset,
+                         .mode = request->mode,
+                         .samples = request->samples,
+                         .input_count = (int)nodes[i]->n_input,
+                         .output_count = (int)nodes[i]->n_output};
+        b->origin.name = unique_name(b, scope, nodes[i]);
+        Error *error = builder_try(b, b->graph, import_node, &node);
+        builder_check(b, error_wrap(error, "node \"%s\" (%s)", b->origin.name, nodes[i]->op_type));
+    }
+}
+
+int64_t default_opset(Onnx__OperatorSetIdProto *const *imports, size_t count, int64_t fallback) {
+    for (size_t i = 0; i < count; i++)
+        if (onnx_is_default_domain(imports[i]->domain)) return imports[i]->version;
+    return fallback;
+}
+
+static void add_leaf(Builder *b, const char *name, TensorKind kind, DType declared, Shape shape, int index) {
+    REQUIRE(b, shape_is_valid(shape), "\"%s\" would have the impossible shape %s", name, shape_text(shape).chars);
+    Tensor *tensor = graph_add_tensor(b->graph, kind, dtype_computed(declared), shape);
+    tensor->declared = declared;
+    tensor->index = index;
+    builder_check(b, graph_name_tensor(tensor, name));
+}
+
+static void import_inputs(Builder *b, const Model *model, const GraphRequest *request) {
+    for (int i = 0; i < request->feed_count; i++) {
+        const Feed *feed = &request->feeds[i];
+        int input = model_input(model, feed->name);
+        if (input < 0) continue;
+        if (feed->value)
+            builder_check(b, graph_name_tensor(constant_from_file(b, feed->value), feed->name));
+        else
+            add_leaf(b, feed->name, TENSOR_STREAM, model->inputs.items[input].dtype, feed->shape, i);
+    }
+}
+
+static void import_initializers(Builder *b, const Model *model, Mode mode) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const char *name = graph->initializer[i]->name;
+        int index = model_parameter(model, name);
+        const TensorRef *value = index < 0 ? NULL : &model->parameters.items[index].value;
+        if (!value)
+            builder_check(b, graph_name_tensor(onnx_constant(b, model->file, graph->initializer[i]), name));
+        else if (mode == MODE_RUN && shape_count(value->shape) <= SHAPE_DECIDING_ELEMENTS)
+            builder_check(b, graph_name_tensor(constant_from_file(b, value), name));
+        else
+            add_leaf(b, name, TENSOR_VARIABLE, value->dtype, value->shape, index);
+    }
+}
+
+void import_model(Builder *b, void *model_work) {
+    const Compiled *compiled = ((ModelWork *)model_work)->compiled;
+    const Onnx__ModelProto *proto = compiled->model->file->model;
+    builder_check(b, model_check_operators(compiled->model));
+    import_inputs(b, compiled->model, &compiled->request);
+    import_initializers(b, compiled->model, compiled->request.mode);
+    Scope scope = {compiled, &(Table){0}, default_opset(proto->opset_import, proto->n_opset_import, 1)};
+    table_put(b->graph->arena, &scope.node_names, LOSS_NODE, &scope);
+    import_nodes(b, &scope, proto->graph->node, proto->graph->n_node);
+}

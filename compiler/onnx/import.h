@@ -1,0 +1,38 @@
+// compiler/onnx/import.h: turns ONNX nodes into primitives.
+#pragma once
+
+#include "compiler/compiler.h"
+#include "compiler/onnx/onnx_node.h"
+
+// A body of nodes being imported: the model's graph, a subgraph, or a function for one set of arguments.
+typedef struct Scope {
+    const Compiled *compiled;
+    Table *callees; // functions already imported, by all that they depend on
+    int64_t opset;
+    const OnnxNode *site; // the call whose attributes a function's nodes refer to
+    const Onnx__FunctionProto *function;
+    int depth;
+    Table node_names;
+    Table omitted; // the function's inputs that the site left out
+} Scope;
+
+// The first pass. Its context is a ModelWork.
+void import_model(Builder *b, void *model_work);
+void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
+// The version of the default domain, or `fallback`.
+int64_t default_opset(Onnx__OperatorSetIdProto *const *imports, size_t count, int64_t fallback);
+// A name that an earlier node, or an enclosing graph, has defined.
+Tensor *import_lookup(Builder *b, const char *name);
+
+// An argument of a callee. A known one that is `bound` becomes a constant of the body, and is not passed.
+typedef struct Argument {
+    Tensor *tensor; // NULL where omitted
+    bool bound;
+} Argument;
+
+// Imports the node's graph attribute as a callee for these arguments.
+Error *import_subgraph(const OnnxNode *node, const char *attribute, const Argument *arguments, int count,
+                       Graph **callee);
+// Calls a callee that was imported for such arguments, and returns its outputs. Known outputs come back as constants.
+Tensor **import_call(Builder *b, Graph *callee, const Argument *arguments, int count, Tensor *guard);
+void import_function_call(Builder *b, OnnxNode *node, const Onnx__FunctionProto *function);

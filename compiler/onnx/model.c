@@ -1,0 +1,145 @@
+#include "compiler/onnx/model.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+#include "compiler/onnx/message.h"
+#include "compiler/ops/families.h"
+
+static int by_name(const void *a, const void *b) {
+    return strcmp(((const Parameter *)a)->name, ((const Parameter *)b)->name);
+}
+
+static Error *list_parameters(Model *model, Table *initializers) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    Arena *arena = &model->file->arena;
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        Parameter parameter = {graph->initializer[i]->name};
+        if (table_get(initializers, parameter.name))
+            return error_input("two initializers are named \"%s\"", parameter.name);
+        table_put(arena, initializers, parameter.name, graph->initializer[i]);
+        TRY(onnx_file_tensor(model->file, graph->initializer[i], &parameter.value));
+        if (dtype_is_float(parameter.value.dtype)) LIST_PUSH(arena, model->parameters, parameter);
+    }
+    if (model->parameters.count)
+        qsort(model->parameters.items, (size_t)model->parameters.count, sizeof(Parameter), by_name);
+    return NULL;
+}
+
+static Error *read_input(const Onnx__ValueInfoProto *value, ModelInput *input) {
+    const Onnx__TypeProto__Tensor *type = value->type ? value->type->tensor_type : NULL;
+    if (!type) return error_input("it is not a tensor");
+    TRY(onnx_dtype(type->elem_type, &input->dtype));
+    input->has_shape = type->shape != NULL;
+    if (!type->shape) return NULL;
+    if (type->shape->n_dim > MAX_RANK)
+        return error_input("it has %zu dimensions; tutti allows %d", type->shape->n_dim, MAX_RANK);
+    input->shape.rank = (int64_t)type->shape->n_dim;
+    for (int i = 0; i < input->shape.rank; i++)
+        input->shape.dims[i] = type->shape->dim[i]->has_dim_value ? max64(type->shape->dim[i]->dim_value, -1) : -1;
+    return NULL;
+}
+
+static Error *list_inputs(Model *model, const Table *initializers) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    for (size_t i = 0; i < graph->n_input; i++) {
+        ModelInput input = {graph->input[i]->name};
+        if (table_get(initializers, input.name)) continue;
+        TRY(error_wrap(read_input(graph->input[i], &input), "input \"%s\"", input.name));
+        if (!model->fixed_batch && input.shape.rank) model->fixed_batch = max64(input.shape.dims[0], 0);
+        LIST_PUSH(&model->file->arena, model->inputs, input);
+    }
+    return NULL;
+}
+
+static Text function_key(const char *domain, const char *name, const char *overload) {
+    Text key = {0};
+    text_add(&key, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+    return key;
+}
+
+static Error *list_functions(Model *model) {
+    Arena *arena = &model->file->arena;
+    for (size_t i = 0; i < model->file->model->n_functions; i++) {
+        Onnx__FunctionProto *function = model->file->model->functions[i];
+        Text text = function_key(function->domain, function->name, function->overload);
+        const char *key = arena_format(arena, "%s", text.chars);
+        text_free(&text);
+        if (table_get(&model->functions, key)) return error_input("two functions are named \"%s\"", function->name);
+        table_put(arena, &model->functions, key, function);
+    }
+    return NULL;
+}
+
+const Onnx__FunctionProto *model_function(const Model *model, const Onnx__NodeProto *node) {
+    if (!model->functions.count) return NULL;
+    Text key = function_key(node->domain, node->op_type, node->overload);
+    const Onnx__FunctionProto *function = table_get(&model->functions, key.chars);
+    text_free(&key);
+    return function;
+}
+
+typedef struct Survey {
+    Model *model;
+    Table seen;
+} Survey;
+
+static Error *note_if_unsupported(void *message, void *context) {
+    const Onnx__NodeProto *node = message;
+    Survey *survey = context;
+    Arena *arena = &survey->model->file->arena;
+    if (onnx_op_find(node->domain, node->op_type) || model_function(survey->model, node)) return NULL;
+    char *name = onnx_is_default_domain(node->domain) ? node->op_type
+                                                      : arena_format(arena, "%s.%s", node->domain, node->op_type);
+    if (!table_get(&survey->seen, name)) LIST_PUSH(arena, survey->model->unsupported, name);
+    table_put(arena, &survey->seen, name, name);
+    return NULL;
+}
+
+static Error *survey_model(Model *model) {
+    Onnx__ModelProto *proto = model->file->model;
+    Table initializers = {0};
+    TRY(list_parameters(model, &initializers));
+    TRY(list_inputs(model, &initializers));
+    TRY(list_functions(model));
+    for (size_t i = 0; i < proto->graph->n_output; i++)
+        LIST_PUSH(&model->file->arena, model->outputs, proto->graph->output[i]->name);
+    if (!model->outputs.count) return error_input("the model has no output");
+    return message_visit(&proto->base, &onnx__node_proto__descriptor, note_if_unsupported, &(Survey){model});
+}
+
+Error *model_open(const char *path, Model *model) {
+    *model = (Model){0};
+    TRY(onnx_file_open(path, &model->file));
+    return error_wrap(survey_model(model), "%s", path);
+}
+
+void model_close(Model *model) {
+    if (model->file) onnx_file_close(model->file);
+    *model = (Model){0};
+}
+
+int model_parameter(const Model *model, const char *name) {
+    if (!model->parameters.count) return -1;
+    const Parameter *found =
+        bsearch(&(Parameter){name}, model->parameters.items, (size_t)model->parameters.count, sizeof *found, by_name);
+    return found ? (int)(found - model->parameters.items) : -1;
+}
+
+int model_input(const Model *model, const char *name) {
+    for (int i = 0; i < model->inputs.count; i++)
+        if (!strcmp(model->inputs.items[i].name, name)) return i;
+    return -1;
+}
+
+Error *model_check_operators(const Model *model) {
+    if (!model->unsupported.count) return NULL;
+    Text names = {0};
+    for (int i = 0; i < model->unsupported.count; i++)
+        text_add(&names, "%s%s", i ? ", " : "", model->unsupported.items[i]);
+    Error *error =
+        error_input("tutti does not have these operators: %s; docs/operators.md lists those it has", names.chars);
+    text_free(&names);
+    return error;
+}

@@ -1,0 +1,116 @@
+#include "compiler/onnx/onnx_node.h"
+
+#include <inttypes.h>
+
+#include "compiler/onnx/import.h"
+
+Tensor *onnx_optional(const OnnxNode *node, int index) {
+    return index < node->input_count ? node->inputs[index] : NULL;
+}
+
+Tensor *onnx_input(const OnnxNode *node, int index) {
+    Tensor *input = onnx_optional(node, index);
+    REQUIRE(node->builder, input, "its input %d is missing", index);
+    return input;
+}
+
+bool onnx_wants(const OnnxNode *node, int output) {
+    return output < node->output_count && node->proto->output[output][0];
+}
+
+static const Onnx__AttributeProto *named(Onnx__AttributeProto *const *attributes, size_t count, const char *name) {
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(attributes[i]->name, name)) return attributes[i];
+    return NULL;
+}
+
+const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name) {
+    const Onnx__AttributeProto *attribute = named(node->proto->attribute, node->proto->n_attribute, name);
+    if (!attribute || !attribute->ref_attr_name[0]) return attribute;
+    const Scope *scope = node->scope;
+    REQUIRE(node->builder, scope->site, "its attribute \"%s\" refers to a function's, outside any function", name);
+    const Onnx__AttributeProto *given = onnx_attribute(scope->site, attribute->ref_attr_name);
+    return given
+               ? given
+               : named(scope->function->attribute_proto, scope->function->n_attribute_proto, attribute->ref_attr_name);
+}
+
+int64_t onnx_int(const OnnxNode *node, const char *name, int64_t fallback) {
+    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    return attribute ? attribute->i : fallback;
+}
+
+int64_t onnx_required_int(const OnnxNode *node, const char *name) {
+    REQUIRE(node->builder, onnx_attribute(node, name), "its attribute \"%s\" is missing", name);
+    return onnx_int(node, name, 0);
+}
+
+float onnx_float(const OnnxNode *node, const char *name, float fallback) {
+    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    return !attribute ? fallback : attribute->has_f ? attribute->f : (float)attribute->i;
+}
+
+const char *onnx_string(const OnnxNode *node, const char *name, const char *fallback) {
+    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    if (!attribute) return fallback;
+    return attribute->s.len
+               ? arena_format(node->builder->graph->arena, "%.*s", (int)attribute->s.len, attribute->s.data)
+               : "";
+}
+
+int onnx_choice(const OnnxNode *node, const char *name, const char *const *choices) {
+    const char *value = onnx_string(node, name, choices[0]);
+    for (int i = 0; choices[i]; i++)
+        if (!strcmp(value, choices[i])) return i;
+    FAIL(node->builder, "tutti does not have %s \"%s\"", name, value);
+}
+
+Integers onnx_ints(const OnnxNode *node, const char *name) {
+    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    if (!attribute) return (Integers){0};
+    return (Integers){arena_copy(node->builder->graph->arena, attribute->ints, attribute->n_ints * sizeof(int64_t)),
+                      (int)attribute->n_ints};
+}
+
+Integers onnx_ints_or_input(const OnnxNode *node, const char *name, int index) {
+    Tensor *input = onnx_optional(node, index);
+    return input ? builder_integers(node->builder, input, name) : onnx_ints(node, name);
+}
+
+DType onnx_type(const OnnxNode *node, int64_t element_type) {
+    DType dtype = DTYPE_F32;
+    builder_check(node->builder, onnx_dtype(element_type, &dtype));
+    return dtype;
+}
+
+Tensor *constant_from_file(Builder *b, const TensorRef *value) {
+    Tensor *constant = graph_add_tensor(b->graph, TENSOR_CONSTANT, dtype_computed(value->dtype), value->shape);
+    void *data = arena_allocate(b->graph->arena, (size_t)view_bytes(&constant->view));
+    builder_check(b, tensor_ref_read(value, 0, tensor_count(constant), constant->dtype, data));
+    constant->declared = value->dtype;
+    constant->known = true;
+    constant->data = data;
+    return constant;
+}
+
+Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto) {
+    TensorRef value;
+    builder_check(b, onnx_file_tensor(file, proto, &value));
+    return constant_from_file(b, &value);
+}
+
+int64_t onnx_axis(const OnnxNode *node, int64_t axis, int64_t rank) {
+    REQUIRE(node->builder, axis >= -rank && axis < rank, "axis %" PRId64 " is not one of %" PRId64 " dimensions", axis,
+            rank);
+    return axis < 0 ? axis + rank : axis;
+}
+
+uint32_t onnx_axes(const OnnxNode *node, Integers axes, int64_t rank) {
+    uint32_t bits = 0;
+    for (int i = 0; i < axes.count; i++) {
+        uint32_t bit = 1U << onnx_axis(node, axes.items[i], rank);
+        REQUIRE(node->builder, !(bits & bit), "axis %" PRId64 " is given twice", axes.items[i]);
+        bits |= bit;
+    }
+    return bits;
+}

@@ -1,0 +1,118 @@
+// Attention as one primitive, which never stores its scores.
+#include "compiler/ops/emit.h"
+
+enum { GRADIENT_Q = 3 }; // where q is among the gradient's inputs
+
+static Shape with_last(Shape shape, int64_t size) {
+    shape.dims[shape.rank - 1] = size;
+    return shape;
+}
+
+static void infer_attention(Builder *b, Node *node) {
+    const Tensor *q = node->inputs[0], *k = node->inputs[1], *v = node->inputs[2];
+    REQUIRE(b, q->dtype == DTYPE_F32 && k->dtype == DTYPE_F32 && v->dtype == DTYPE_F32, "attention needs floats");
+    REQUIRE(b, tensor_dim(q, -1) == tensor_dim(k, -1) && tensor_dim(k, -2) == tensor_dim(v, -2),
+            "queries %s, keys %s and values %s do not go together", shape_text(q->shape).chars,
+            shape_text(k->shape).chars, shape_text(v->shape).chars);
+    set_output(node, 0, DTYPE_F32, with_last(q->shape, tensor_dim(v, -1)));
+    set_output(node, 1, DTYPE_F32, with_last(q->shape, 2));
+}
+
+static void infer_gradient(Builder *b, Node *node) {
+    (void)b;
+    for (int i = 0; i < 3; i++) set_output(node, i, DTYPE_F32, node->inputs[GRADIENT_Q + i]->shape);
+}
+
+// The tensor's own order, with its last axis innermost.
+static AxisOrder order_by_rows(const Tensor *x) {
+    AxisOrder own = view_order(&x->view), order = order_row_major();
+    for (int i = 0, next = 0; i < x->shape.rank; i++)
+        if (own.axes[i] != x->shape.rank - 1) order.axes[next++] = own.axes[i];
+    return order;
+}
+
+static void want_contiguous_rows(Builder *b, Node *node, int slot) {
+    const Tensor *x = node->inputs[slot];
+    if (tensor_dim(x, -1) > 1 && x->strides[x->shape.rank - 1] != 1) arrange_input(b, node, slot, order_by_rows(x));
+}
+
+// The result lies as the queries do, so heads that were split off by a view are joined again by one.
+static void arrange_attention(Builder *b, Node *node) {
+    if (((const AttentionParams *)node->params)->masked) want_contiguous_rows(b, node, 3);
+    arrange_output(node, 0, order_by_rows(node->inputs[0]));
+}
+
+static void arrange_gradient(Builder *b, Node *node) {
+    want_contiguous_rows(b, node, 0);
+    if (((const AttentionParams *)node->params)->masked) want_contiguous_rows(b, node, GRADIENT_Q + 3);
+    for (int i = 0; i < 3; i++) arrange_output(node, i, order_by_rows(node->inputs[GRADIENT_Q + i]));
+}
+
+static double product_flops(const Node *node, int q_at, int over_keys, int over_values) {
+    const Tensor *q = node->inputs[q_at], *v = node->inputs[q_at + 2];
+    double scores = (double)shape_count(with_last(q->shape, 1)) * (double)tensor_dim(v, -2);
+    double depth = (double)(over_keys * tensor_dim(q, -1) + over_values * tensor_dim(v, -1));
+    return (((const AttentionParams *)node->params)->causal ? 1 : 2) * scores * depth;
+}
+
+static double attention_flops(const Node *node) { return product_flops(node, 0, 1, 1); }
+static double gradient_flops(const Node *node) { return product_flops(node, GRADIENT_Q, 3, 2); }
+
+static void describe_attention(const Node *node, Text *text) {
+    const AttentionParams *params = node->params;
+    text_add(text, "scale %g%s", params->scale, params->causal ? ", causal" : "");
+}
+
+static const Op op_attention_gradient = {"AttentionGradient", .infer = infer_gradient, .arrange = arrange_gradient,
+                                         .flops = gradient_flops, .describe = describe_attention};
+
+// A learned mask has a gradient for every score, so here the scores are stored after all.
+static Tensor *mask_gradient(Builder *b, const Node *node, Tensor *dy) {
+    const AttentionParams *params = node->params;
+    Tensor *const *x = node->inputs, *saved = node->outputs[1];
+    int64_t last = dy->shape.rank - 1;
+    Tensor *scores =
+        MAP(b, ADD, emit_scaled(b, emit_matmul(b, x[0], emit_swap_axes(b, x[1], -1, -2)), params->scale), x[3]);
+    Tensor *p = MAP(b, EXP, MAP(b, SUB, scores, emit_slice(b, saved, last, 0, 1, 1)));
+    p = MAP(b, MUL, p, emit_slice(b, saved, last, 1, 1, 1));
+    if (params->causal) {
+        Tensor *seen = MAP(b, LESS_EQUAL, emit_iota(b, tensor_dim(p, -1), 1, 2), emit_iota(b, tensor_dim(p, -2), 0, 2));
+        p = MAP(b, WHERE, seen, p, emit_float(b, 0));
+    }
+    Tensor *mean = emit_reduce(b, REDUCE_SUM, MAP(b, MUL, dy, node->outputs[0]), 1U << last);
+    return MAP(b, MUL, p, MAP(b, SUB, emit_matmul(b, dy, emit_swap_axes(b, x[2], -1, -2)), mean));
+}
+
+static void attention_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
+    Tensor *inputs[GRADIENT_Q + 4] = {dy[0], node->outputs[0], node->outputs[1]};
+    for (int i = 0; i < node->input_count; i++) inputs[GRADIENT_Q + i] = node->inputs[i];
+    Node *gradient = emit_node(b, &op_attention_gradient, inputs, GRADIENT_Q + node->input_count, 3, node->params,
+                               node->params_size);
+    for (int i = 0; i < 3; i++) dx[i] = gradient->outputs[i];
+    if (node->input_count > 3 && node->inputs[3]->needs_gradient) dx[3] = mask_gradient(b, node, dy[0]);
+}
+
+static const Op op_attention = {"Attention",
+                                .infer = infer_attention,
+                                .gradient = attention_gradient,
+                                .arrange = arrange_attention,
+                                .flops = attention_flops,
+                                .describe = describe_attention};
+
+Tensor *emit_attention(Builder *b, Tensor *q, Tensor *k, Tensor *v, Tensor *mask, float scale, bool causal) {
+    Tensor *inputs[] = {q, k, v, mask};
+    Shape heads = {0};
+    for (int i = 0; i < 3; i++) {
+        Shape own = inputs[i]->shape;
+        REQUIRE(b, own.rank >= 2, "attention needs matrices, not %s", shape_text(own).chars);
+        own.dims[own.rank - 2] = 1;
+        REQUIRE(b, shape_broadcast(heads, with_last(own, 1), &heads), "the heads of %s and %s do not go together",
+                shape_text(q->shape).chars, shape_text(inputs[i]->shape).chars);
+    }
+    for (int i = 0; i < 3 + !!mask; i++) {
+        heads.dims[heads.rank - 2] = tensor_dim(i < 3 ? inputs[i] : q, -2);
+        inputs[i] = emit_expand(b, inputs[i], with_last(heads, i < 3 ? tensor_dim(inputs[i], -1) : tensor_dim(k, -2)));
+    }
+    AttentionParams params = {scale, causal, mask != NULL};
+    return emit_node(b, &op_attention, inputs, 3 + !!mask, 2, &params, sizeof params)->outputs[0];
+}

@@ -1,0 +1,72 @@
+// ONNX operators whose results are settled when the job is compiled.
+#include <math.h>
+
+#include "compiler/ops/emit.h"
+#include "compiler/ops/families.h"
+
+static void give(OnnxNode *node, Tensor *result, DType declared) {
+    node->outputs[0] = result;
+    onnx_declare(node, 0, declared);
+}
+
+static void import_constant(Builder *b, OnnxNode *node) {
+    const Onnx__AttributeProto *a;
+    Tensor *y = NULL;
+    if ((a = onnx_attribute(node, "value")) && a->t) y = onnx_constant(b, node->file, a->t);
+    if ((a = onnx_attribute(node, "value_float"))) y = emit_float(b, a->f);
+    if ((a = onnx_attribute(node, "value_int"))) y = emit_integer(b, a->i);
+    if ((a = onnx_attribute(node, "value_floats")))
+        y = emit_constant(b, DTYPE_F32, SHAPE((int64_t)a->n_floats), a->floats);
+    if ((a = onnx_attribute(node, "value_ints"))) y = emit_constant(b, DTYPE_I64, SHAPE((int64_t)a->n_ints), a->ints);
+    REQUIRE(b, y, "it holds no dense tensor of numbers");
+    give(node, y, y->declared);
+}
+
+static void import_constant_of_shape(Builder *b, OnnxNode *node) {
+    const Onnx__AttributeProto *attribute = onnx_attribute(node, "value");
+    Tensor *value = attribute && attribute->t ? onnx_constant(b, node->file, attribute->t) : emit_float(b, 0);
+    Shape shape = builder_shape(b, builder_integers(b, onnx_input(node, 0), "the shape"));
+    give(node, emit_expand(b, emit_reshape(b, value, (Shape){0}), shape), value->declared);
+}
+
+static void import_shape(Builder *b, OnnxNode *node) {
+    Shape shape = onnx_input(node, 0)->shape;
+    int64_t bounds[2] = {onnx_int(node, "start", 0), onnx_int(node, "end", shape.rank)};
+    for (int i = 0; i < 2; i++) bounds[i] = min64(max64(bounds[i] + (bounds[i] < 0 ? shape.rank : 0), 0), shape.rank);
+    give(node, emit_constant(b, DTYPE_I64, SHAPE(max64(bounds[1] - bounds[0], 0)), shape.dims + bounds[0]), DTYPE_I64);
+}
+
+static void import_size(Builder *b, OnnxNode *node) {
+    give(node, emit_integer(b, tensor_count(onnx_input(node, 0))), DTYPE_I64);
+}
+
+static void import_range(Builder *b, OnnxNode *node) {
+    Tensor *start = onnx_input(node, 0), *delta = onnx_input(node, 2);
+    double span = builder_number(b, onnx_input(node, 1), "the limit") - builder_number(b, start, "the start");
+    double count = ceil(span / builder_number(b, delta, "the step"));
+    REQUIRE(b, count < (double)MAX_ELEMENTS, "the range has no end");
+    Tensor *index = emit_cast(b, emit_iota(b, (int64_t)fmax(count, 0), 0, 1), start->dtype);
+    node->outputs[0] =
+        MAP(b, ADD, MAP(b, MUL, index, emit_reshape(b, delta, (Shape){0})), emit_reshape(b, start, (Shape){0}));
+}
+
+// The input need not be constant, but the triangle nearly always is.
+static void import_trilu(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0), *k = onnx_optional(node, 1);
+    REQUIRE(b, x->shape.rank >= 2, "it needs matrices, not %s", shape_text(x->shape).chars);
+    Tensor *diagonal = emit_iota(b, tensor_dim(x, -2), 0, 2), *column = emit_iota(b, tensor_dim(x, -1), 1, 2);
+    if (k) diagonal = MAP(b, ADD, diagonal, emit_reshape(b, k, (Shape){0}));
+    Tensor *kept =
+        onnx_int(node, "upper", 1) ? MAP(b, LESS_EQUAL, diagonal, column) : MAP(b, LESS_EQUAL, column, diagonal);
+    node->outputs[0] = MAP(b, WHERE, kept, x, emit_like(b, x, 0));
+}
+
+const OnnxOp constant_operators[] = {
+    {"Constant", import_constant},
+    {"ConstantOfShape", import_constant_of_shape},
+    {"Range", import_range},
+    {"Shape", import_shape},
+    {"Size", import_size},
+    {"Trilu", import_trilu},
+    {0},
+};

@@ -1,0 +1,37 @@
+// Dropout. Its mask depends on the seed, the step, the node's name and the element's place in the step.
+#include <string.h>
+#include <xxhash.h>
+
+#include "compiler/ops/families.h"
+#include "compiler/ops/transfer.h"
+#include "runtime/kernels/random.h"
+
+static void infer_keep(Builder *b, Node *node) {
+    (void)b;
+    set_output(node, 0, DTYPE_BOOL, ((const KeepParams *)node->params)->shape);
+}
+
+// The key is made this late because calls are inlined by now, and each site's nodes have names of their own.
+static void arrange_keep(Builder *b, Node *node) {
+    node_set_input(node, 1, emit_integer(b, XXH32(node->origin.name, strlen(node->origin.name), 0)));
+}
+
+static const Op op_keep = {"Keep", .infer = infer_keep, .arrange = arrange_keep, .is_opaque = true};
+
+static void import_dropout(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0), *given_ratio = onnx_optional(node, 1), *mode = onnx_optional(node, 2);
+    bool training = mode && onnx_may_train(node) && builder_number(b, mode, "training_mode") != 0;
+    double ratio = !training ? 0 : given_ratio ? builder_number(b, given_ratio, "the ratio") : 0.5;
+    REQUIRE(b, ratio >= 0 && ratio <= 1, "the ratio %g is not between 0 and 1", ratio);
+    node->outputs[0] = x;
+    node->outputs[1] = emit_filled(b, DTYPE_BOOL, x->shape, 1);
+    if (ratio == 0) return;
+    KeepParams params = {x->shape, divide_up(tensor_count(x), node->samples), ratio};
+    Tensor *random = emit_setting(b, DTYPE_I64, 3, offsetof(StepSettings, random));
+    Tensor *keep = EMIT(b, &op_keep, &params, random, emit_integer(b, 0));
+    // x comes first, so the result keeps its layout.
+    node->outputs[0] = MAP(b, MUL, x, emit_scaled(b, emit_cast(b, keep, DTYPE_F32), ratio < 1 ? 1 / (1 - ratio) : 0));
+    node->outputs[1] = keep;
+}
+
+const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .since = 7}, {0}};

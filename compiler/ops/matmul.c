@@ -1,0 +1,81 @@
+// Matrix products. The kernel reads any strides, so transposes cost nothing.
+#include "compiler/ops/families.h"
+#include "compiler/ops/primitives.h"
+
+static void infer_matmul(Builder *b, Node *node) {
+    const Tensor *x = node->inputs[0], *y = node->inputs[1];
+    REQUIRE(b, x->dtype == DTYPE_F32 && y->dtype == DTYPE_F32, "it multiplies floats, not %s and %s",
+            dtype_name(x->declared), dtype_name(y->declared));
+    Shape shape = x->shape;
+    shape.dims[shape.rank - 1] = tensor_dim(y, -1);
+    set_output(node, 0, DTYPE_F32, shape);
+}
+
+static Tensor *flipped(Builder *b, Tensor *x) { return emit_swap_axes(b, x, -1, -2); }
+
+// x y, computed as (y' x')' where it is the gradient of a transposed tensor, so that it lies as the original does.
+static Tensor *gradient_for(Builder *b, Tensor *tensor, Tensor *x, Tensor *y) {
+    const Node *view = without_identities(tensor)->producer;
+    int last = (int)tensor->shape.rank - 1;
+    if (view && view->op == &op_transpose && ((const AxisOrder *)view->params)->axes[last - 1] == last)
+        return flipped(b, EMIT_PLAIN(b, &op_matmul, flipped(b, y), flipped(b, x)));
+    return EMIT_PLAIN(b, &op_matmul, x, y);
+}
+
+static void matmul_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
+    Tensor *x = node->inputs[0], *y = node->inputs[1];
+    if (y->needs_gradient) dx[1] = gradient_for(b, y, flipped(b, x), dy[0]);
+    if (x->needs_gradient) dx[0] = gradient_for(b, x, dy[0], flipped(b, y));
+}
+
+static void arrange_matmul(Builder *b, Node *node) { (void)b, (void)node; }
+
+static double matmul_flops(const Node *node) {
+    return 2 * (double)tensor_count(node->outputs[0]) * (double)tensor_dim(node->inputs[0], -1);
+}
+
+const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradient, .arrange = arrange_matmul,
+                      .flops = matmul_flops};
+
+static Shape leading(Shape shape) { return shape_remove(shape_remove(shape, shape.rank - 1), shape.rank - 2); }
+static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
+    return shape_insert(shape_insert(batch, batch.rank, rows), batch.rank + 1, columns);
+}
+
+static Tensor *emit_batched(Builder *b, Tensor *x, Tensor *y) {
+    int64_t rows = tensor_dim(x, -2), depth = tensor_dim(x, -1), columns = tensor_dim(y, -1);
+    Shape batch;
+    REQUIRE(b, depth == tensor_dim(y, -2), "inner dimensions differ: %s x %s", shape_text(x->shape).chars,
+            shape_text(y->shape).chars);
+    REQUIRE(b, shape_broadcast(leading(x->shape), leading(y->shape), &batch), "leading dimensions differ: %s x %s",
+            shape_text(x->shape).chars, shape_text(y->shape).chars);
+    if (shape_count(leading(y->shape)) != 1)
+        return EMIT_PLAIN(b, &op_matmul, emit_expand(b, x, with_matrix(batch, rows, depth)),
+                          emit_expand(b, y, with_matrix(batch, depth, columns)));
+    Tensor *tall = emit_reshape(b, x, SHAPE(shape_count(batch) * rows, depth));
+    Tensor *product = EMIT_PLAIN(b, &op_matmul, tall, emit_reshape(b, y, SHAPE(depth, columns)));
+    return emit_reshape(b, product, with_matrix(batch, rows, columns));
+}
+
+Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y) {
+    REQUIRE(b, x->shape.rank && y->shape.rank, "it does not multiply scalars");
+    bool row = x->shape.rank == 1, column = y->shape.rank == 1;
+    Tensor *product = emit_batched(b, row ? emit_unsqueeze(b, x, 0) : x, column ? emit_unsqueeze(b, y, 1) : y);
+    return emit_drop_axes(b, product, (uint32_t)(row | column << 1) << (product->shape.rank - 2));
+}
+
+static void import_matmul(Builder *b, OnnxNode *node) {
+    node->outputs[0] = emit_matmul(b, onnx_input(node, 0), onnx_input(node, 1));
+}
+
+static void import_gemm(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0), *y = onnx_input(node, 1), *bias = onnx_optional(node, 2);
+    REQUIRE(b, x->shape.rank == 2 && y->shape.rank == 2, "it needs two matrices, not %s and %s",
+            shape_text(x->shape).chars, shape_text(y->shape).chars);
+    if (onnx_int(node, "transA", 0)) x = flipped(b, x);
+    if (onnx_int(node, "transB", 0)) y = flipped(b, y);
+    Tensor *product = emit_scaled(b, emit_matmul(b, x, y), onnx_float(node, "alpha", 1));
+    node->outputs[0] = bias ? MAP(b, ADD, product, emit_scaled(b, bias, onnx_float(node, "beta", 1))) : product;
+}
+
+const OnnxOp matmul_operators[] = {{"Gemm", import_gemm}, {"MatMul", import_matmul}, {0}};

@@ -1,0 +1,119 @@
+// ONNX operators that only rearrange or select, and so become views.
+#include <inttypes.h>
+
+#include "compiler/ops/emit.h"
+#include "compiler/ops/families.h"
+
+static void import_identity(Builder *b, OnnxNode *node) {
+    (void)b;
+    node->outputs[0] = onnx_input(node, 0);
+}
+
+static void import_reshape(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Integers dims = builder_integers(b, onnx_input(node, 1), "the shape");
+    int open = -1;
+    for (int i = 0; i < dims.count; i++) {
+        if (dims.items[i] == 0 && !onnx_int(node, "allowzero", 0) && i < x->shape.rank)
+            dims.items[i] = x->shape.dims[i];
+        if (dims.items[i] != -1 || open >= 0) continue;
+        dims.items[i] = 1;
+        open = i;
+    }
+    Shape shape = builder_shape(b, dims);
+    int64_t others = shape_count(shape);
+    if (open >= 0) shape.dims[open] = others && tensor_count(x) % others == 0 ? tensor_count(x) / others : -1;
+    node->outputs[0] = emit_reshape(b, x, shape);
+}
+
+static void import_flatten(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    int64_t axis = onnx_int(node, "axis", 1), rank = x->shape.rank;
+    if (axis != rank) axis = onnx_axis(node, axis, rank);
+    node->outputs[0] = emit_reshape(b, x, SHAPE(shape_span(x->shape, 0, axis), shape_span(x->shape, axis, rank)));
+}
+
+static void import_squeeze(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    uint32_t axes = onnx_axes(node, onnx_ints_or_input(node, "axes", 1), x->shape.rank), ones = 0;
+    for (int i = 0; i < x->shape.rank; i++) ones |= (uint32_t)(x->shape.dims[i] == 1) << i;
+    REQUIRE(b, !(axes & ~ones), "an axis to be squeezed out of %s is not of size 1", shape_text(x->shape).chars);
+    node->outputs[0] = emit_drop_axes(b, x, axes ? axes : ones);
+}
+
+static void import_unsqueeze(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Integers listed = onnx_ints_or_input(node, "axes", 1);
+    Shape shape = x->shape;
+    REQUIRE(b, shape.rank + listed.count <= MAX_RANK, "the result would have more than %d dimensions", MAX_RANK);
+    uint32_t axes = onnx_axes(node, listed, shape.rank + listed.count);
+    for (int i = 0; i < MAX_RANK; i++)
+        if (axes >> i & 1) shape = shape_insert(shape, i, 1);
+    node->outputs[0] = emit_reshape(b, x, shape);
+}
+
+static void import_transpose(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Integers perm = onnx_ints(node, "perm");
+    int64_t rank = x->shape.rank;
+    REQUIRE(b, !perm.count || onnx_axes(node, perm, rank) == axes_from(0, rank),
+            "perm has %d axes, and the input is %s", perm.count, shape_text(x->shape).chars);
+    AxisOrder from = order_row_major();
+    for (int i = 0; i < rank; i++)
+        from.axes[i] = (int)(perm.count ? onnx_axis(node, perm.items[i], rank) : rank - 1 - i);
+    node->outputs[0] = emit_transpose(b, x, from);
+}
+
+static void import_expand(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Shape shape = builder_shape(b, builder_integers(b, onnx_input(node, 1), "the shape"));
+    shape_broadcast(x->shape, shape, &shape); // where it cannot, the next line says so
+    node->outputs[0] = emit_expand(b, x, shape);
+}
+
+static int64_t bounded(int64_t index, int64_t size, int64_t lowest, int64_t highest) {
+    return min64(max64(index < 0 ? index + size : index, lowest), highest);
+}
+
+static void import_slice(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Integers starts = onnx_ints_or_input(node, "starts", 1), ends = onnx_ints_or_input(node, "ends", 2);
+    Integers axes = onnx_ints_or_input(node, "axes", 3), steps = onnx_ints_or_input(node, "steps", 4);
+    REQUIRE(b,
+            ends.count == starts.count && (!axes.count || axes.count == starts.count) &&
+                (!steps.count || steps.count == starts.count),
+            "starts, ends, axes and steps differ in length");
+    for (int i = 0; i < starts.count; i++) {
+        int64_t axis = onnx_axis(node, axes.count ? axes.items[i] : i, x->shape.rank), size = tensor_dim(x, axis);
+        int64_t step = steps.count ? min64(max64(steps.items[i], -MAX_ELEMENTS), MAX_ELEMENTS) : 1;
+        REQUIRE(b, step, "a step is 0");
+        int64_t highest = step > 0 ? size : size - 1, start = bounded(starts.items[i], size, 0, highest);
+        int64_t end = bounded(ends.items[i], size, step > 0 ? 0 : -1, highest);
+        int64_t count = step > 0 ? divide_up(max64(end - start, 0), step) : divide_up(max64(start - end, 0), -step);
+        x = emit_slice(b, x, axis, start, count, step);
+    }
+    node->outputs[0] = x;
+}
+
+static void import_split(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    int64_t axis = onnx_axis(node, onnx_int(node, "axis", 0), x->shape.rank), size = tensor_dim(x, axis), start = 0;
+    Integers sizes = onnx_ints_or_input(node, "split", 1);
+    REQUIRE(b, !sizes.count || sizes.count == node->output_count, "%d sizes are given for %d outputs", sizes.count,
+            node->output_count);
+    for (int i = 0; i < node->output_count; i++) {
+        int64_t count = sizes.count ? sizes.items[i] : min64(divide_up(size, node->output_count), size - start);
+        REQUIRE(b, count >= 0 && count <= size, "a part of %" PRId64 " does not fit an axis of %" PRId64, count, size);
+        node->outputs[i] = emit_slice(b, x, axis, start, count, 1);
+        start += count;
+    }
+    REQUIRE(b, start == size, "the parts add up to %" PRId64 ", and the axis has %" PRId64, start, size);
+}
+
+const OnnxOp shape_operators[] = {
+    {"Expand", import_expand},       {"Flatten", import_flatten},
+    {"Identity", import_identity},   {"Reshape", import_reshape, .since = 5},
+    {"Slice", import_slice},         {"Split", import_split},
+    {"Squeeze", import_squeeze},     {"Transpose", import_transpose},
+    {"Unsqueeze", import_unsqueeze}, {0},
+};

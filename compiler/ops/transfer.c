@@ -1,0 +1,80 @@
+#include "compiler/ops/transfer.h"
+
+static void infer_as_input(Builder *b, Node *node) {
+    (void)b;
+    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
+}
+
+static void infer_init(Builder *b, Node *node) {
+    (void)b;
+    const View *view = node->params;
+    set_output(node, 0, view->dtype, view->shape);
+}
+
+static void keep_strides(Builder *b, Node *node) { (void)b, (void)node; }
+static double no_flops(const Node *node) { return (void)node, 0; }
+
+static void describe_store(const Node *node, Text *text) {
+    static const char *const kinds[] = {"loss", "hits", "output", "anchor", "statistic"};
+    text_add(text, "%s", kinds[((const Result *)node->params)->kind]);
+}
+
+const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .is_hollow = true};
+const Op op_host_load = {"HostLoad", "Copy", .infer = infer_as_input, .flops = no_flops};
+const Op op_host_store = {"HostStore",
+                          "Copy",
+                          .infer = infer_as_input,
+                          .arrange = keep_strides,
+                          .flops = no_flops,
+                          .describe = describe_store,
+                          .is_effect = true};
+const Op op_accumulate = {"Accumulate", .infer = infer_as_input, .is_effect = true};
+const Op op_copy = {"Copy", .infer = infer_as_input, .flops = no_flops, .is_effect = true};
+
+// It belongs to the outermost graph, so a callee captures it.
+Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset) {
+    Graph *root = b->graph;
+    while (root->caller) root = root->caller;
+    Tensor *setting = graph_add_tensor(root, TENSOR_STREAM, dtype, SHAPE(count));
+    setting->index = -1;
+    setting->external = true;
+    setting->address = (Address){SLOT_SETTINGS, (int64_t)offset};
+    return builder_capture(b, setting);
+}
+
+static Node *emit_with_priority(Builder *b, Priority priority, const Op *op, Tensor *const *inputs, int count,
+                                const void *params, size_t size) {
+    Node *node = emit_node(b, op, inputs, count, 1, params, size);
+    node->origin.priority = priority;
+    return node;
+}
+
+Tensor *emit_host_load(Builder *b, Tensor *stream) {
+    Tensor *buffer = emit_with_priority(b, PRIORITY_LATE, &op_init, NULL, 0, &stream->view, sizeof(View))->outputs[0];
+    Tensor *loaded = emit_with_priority(b, PRIORITY_LATE, &op_host_load, TENSORS(buffer, stream), NULL, 0)->outputs[0];
+    loaded->base = buffer;
+    return loaded;
+}
+
+static void emit_store(Builder *b, Tensor *const *inputs, int count, Result result) {
+    result.dtype = inputs[count - 1]->dtype;
+    result.declared = inputs[count - 1]->declared;
+    result.shape = inputs[count - 1]->shape;
+    emit_with_priority(b, PRIORITY_EARLY, &op_host_store, inputs, count, &result, sizeof result)->outputs[0]->external =
+        true;
+}
+
+void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index) {
+    emit_store(b, &x, 1, (Result){.kind = kind, .index = index});
+}
+
+void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum) {
+    emit_store(b, TENSORS(running, value), (Result){.kind = RESULT_STATISTIC, .momentum = momentum});
+}
+
+void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientTree tree) {
+    Tensor *fold = emit_setting(b, DTYPE_I64, 3, offsetof(StepSettings, fold));
+    Tensor *sum = emit_with_priority(b, PRIORITY_EARLY, &op_accumulate, TENSORS(gradient, fold), NULL, 0)->outputs[0];
+    sum->external = true;
+    sum->address = (Address){gradient_slot(parameter, tree), 0};
+}

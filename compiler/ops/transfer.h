@@ -1,0 +1,17 @@
+// compiler/ops/transfer.h: primitives that move values between a program and the memory of its owner.
+#pragma once
+
+#include "compiler/ops/emit.h"
+#include "compiler/stage.h"
+
+// Init gives a buffer, which HostLoad fills from a stream. HostStore's params are a Result; it stores its last
+// input, and one before that is the running statistic that the value is for. Copy crosses stages.
+extern const Op op_init, op_host_load, op_host_store, op_accumulate, op_copy;
+
+// A field of StepSettings: a stream that is the same on every replica, and is read where it lies.
+Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset);
+Tensor *emit_host_load(Builder *b, Tensor *stream);
+void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index);
+// Has the host move `running` toward `value` at the step's end.
+void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum);
+void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientTree tree);

@@ -1,0 +1,92 @@
+// Ends the graph with what the host is to get: the loss of each sample, or the model's outputs.
+#include <inttypes.h>
+#include <string.h>
+
+#include "compiler/onnx/import.h"
+#include "compiler/ops/transfer.h"
+#include "compiler/passes/passes.h"
+
+const char LOSS_NODE[] = "(loss)";
+
+// The target's stream, which may also be an input of the model.
+static Tensor *target_as(Builder *b, Compiled *compiled, DType dtype, Shape shape, int64_t classes) {
+    const GraphRequest *request = &compiled->request;
+    int feed = 0;
+    while (strcmp(request->feeds[feed].name, request->loss->target) != 0) feed++;
+    REQUIRE(b, shape_count(shape) && shape_count(shape) % request->samples == 0,
+            "the loss needs targets of shape %s, which %" PRId64 " samples cannot share; see loss.output and loss.axis",
+            shape_text(shape).chars, request->samples);
+    compiled->streams[feed].limit = classes;
+    compiled->streams[feed].counted = "classes";
+    if (model_input(compiled->model, request->loss->target) >= 0)
+        return emit_cast(b, emit_reshape(b, import_lookup(b, request->loss->target), shape), dtype);
+    Shape fed = shape.rank && shape.dims[0] == request->samples
+                    ? shape
+                    : SHAPE(request->samples, shape_count(shape) / request->samples);
+    Tensor *stream = graph_add_tensor(b->graph, TENSOR_STREAM, dtype, fed);
+    stream->index = feed;
+    if (!graph_find(b->graph, request->loss->target))
+        builder_check(b, graph_name_tensor(stream, request->loss->target));
+    return emit_reshape(b, stream, shape);
+}
+
+static Tensor *by_sample(Builder *b, Tensor *terms, int64_t samples) {
+    Tensor *rows = emit_reshape(b, terms, SHAPE(samples, tensor_count(terms) / samples));
+    return emit_reshape(b, emit_reduce(b, REDUCE_SUM, rows, 1U << 1), SHAPE(samples));
+}
+
+static Tensor *cross_entropy_terms(Builder *b, Compiled *compiled, Tensor *y) {
+    const GraphRequest *request = &compiled->request;
+    const LossSpec *loss = request->loss;
+    int64_t rank = y->shape.rank;
+    REQUIRE(b, loss->axis >= -rank && loss->axis < rank, "loss.axis is %" PRId64 ", and the output is %s", loss->axis,
+            shape_text(y->shape).chars);
+    Tensor *logits = emit_move_axis(b, y, loss->axis, -1);
+    REQUIRE(b, tensor_dim(logits, -1) > 1,
+            "the output %s has one class, so its cross-entropy is always 0; use loss.kind \"binary_cross_entropy\", or "
+            "see loss.axis",
+            shape_text(y->shape).chars);
+    Tensor *labels = target_as(b, compiled, DTYPE_I64, shape_remove(logits->shape, rank - 1), tensor_dim(logits, -1));
+    CrossEntropyParams params = {loss->ignore_index, (float)loss->label_smoothing, request->mode == MODE_EVALUATE};
+    Node *node = emit_cross_entropy(b, logits, labels, params);
+    if (params.finds_hits) emit_host_store(b, by_sample(b, node->outputs[2], request->samples), RESULT_HITS, 0);
+    return node->outputs[0];
+}
+
+static Tensor *elementwise_terms(Builder *b, LossKind kind, Tensor *y, Tensor *target) {
+    if (kind == LOSS_BINARY_CROSS_ENTROPY)
+        return MAP(b, ADD, MAP(b, MUL, y, MAP(b, SUB, emit_float(b, 1), target)), MAP(b, SOFTPLUS, MAP(b, NEG, y)));
+    Tensor *miss = MAP(b, SUB, y, target);
+    return kind == LOSS_L1 ? MAP(b, ABS, miss) : MAP(b, MUL, miss, miss);
+}
+
+static Tensor *emit_loss(Builder *b, Compiled *compiled) {
+    const LossSpec *loss = compiled->request.loss;
+    const char *name = loss->output ? loss->output : compiled->model->outputs.items[0];
+    Tensor *y = import_lookup(b, name);
+    REQUIRE(b, y->dtype == DTYPE_F32, "the output \"%s\" is %s, and a loss needs floats; see loss.output", name,
+            dtype_name(y->declared));
+    if (loss->kind == LOSS_OUTPUT) {
+        REQUIRE(b, tensor_count(y) == 1, "loss.kind is \"output\", but the output \"%s\" is %s, not one number", name,
+                shape_text(y->shape).chars);
+        return emit_reshape(b, y, SHAPE(1));
+    }
+    Tensor *terms = loss->kind == LOSS_CROSS_ENTROPY
+                        ? cross_entropy_terms(b, compiled, y)
+                        : elementwise_terms(b, loss->kind, y, target_as(b, compiled, DTYPE_F32, y->shape, 0));
+    return by_sample(b, terms, compiled->request.samples);
+}
+
+void add_results(Builder *b, void *model_work) {
+    ModelWork *work = model_work;
+    const Model *model = work->compiled->model;
+    Mode mode = work->compiled->request.mode;
+    b->origin.name = LOSS_NODE;
+    if (mode == MODE_TRAIN || mode == MODE_EVALUATE) {
+        work->loss = emit_loss(b, work->compiled);
+        emit_host_store(b, work->loss, RESULT_LOSS, 0);
+        return;
+    }
+    for (int i = 0; i < model->outputs.count; i++)
+        emit_host_store(b, import_lookup(b, model->outputs.items[i]), RESULT_OUTPUT, i);
+}

@@ -1,0 +1,139 @@
+#include "compiler/passes/differentiate.h"
+
+#include "compiler/ops/primitives.h"
+#include "compiler/ops/transfer.h"
+#include "compiler/passes/passes.h"
+
+struct Gradients {
+    Node *last;
+    int count;
+    Tensor *(*sums)[TREE_COUNT]; // by the forward tensor's id
+};
+
+static bool passes_gradient(const Node *node) {
+    for (int i = 0; i < node->input_count && node->op->gradient; i++)
+        if (node->inputs[i]->needs_gradient) return true;
+    return false;
+}
+
+static Gradients *no_gradients(Builder *b, Node *last, int count) {
+    Gradients *gradients = BUILDER_NEW(b, Gradients, 1);
+    *gradients = (Gradients){last, count, arena_allocate(b->graph->arena, (size_t)count * sizeof *gradients->sums)};
+    return gradients;
+}
+
+Gradients *gradients_new(Builder *b, Graph *forward) {
+    FOR_NODES (node, forward) {
+        for (int i = 0; i < node->output_count && passes_gradient(node); i++)
+            node->outputs[i]->needs_gradient |= node->outputs[i]->dtype == DTYPE_F32;
+    }
+    return no_gradients(b, forward->last, forward->tensors.count);
+}
+
+Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientTree tree) {
+    return tensor->id < gradients->count ? gradients->sums[tensor->id][tree] : NULL;
+}
+
+static void add_to_tree(Builder *b, Gradients *gradients, Tensor *tensor, GradientTree tree, Tensor *contribution) {
+    if (!tensor->needs_gradient || !contribution) return;
+    REQUIRE(b, shape_equal(contribution->shape, tensor->shape), "a gradient is %s for a tensor of %s",
+            shape_text(contribution->shape).chars, shape_text(tensor->shape).chars);
+    Tensor **sum = &gradients->sums[tensor->id][tree];
+    *sum = *sum ? emit_sum_of_parts(b, *sum, contribution) : contribution;
+    if (!(*sum)->laid_like && !tensor->known) (*sum)->laid_like = builder_capture(b, tensor);
+}
+
+void gradients_add(Builder *b, Gradients *gradients, Tensor *tensor, Tensor *contribution) {
+    add_to_tree(b, gradients, tensor, TREE_DENSE, contribution);
+}
+
+typedef struct Step {
+    Gradients *gradients;
+    const Node *node;
+} Step;
+
+static void differentiate_node(Builder *b, void *context) {
+    const Step *step = context;
+    const Node *node = step->node;
+    Tensor **dy = BUILDER_NEW(b, Tensor *, node->output_count), **dx = BUILDER_NEW(b, Tensor *, node->input_count);
+    bool reached = false;
+    for (int i = 0; i < node->output_count; i++) {
+        dy[i] = gradient_of(step->gradients, node->outputs[i], TREE_DENSE);
+        reached |= dy[i] != NULL;
+    }
+    if (!reached) return;
+    node->op->gradient(b, node, dy, dx);
+    for (int i = 0; i < node->input_count; i++) {
+        Tensor *x = node->inputs[i];
+        if (node->op == &op_gather && without_identities(x)->kind == TENSOR_VARIABLE)
+            add_to_tree(b, step->gradients, without_identities(x), TREE_LOOKUP, dx[i]);
+        else
+            add_to_tree(b, step->gradients, x, TREE_DENSE, dx[i]);
+    }
+}
+
+void gradients_propagate(Builder *b, Gradients *gradients) {
+    for (const Node *node = gradients->last; node; node = node->previous) {
+        if (!passes_gradient(node)) continue;
+        b->origin = node->origin;
+        b->origin.phase = PHASE_BACKWARD;
+        Error *error = builder_try(b, b->graph, differentiate_node, &(Step){gradients, node});
+        builder_check(b, error_wrap(error, "node \"%s\"", node->origin.name));
+    }
+}
+
+static void accumulate_weight(Builder *b, const Gradients *gradients, const Tensor *weight) {
+    GradientTree next = TREE_DENSE;
+    for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
+        if (gradient_of(gradients, weight, tree))
+            emit_accumulate(b, gradient_of(gradients, weight, tree), weight->index, next++);
+}
+
+// A tensor inside a recognised pattern feeds nothing, so the sweep gives it no gradient. A second sweep starts from
+// the patterns' results and goes through the nodes that they replaced; only anchors read what it makes.
+static Gradients *side_gradients(Builder *b, const Gradients *real) {
+    Gradients *side = no_gradients(b, real->last, real->count);
+    for (int i = 0; i < real->count; i++) {
+        Tensor *tensor = b->graph->tensors.items[i];
+        if (tensor->replaced_by) side->sums[i][TREE_DENSE] = gradient_of(real, tensor_current(tensor), TREE_DENSE);
+    }
+    gradients_propagate(b, side);
+    return side;
+}
+
+static void store_anchored_gradients(Builder *b, const Gradients *gradients, Tensor **anchored, int count) {
+    Gradients *side = NULL;
+    for (int i = 0; i < count; i++) {
+        if (!anchored[i]) continue;
+        Tensor *gradient = gradient_of(gradients, anchored[i], TREE_DENSE);
+        if (!gradient && !side) side = side_gradients(b, gradients);
+        if (!gradient) gradient = gradient_of(side, anchored[i], TREE_DENSE);
+        b->origin = (Origin){LOSS_NODE, .phase = PHASE_BACKWARD, .stage = -1, .site_stage = -1};
+        emit_host_store(b, gradient ? gradient : emit_filled(b, DTYPE_F32, anchored[i]->shape, 0), RESULT_ANCHOR, i);
+    }
+}
+
+void differentiate(Builder *b, void *model_work) {
+    const ModelWork *work = model_work;
+    const GraphRequest *request = &work->compiled->request;
+    if (request->mode != MODE_TRAIN) return;
+    Tensors weights = graph_list(b->graph, 1U << TENSOR_VARIABLE);
+    for (int i = 0; i < weights.count; i++)
+        weights.items[i]->needs_gradient = request->trainable[weights.items[i]->index];
+    Tensor **anchored = BUILDER_NEW(b, Tensor *, request->anchor_count);
+    for (int i = 0; i < request->anchor_count; i++) {
+        bool of_gradient = false;
+        Tensor *tensor = request->anchors[i] ? anchored_tensor(b, request->anchors[i], &of_gradient) : NULL;
+        if (of_gradient) (anchored[i] = tensor)->needs_gradient = true;
+    }
+
+    Gradients *gradients = gradients_new(b, b->graph);
+    b->origin = (Origin){LOSS_NODE, .phase = PHASE_BACKWARD, .stage = -1, .site_stage = -1};
+    Origin after_sweep = b->origin;
+    gradients_add(b, gradients, work->loss,
+                  emit_setting(b, DTYPE_F32, tensor_count(work->loss), offsetof(StepSettings, loss_weights)));
+    gradients_propagate(b, gradients);
+    b->origin = after_sweep;
+    for (int i = 0; i < weights.count; i++) accumulate_weight(b, gradients, weights.items[i]);
+    store_anchored_gradients(b, gradients, anchored, request->anchor_count);
+}

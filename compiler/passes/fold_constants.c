@@ -1,0 +1,116 @@
+// Computes at compile time whatever depends on constants alone. Views stay views, so a broadcast stays small.
+
+#include "compiler/ops/primitives.h"
+#include "compiler/ops/transfer.h"
+#include "compiler/passes/passes.h"
+#include "runtime/executor.h"
+
+// A copy of the nodes that a tensor depends on, as a program of its own.
+typedef struct Evaluation {
+    Tensor *wanted;
+    Table twins;
+    Stage stage;
+} Evaluation;
+
+static Tensor *twin_of(const Evaluation *evaluation, const Tensor *tensor) {
+    return table_get_bytes(&evaluation->twins, &tensor->id, sizeof tensor->id);
+}
+
+static void set_twin(Builder *b, Evaluation *evaluation, const Tensor *tensor, Tensor *twin) {
+    table_put_bytes(b->graph->arena, &evaluation->twins, &tensor->id, sizeof tensor->id, twin);
+}
+
+// Copies the tensor's producer if its inputs are there, and otherwise adds those that are not to `pending`.
+static void copy_when_ready(Builder *b, Evaluation *evaluation, Tensor *tensor, Tensors *pending) {
+    const Node *node = tensor->producer;
+    if (tensor->data) {
+        Tensor *constant = clone_tensor(b->graph, tensor);
+        constant->kind = TENSOR_CONSTANT;
+        set_twin(b, evaluation, tensor, constant);
+        return;
+    }
+    int waiting = pending->count;
+    Tensor **inputs = BUILDER_NEW(b, Tensor *, node->input_count);
+    for (int i = 0; i < node->input_count; i++) {
+        inputs[i] = twin_of(evaluation, node->inputs[i]);
+        if (!inputs[i]) LIST_PUSH(b->graph->arena, *pending, node->inputs[i]);
+    }
+    if (pending->count > waiting) return;
+    b->origin.name = node->origin.name;
+    Node *copy = emit_clone(b, node, inputs);
+    for (int i = 0; i < node->output_count; i++) set_twin(b, evaluation, node->outputs[i], copy->outputs[i]);
+}
+
+static void compile_evaluation(Builder *b, void *context) {
+    Evaluation *evaluation = context;
+    Tensors pending = {0};
+    LIST_PUSH(b->graph->arena, pending, evaluation->wanted);
+    while (pending.count) {
+        Tensor *tensor = pending.items[pending.count - 1];
+        if (twin_of(evaluation, tensor))
+            pending.count--;
+        else
+            copy_when_ready(b, evaluation, tensor, &pending);
+    }
+    emit_host_store(b, twin_of(evaluation, evaluation->wanted), RESULT_OUTPUT, 0);
+    b->graph->last->outputs[0]->address = (Address){SLOT_RESULTS, 0};
+    StageWork work = {.stage = &evaluation->stage};
+    settle_layouts(b, NULL);
+    plan_memory(b, &work);
+    lower_nodes(b, &work);
+}
+
+static Error *run_once(const Stage *stage, void *result) {
+    Device *device = NULL;
+    Executor executor = {0};
+    Pages frame = {0};
+    Error *error = pages_reserve(&frame, (size_t)stage->frame_bytes);
+    if (!error) error = cpu_device_create(1, NULL, &device);
+    if (!error) error = executor_open(&executor, device, &stage->executable);
+    if (!error) {
+        executor.slots[SLOT_FRAME] = frame.data;
+        executor.slots[SLOT_RESULTS] = result;
+        error = executor_run(&executor, PHASE_FORWARD);
+    }
+    executor_close(&executor);
+    device_destroy(device);
+    pages_release(&frame);
+    return error;
+}
+
+Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
+    Evaluation evaluation = {tensor, .stage.executable.slot_count = SLOT_FIRST_NAMED};
+    TRY(pages_reserve(value, (size_t)view_bytes(&tensor->view)));
+    Error *error =
+        builder_run(graph_new(&evaluation.stage.executable.arena, "constant", NULL), compile_evaluation, &evaluation);
+    if (!error) error = run_once(&evaluation.stage, value->data);
+    stage_free(&evaluation.stage);
+    if (error) pages_release(value);
+    return error;
+}
+
+Error *evaluate_constant(Tensor *tensor) {
+    const Tensor *source = tensor;
+    while (!source->data && source->producer->op == &op_reshape) source = source->producer->inputs[0];
+    tensor->data = source->data;
+    if (tensor->data) return NULL;
+    Pages value = {0};
+    TRY(evaluate_into_pages(tensor, &value));
+    tensor->data = arena_copy(tensor->graph->arena, value.data, (size_t)view_bytes(&tensor->view));
+    pages_release(&value);
+    return NULL;
+}
+
+void fold_constants(Builder *b, void *unused) {
+    (void)unused;
+    FOR_NODES (node, b->graph) {
+        for (int i = 0; i < node_read_count(node) && !node->outputs[0]->known; i++) {
+            Tensor *tensor = tensor_viewed(node->inputs[i]);
+            if (!tensor->known || !tensor->producer) continue;
+            builder_value(b, tensor, "a constant");
+            Tensor *constant = clone_tensor(b->graph, tensor);
+            constant->kind = TENSOR_CONSTANT;
+            tensor_replace(tensor, constant);
+        }
+    }
+}

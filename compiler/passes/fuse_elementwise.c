@@ -1,0 +1,100 @@
+// Joins an elementwise node with the elementwise nodes that feed it, so that what passes between them stays in the
+// first-level cache. Every step still rounds on its own, so fusing changes no bit.
+#include "compiler/ops/elementwise.h"
+#include "compiler/passes/passes.h"
+
+// The two nodes as one. Until the inputs are all known, a step's operand is an input's number or STEP + a step's.
+typedef struct Fusion {
+    Node *nodes[2];
+    Formula formula;
+    Tensor *inputs[2 * MAP_MAX_INPUTS], *outputs[2 * MAP_MAX_OUTPUTS];
+    int input_count, output_count;
+} Fusion;
+
+enum { STEP = 128 };
+
+static bool is_fusible(const Node *node) { return node && node->op == &op_map && !map_is_integer(node); }
+
+// The producer moves down to its consumer's place, so nothing in between may read it.
+static bool can_join(const Node *producer, const Node *consumer) {
+    if (!is_fusible(producer) || producer->origin.phase != consumer->origin.phase) return false;
+    if (node_guard(producer) != node_guard(consumer)) return false;
+    if (!shape_equal(producer->outputs[0]->shape, consumer->outputs[0]->shape)) return false;
+    for (int i = 0; i < producer->output_count; i++) {
+        for (int j = 0; j < producer->outputs[i]->uses.count; j++) {
+            const Node *reader = producer->outputs[i]->uses.items[j].node;
+            if (reader->position < consumer->position) return false;
+            if (reader != consumer && consumer->origin.priority != PRIORITY_NORMAL) return false;
+        }
+    }
+    return true;
+}
+
+static uint8_t value_of(Fusion *fusion, Tensor *tensor) {
+    const Node *producer = fusion->nodes[0];
+    for (int i = 0; i < producer->output_count; i++)
+        if (producer->outputs[i] == tensor) return STEP + ((const MapParams *)producer->params)->results[i];
+    int index = 0;
+    while (index < fusion->input_count && fusion->inputs[index] != tensor) index++;
+    if (index == fusion->input_count) fusion->inputs[fusion->input_count++] = tensor;
+    return (uint8_t)index;
+}
+
+static bool is_read_outside(const Fusion *fusion, const Tensor *tensor) {
+    for (int i = 0; i < tensor->uses.count; i++)
+        if (tensor->uses.items[i].node != fusion->nodes[1]) return true;
+    return false;
+}
+
+static bool append(Fusion *fusion, const Node *node) {
+    const MapParams *own = node->params;
+    MapParams *map = &fusion->formula.map;
+    int first = map->step_count;
+    if (first + own->step_count > MAP_MAX_STEPS) return false;
+    for (int i = 0; i < own->step_count; i++) {
+        MapStep step = own->steps[i];
+        for (int j = 0; j < map_arity(step.code); j++) {
+            int operand = step.operands[j];
+            step.operands[j] = operand < node->input_count ? value_of(fusion, node->inputs[operand])
+                                                           : (uint8_t)(STEP + first + operand - node->input_count);
+        }
+        map->steps[map->step_count++] = step;
+    }
+    for (int i = 0; i < node->output_count; i++) {
+        if (!is_read_outside(fusion, node->outputs[i])) continue;
+        if (fusion->output_count == MAP_MAX_OUTPUTS) return false;
+        map->results[fusion->output_count] = (uint8_t)(first + own->results[i]);
+        fusion->formula.dtypes[fusion->output_count] = (uint8_t)node->outputs[i]->dtype;
+        fusion->outputs[fusion->output_count++] = node->outputs[i];
+    }
+    return fusion->input_count <= MAP_MAX_INPUTS;
+}
+
+static Node *join(Builder *b, Node *producer, Node *consumer) {
+    Fusion fusion = {{producer, consumer}};
+    if (!can_join(producer, consumer) || !append(&fusion, producer) || !append(&fusion, consumer)) return NULL;
+    MapParams *map = &fusion.formula.map;
+    for (int i = 0; i < map->step_count; i++)
+        for (uint8_t *operand = map->steps[i].operands; operand < map->steps[i].operands + MAP_MAX_ARITY; operand++)
+            if (*operand >= STEP) *operand = (uint8_t)(*operand - STEP + fusion.input_count);
+    Node *fused = graph_add_node(b->graph, &op_map, fusion.inputs, fusion.input_count, node_guard(consumer), consumer);
+    fused->origin = consumer->origin;
+    fused->position = consumer->position;
+    fused->params = arena_copy(b->graph->arena, &fusion.formula, sizeof fusion.formula);
+    fused->params_size = sizeof fusion.formula;
+    for (int i = 0; i < fusion.output_count; i++) node_add_output(fused, fusion.outputs[i]);
+    graph_remove_node(b->graph, consumer);
+    graph_remove_node(b->graph, producer);
+    return fused;
+}
+
+void fuse_elementwise(Builder *b, void *unused) {
+    (void)unused;
+    graph_number_nodes(b->graph);
+    FOR_NODES (node, b->graph) {
+        for (int slot = 0; is_fusible(node) && slot < node->input_count; slot++) {
+            Node *fused = join(b, node->inputs[slot]->producer, node);
+            if (fused) node = fused, slot = -1;
+        }
+    }
+}

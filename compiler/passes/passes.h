@@ -1,0 +1,71 @@
+// compiler/passes/passes.h: each pass is one function in one file. compiler.c has their order.
+#pragma once
+
+#include "compiler/compiler.h"
+#include "compiler/graph/builder.h"
+
+// The context of the passes over the whole model.
+typedef struct ModelWork {
+    Compiled *compiled;
+    Tensor *loss; // by sample
+} ModelWork;
+
+void recognise_gelu(Builder *b, void *unused);
+void recognise_attention(Builder *b, void *unused);
+void add_results(Builder *b, void *model_work); // the loss, or the outputs
+void differentiate(Builder *b, void *model_work);
+void add_anchors(Builder *b, void *model_work);
+void inline_calls(Builder *b, void *unused);
+void find_statistics(Builder *b, void *unused);
+void remove_dead_nodes(Builder *b, void *unused);
+void fold_constants(Builder *b, void *unused);
+void describe_streams(Builder *b, void *model_work);
+void settle_layouts(Builder *b, void *unused);
+void load_streams(Builder *b, void *unused);
+
+// The name that the loss's nodes go by.
+extern const char LOSS_NODE[];
+// The tensor that an anchor's name refers to, and whether its gradient is meant. An unknown name fails.
+Tensor *anchored_tensor(Builder *b, const char *anchor, bool *gradient);
+// Calls `rewrite` on each node of the graph and, once each, of its callees, with the builder standing before the node.
+void rewrite_everywhere(Builder *b, void (*rewrite)(Builder *b, Node *node));
+// Sets the `data` of a known tensor by running the runtime's kernels, so that an operator is implemented once.
+Error *evaluate_constant(Tensor *tensor);
+// The same value, for the caller to release.
+Error *evaluate_into_pages(Tensor *tensor, Pages *value);
+
+typedef struct PlaceWork {
+    Compiled *compiled;
+    const Placement *placement;
+} PlaceWork;
+
+void place_nodes(Builder *b, void *place_work);
+// Cuts the forward nodes into runs of about equal time, and sets their stages.
+void balance_stages(Builder *b, const PlaceWork *work);
+// Views and loads belong to no stage: each stage that needs one makes its own.
+bool node_is_everywhere(const Node *node);
+// The node that computes what the tensor views, or NULL where any stage can have it for nothing.
+Node *computing_node(Tensor *tensor);
+// A rough time on one core, from the node's arithmetic and its traffic.
+double node_seconds(const Node *node);
+
+// The context of the passes over one stage.
+typedef struct StageWork {
+    const Compiled *compiled;
+    StageOptions options;
+    Stage *stage;
+} StageWork;
+
+void extract_stage(Builder *b, void *stage_work);
+void recompute_activations(Builder *b, void *stage_work);
+void defer_weight_gradients(Builder *b, void *stage_work);
+void fuse_elementwise(Builder *b, void *unused);
+void schedule_nodes(Builder *b, void *unused);
+void write_in_place(Builder *b, void *stage_work);
+void plan_memory(Builder *b, void *stage_work);
+void lower_nodes(Builder *b, void *stage_work);
+
+// Replaces repeated runs of the program's instructions with calls of one routine. nodes[i] became instruction i.
+void outline_program(Executable *executable, Program *program, Node *const *nodes);
+// A node's operands in its kernel's order: inputs, outputs, guard.
+Tensor *node_operand(const Node *node, int index);

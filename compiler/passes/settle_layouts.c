@@ -1,0 +1,15 @@
+// Gives every tensor its strides, from first node to last. Sums run in memory order, so this comes before anything
+// that depends on the ranks.
+#include "compiler/graph/op.h"
+#include "compiler/passes/passes.h"
+
+void settle_layouts(Builder *b, void *unused) {
+    (void)unused;
+    FOR_NODES (node, b->graph) {
+        builder_stand_before(b, node);
+        if (node->op->arrange)
+            node->op->arrange(b, node);
+        else
+            for (int i = 0; i < node->input_count; i++) arrange_input(b, node, i, order_row_major());
+    }
+}

@@ -1,0 +1,51 @@
+// compiler/stage.h: what the compiler hands over: one rank's programs, and where their data must lie.
+#pragma once
+
+#include "runtime/program.h"
+
+// A weight that is both looked up and used otherwise has two gradients, which are summed apart over the whole step.
+// Any other weight has only the first.
+typedef enum GradientTree { TREE_DENSE, TREE_LOOKUP, TREE_COUNT } GradientTree;
+
+static inline int variable_slot(int parameter) { return SLOT_FIRST_NAMED + (1 + TREE_COUNT) * parameter; }
+static inline int gradient_slot(int parameter, GradientTree tree) { return variable_slot(parameter) + 1 + (int)tree; }
+static inline int parameter_of_slot(int slot) { return (slot - SLOT_FIRST_NAMED) / (1 + TREE_COUNT); }
+
+typedef enum ResultKind {
+    RESULT_LOSS, // summed over each sample; one number where the model computes its own
+    RESULT_HITS, // likewise
+    RESULT_OUTPUT,
+    RESULT_ANCHOR,
+    RESULT_STATISTIC, // left untouched where its node did not run
+} ResultKind;
+
+// A row-major tensor that each micro-batch leaves in SLOT_RESULTS of one stage.
+typedef struct Result {
+    ResultKind kind;
+    int index; // of the output, the anchor, or the parameter that a statistic is for
+    DType dtype, declared;
+    float momentum;
+    int stage;
+    Shape shape;
+    int64_t offset;
+} Result;
+
+typedef enum Direction { TOWARD_LOSS, TOWARD_INPUT, DIRECTION_COUNT } Direction;
+
+typedef struct StageOptions {
+    int stage;
+    bool several_in_flight; // micro-batches, each of which then needs a frame of its own
+    bool defer_weight_gradients, recompute, in_place, outline;
+    bool verify;
+} StageOptions;
+
+typedef struct Stage {
+    Executable executable; // its arena holds all of this
+    struct Graph *graph;
+    int64_t frame_bytes, scratch_bytes, stream_bytes, result_bytes, constant_bytes;
+    int64_t *stream_offsets; // by feed; -1 for one that this stage does not read
+    int64_t inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
+    double flops[PHASE_COUNT], seconds[PHASE_COUNT]; // the time is a rough estimate, for comparing stages
+} Stage;
+
+static inline void stage_free(Stage *stage) { arena_free(&stage->executable.arena); }
