@@ -14,7 +14,7 @@ typedef struct Draft {
 } Draft;
 
 static void check_lengths(Builder *b, const char *what, Integers lengths, int count, int64_t least) {
-    REQUIRE(b, lengths.count == count, "%s has %d entries, but the input's axes call for %d", what, lengths.count,
+    REQUIRE(b, lengths.count == count, "%s has length %d, but the input's axes call for %d", what, lengths.count,
             count);
     for (int i = 0; i < count; i++)
         REQUIRE(b, lengths.items[i] >= least && lengths.items[i] <= LONGEST,
