@@ -11,7 +11,7 @@
 enum { FILTER_SIDE = 3, TILE_SIDE = 4, SPAN = TILE_SIDE + FILTER_SIDE - 1 };
 enum { TAPS = FILTER_SIDE * FILTER_SIDE, POINTS = SPAN * SPAN };
 
-// These lose several times less precision than the usual 1 and 2, and their powers are exact.
+// With these, results are off by about 1e-6 of their size. Their powers are exact in a float.
 static const float P = 0.625F, Q = 1.5F;
 
 // One axis's transform, from `in` to `out`.
