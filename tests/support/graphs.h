@@ -17,3 +17,5 @@ void expect_model_refusal(const char *text, const char *words);
 // Checks the gradient of a seeded weighted sum of the first output, for every float initializer whose name does not
 // start with "const", against central differences. The model has no inputs, and must be smooth at its values.
 void expect_gradients(const char *text);
+// What stage_print gives for training on the first output.
+const char *test_training_listing(const char *text);
