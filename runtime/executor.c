@@ -32,8 +32,8 @@ static Error *launch(Executor *executor, const Instruction *instruction, const A
     return error ? error_wrap(error, "node \"%s\"", label) : NULL;
 }
 
-Error *executor_run(Executor *executor, Phase phase) {
-    const Program *program = &executor->executable->programs[phase];
+Error *executor_run(Executor *executor, int program_index) {
+    const Program *program = &executor->executable->programs[program_index];
     Error *error = NULL;
     for (int i = 0; i < program->instructions.count; i++) {
         const Instruction *site = &program->instructions.items[i];

@@ -18,5 +18,5 @@ typedef struct Executor {
 // Prepares every kernel. Close the executor whether or not this succeeds.
 Error *executor_open(Executor *executor, Device *device, const Executable *executable);
 // Runs the whole program even after an error, so that ranks stay in step, and returns the first one.
-Error *executor_run(Executor *executor, Phase phase);
+Error *executor_run(Executor *executor, int program_index);
 void executor_close(Executor *executor);
