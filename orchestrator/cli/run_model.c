@@ -1,0 +1,201 @@
+#include "orchestrator/cli/run_model.h"
+
+#include <sched.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/npy.h"
+#include "compiler/compiler.h"
+#include "runtime/executor.h"
+
+typedef struct Run {
+    Arena arena;
+    Model model;
+    Feed *feeds; // by the model's inputs, like `values`
+    TensorRef *values;
+    const char **output_paths;
+    Compiled compiled;
+    Stage stage;
+    Device *device;
+    Executor executor;
+    LIST(Pages) memory;
+} Run;
+
+// Both a name and a path may hold '=', so the longest name that fits wins.
+static int input_named_in(const Model *model, const char *argument) {
+    int found = -1;
+    for (int i = 0; i < model->inputs.count; i++) {
+        const char *name = model->inputs.items[i].name;
+        size_t length = strlen(name);
+        if (strncmp(argument, name, length) != 0 || argument[length] != '=') continue;
+        if (found < 0 || length > strlen(model->inputs.items[found].name)) found = i;
+    }
+    return found;
+}
+
+static Error *unknown_input(Run *run, const char *argument) {
+    int length = (int)strcspn(argument, "=");
+    if (!argument[length]) return error_input("it needs the form NAME=FILE");
+    Nearest nearest = {arena_format(&run->arena, "%.*s", length, argument)};
+    for (int i = 0; i < run->model.inputs.count; i++) nearest_offer(&nearest, run->model.inputs.items[i].name);
+    if (!nearest.best) return error_input("the model takes no input; leave it out");
+    return error_input("the model has no input \"%s\"; the nearest name is \"%s\"", nearest.typed, nearest.best);
+}
+
+static Error *load_tensor(Arena *arena, const char *path, TensorRef *tensor) {
+    const char *extension = strrchr(path, '.');
+    if (extension && !strcasecmp(extension, ".npy")) return npy_load(arena, path, tensor);
+    if (extension && !strcasecmp(extension, ".pb")) return onnx_tensor_load(arena, path, tensor);
+    return error_input("\"%s\" is neither a .npy nor a .pb file", path);
+}
+
+// .npy has no bfloat16.
+static DType npy_type(DType dtype) { return dtype == DTYPE_BF16 ? DTYPE_F32 : dtype; }
+
+static Error *check_fit(const ModelInput *input, const TensorRef *value) {
+    if (value->dtype != input->dtype && value->dtype != npy_type(input->dtype))
+        return error_input("the file holds %s, and the model takes %s; save it as %s", dtype_name(value->dtype),
+                           dtype_name(input->dtype), dtype_name(npy_type(input->dtype)));
+    bool fits = input->shape.rank == value->shape.rank;
+    for (int i = 0; i < input->shape.rank && fits; i++)
+        fits = input->shape.dims[i] < 0 || input->shape.dims[i] == value->shape.dims[i];
+    if (fits || !input->has_shape) return NULL;
+    return error_input("the file's shape is %s, and the model takes %s, where -1 is any size",
+                       shape_text(value->shape).chars, shape_text(input->shape).chars);
+}
+
+static Error *read_input(Run *run, const char *argument) {
+    int index = input_named_in(&run->model, argument);
+    if (index < 0) return unknown_input(run, argument);
+    const ModelInput *input = &run->model.inputs.items[index];
+    if (run->feeds[index].name) return error_input("\"%s\" is given twice; leave one out", input->name);
+    TensorRef *value = &run->values[index];
+    TRY(load_tensor(&run->arena, argument + strlen(input->name) + 1, value));
+    TRY(check_fit(input, value));
+    bool may_decide_shapes = !dtype_is_float(value->dtype) || shape_count(value->shape) <= SHAPE_DECIDING_ELEMENTS;
+    run->feeds[index] = (Feed){input->name, value->shape, may_decide_shapes ? value : NULL};
+    return NULL;
+}
+
+static Error *read_inputs(Run *run, const char *const *arguments, int count) {
+    run->feeds = ARENA_NEW(&run->arena, Feed, run->model.inputs.count);
+    run->values = ARENA_NEW(&run->arena, TensorRef, run->model.inputs.count);
+    for (int i = 0; i < count; i++) TRY(error_wrap(read_input(run, arguments[i]), "--input %s", arguments[i]));
+    for (int i = 0; i < run->model.inputs.count; i++) {
+        const char *name = run->model.inputs.items[i].name;
+        if (!run->feeds[i].name)
+            return error_input("%s: the input \"%s\" is missing; add --input %s=FILE", run->model.file->path, name,
+                               name);
+    }
+    return NULL;
+}
+
+static Error *name_output_files(Run *run, const char *folder) {
+    Table owners = {0};
+    run->output_paths = ARENA_NEW(&run->arena, const char *, run->model.outputs.count);
+    for (int i = 0; i < run->model.outputs.count; i++) {
+        const char *name = run->model.outputs.items[i], *path = path_for_tensor(&run->arena, folder, name);
+        const char *owner = table_get(&owners, path);
+        if (owner && strcmp(owner, name) != 0)
+            return error_input("%s: the outputs \"%s\" and \"%s\" would both be written to %s; rename one",
+                               run->model.file->path, owner, name, path);
+        table_put(&run->arena, &owners, path, (void *)name);
+        run->output_paths[i] = path;
+    }
+    return NULL;
+}
+
+static Error *compile(Run *run) {
+    GraphRequest request = {MODE_RUN, .samples = 1, .feeds = run->feeds, .feed_count = run->model.inputs.count};
+    TRY(compile_model(&run->model, &request, &run->compiled));
+    TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
+    return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true}, &run->stage);
+}
+
+// The memory lasts as long as the run.
+static Error *reserve(Run *run, int64_t bytes, void **data) {
+    Pages pages = {0};
+    TRY(pages_reserve(&pages, (size_t)bytes));
+    LIST_PUSH(&run->arena, run->memory, pages);
+    *data = pages.data;
+    return NULL;
+}
+
+static Error *read_floats(const TensorRef *value, void *floats) {
+    return tensor_ref_read(value, 0, shape_count(value->shape), DTYPE_F32, floats);
+}
+
+static Error *bind_slots(Run *run) {
+    const Stage *stage = &run->stage;
+    void **slots = run->executor.slots;
+    slots[SLOT_SETTINGS] = ARENA_NEW(&run->arena, StepSettings, 1);
+    TRY(reserve(run, stage->frame_bytes, &slots[SLOT_FRAME]));
+    TRY(reserve(run, stage->scratch_bytes, &slots[SLOT_SCRATCH]));
+    TRY(reserve(run, stage->stream_bytes, &slots[SLOT_STREAMS]));
+    TRY(reserve(run, stage->result_bytes, &slots[SLOT_RESULTS]));
+    for (int i = 0; i < run->model.inputs.count; i++)
+        if (stage->stream_offsets[i] >= 0)
+            TRY(read_floats(&run->values[i], (char *)slots[SLOT_STREAMS] + stage->stream_offsets[i]));
+    for (int i = 0; i < run->model.parameters.count; i++) {
+        const TensorRef *value = &run->model.parameters.items[i].value;
+        if (!run->compiled.parameters[i].on_stage[0]) continue;
+        TRY(reserve(run, shape_count(value->shape) * dtype_size(DTYPE_F32), &slots[variable_slot(i)]));
+        TRY(read_floats(value, slots[variable_slot(i)]));
+    }
+    return NULL;
+}
+
+static Error *execute(Run *run) {
+    cpu_set_t allowed;
+    int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
+    TRY(cpu_device_create(threads, NULL, &run->device));
+    TRY(executor_open(&run->executor, run->device, &run->stage.executable));
+    TRY(bind_slots(run));
+    return executor_run(&run->executor, PHASE_FORWARD);
+}
+
+// The type that the graph's signature gives the output or, where that is absent or wrong, the one that was inferred.
+static DType output_type(const Run *run, const Result *result) {
+    const Onnx__TypeProto *type = run->model.file->model->graph->output[result->index]->type;
+    DType stated = result->declared;
+    if (type && type->tensor_type) error_free(onnx_dtype(type->tensor_type->elem_type, &stated));
+    return dtype_computed(stated) == result->dtype ? stated : result->declared;
+}
+
+static Error *write_output(Run *run, int index) {
+    const Result *result = compiled_result(&run->compiled, RESULT_OUTPUT, index);
+    void *values = (char *)run->executor.slots[SLOT_RESULTS] + result->offset;
+    DType dtype = npy_type(output_type(run, result));
+    if (dtype != result->dtype) {
+        const void *computed = values;
+        TRY(reserve(run, shape_count(result->shape) * dtype_size(dtype), &values));
+        dtype_convert(values, dtype, computed, result->dtype, shape_count(result->shape));
+    }
+    return npy_save(run->output_paths[index], dtype, result->shape, values);
+}
+
+static Error *run_steps(Run *run, const char *const *inputs, int input_count, const char *output_folder) {
+    const char *path = run->model.file->path;
+    TRY(error_wrap(model_check_operators(&run->model), "%s", path));
+    TRY(name_output_files(run, output_folder));
+    TRY(read_inputs(run, inputs, input_count));
+    TRY(compile(run));
+    TRY(error_wrap(execute(run), "%s", path));
+    TRY(folder_create(output_folder));
+    for (int i = 0; i < run->model.outputs.count; i++) TRY(write_output(run, i));
+    return NULL;
+}
+
+Error *run_model(const char *model_path, const char *const *inputs, int input_count, const char *output_folder) {
+    Run run = {0};
+    Error *error = model_open(model_path, &run.model);
+    if (!error) error = run_steps(&run, inputs, input_count, output_folder);
+    executor_close(&run.executor);
+    device_destroy(run.device);
+    for (int i = 0; i < run.memory.count; i++) pages_release(&run.memory.items[i]);
+    stage_free(&run.stage);
+    compiled_free(&run.compiled);
+    model_close(&run.model);
+    arena_free(&run.arena);
+    return error;
+}
