@@ -5,7 +5,10 @@
 #include "compiler/onnx/import.h"
 
 Tensor *onnx_optional(const OnnxNode *node, int index) {
-    return index < node->input_count ? node->inputs[index] : NULL;
+    Tensor *input = index < node->input_count ? node->inputs[index] : NULL;
+    REQUIRE(node->builder, !input || !input->is_sequence, "its input %d is a sequence, where a tensor is needed",
+            index);
+    return input;
 }
 
 Tensor *onnx_input(const OnnxNode *node, int index) {

@@ -11,13 +11,20 @@
     X(control) \
     X(conv) \
     X(dropout) \
+    X(indexing) \
+    X(indicator) \
     X(lookup) \
     X(matmul) \
     X(normalize) \
+    X(ordering) \
+    X(padding) \
     X(pooling) \
     X(reduce) \
+    X(resize) \
+    X(sequence) \
     X(shape) \
-    X(softmax)
+    X(softmax) \
+    X(tiling)
 // clang-format on
 
 #define DECLARE_FAMILY(name) extern const OnnxOp name##_operators[];

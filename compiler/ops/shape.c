@@ -5,8 +5,8 @@
 #include "compiler/ops/families.h"
 
 static void import_identity(Builder *b, OnnxNode *node) {
-    (void)b;
-    node->outputs[0] = onnx_input(node, 0);
+    REQUIRE(b, node->input_count && node->inputs[0], "its input 0 is missing");
+    node->outputs[0] = node->inputs[0]; // a sequence too
 }
 
 static void import_reshape(Builder *b, OnnxNode *node) {

@@ -14,9 +14,11 @@
     X(map) \
     X(matmul) \
     X(optimizer) \
+    X(ordering) \
     X(pooling) \
     X(random) \
     X(reduce) \
+    X(scatter) \
     X(softmax)
 // clang-format on
 

@@ -1,0 +1,69 @@
+// Operators that repeat a tensor, or trade its channels for blocks of pixels.
+#include <inttypes.h>
+
+#include "compiler/ops/emit.h"
+#include "compiler/ops/families.h"
+
+static Tensor *repeat_axis(Builder *b, Tensor *x, int64_t axis, int64_t times) {
+    Shape shape = x->shape;
+    int64_t outer = shape_span(shape, 0, axis), run = shape_span(shape, axis, shape.rank);
+    REQUIRE(b, shape_is_valid(SHAPE(outer, times, run)) && shape_is_valid(SHAPE(times, shape.dims[axis])),
+            "%s cannot be repeated %" PRId64 " times", shape_text(shape).chars, times);
+    shape.dims[axis] *= times;
+    return emit_reshape(b, emit_expand(b, emit_reshape(b, x, SHAPE(outer, 1, run)), SHAPE(outer, times, run)), shape);
+}
+
+static void import_tile(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    Integers repeats = builder_integers(b, onnx_input(node, 1), "repeats");
+    REQUIRE(b, repeats.count == x->shape.rank, "%d repeats are given for %s", repeats.count,
+            shape_text(x->shape).chars);
+    for (int i = repeats.count - 1; i >= 0; i--)
+        if (repeats.items[i] != 1) x = repeat_axis(b, x, i, repeats.items[i]);
+    node->outputs[0] = x;
+}
+
+typedef struct Blocks {
+    int64_t batch, channels, height, width, side;
+} Blocks;
+
+static Blocks read_blocks(Builder *b, const OnnxNode *node) {
+    enum { LONGEST_SIDE = 1 << 12 };
+    Shape shape = onnx_input(node, 0)->shape;
+    int64_t side = onnx_required_int(node, "blocksize");
+    REQUIRE(b, shape.rank == 4, "it needs [N,C,H,W], not %s", shape_text(shape).chars);
+    REQUIRE(b, side >= 1 && side <= LONGEST_SIDE, "blocksize is %" PRId64 ", not 1 to %d", side, LONGEST_SIDE);
+    return (Blocks){shape.dims[0], shape.dims[1], shape.dims[2], shape.dims[3], side};
+}
+
+static void import_depth_to_space(Builder *b, OnnxNode *node) {
+    static const char *const modes[] = {"DCR", "CRD", NULL};
+    Blocks in = read_blocks(b, node);
+    int64_t side = in.side, channels = in.channels / (side * side);
+    REQUIRE(b, in.channels % (side * side) == 0, "%" PRId64 " channels do not fill blocks of blocksize %" PRId64,
+            in.channels, side);
+    bool channel_first = onnx_choice(node, "mode", modes);
+    Shape split = channel_first ? SHAPE(in.batch, channels, side, side, in.height, in.width)
+                                : SHAPE(in.batch, side, side, channels, in.height, in.width);
+    AxisOrder from = channel_first ? (AxisOrder){{0, 1, 4, 2, 5, 3}} : (AxisOrder){{0, 3, 4, 1, 5, 2}};
+    Tensor *y = emit_transpose(b, emit_reshape(b, onnx_input(node, 0), split), from);
+    node->outputs[0] = emit_reshape(b, y, SHAPE(in.batch, channels, in.height * side, in.width * side));
+}
+
+static void import_space_to_depth(Builder *b, OnnxNode *node) {
+    Blocks in = read_blocks(b, node);
+    int64_t side = in.side, height = in.height / side, width = in.width / side;
+    REQUIRE(b, in.height % side == 0 && in.width % side == 0,
+            "%" PRId64 " x %" PRId64 " pixels do not divide into blocks of blocksize %" PRId64, in.height, in.width,
+            side);
+    Tensor *split = emit_reshape(b, onnx_input(node, 0), SHAPE(in.batch, in.channels, height, side, width, side));
+    Tensor *y = emit_transpose(b, split, (AxisOrder){{0, 3, 5, 1, 2, 4}});
+    node->outputs[0] = emit_reshape(b, y, SHAPE(in.batch, in.channels * side * side, height, width));
+}
+
+const OnnxOp tiling_operators[] = {
+    {"DepthToSpace", import_depth_to_space},
+    {"SpaceToDepth", import_space_to_depth},
+    {"Tile", import_tile, .since = 6},
+    {0},
+};
