@@ -5,26 +5,34 @@
 
 // clang-format off
 #define ONNX_FAMILIES(X) \
+    X(activations) \
     X(arithmetic) \
     X(assemble) \
+    X(bits) \
     X(constant) \
     X(control) \
     X(conv) \
     X(dropout) \
+    X(einsum) \
     X(indexing) \
     X(indicator) \
     X(lookup) \
+    X(losses) \
     X(matmul) \
     X(normalize) \
+    X(norms) \
     X(ordering) \
     X(padding) \
     X(pooling) \
+    X(recurrent) \
     X(reduce) \
     X(resize) \
     X(sequence) \
     X(shape) \
     X(softmax) \
-    X(tiling)
+    X(statistics) \
+    X(tiling) \
+    X(transformer)
 // clang-format on
 
 #define DECLARE_FAMILY(name) extern const OnnxOp name##_operators[];
