@@ -1,0 +1,153 @@
+// MatMul and attention against their defining sums.
+#include "runtime/kernels/product.h"
+
+#include <math.h>
+
+#include "tests/support/kernels.h"
+
+TestSuite(product, .timeout = 120);
+
+typedef struct Sizes {
+    int64_t batch, rows, depth, columns;
+} Sizes;
+
+// Repeats the first entry of an axis, as a broadcast does.
+static void spread(TestOperand *operand, int axis) {
+    Shape shape = operand->view.shape;
+    int64_t inner = shape_span(shape, axis + 1, shape.rank);
+    operand->view.strides[axis] = 0;
+    for (int64_t i = 0; i < shape_count(shape); i++)
+        operand->values[i] = operand->values[i - i / inner % shape.dims[axis] * inner];
+}
+
+static void multiply(Sizes n, const double *a, const double *b, double *c) {
+    for (int64_t row = 0; row < n.batch * n.rows; row++)
+        for (int64_t k = 0; k < n.depth; k++)
+            for (int64_t j = 0; j < n.columns; j++)
+                c[row * n.columns + j] += a[row * n.depth + k] * b[(row / n.rows * n.depth + k) * n.columns + j];
+}
+
+// `spread_axis` is broadcast in both inputs, unless it is negative.
+static void check_matmul(Sizes n, Layout of_a, Layout of_b, int spread_axis) {
+    TestOperand operands[] = {test_input(test_view(DTYPE_F32, SHAPE(n.batch, n.rows, n.depth), of_a)),
+                              test_input(test_view(DTYPE_F32, SHAPE(n.batch, n.depth, n.columns), of_b)),
+                              test_output(FLOATS(n.batch, n.rows, n.columns))};
+    for (int i = 0; i < 2 && spread_axis >= 0; i++) spread(&operands[i], spread_axis);
+    multiply(n, operands[0].values, operands[1].values, operands[2].expected);
+    expect_kernel(&(KernelCase){"MatMul", NULL, 2, 1, operands, 1e-5, sqrt((double)n.depth)},
+                  "%ld x [%ld,%ld,%ld], layouts %d and %d, spread %d", (long)n.batch, (long)n.rows, (long)n.depth,
+                  (long)n.columns, of_a, of_b, spread_axis);
+}
+
+Test(product, matmul_reads_any_strides) {
+    static const Sizes rows[] = {{1, 1, 1, 1},   {2, 3, 0, 5},    {3, 7, 5, 17}, {1, 1, 33, 70},
+                                 {1, 29, 19, 1}, {2, 13, 16, 64}, {1, 5, 531, 9}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        for (Layout a = 0; a < LAYOUT_COUNT; a++)
+            for (Layout b = 0; b < LAYOUT_COUNT; b++) check_matmul(rows[i], a, b, -1);
+        for (int axis = 0; axis < 3; axis++) check_matmul(rows[i], LAYOUT_ROW_MAJOR, LAYOUT_ROW_MAJOR, axis);
+    }
+}
+
+Test(product, matmul_in_parts) {
+    static const Sizes rows[] = {{1, 131, 67, 65}, {1, 7, 270, 301}};
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        for (Layout a = 0; a <= LAYOUT_LAST_TWO_SWAPPED; a++)
+            for (Layout b = 0; b <= LAYOUT_LAST_TWO_SWAPPED; b++) check_matmul(rows[i], a, b, -1);
+}
+
+typedef struct Attention {
+    int64_t heads, queries, keys, width, value_width;
+    AttentionParams params;
+    Layout layout; // of q, k and v
+} Attention;
+
+// In the order of the gradient's operands.
+enum { DY, Y, STATISTICS, Q, K, V, MASK, DQ, DK, DV, OPERANDS };
+
+// The query's weights on the keys, and its statistics: the largest score, and 1 over the sum of exponentials.
+static void weigh(const Attention *n, const TestOperand *x, int64_t query, double *p) {
+    const double *q = x[Q].values + query * n->width, *k = x[K].values + query / n->queries * n->keys * n->width;
+    double largest = -INFINITY, total = 0;
+    for (int64_t key = 0; key < n->keys; key++) {
+        p[key] = n->params.masked ? x[MASK].values[query * n->keys + key] : 0;
+        for (int64_t i = 0; i < n->width; i++) p[key] += n->params.scale * q[i] * k[key * n->width + i];
+        if (n->params.causal && key > query % n->queries) p[key] = -INFINITY;
+        largest = fmax(largest, p[key]);
+    }
+    if (isinf(largest)) largest = 0;
+    for (int64_t key = 0; key < n->keys; key++) total += p[key] = exp(p[key] - largest);
+    double inverse = total > 0 ? 1 / total : 0;
+    for (int64_t key = 0; key < n->keys; key++) p[key] *= inverse;
+    x[STATISTICS].expected[2 * query] = largest;
+    x[STATISTICS].expected[2 * query + 1] = inverse;
+}
+
+static void attend(const Attention *n, const TestOperand *x, int64_t query, const double *p) {
+    int64_t first = query / n->queries * n->keys, width = n->width, value_width = n->value_width;
+    const double *dy = x[DY].values + query * value_width;
+    double *y = x[Y].expected + query * value_width;
+    multiply((Sizes){1, 1, n->keys, value_width}, p, x[V].values + first * value_width, y);
+    for (int64_t key = first; key < first + n->keys; key++, p++) {
+        double slope = 0;
+        for (int64_t i = 0; i < value_width; i++) {
+            slope += *p * n->params.scale * dy[i] * (x[V].values[key * value_width + i] - y[i]);
+            x[DV].expected[key * value_width + i] += *p * dy[i];
+        }
+        for (int64_t i = 0; i < width; i++) {
+            x[DQ].expected[query * width + i] += slope * x[K].values[key * width + i];
+            x[DK].expected[key * width + i] += slope * x[Q].values[query * width + i];
+        }
+    }
+}
+
+// Rows are contiguous, but the heads interleave.
+static View interleaved(Shape shape) { return view_dense(DTYPE_F32, shape, (AxisOrder){{1, 0, 2, 3, 4, 5, 6, 7}}); }
+
+static void make_operands(const Attention *n, TestOperand *x) {
+    const Shape shapes[] = {SHAPE(n->heads, n->queries, n->width), SHAPE(n->heads, n->keys, n->width),
+                            SHAPE(n->heads, n->keys, n->value_width)};
+    for (int i = 0; i < 3; i++) {
+        x[Q + i] = test_input(test_view(DTYPE_F32, shapes[i], n->layout));
+        x[DQ + i] = test_output(interleaved(shapes[i]));
+    }
+    x[DY] = test_input(interleaved(SHAPE(n->heads, n->queries, n->value_width)));
+    x[Y] = test_output(x[DY].view);
+    x[STATISTICS] = test_output(FLOATS(n->heads, n->queries, 2));
+    x[MASK] = test_input(FLOATS(n->heads, n->queries, n->keys));
+    for (int64_t i = 0; i < shape_count(x[MASK].view.shape); i++)
+        if (i / n->keys == 1 || !test_below(4)) x[MASK].values[i] = -INFINITY; // the second query sees nothing
+    spread(&x[MASK], 0);
+}
+
+static void check_attention(const Attention *n, int row) {
+    TestOperand x[OPERANDS], operands[OPERANDS];
+    make_operands(n, x);
+    double *p = ARENA_NEW(test_arena(), double, n->keys);
+    for (int64_t query = 0; query < n->heads * n->queries; query++) {
+        weigh(n, x, query, p);
+        attend(n, x, query, p);
+    }
+    int inputs = 3 + n->params.masked, count = 0;
+    for (int i = 0; i < inputs; i++) operands[i] = x[Q + i];
+    for (int i = 0; i < 2; i++) operands[inputs + i] = x[Y + i];
+    expect_kernel(&(KernelCase){"Attention", &n->params, inputs, 2, operands, 1e-5, 1}, "row %d", row);
+    for (int i = Y; i <= STATISTICS; i++) x[i] = (TestOperand){x[i].view, x[i].expected};
+    for (int i = 0; i < OPERANDS; i++)
+        if (i != MASK || n->params.masked) operands[count++] = x[i];
+    expect_kernel(&(KernelCase){"AttentionGradient", &n->params, count - 3, 3, operands, 1e-5, 1}, "row %d", row);
+}
+
+Test(product, attention_and_its_gradient) {
+    static const Attention rows[] = {
+        {1, 1, 1, 1, 1, {1}},
+        {3, 5, 7, 3, 9, {0.5F}, LAYOUT_GAPS},
+        {2, 53, 17, 17, 5, {0.3F, .masked = true}, LAYOUT_LAST_TWO_SWAPPED},
+        {2, 101, 101, 8, 8, {0.4F, .causal = true}},
+        {2, 7, 70, 5, 66, {1, .causal = true, .masked = true}, LAYOUT_BACKWARD},
+        {1, 97, 9, 67, 3, {0.2F, .causal = true}, LAYOUT_LAST_TWO_SWAPPED},
+        {1, 3, 530, 4, 2, {2, .masked = true}},
+        {2, 3, 0, 4, 2, {1}},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) check_attention(&rows[i], i);
+}

@@ -1,0 +1,182 @@
+#include "tests/support/kernels.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+enum { MOST_SETS = 8, MOST_THREADS = 3, MOST_OPERANDS = 24 };
+
+TestOperand test_input(View view) {
+    int64_t count = shape_count(view.shape);
+    TestOperand input = {view, ARENA_NEW(test_arena(), double, count)};
+    const float *floats = test_floats(count);
+    for (int64_t i = 0; i < count; i++)
+        input.values[i] = view.dtype == DTYPE_F32   ? floats[i]
+                          : view.dtype == DTYPE_I64 ? truncf(9.9F * floats[i])
+                                                    : (float)(floats[i] < 0);
+    return input;
+}
+
+TestOperand test_output(View view) {
+    return (TestOperand){view, .expected = ARENA_NEW(test_arena(), double, shape_count(view.shape))};
+}
+
+View test_view(DType dtype, Shape shape, Layout layout) {
+    AxisOrder order = order_row_major();
+    int last = (int)shape.rank - 1;
+    if (layout == LAYOUT_LAST_TWO_SWAPPED && last > 0) {
+        order.axes[last] = last - 1;
+        order.axes[last - 1] = last;
+    }
+    View view = view_dense(dtype, shape, order);
+    for (int i = 0; i <= last; i++) view.strides[i] *= layout == LAYOUT_GAPS ? 2 : layout == LAYOUT_BACKWARD ? -1 : 1;
+    return view;
+}
+
+static Device *devices[MOST_SETS][MOST_THREADS];
+
+static void destroy_devices(void) {
+    for (int set = 0; set < MOST_SETS; set++)
+        for (int i = 0; i < MOST_THREADS; i++) device_destroy(devices[set][i]);
+}
+
+// A test's cases share devices, so that most of them meet used scratch.
+static Device *device_for(int set, const char *name, int threads) {
+    static bool registered;
+    if (!registered) registered = !atexit(destroy_devices);
+    if (!devices[set][threads - 1]) assert_ok(cpu_device_create(threads, name, &devices[set][threads - 1]));
+    return devices[set][threads - 1];
+}
+
+// An operand's memory, in which all that is no element is NaN.
+typedef struct Image {
+    char *bytes;
+    size_t size;
+    int64_t *places; // of the elements, in bytes
+    int64_t origin;  // of the first
+} Image;
+
+static Image image_of(const TestOperand *operand) {
+    const View *view = &operand->view;
+    int64_t count = shape_count(view->shape), item = dtype_size(view->dtype), highest = 0;
+    Image image = {.places = allocate((size_t)count, sizeof(int64_t))};
+    for (int axis = 0; axis < view->shape.rank && count; axis++) {
+        int64_t reach = (view->shape.dims[axis] - 1) * view->strides[axis] * item;
+        *(reach < 0 ? &image.origin : &highest) += llabs(reach);
+    }
+    image.size = count ? (size_t)(image.origin + highest + item) : 0;
+    image.bytes = memset(allocate(image.size, 1), 0xFF, image.size);
+    for (int64_t i = 0; i < count; i++) {
+        image.places[i] = image.origin;
+        for (int64_t axis = view->shape.rank - 1, rest = i; axis >= 0; rest /= view->shape.dims[axis--])
+            image.places[i] += rest % view->shape.dims[axis] * view->strides[axis] * item;
+        if (operand->values)
+            dtype_convert(image.bytes + image.places[i], view->dtype, &operand->values[i], DTYPE_F64, 1);
+    }
+    return image;
+}
+
+typedef struct Trial {
+    const KernelCase *test;
+    const char *row;
+    Kernel kernel;
+    int count;
+    Image images[MOST_OPERANDS];
+} Trial;
+
+static int owner_of(const Trial *trial, int index) {
+    const TestOperand *base = trial->test->operands[index].lies_on;
+    return base ? (int)(base - trial->test->operands) : index;
+}
+
+// Each block has `margin` guard bytes after it, since the sanitizer does not see masked stores.
+static void launch(const Trial *trial, Device *device, size_t margin, char **blocks) {
+    void *operands[MOST_OPERANDS], *prepared = NULL;
+    for (int i = 0; i < trial->count; i++) {
+        const Image *image = &trial->images[i];
+        blocks[i] = memcpy(allocate(image->size + margin, 1), image->bytes, image->size);
+        memset(blocks[i] + image->size, 0xFF, margin);
+        operands[i] = blocks[owner_of(trial, i)] + image->origin;
+    }
+    assert_ok(device->ops->prepare(device, &trial->kernel, &prepared));
+    Error *error = device->ops->launch(device, prepared, operands);
+    if (trial->test->fault)
+        expect_refusal(error, trial->test->fault);
+    else
+        assert_ok(error);
+    for (int i = 0; i < trial->count; i++)
+        for (size_t at = trial->images[i].size; at < trial->images[i].size + margin; at++)
+            if (blocks[i][at] != (char)0xFF) cr_assert_fail("%s: operand %d is overrun", trial->row, i);
+}
+
+static bool is_near(const KernelCase *test, double got, double expected) {
+    if (!isfinite(expected)) return isnan(expected) ? isnan(got) : got == expected;
+    return fabs(got - expected) <= test->tolerance * fmax(test->scale, fabs(expected));
+}
+
+// Puts back what the elements held before, so that any other change is left to be seen.
+static void check_and_undo(const Trial *trial, int index, char **blocks, const char *set) {
+    const TestOperand *operand = &trial->test->operands[index];
+    const Image *image = &trial->images[owner_of(trial, index)];
+    char *block = blocks[owner_of(trial, index)];
+    bool reported = false;
+    for (int64_t i = 0, count = shape_count(operand->view.shape); i < count; i++) {
+        double got;
+        dtype_convert(&got, DTYPE_F64, block + image->places[i], operand->view.dtype, 1);
+        memcpy(block + image->places[i], image->bytes + image->places[i], (size_t)dtype_size(operand->view.dtype));
+        if (reported || is_near(trial->test, got, operand->expected[i])) continue;
+        cr_expect_fail("%s on %s: element %ld of operand %d is %.9g, not %.9g", trial->row, set, (long)i, index, got,
+                       operand->expected[i]);
+        reported = true;
+    }
+}
+
+static void check_on(const Trial *trial, int set, const char *name) {
+    char *blocks[MOST_OPERANDS], *others[MOST_OPERANDS];
+    launch(trial, device_for(set, name, 1), 0, blocks);
+    for (int threads = 2; threads <= MOST_THREADS; threads++) {
+        launch(trial, device_for(set, name, threads), CACHE_LINE, others);
+        for (int i = 0; i < trial->count; i++) {
+            if (memcmp(blocks[i], others[i], trial->images[i].size) != 0)
+                cr_expect_fail("%s on %s: operand %d differs on %d threads", trial->row, name, i, threads);
+            free(others[i]);
+        }
+    }
+    for (int i = 0; i < trial->count; i++)
+        if (trial->test->operands[i].expected) check_and_undo(trial, i, blocks, name);
+    for (int i = 0; i < trial->count; i++) {
+        cr_expect(!memcmp(blocks[i], trial->images[i].bytes, trial->images[i].size),
+                  "%s on %s: a stray write to operand %d", trial->row, name, i);
+        free(blocks[i]);
+    }
+}
+
+void expect_kernel(const KernelCase *test, const char *row, ...) {
+    Text label = {0};
+    va_list arguments;
+    va_start(arguments, row);
+    text_add(&label, "%s, ", test->name);
+    text_add_list(&label, row, arguments);
+    va_end(arguments);
+    View views[MOST_OPERANDS];
+    Trial trial = {test,
+                   label.chars,
+                   {test->name, test->params, test->input_count, test->output_count, views},
+                   test->input_count + test->output_count};
+    cr_assert_leq(trial.count, MOST_OPERANDS);
+    for (int i = 0; i < trial.count; i++) {
+        views[i] = test->operands[i].view;
+        trial.images[i] = image_of(&test->operands[i]);
+    }
+    bool usable = false;
+    const char *name = NULL;
+    for (int set = 0; (name = cpu_instruction_set(set, &usable)); set++)
+        if (usable) check_on(&trial, set, name);
+    for (int i = 0; i < trial.count; i++) {
+        free(trial.images[i].bytes);
+        free(trial.images[i].places);
+    }
+    text_free(&label);
+}

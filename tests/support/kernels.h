@@ -1,0 +1,36 @@
+// tests/support/kernels.h: runs one kernel on every instruction set that this CPU has, and on 1, 2 and 3 threads.
+#pragma once
+
+#include "runtime/device.h"
+#include "tests/support/support.h"
+
+// Values are listed in row-major order, whatever the view's type and strides.
+typedef struct TestOperand {
+    View view;
+    double *values;                    // before the kernel runs; NULL for NaN
+    double *expected;                  // after it; NULL where it must not change
+    const struct TestOperand *lies_on; // an earlier operand of the same view, for an output written in place
+} TestOperand;
+
+typedef struct KernelCase {
+    const char *name;
+    const void *params;
+    int input_count, output_count;
+    TestOperand *operands; // inputs, then outputs
+    double tolerance;      // times the larger of the expected magnitude and `scale`
+    double scale;
+    const char *fault; // words of the error that the launch must give, if any
+} KernelCase;
+
+// Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.
+TestOperand test_input(View view);
+// Expects zeros, until the caller fills in `expected`.
+TestOperand test_output(View view);
+#define FLOATS(...) view_row_major(DTYPE_F32, SHAPE(__VA_ARGS__))
+#define INTEGERS(...) view_row_major(DTYPE_I64, SHAPE(__VA_ARGS__))
+
+typedef enum Layout { LAYOUT_ROW_MAJOR, LAYOUT_LAST_TWO_SWAPPED, LAYOUT_GAPS, LAYOUT_BACKWARD, LAYOUT_COUNT } Layout;
+View test_view(DType dtype, Shape shape, Layout layout);
+
+// The threads must agree bit for bit, and nothing but the expected outputs may change. `row` names the case.
+void expect_kernel(const KernelCase *test, const char *row, ...) PRINTF_LIKE(2, 3);
