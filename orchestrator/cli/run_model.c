@@ -21,6 +21,24 @@ typedef struct Run {
     LIST(Pages) memory;
 } Run;
 
+// The memory lasts as long as the run.
+static Error *reserve(Run *run, int64_t bytes, void **data) {
+    Pages pages = {0};
+    TRY(pages_reserve(&pages, (size_t)bytes));
+    LIST_PUSH(&run->arena, run->memory, pages);
+    *data = pages.data;
+    return NULL;
+}
+
+static Error *convert(Run *run, TensorRef *tensor, DType dtype) {
+    if (tensor->dtype == dtype) return NULL;
+    void *converted = NULL;
+    TRY(reserve(run, shape_count(tensor->shape) * dtype_size(dtype), &converted));
+    TRY(tensor_ref_read(tensor, 0, shape_count(tensor->shape), dtype, converted));
+    *tensor = (TensorRef){dtype, tensor->shape, converted};
+    return NULL;
+}
+
 // Both a name and a path may hold '=', so the longest name that fits wins.
 static int input_named_in(const Model *model, const char *argument) {
     int found = -1;
@@ -72,6 +90,7 @@ static Error *read_input(Run *run, const char *argument) {
     TensorRef *value = &run->values[index];
     TRY(load_tensor(&run->arena, argument + strlen(input->name) + 1, value));
     TRY(check_fit(input, value));
+    TRY(convert(run, value, input->dtype));
     bool may_decide_shapes = !dtype_is_float(value->dtype) || shape_count(value->shape) <= SHAPE_DECIDING_ELEMENTS;
     run->feeds[index] = (Feed){input->name, value->shape, may_decide_shapes ? value : NULL};
     return NULL;
@@ -110,15 +129,6 @@ static Error *compile(Run *run) {
     TRY(compile_model(&run->model, &request, &run->compiled));
     TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
     return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true}, &run->stage);
-}
-
-// The memory lasts as long as the run.
-static Error *reserve(Run *run, int64_t bytes, void **data) {
-    Pages pages = {0};
-    TRY(pages_reserve(&pages, (size_t)bytes));
-    LIST_PUSH(&run->arena, run->memory, pages);
-    *data = pages.data;
-    return NULL;
 }
 
 static Error *read_floats(const TensorRef *value, void *floats) {
@@ -164,14 +174,10 @@ static DType output_type(const Run *run, const Result *result) {
 
 static Error *write_output(Run *run, int index) {
     const Result *result = compiled_result(&run->compiled, RESULT_OUTPUT, index);
-    void *values = (char *)run->executor.slots[SLOT_RESULTS] + result->offset;
-    DType dtype = npy_type(output_type(run, result));
-    if (dtype != result->dtype) {
-        const void *computed = values;
-        TRY(reserve(run, shape_count(result->shape) * dtype_size(dtype), &values));
-        dtype_convert(values, dtype, computed, result->dtype, shape_count(result->shape));
-    }
-    return npy_save(run->output_paths[index], dtype, result->shape, values);
+    TensorRef output = {result->dtype, result->shape, (char *)run->executor.slots[SLOT_RESULTS] + result->offset};
+    TRY(convert(run, &output, output_type(run, result)));
+    TRY(convert(run, &output, npy_type(output.dtype)));
+    return npy_save(run->output_paths[index], output.dtype, output.shape, output.data);
 }
 
 static Error *run_steps(Run *run, const char *const *inputs, int input_count, const char *output_folder) {
