@@ -83,10 +83,11 @@ static Term parse_operand(Builder *b, Equation *equation, const char *text, size
         int label = (unsigned char)labels.chars[i];
         int64_t *size = &equation->sizes[label], own = tensor_dim(x, i);
         if (!equation->uses[label]++ || *size == 1) *size = own;
-        int64_t first = strchr(labels.chars, label) - labels.chars;
-        REQUIRE(b, (own == *size || own == 1) && own == tensor_dim(x, first),
-                "in the equation \"%s\", axis %d of %s should be %" PRId64 " long", equation->text, i,
-                shape_text(x->shape).chars, *size);
+        REQUIRE(b, own == tensor_dim(x, strchr(labels.chars, label) - labels.chars),
+                "in the equation \"%s\", the axes \"%c\" of %s differ", equation->text, label,
+                shape_text(x->shape).chars);
+        REQUIRE(b, own == *size || own == 1, "in the equation \"%s\", axis %d of %s should be %" PRId64 " long",
+                equation->text, i, shape_text(x->shape).chars, *size);
     }
     return (Term){x, labels};
 }
