@@ -114,7 +114,7 @@ static Tensor *as_integers(Builder *b, Tensor *y, DType declared) {
 static void import_resize(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *scales = given_scales(b, node), *sizes = given(node, 3);
     Resampling how = read_resampling(node);
-    Changes changes;
+    Changes changes = {0};
     list_axes(node, x->shape, &changes);
     REQUIRE(b, !scales != !sizes, "it needs either scales or sizes, and has %s", scales ? "both" : "neither");
     if (scales) apply_scales(b, scales, &changes);
