@@ -1,6 +1,7 @@
 // Activation functions that take several elementwise steps. At a kink, the slope is PyTorch's.
 #include "compiler/ops/activations.h"
 
+#include <float.h>
 #include <strings.h>
 
 #include "compiler/ops/families.h"
@@ -125,16 +126,18 @@ static Tensor *clip_bound(Builder *b, const OnnxNode *node, const char *name, in
     return emit_reshape(b, bound, (Shape){0});
 }
 
-static bool is_number(Builder *b, Tensor *tensor, double number) {
-    double value;
-    return tensor && builder_is_number(b, tensor, &value) && value == number;
+// PyTorch exports both clamp and ReLU6 as Clip. ReLU6 has slope 0 at 0, which a dead channel hits exactly, so there
+// the cut moves up by the least amount. The test is in the graph, since an exporter may store the bounds as weights.
+static Tensor *lower_cut(Builder *b, Tensor *low, Tensor *high) {
+    if (!high || low->dtype != DTYPE_F32) return low;
+    Tensor *is_relu6 = MAP(b, AND, MAP(b, EQUAL, emit_float(b, 0), low), MAP(b, EQUAL, emit_float(b, 6), high));
+    return MAP(b, WHERE, is_relu6, emit_float(b, FLT_MIN), low);
 }
 
-// PyTorch exports both clamp and ReLU6 as Clip. Their slopes differ at 0, which a dead channel hits exactly.
 static void import_clip(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *low = clip_bound(b, node, "min", 1), *high = clip_bound(b, node, "max", 2);
-    bool is_relu6 = is_number(b, low, 0) && is_number(b, high, 6);
-    node->outputs[0] = is_relu6 ? saturated(b, x, low, high) : emit_clamp(b, x, low, high);
+    if (low) x = MAP(b, WHERE, MAP(b, LESS, x, lower_cut(b, low, high)), low, x);
+    node->outputs[0] = emit_clamp(b, x, NULL, high);
 }
 
 static void import_prelu(Builder *b, OnnxNode *node) {

@@ -56,10 +56,10 @@ Test(activations, gradients) {
         MODEL("float[3] x = {-4, 0.5, 4}, float a = {-1}, float c = {2}", "y = Clip(x, a, c)"),
         MODEL("float[2,2] x = {-1, -2, 3, -4}, float[2] s", "y = PRelu(x, s)"),
         // At its bound Clip has slope 1, but as ReLU6 it has slope 0. Relu cancels the kink, so differences can tell.
-        MODEL("float[1] x = {0}",
-              "low = Constant<value_float = 0.0>() minus = Neg(x) a = Clip(x, low) c = Relu(minus) y = Sub(a, c)"),
-        MODEL("float[1] x = {0}", "low = Constant<value_float = 0.0>() high = Constant<value_float = 6.0>() a = "
-                                  "Clip(x, low, high) c = Relu(x) y = Sub(a, c)"),
+        MODEL("float[1] x = {0}, float const_low = {0}, float const_high = {5}",
+              "minus = Neg(x) a = Clip(x, const_low, const_high) c = Relu(minus) y = Sub(a, c)"),
+        MODEL("float[1] x = {0}, float const_low = {0}, float const_high = {6}",
+              "a = Clip(x, const_low, const_high) c = Relu(x) y = Sub(a, c)"),
     };
     for (int i = 0; i < COUNT_OF(models); i++) expect_gradients(models[i]);
 }

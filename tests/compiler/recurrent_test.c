@@ -60,6 +60,8 @@ Test(recurrent, gradients) {
               "memory)"),
         MODEL("float[1,1,2] x, float[1,4,2] w, float[1,4,1] r, float[1,1,1] h",
               "y = LSTM<input_forget = 1>(x, w, r, , , h)"),
+        MODEL("float[3,2,2] x, float[1,8,2] w, float[1,8,2] r",
+              "y = local.Layer(x, w, r)") "<domain: \"local\"> Layer (x, w, r) => (y) { y = LSTM(x, w, r) }",
         MODEL("float[300,1,1] x, float[1,1,1] w, float[1,1,1] r = {0.5}", "y = RNN(x, w, r)"),
     };
     for (int i = 0; i < COUNT_OF(models); i++) expect_gradients(models[i]);
