@@ -1,7 +1,7 @@
 // Copies each callee into its sites, so that layouts, stages and memory are planned over one flat graph. Kernels that
 // come out alike are shared again when the graph is lowered.
 #include "compiler/ops/call.h"
-#include "compiler/ops/emit.h"
+#include "compiler/ops/elementwise.h"
 #include "compiler/passes/passes.h"
 
 enum { MOST_TENSORS = 4 << 20 };
@@ -26,6 +26,18 @@ static Origin nested(Arena *arena, Origin site, Origin inner) {
                     .site_stage = site.site_stage >= 0 ? site.site_stage : site.stage};
 }
 
+// The backward pass takes the forward pass's conjunction. One of its own would be a gradient to the placement, which
+// could then not send it to a later stage.
+static Tensor *both_guards(Builder *b, Tensor *outer, Tensor *own) {
+    for (int i = 0; i < own->uses.count && b->origin.phase != PHASE_FORWARD; i++) {
+        const Node *user = own->uses.items[i].node;
+        if (user->origin.phase == PHASE_FORWARD && !user->guarded && user->output_count &&
+            map_behind(user->outputs[0], MAP_AND) && user->inputs[0] == outer && user->inputs[1] == own)
+            return user->outputs[0];
+    }
+    return MAP(b, AND, outer, own);
+}
+
 static void copy_node(const Site *site, const Node *call, const Node *node) {
     Builder *b = site->b;
     Tensor **inputs = BUILDER_NEW(b, Tensor *, node->input_count);
@@ -33,7 +45,7 @@ static void copy_node(const Site *site, const Node *call, const Node *node) {
     b->origin = nested(b->graph->arena, call->origin, node->origin);
     b->guard = NULL;
     Tensor *own = node->guarded ? twin_of(site, node_guard(node)) : NULL, *outer = node_guard(call);
-    b->guard = own && outer ? MAP(b, AND, outer, own) : own ? own : outer;
+    b->guard = own && outer ? both_guards(b, outer, own) : own ? own : outer;
     Node *copy = emit_clone(b, node, inputs);
     for (int i = 0; i < node->output_count; i++) {
         const Tensor *like = node->outputs[i]->laid_like;

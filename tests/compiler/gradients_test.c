@@ -236,6 +236,15 @@ Test(gradients, control) {
     check_rows(rows, COUNT_OF(rows));
 }
 
+Test(gradients, a_nested_branch_may_lie_on_a_later_stage_than_its_conditions) {
+    assert_ok(test_training_placement(
+        "g () => (y) <float[3] x, float const_c = {1}> { c = Cast<to = 9, __pipeline_stage = 0>(const_c) "
+        "y = If<else_branch = no () => (x) {}, then_branch = outer () => (r) { "
+        "r = If<else_branch = no () => (x) {}, then_branch = inner () => (p) { p = Tanh<__pipeline_stage = 1>(x) }>(c) "
+        "}>(c) }",
+        2));
+}
+
 Test(gradients, local_functions) {
     static const char functions[] =
         "<domain: \"local\"> Layer <slope = 0.2> (x, w) => (y, h) { h = MatMul(x, w) y = LeakyRelu<alpha = @slope>(h) }"

@@ -160,6 +160,18 @@ const char *test_training_listing(const char *text) {
     return chars;
 }
 
+Error *test_training_placement(const char *text, int stages) {
+    Model model;
+    Compiled compiled;
+    assert_ok(model_open(test_model("graph.onnx", text), &model));
+    GraphRequest request = training_request(&model);
+    Error *error = compile_model(&model, &request, &compiled);
+    if (!error) error = compile_place(&compiled, &(Placement){.stages = stages});
+    compiled_free(&compiled);
+    model_close(&model);
+    return error;
+}
+
 static double weighted_sum(Bench *bench, const float *weights) {
     assert_ok(executor_run(&bench->executor, PHASE_FORWARD));
     TensorRef y = bench_result(bench, RESULT_ANCHOR, 0);

@@ -19,3 +19,5 @@ void expect_model_refusal(const char *text, const char *words);
 void expect_gradients(const char *text);
 // What stage_print gives for training on the first output.
 const char *test_training_listing(const char *text);
+// Compiles that far, and gives each node a stage.
+Error *test_training_placement(const char *text, int stages);
