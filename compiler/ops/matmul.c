@@ -75,7 +75,9 @@ static void import_gemm(Builder *b, OnnxNode *node) {
     if (onnx_int(node, "transA", 0)) x = flipped(b, x);
     if (onnx_int(node, "transB", 0)) y = flipped(b, y);
     Tensor *product = emit_scaled(b, emit_matmul(b, x, y), onnx_float(node, "alpha", 1));
-    node->outputs[0] = bias ? MAP(b, ADD, product, emit_scaled(b, bias, onnx_float(node, "beta", 1))) : product;
+    node->outputs[0] = product;
+    if (!bias) return;
+    node->outputs[0] = MAP(b, ADD, product, emit_scaled(b, bias, onnx_float(node, "beta", 1)));
     REQUIRE(b, shape_equal(node->outputs[0]->shape, product->shape), "cannot broadcast the bias %s to the product %s",
             shape_text(bias->shape).chars, shape_text(product->shape).chars);
 }

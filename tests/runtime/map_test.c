@@ -131,7 +131,8 @@ Test(map, functions_are_accurate) {
     };
     enum { COUNT = 8001 };
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        TestOperand operands[2] = {test_input(FLOATS(COUNT))};
+        TestOperand operands[2];
+        operands[0] = test_input(FLOATS(COUNT));
         for (int j = 0; j < COUNT; j++)
             operands->values[j] = (float)((j % 2 ? -1 : 1) * exp2(-30 + (30 + rows[i].top) * j / COUNT));
         check_step(rows[i].code, operands, rows[i].scale);

@@ -92,8 +92,9 @@ static int owner_of(const Trial *trial, int index) {
 }
 
 // Each block has `margin` guard bytes after it, since the sanitizer does not see masked stores.
-static void launch(const Trial *trial, Device *device, size_t margin, char **blocks) {
+static char **launch(const Trial *trial, Device *device, size_t margin) {
     void *operands[MOST_OPERANDS], *prepared = NULL;
+    char **blocks = ARENA_NEW(test_arena(), char *, trial->count);
     for (int i = 0; i < trial->count; i++) {
         const Image *image = &trial->images[i];
         blocks[i] = memcpy(allocate(image->size + margin, 1), image->bytes, image->size);
@@ -109,6 +110,7 @@ static void launch(const Trial *trial, Device *device, size_t margin, char **blo
     for (int i = 0; i < trial->count; i++)
         for (size_t at = trial->images[i].size; at < trial->images[i].size + margin; at++)
             if (blocks[i][at] != (char)0xFF) cr_assert_fail("%s: operand %d is overrun", trial->row, i);
+    return blocks;
 }
 
 static bool is_near(const KernelCase *test, double got, double expected) {
@@ -134,10 +136,9 @@ static void check_and_undo(const Trial *trial, int index, char **blocks, const c
 }
 
 static void check_on(const Trial *trial, int set, const char *name) {
-    char *blocks[MOST_OPERANDS], *others[MOST_OPERANDS];
-    launch(trial, device_for(set, name, 1), 0, blocks);
+    char **blocks = launch(trial, device_for(set, name, 1), 0);
     for (int threads = 2; threads <= MOST_THREADS; threads++) {
-        launch(trial, device_for(set, name, threads), CACHE_LINE, others);
+        char **others = launch(trial, device_for(set, name, threads), CACHE_LINE);
         for (int i = 0; i < trial->count; i++) {
             if (memcmp(blocks[i], others[i], trial->images[i].size) != 0)
                 cr_expect_fail("%s on %s: operand %d differs on %d threads", trial->row, name, i, threads);
