@@ -8,7 +8,7 @@
 TestSuite(optimizer_kernels, .timeout = 120);
 
 static const int64_t lengths[] = {1, 37, 4 * NORM_BLOCK + 21};
-static const double RATE = 0.125, CLIP = 0.75, STEP = 3;
+static const double RATE = 0.125, CLIP = 0.75, GRADIENT_SCALE = 0.5, STEP = 3;
 
 enum { SETTINGS, GRADIENT, WEIGHT, FIRST, SECOND, OPERANDS };
 
@@ -40,7 +40,7 @@ static void check_update(const UpdateParams *params, int states, int64_t length)
         x[i].expected = arena_copy(test_arena(), x[i].values, (size_t)count * sizeof(double));
     }
     for (int64_t i = 0; i < length; i++) {
-        double step = direction(params, x[WEIGHT].values[i], CLIP * x[GRADIENT].values[i],
+        double step = direction(params, x[WEIGHT].values[i], CLIP * GRADIENT_SCALE * x[GRADIENT].values[i],
                                 states > 0 ? &x[FIRST].expected[i] : &(double){0},
                                 states > 1 ? &x[SECOND].expected[i] : &(double){0});
         if (params->kind == OPTIMIZER_LAMB)
@@ -65,8 +65,11 @@ Test(optimizer_kernels, update) {
         {{OPTIMIZER_RMSPROP, .weight_decay = 0.1, .beta2 = 0.9, .eps = 1e-2}, 1},
         {{OPTIMIZER_ADAGRAD, .weight_decay = 0.1, .eps = 1e-2}, 1},
     };
-    for (int i = 0; i < COUNT_OF(rows); i++)
-        for (int j = 0; j < COUNT_OF(lengths); j++) check_update(&rows[i].params, rows[i].states, lengths[j]);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        UpdateParams params = rows[i].params;
+        params.gradient_scale = GRADIENT_SCALE;
+        for (int j = 0; j < COUNT_OF(lengths); j++) check_update(&params, rows[i].states, lengths[j]);
+    }
 }
 
 Test(optimizer_kernels, descend) {
