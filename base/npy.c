@@ -217,7 +217,21 @@ static Error *write_at(const NpyWriter *writer, int64_t offset, const void *data
     return descriptor_write(writer->descriptor, writer->path.chars, data, bytes);
 }
 
+static Error *keep_rows(NpyWriter *writer, int64_t rows) {
+    int64_t end = (int64_t)sizeof(HeaderBytes) + rows * writer->row_bytes;
+    if (rows && lseek(writer->descriptor, 0, SEEK_END) < end)
+        return error_input("%s should hold %" PRId64 " rows, and is shorter", writer->path.chars, rows);
+    writer->dims[0] = rows;
+    TRY(npy_writer_append(writer, NULL, 0));
+    return ftruncate(writer->descriptor, end) ? cannot_write(writer) : NULL;
+}
+
 Error *npy_writer_open(const char *path, DType dtype, const int64_t *row, int row_rank, NpyWriter **writer) {
+    return npy_writer_continue(path, dtype, row, row_rank, 0, writer);
+}
+
+Error *npy_writer_continue(const char *path, DType dtype, const int64_t *row, int row_rank, int64_t kept_rows,
+                           NpyWriter **writer) {
     *writer = NULL;
     TRY(check_savable(path, dtype));
     NpyWriter *opened = allocate(1, sizeof *opened);
@@ -227,8 +241,8 @@ Error *npy_writer_open(const char *path, DType dtype, const int64_t *row, int ro
         opened->row_bytes *= row[i];
     }
     text_add(&opened->path, "%s", path);
-    opened->descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    Error *error = opened->descriptor < 0 ? cannot_write(opened) : npy_writer_append(opened, NULL, 0);
+    opened->descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    Error *error = opened->descriptor < 0 ? cannot_write(opened) : keep_rows(opened, kept_rows);
     if (error) return error_first(error, npy_writer_close(opened));
     *writer = opened;
     return NULL;
@@ -243,11 +257,13 @@ Error *npy_writer_append(NpyWriter *writer, const void *data, int64_t rows) {
     return write_at(writer, 0, &header, sizeof header);
 }
 
+Error *npy_writer_sync(const NpyWriter *writer) { return fsync(writer->descriptor) ? cannot_write(writer) : NULL; }
+
 Error *npy_writer_close(NpyWriter *writer) {
     if (!writer) return NULL;
     Error *error = NULL;
     if (writer->descriptor >= 0) {
-        if (fsync(writer->descriptor)) error = cannot_write(writer);
+        error = npy_writer_sync(writer);
         if (close(writer->descriptor) && !error) error = cannot_write(writer);
     }
     text_free(&writer->path);

@@ -26,6 +26,10 @@ typedef struct NpyWriter NpyWriter;
 
 // `row` has the dimensions after the first. They are given as a list, because a row may itself have MAX_RANK.
 Error *npy_writer_open(const char *path, DType dtype, const int64_t *row, int row_rank, NpyWriter **writer);
+// Goes on after the first rows of a file that such a writer left.
+Error *npy_writer_continue(const char *path, DType dtype, const int64_t *row, int row_rank, int64_t kept_rows,
+                           NpyWriter **writer);
+Error *npy_writer_sync(const NpyWriter *writer);
 Error *npy_writer_append(NpyWriter *writer, const void *data, int64_t rows);
 // Syncs and frees; accepts NULL.
 Error *npy_writer_close(NpyWriter *writer);

@@ -126,8 +126,9 @@ Error *cpu_device_create(int threads, const char *instruction_set, Device **devi
     Cpu *cpu = allocate(1, sizeof *cpu);
     const dnnl_version_t *onednn = dnnl_version();
     cpu->device.ops = &ops;
-    cpu->device.description = arena_format(&cpu->arena, "%s kernels, oneDNN %d.%d.%d", instruction_set, onednn->major,
-                                           onednn->minor, onednn->patch);
+    cpu->device.description =
+        arena_format(&cpu->arena, "%s kernels, oneDNN %d.%d.%d for CPU type %#x", instruction_set, onednn->major,
+                     onednn->minor, onednn->patch, (unsigned)dnnl_get_effective_cpu_isa());
     cpu->pool = pool;
     cpu->threads = threads;
     cpu->kernels = kernels;

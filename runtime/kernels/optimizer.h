@@ -27,6 +27,7 @@ typedef struct UpdateParams {
     OptimizerKind kind;
     int32_t nesterov;
     double weight_decay, momentum, beta1, beta2, eps; // RMSprop's alpha is beta2
+    double gradient_scale;
 } UpdateParams;
 
 // "Descend": (rate, direction) -> weight, less their product.

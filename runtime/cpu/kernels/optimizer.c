@@ -59,7 +59,7 @@ static void update_task(const void *context, int64_t task, int thread) {
     const UpdateParams *params = launch->params;
     const UpdateSettings *now = launch->data[0];
     Rule rule = {.rate = now->rate,
-                 .clip = now->clip,
+                 .clip = now->clip * (float)params->gradient_scale,
                  .decay = (float)params->weight_decay,
                  .momentum = (float)params->momentum,
                  .eps = (float)params->eps,

@@ -1,0 +1,48 @@
+#include "comm/lanes.h"
+
+#include "base/memory.h"
+
+int64_t first_lane(LaneTree tree, int replica, int replicas) { return divide_up(replica * tree.lanes, replicas); }
+
+static int64_t start_of_lane(LaneTree tree, int64_t lane) { return divide_up(lane * tree.micro_batches, tree.lanes); }
+
+int64_t first_micro_batch(LaneTree tree, int replica, int replicas) {
+    return start_of_lane(tree, first_lane(tree, replica, replicas));
+}
+
+static bool are_siblings(Subtree left, Subtree right, int64_t lanes) {
+    int64_t width = left.end - left.first;
+    return left.first % (2 * width) == 0 && right.end == min64(left.end + width, lanes);
+}
+
+int lane_stack_push(LaneStack *stack, Subtree subtree) {
+    int merged = 0;
+    for (; stack->count && are_siblings(stack->subtrees[stack->count - 1], subtree, stack->lanes); merged++)
+        subtree.first = stack->subtrees[--stack->count].first;
+    stack->subtrees[stack->count++] = subtree;
+    return merged;
+}
+
+LaneStack lane_stack_over(int64_t lanes, int64_t first, int64_t end) {
+    LaneStack stack = {lanes};
+    for (int64_t lane = first; lane < end; lane++) lane_stack_push(&stack, (Subtree){lane, lane + 1});
+    return stack;
+}
+
+Fold lane_stack_fold(LaneStack *stack, LaneTree tree, int64_t micro_batch) {
+    int64_t lane = micro_batch * tree.lanes / tree.micro_batches;
+    bool starts = micro_batch == start_of_lane(tree, lane);
+    Fold fold = {stack->count, !starts, starts};
+    if (micro_batch + 1 < start_of_lane(tree, lane + 1)) return fold;
+    int merged = lane_stack_push(stack, (Subtree){lane, lane + 1});
+    return (Fold){fold.target - merged, fold.count + merged, starts};
+}
+
+int lane_buffers(LaneTree tree, int replica, int replicas) {
+    LaneStack stack = {tree.lanes};
+    int buffers = 1;
+    for (int64_t m = first_micro_batch(tree, replica, replicas); m < first_micro_batch(tree, replica + 1, replicas);
+         m++)
+        buffers = max_int(buffers, lane_stack_fold(&stack, tree, m).target + 1);
+    return buffers;
+}

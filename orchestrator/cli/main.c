@@ -1,0 +1,156 @@
+// The command line: finds the command, reads its flags, and turns its outcome into one message and a status.
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "orchestrator/cli/commands.h"
+#include "orchestrator/cli/console.h"
+#include "orchestrator/cli/run_model.h"
+
+static Error *run_command(const Arguments *arguments, Group *world) {
+    (void)world;
+    if (!arguments->output) return error_input("tutti run needs --output DIR");
+    return run_model(arguments->subject, arguments->inputs.items, arguments->inputs.count, arguments->output);
+}
+
+typedef struct Command {
+    const char *name, *subject, *flags, *help;
+    CommandFunction *run;
+    bool on_every_rank;
+} Command;
+
+static const Command commands[] = {
+    {"train", "JOB.cfg", "[--resume | --overwrite] [--set KEY=VALUE]...", "Trains, and fills the job's output.dir.",
+     train_command, true},
+    {"eval", "JOB.cfg", "[--set KEY=VALUE]...", "Scores the eval files, and writes eval.json.", eval_command, true},
+    {"predict", "JOB.cfg", "[--set KEY=VALUE]...", "Runs the eval files, and writes predictions/NAME.npy.",
+     predict_command, true},
+    {"plan", "JOB.cfg", "[--ranks N] [--json] [--program] [--dot FILE] [--set KEY=VALUE]...",
+     "Checks the job, and shows what N ranks would do.", plan_command},
+    {"run", "MODEL.onnx", "[--input NAME=FILE]... --output DIR", "One forward pass on .npy or .pb tensors.",
+     run_command},
+};
+
+typedef enum FlagKind { FLAG_SWITCH, FLAG_VALUE, FLAG_LIST } FlagKind;
+
+// A command takes the flags that its line above names.
+static const struct Flag {
+    const char *name;
+    FlagKind kind;
+    size_t offset;
+} flags[] = {
+    {"--cfg", FLAG_SWITCH, offsetof(Arguments, cfg)},
+    {"--dot", FLAG_VALUE, offsetof(Arguments, dot)},
+    {"--input", FLAG_LIST, offsetof(Arguments, inputs)},
+    {"--json", FLAG_SWITCH, offsetof(Arguments, json)},
+    {"--output", FLAG_VALUE, offsetof(Arguments, output)},
+    {"--overwrite", FLAG_SWITCH, offsetof(Arguments, overwrite)},
+    {"--program", FLAG_SWITCH, offsetof(Arguments, program)},
+    {"--ranks", FLAG_VALUE, offsetof(Arguments, ranks)},
+    {"--resume", FLAG_SWITCH, offsetof(Arguments, resume)},
+    {"--set", FLAG_LIST, offsetof(Arguments, overrides)},
+};
+
+static void print_help(const Command *only) {
+    if (!only) puts("tutti trains ONNX models, alone or under `mpirun -n N`, with the same bits on every layout.\n");
+    for (const Command *command = commands; command < commands + COUNT_OF(commands); command++)
+        if (!only || only == command)
+            printf("  tutti %s %s %s\n      %s\n", command->name, command->subject, command->flags, command->help);
+    Text keys = {0};
+    if (only && strstr(only->flags, "--set")) job_describe_keys(false, &keys);
+    printf(
+        "\n%s",
+        only ? text_chars(&keys)
+             : "`tutti train --help` lists the job file's keys, and `tutti --version` names the release.\n"
+               "Exit status: 0 done, 2 bad input, 1 failure while running, 75 stopped on request with a checkpoint.\n");
+    text_free(&keys);
+}
+
+static const Command *find_command(const char *name) {
+    for (int i = 0; i < COUNT_OF(commands); i++)
+        if (!strcmp(name, commands[i].name)) return &commands[i];
+    return NULL;
+}
+
+// Takes the flag at **next, as "--flag VALUE" or "--flag=VALUE".
+static Error *read_flag(const Command *command, char ***next, Arguments *arguments) {
+    const char *typed = *(*next)++, *value = strchr(typed, '=');
+    Nearest nearest = {arena_format(&arguments->arena, "%.*s", (int)strcspn(typed, "="), typed), "--help", INT32_MAX};
+    for (const struct Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
+        void *field = (char *)arguments + flag->offset;
+        if (!strstr(command->flags, flag->name)) continue;
+        nearest_offer(&nearest, flag->name);
+        if (strcmp(nearest.typed, flag->name) != 0) continue;
+        if (flag->kind == FLAG_SWITCH) {
+            *(bool *)field = true;
+            return value ? error_input("%s takes no value", flag->name) : NULL;
+        }
+        if (!value && !**next)
+            return error_input("%s needs a value: tutti %s %s %s", flag->name, command->name, command->subject,
+                               command->flags);
+        value = value ? value + 1 : *(*next)++;
+        if (flag->kind == FLAG_VALUE) *(const char **)field = value;
+        if (flag->kind == FLAG_LIST) LIST_PUSH(&arguments->arena, *(Strings *)field, value);
+        return NULL;
+    }
+    return error_input("tutti %s has no flag %s; the nearest is %s", command->name, nearest.typed, nearest.best);
+}
+
+static Error *read_arguments(char **words, const Command *command, Arguments *arguments) {
+    if (!command) {
+        Nearest nearest = {*words ? *words : ""};
+        for (int i = 0; i < COUNT_OF(commands); i++) nearest_offer(&nearest, commands[i].name);
+        return *words
+                   ? error_input("there is no command \"%s\"; the nearest is \"%s\", and `tutti --help` lists them all",
+                                 *words, nearest.best)
+                   : error_input("no command is given; `tutti --help` lists them");
+    }
+    for (char **next = words + 1; *next;) {
+        if (**next == '-')
+            TRY(read_flag(command, &next, arguments));
+        else if (arguments->subject)
+            return error_input("\"%s\" is one word too many: tutti %s %s %s", *next, command->name, command->subject,
+                               command->flags);
+        else
+            arguments->subject = *next++;
+    }
+    if (arguments->resume && arguments->overwrite) return error_input("give --resume or --overwrite, not both");
+    return arguments->subject ? NULL
+                              : error_input("%s is missing: tutti %s %s %s", command->subject, command->name,
+                                            command->subject, command->flags);
+}
+
+static bool asks(char **words, const char *long_form, const char *short_form) {
+    for (; *words; words++)
+        if (!strcmp(*words, long_form) || !strcmp(*words, short_form)) return true;
+    return false;
+}
+
+int main(int argc, char **argv) {
+    char **words = argv + (argc > 0);
+    const Command *command = *words ? find_command(*words) : NULL;
+    if (asks(words, "--help", "-h") || (*words && !strcmp(*words, "help"))) {
+        print_help(command);
+        return STATUS_OK;
+    }
+    if (asks(words, "--version", "-V")) return puts("tutti " TUTTI_VERSION) < 0;
+    signal(SIGXFSZ, SIG_IGN); // a file that may not grow is an error like a full disk
+    if (command && command->run == train_command) catch_stop_signals();
+
+    Arguments arguments = {0};
+    Error *error = read_arguments(words, command, &arguments);
+    Group *world = comm_was_launched() || (!error && command->on_every_rank) ? comm_start() : NULL;
+    bool speaks = !world || !group_rank(world);
+    if (world) error = group_agree(world, error);
+    if (!error && command && (speaks || command->on_every_rank))
+        error = command->run(&arguments, command->on_every_rank ? world : NULL);
+    if (world) error = group_agree(world, error);
+    int status = error ? (int)error->status : STATUS_OK;
+    if (status == STATUS_STOPPED && speaks) puts(error->message);
+    if (error && status != STATUS_STOPPED && speaks) print_error(error);
+    fflush(NULL); // mpirun ends the other ranks soon after one has left with a status
+    error_free(error);
+    arena_free(&arguments.arena);
+    if (world) comm_stop(world);
+    return status;
+}

@@ -1,0 +1,48 @@
+#include "orchestrator/output/anchor_file.h"
+
+#include <string.h>
+
+Error *anchor_file_open(AnchorFile *file, int64_t kept_steps) {
+    if (file->kind == ANCHOR_SUM) return NULL;
+    int64_t row[MAX_RANK + 1] = {file->micro_batches};
+    int leading = file->micro_batches > 0;
+    memcpy(row + leading, file->shape.dims, sizeof file->shape.dims);
+    int rank = leading + (int)file->shape.rank;
+    Error *error = npy_writer_continue(file->path, file->dtype, row, rank, kept_steps, &file->writer);
+    if (!error || file->kind != ANCHOR_FINAL) return error;
+    error_free(error); // a run that was cut down to its checkpoint never met its last step
+    return npy_writer_open(file->path, file->dtype, row, rank, &file->writer);
+}
+
+Error *anchor_file_add(AnchorFile *file, const void *entries) {
+    enum { CHUNK = 512 };
+    if (file->writer) return npy_writer_append(file->writer, entries, 1);
+    int64_t count = shape_count(file->shape), size = dtype_size(file->dtype);
+    double *sums = file->sums.data, values[CHUNK];
+    for (int64_t entry = 0; entry < max64(file->micro_batches, 1); entry++) {
+        for (int64_t first = 0; first < count; first += CHUNK) {
+            int64_t chunk = min64(CHUNK, count - first);
+            dtype_convert(values, DTYPE_F64, (const char *)entries + (entry * count + first) * size, file->dtype,
+                          chunk);
+            for (int64_t i = 0; i < chunk; i++) sums[first + i] += values[i];
+        }
+    }
+    return NULL;
+}
+
+Error *anchor_file_sync(AnchorFile *file) {
+    if (file->writer) return npy_writer_sync(file->writer);
+    DType dtype = file->dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64;
+    Pages rounded = {0};
+    TRY(pages_reserve(&rounded, (size_t)(shape_count(file->shape) * dtype_size(dtype))));
+    dtype_convert(rounded.data, dtype, file->sums.data, DTYPE_F64, shape_count(file->shape));
+    Error *error = npy_save(file->path, dtype, file->shape, rounded.data);
+    pages_release(&rounded);
+    return error;
+}
+
+void anchor_file_close(AnchorFile *file) {
+    error_free(npy_writer_close(file->writer));
+    file->writer = NULL;
+    pages_release(&file->sums);
+}

@@ -1,0 +1,25 @@
+// orchestrator/output/anchor_file.h: one anchor's .npy file.
+#pragma once
+
+#include "base/npy.h"
+#include "orchestrator/job/job.h"
+
+typedef struct AnchorFile {
+    // The owner fills these in.
+    AnchorKind kind;
+    DType dtype;
+    Shape shape;           // of one entry
+    int64_t micro_batches; // entries in a step; 0 for a weight, which has one and no axis for it
+    const char *path;
+    Pages sums; // float64, for a sum
+
+    NpyWriter *writer;
+} AnchorFile;
+
+// A resumed run keeps the first `kept_steps` of the file that is there.
+Error *anchor_file_open(AnchorFile *file, int64_t kept_steps);
+// One step's entries.
+Error *anchor_file_add(AnchorFile *file, const void *entries);
+// Puts all that has been added on disk. A sum is written only here.
+Error *anchor_file_sync(AnchorFile *file);
+void anchor_file_close(AnchorFile *file);

@@ -1,0 +1,133 @@
+#include "orchestrator/output/metrics.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+
+typedef struct Number {
+    char chars[32];
+} Number;
+
+// The fewest digits that read back as the same double. Lines are formatted by hand because a step allocates nothing.
+static Number number(double value) {
+    Number text = {"null"};
+    for (int digits = 15; digits <= 17 && isfinite(value) && (digits == 15 || strtod(text.chars, NULL) != value);
+         digits++)
+        snprintf(text.chars, sizeof text.chars, "%.*g", digits, value);
+    return text;
+}
+
+static void note_step_time(Metrics *metrics, double milliseconds) {
+    if (metrics->seen++ % metrics->spacing) return;
+    metrics->step_ms[metrics->kept++] = (float)milliseconds;
+    if (metrics->kept < COUNT_OF(metrics->step_ms)) return;
+    metrics->kept /= 2;
+    metrics->spacing *= 2;
+    for (int i = 0; i < metrics->kept; i++) metrics->step_ms[i] = metrics->step_ms[2 * i];
+}
+
+// Returns the length of what is kept.
+static int64_t read_kept_lines(Metrics *metrics, int64_t step) {
+    FILE *file = fopen(metrics->path, "re");
+    char line[1024];
+    int64_t length = 0;
+    for (bool keeps = true; keeps && file && fgets(line, sizeof line, file);) {
+        json_t *row = strchr(line, '\n') ? json_loads(line, 0, NULL) : NULL;
+        const json_t *time = json_object_get(row, "step_ms"), *loss = json_object_get(row, "eval_loss");
+        keeps = row && json_integer_value(json_object_get(row, "step")) <= step;
+        if (keeps) length += (int64_t)strlen(line);
+        if (keeps && time) note_step_time(metrics, json_number_value(time));
+        if (keeps && json_is_number(loss))
+            metrics->best_eval_loss = fmin(metrics->best_eval_loss, json_number_value(loss));
+        json_decref(row);
+    }
+    if (file) fclose(file);
+    return length;
+}
+
+static Error *cannot_write(const Metrics *metrics) {
+    return error_failure("cannot write %s: %s", metrics->path, strerror(errno));
+}
+
+Error *metrics_open(Metrics *metrics, const char *path, int64_t step) {
+    *metrics = (Metrics){path, .best_eval_loss = INFINITY, .spacing = 1};
+    int64_t length = read_kept_lines(metrics, step);
+    metrics->descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    return metrics->descriptor < 0 || ftruncate(metrics->descriptor, length) ? cannot_write(metrics) : NULL;
+}
+
+void metrics_close(Metrics *metrics) {
+    if (metrics->path && metrics->descriptor >= 0) close(metrics->descriptor);
+}
+
+Error *metrics_sync(const Metrics *metrics) { return fdatasync(metrics->descriptor) ? cannot_write(metrics) : NULL; }
+
+Error *metrics_add_step(Metrics *metrics, const StepReport *report, double seconds) {
+    char line[512];
+    int length =
+        snprintf(line, sizeof line,
+                 "{\"step\": %" PRId64 ", \"epoch\": %" PRId64 ", \"loss\": %s, \"lr\": %s, \"grad_norm\": %s, "
+                 "\"step_ms\": %.4f, \"samples_per_s\": %.6g}\n",
+                 report->step, report->epoch, number(report->loss).chars, number(report->learning_rate).chars,
+                 number(report->gradient_norm).chars, 1e3 * seconds, (double)report->samples / fmax(seconds, 1e-9));
+    note_step_time(metrics, 1e3 * seconds);
+    return descriptor_write(metrics->descriptor, metrics->path, line, length);
+}
+
+static void add_scores(Text *text, const Scores *scores) {
+    text_add(text, "\"eval_loss\": %s, \"eval_samples\": %" PRId64, number(scores->loss).chars, scores->samples);
+    if (scores->has_accuracy) text_add(text, ", \"eval_accuracy\": %s", number(scores->accuracy).chars);
+    text_add(text, "}\n");
+}
+
+Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores) {
+    Text line = {0};
+    text_add(&line, "{\"step\": %" PRId64 ", ", step);
+    add_scores(&line, scores);
+    Error *error = descriptor_write(metrics->descriptor, metrics->path, line.chars, (int64_t)line.length);
+    text_free(&line);
+    return error;
+}
+
+static Error *write_and_free(const char *path, Text *text) {
+    Error *error = file_write_whole(path, text->chars, (int64_t)text->length);
+    text_free(text);
+    return error;
+}
+
+Error *write_scores(const char *path, const Scores *scores) {
+    Text text = {0};
+    text_add(&text, "{");
+    add_scores(&text, scores);
+    return write_and_free(path, &text);
+}
+
+static int ascending(const void *a, const void *b) {
+    return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
+}
+
+Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts, const double *peak_mb,
+                     const Fingerprint *fingerprint) {
+    float *times = metrics->step_ms;
+    qsort(times, (size_t)metrics->kept, sizeof *times, ascending);
+    json_t *peaks = json_array();
+    for (int i = 0; i < facts->ranks; i++) json_array_append_new(peaks, json_real(peak_mb[i]));
+    json_t *summary =
+        json_pack("{s:I, s:i, s:i, s:i, s:i, s:f, s:o, s:s}", "steps", (json_int_t)facts->step, "ranks", facts->ranks,
+                  "replicas", facts->blueprint->replicas, "stages", facts->blueprint->stages, "threads", facts->threads,
+                  "step_ms", metrics->kept ? (times[(metrics->kept - 1) / 2] + times[metrics->kept / 2]) / 2.0 : 0.0,
+                  "peak_mb", peaks, "fingerprint", fingerprint->chars);
+    char *dump = json_dumps(summary, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
+    Text text = {0};
+    text_add(&text, "%s\n", dump);
+    free(dump);
+    json_decref(summary);
+    return write_and_free(path, &text);
+}

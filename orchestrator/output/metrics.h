@@ -1,0 +1,27 @@
+// orchestrator/output/metrics.h: the run's numbers as JSON. Floats round-trip; one that is not finite is null.
+#pragma once
+
+#include "orchestrator/train/trainer.h"
+
+// metrics.jsonl. Each line reaches the file as it is written.
+typedef struct Metrics {
+    const char *path; // borrowed
+    int descriptor;
+    double best_eval_loss;
+    // Step times for the median: all of them, until a long run keeps only every second one, and so on.
+    float step_ms[4096];
+    int kept;
+    int64_t seen, spacing;
+} Metrics;
+
+// Keeps the whole lines of the steps up to `step`. Close it even after an error.
+Error *metrics_open(Metrics *metrics, const char *path, int64_t step);
+void metrics_close(Metrics *metrics);
+Error *metrics_add_step(Metrics *metrics, const StepReport *report, double seconds);
+Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores);
+Error *metrics_sync(const Metrics *metrics);
+
+Error *write_scores(const char *path, const Scores *scores);
+// `peak_mb` is by rank.
+Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts, const double *peak_mb,
+                     const Fingerprint *fingerprint);

@@ -1,0 +1,23 @@
+// orchestrator/output/rank_log.h: logs/rank-N.log, flushed line by line. A log that cannot be written stops nothing.
+#pragma once
+
+#include <stdio.h>
+
+#include "orchestrator/train/trainer.h"
+
+typedef struct RankLog {
+    FILE *file;
+    int64_t step; // of the last line of progress, with the times until then
+    double seconds[ACTIVITY_COUNT];
+} RankLog;
+
+// Appends, starting with the rank's host, cores, place and memory.
+void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts);
+void rank_log_close(RankLog *log);
+void rank_log_line(RankLog *log, const char *format, ...) PRINTF_LIKE(2, 3);
+// How the time since the last such line was spent. Collective: a rank that computed much longer than the others of its
+// stage, for the same work, is named in `straggler`.
+void rank_log_progress(RankLog *log, const RankFacts *facts, Group *world, Text *straggler);
+
+// The process's largest resident set so far.
+double peak_megabytes(void);

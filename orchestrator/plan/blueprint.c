@@ -1,0 +1,170 @@
+#include "orchestrator/plan/blueprint.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "orchestrator/plan/feeds.h"
+#include "orchestrator/plan/weights.h"
+
+void blueprint_warn(Blueprint *blueprint, const char *format, ...) {
+    Text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    LIST_PUSH(&blueprint->arena, blueprint->warnings, arena_format(&blueprint->arena, "%s", text.chars));
+    text_free(&text);
+}
+
+static Error *check_loss_output(const Blueprint *blueprint) {
+    const char *name = blueprint->job->loss.output;
+    Nearest nearest = {name};
+    for (int i = 0; name && i < blueprint->model.outputs.count; i++) {
+        if (!strcmp(name, blueprint->model.outputs.items[i])) return NULL;
+        nearest_offer(&nearest, blueprint->model.outputs.items[i]);
+    }
+    return name ? job_error(blueprint->job, "loss.output", "the model has no output \"%s\"; the nearest is \"%s\"",
+                            name, nearest.best)
+                : NULL;
+}
+
+static Error *open_data(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    bool trains = blueprint->purpose == PURPOSE_TRAIN, predicts = blueprint->purpose == PURPOSE_PREDICT;
+    int unread = predicts && blueprint->target >= 0 && model_input(&blueprint->model, job->loss.target) < 0
+                     ? blueprint->target
+                     : -1;
+    if (!trains && !dataset_has_split(job, SPLIT_EVAL))
+        return job_error(job, "data.streams",
+                         "there is nothing to %s: give each stream an `eval` file, or set data.eval_fraction",
+                         predicts ? "predict" : "evaluate");
+    for (Split split = trains ? SPLIT_TRAIN : SPLIT_EVAL; split < SPLIT_COUNT; split++) {
+        if (split == SPLIT_EVAL && !dataset_has_split(job, split)) break;
+        TRY(dataset_open(job, split, unread, &blueprint->data[split]));
+        blueprint->samples[split] = dataset_samples(blueprint->data[split]);
+        if (!blueprint->samples[split])
+            return job_error(job, "data.streams", "the %s files hold no sample",
+                             split == SPLIT_TRAIN ? "train" : "eval");
+    }
+    return NULL;
+}
+
+static Error *count_steps(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    int64_t samples = blueprint->samples[SPLIT_TRAIN], global = job->batch.global;
+    blueprint->tree = (LaneTree){global / job->batch.micro, job->batch.lanes};
+    if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    blueprint->steps_per_epoch = job->data.drop_last ? samples / global : divide_up(samples, global);
+    if (!blueprint->steps_per_epoch)
+        return job_error(job, "batch.global",
+                         "is %" PRId64 ", but there are only %" PRId64
+                         " samples to train on; lower it, or set data.drop_last = false",
+                         global, samples);
+    blueprint->steps = job->train.steps;
+    if (!job->train.steps && __builtin_mul_overflow(job->train.epochs, blueprint->steps_per_epoch, &blueprint->steps))
+        return job_error(job, "train.epochs", "%" PRId64 " epochs have too many steps to count", job->train.epochs);
+    return NULL;
+}
+
+// Anchors on weights are gathered after the step, and the compiler never hears of them.
+static const char **graph_anchors(Blueprint *blueprint) {
+    const char **names = ARENA_NEW(&blueprint->arena, const char *, blueprint->job->anchors.count);
+    for (int i = 0; i < blueprint->job->anchors.count; i++) {
+        bool gradient;
+        const char *name = blueprint->job->anchors.items[i].name;
+        if (model_parameter(&blueprint->model, anchor_subject(name, &gradient)) < 0) names[i] = name;
+    }
+    return names;
+}
+
+static Error *compile_variant(Blueprint *blueprint, Variant variant, int64_t samples, const bool *trainable) {
+    const Job *job = blueprint->job;
+    Split split = variant < EVAL_FULL ? SPLIT_TRAIN : SPLIT_EVAL;
+    GraphRequest request = {.mode = split == SPLIT_TRAIN                    ? MODE_TRAIN
+                                    : blueprint->purpose == PURPOSE_PREDICT ? MODE_PREDICT
+                                                                            : MODE_EVALUATE,
+                            .samples = samples,
+                            .feed_count = job->data.streams.count,
+                            .loss = &job->loss,
+                            .trainable = trainable,
+                            .anchors = graph_anchors(blueprint),
+                            .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
+                            .verify = verification_is_on()};
+    Compiled *compiled = &blueprint->compiled[variant];
+    Placement placement = {blueprint->stages, job->parallel.placement.items, job->parallel.placement.count,
+                           compiled == blueprint_main(blueprint) ? NULL : blueprint_main(blueprint)};
+    TRY(feeds_make(blueprint, split, samples, &request.feeds));
+    blueprint->has[variant] = true;
+    TRY(compile_model(&blueprint->model, &request, compiled));
+    TRY(error_wrap(compile_place(compiled, &placement), "%s", job->path));
+    return variant == TRAIN_FULL || variant == EVAL_FULL ? feeds_bind(blueprint, split, compiled) : NULL;
+}
+
+// A padded sample is left out of the loss, which is enough unless samples affect each other.
+static Error *check_padding(const Blueprint *blueprint, Variant full, int64_t left) {
+    const Compiled *compiled = &blueprint->compiled[full];
+    bool mixes = blueprint->purpose != PURPOSE_PREDICT && blueprint->job->loss.kind == LOSS_OUTPUT;
+    for (int i = 0; i < compiled->results.count; i++) mixes |= compiled->results.items[i].kind == RESULT_STATISTIC;
+    if (!mixes) return NULL;
+    return job_error(
+        blueprint->job, full == TRAIN_FULL ? "data.drop_last" : "data.streams",
+        "the last micro-batch has %" PRId64 " samples, but the model's batch size is fixed at %" PRId64
+        " and its samples affect each other, so it cannot be padded; export the model with a dynamic batch axis",
+        left, blueprint->model.fixed_batch);
+}
+
+static Error *compile_variants(Blueprint *blueprint, const bool *trainable) {
+    int64_t micro = blueprint->job->batch.micro;
+    for (Split split = 0; split < SPLIT_COUNT; split++) {
+        if (!blueprint->data[split]) continue;
+        Variant full = split == SPLIT_TRAIN ? TRAIN_FULL : EVAL_FULL;
+        int64_t left = split == SPLIT_TRAIN && blueprint->job->data.drop_last ? 0 : blueprint->samples[split] % micro;
+        TRY(compile_variant(blueprint, full, micro, trainable));
+        if (left)
+            TRY(blueprint->model.fixed_batch ? check_padding(blueprint, full, left)
+                                             : compile_variant(blueprint, full + 1, left, trainable));
+    }
+    return NULL;
+}
+
+Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks) {
+    *blueprint = (Blueprint){.job = job, .purpose = purpose, .stages = (int)job->parallel.stages};
+    const bool *trainable = NULL;
+    TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
+    TRY(error_wrap(model_check_operators(&blueprint->model), "%s", job->model.file));
+    TRY(job_settle_batch(job, blueprint->model.fixed_batch));
+    TRY(job_count_replicas(job, ranks, purpose, &blueprint->replicas));
+    TRY(feeds_check_names(blueprint));
+    TRY(check_loss_output(blueprint));
+    TRY(weights_describe(blueprint, &trainable));
+    TRY(open_data(blueprint));
+    TRY(count_steps(blueprint));
+    TRY(compile_variants(blueprint, trainable));
+    return weights_settle(blueprint);
+}
+
+void blueprint_close(Blueprint *blueprint) {
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free(&blueprint->compiled[variant]);
+    for (Split split = 0; split < SPLIT_COUNT; split++)
+        if (blueprint->data[split]) dataset_close(blueprint->data[split]);
+    model_close(&blueprint->model);
+    arena_free(&blueprint->arena);
+}
+
+Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
+    Batch batch = {split, .samples = blueprint->samples[split]};
+    if (split == SPLIT_TRAIN) {
+        batch.epoch = (step - 1) / blueprint->steps_per_epoch;
+        batch.first = (step - 1) % blueprint->steps_per_epoch * blueprint->job->batch.global;
+        batch.samples = min64(blueprint->job->batch.global, batch.samples - batch.first);
+    }
+    batch.micro_batches = divide_up(batch.samples, blueprint->job->batch.micro);
+    return batch;
+}
+
+MicroBatch blueprint_micro_batch(const Blueprint *blueprint, const Batch *batch, int64_t index) {
+    int64_t micro = blueprint->job->batch.micro, samples = min64(micro, batch->samples - index * micro);
+    Variant full = batch->split == SPLIT_TRAIN ? TRAIN_FULL : EVAL_FULL;
+    return (MicroBatch){samples < micro && blueprint->has[full + 1] ? full + 1 : full, batch->first + index * micro,
+                        samples};
+}

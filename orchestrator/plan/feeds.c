@@ -1,0 +1,115 @@
+#include "orchestrator/plan/feeds.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static int stream_named(const Job *job, const char *name) {
+    for (int i = 0; name && i < job->data.streams.count; i++)
+        if (!strcmp(job->data.streams.items[i].name, name)) return i;
+    return -1;
+}
+
+static const char *key_of(Blueprint *blueprint, int stream) {
+    return arena_format(&blueprint->arena, "data.streams.%s", blueprint->job->data.streams.items[stream].name);
+}
+
+static const char *input_names(Blueprint *blueprint) {
+    const char *names = "";
+    for (int i = 0; i < blueprint->model.inputs.count; i++)
+        names =
+            arena_format(&blueprint->arena, "%s%s\"%s\"", names, i ? ", " : "", blueprint->model.inputs.items[i].name);
+    return names;
+}
+
+Error *feeds_check_names(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    const Model *model = &blueprint->model;
+    blueprint->target = stream_named(job, job->loss.target);
+    for (int i = 0; i < job->data.streams.count; i++)
+        if (i != blueprint->target && model_input(model, job->data.streams.items[i].name) < 0)
+            return job_error(job, key_of(blueprint, i),
+                             "\"%s\" is neither loss.target nor an input of the model, whose inputs are %s",
+                             job->data.streams.items[i].name, input_names(blueprint));
+    for (int i = 0; i < model->inputs.count; i++)
+        if (stream_named(job, model->inputs.items[i].name) < 0)
+            return job_error(job, "data.streams", "the model's input \"%s\" has no stream; add one with that name",
+                             model->inputs.items[i].name);
+    return NULL;
+}
+
+// Fills the open dimensions of a sample: axis by axis where the ranks agree, or else a lone one by element count.
+static bool fit_sample(Shape *sample, Shape stored) {
+    int64_t fixed = 1, open = 0;
+    for (int i = 0; i < sample->rank; i++) {
+        open += sample->dims[i] < 0;
+        fixed *= min64(llabs(sample->dims[i]), MAX_ELEMENTS / max64(fixed, 1));
+    }
+    int64_t added = sample->rank - stored.rank;
+    bool by_axis = added == 0 || (open > 1 && added > 0); // as in [1, ?, ?] for a grey image
+    for (int i = 0; i < sample->rank; i++) {
+        if (sample->dims[i] >= 0) continue;
+        if (!by_axis && (open > 1 || !fixed || shape_count(stored) % fixed)) return false;
+        sample->dims[i] = !by_axis ? shape_count(stored) / fixed : i >= added ? stored.dims[i - added] : 1;
+    }
+    return true;
+}
+
+// A `fill` stream has no shape of its own, so it borrows from the first stream of the same rank, as a mask would.
+static bool borrow_sample(const Blueprint *blueprint, Split split, Shape *sample) {
+    for (int i = 0; i < blueprint->job->data.streams.count; i++) {
+        DType dtype;
+        Shape stored;
+        bool is_input = model_input(&blueprint->model, blueprint->job->data.streams.items[i].name) >= 0;
+        if (is_input && dataset_stored_as(blueprint->data[split], i, &dtype, &stored) && stored.rank == sample->rank)
+            return fit_sample(sample, stored);
+    }
+    return shape_is_valid(*sample);
+}
+
+static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, const ModelInput *input, Shape *sample) {
+    const Job *job = blueprint->job;
+    DType dtype;
+    Shape stored = {0};
+    bool has_file = dataset_stored_as(blueprint->data[split], stream, &dtype, &stored);
+    if (input->has_shape &&
+        (!input->shape.rank || (input->shape.dims[0] > 0 && input->shape.dims[0] != job->batch.micro)))
+        return job_error(job, key_of(blueprint, stream),
+                         "the model's input is %s, so its first axis cannot hold %" PRId64 " samples",
+                         shape_text(input->shape).chars, job->batch.micro);
+    *sample = input->has_shape ? shape_remove(input->shape, 0) : stored;
+    if (sample->rank < MAX_RANK && (has_file ? fit_sample(sample, stored) : borrow_sample(blueprint, split, sample)))
+        return NULL;
+    if (!has_file)
+        return job_error(job, key_of(blueprint, stream),
+                         "the model leaves the size of %s open, and no other stream of that rank gives it; use a file",
+                         shape_text(input->shape).chars);
+    return job_error(job, key_of(blueprint, stream),
+                     "samples of %s do not fit the model's input %s, where -1 is any size", shape_text(stored).chars,
+                     shape_text(input->shape).chars);
+}
+
+Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **result) {
+    Feed *feeds = ARENA_NEW(&blueprint->arena, Feed, blueprint->job->data.streams.count);
+    for (int i = 0; i < blueprint->job->data.streams.count; i++) {
+        feeds[i].name = blueprint->job->data.streams.items[i].name;
+        int input = model_input(&blueprint->model, feeds[i].name);
+        if (input < 0) continue;
+        TRY(shape_of_sample(blueprint, split, i, &blueprint->model.inputs.items[input], &feeds[i].shape));
+        feeds[i].shape = shape_insert(feeds[i].shape, 0, samples);
+    }
+    *result = feeds;
+    return NULL;
+}
+
+Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
+    const Job *job = blueprint->job;
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamUse *use = &compiled->streams[i];
+        if (!use->used) continue;
+        bool has_classes = i == blueprint->target && job->loss.kind == LOSS_CROSS_ENTROPY;
+        SampleFormat format = {use->dtype,  shape_remove(use->shape, 0), use->limit, use->counted,
+                               has_classes, job->loss.ignore_index};
+        TRY(dataset_bind(blueprint->data[split], i, &format));
+    }
+    return NULL;
+}

@@ -1,0 +1,12 @@
+// orchestrator/plan/feeds.h: matches the job's streams with the model's inputs.
+#pragma once
+
+#include "orchestrator/plan/blueprint.h"
+
+// Each input needs a stream, and each stream is an input or the target. Sets blueprint->target.
+Error *feeds_check_names(Blueprint *blueprint);
+// The inputs' shapes for a micro-batch of `samples`, with the dimensions that the model leaves open taken from the
+// data.
+Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **feeds);
+// Tells the dataset what the graph wants of each stream.
+Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled);

@@ -1,0 +1,28 @@
+// orchestrator/plan/memory_use.h: how much memory a rank will touch.
+#pragma once
+
+#include "orchestrator/plan/stage_plan.h"
+
+typedef enum MemoryKind {
+    MEMORY_WEIGHTS,
+    MEMORY_GRADIENTS,
+    MEMORY_OPTIMIZER,
+    MEMORY_ACTIVATIONS,
+    MEMORY_BUFFERS, // samples, messages, results and anchors
+    MEMORY_PROGRAM, // libraries, the graph and the kernels' scratch; an estimate
+    MEMORY_KIND_COUNT
+} MemoryKind;
+
+extern const char *const memory_kind_names[MEMORY_KIND_COUNT];
+
+typedef struct MemoryUse {
+    int64_t bytes[MEMORY_KIND_COUNT];
+    int64_t total;  // the rank's resident set
+    int64_t shared; // the part of that which its host already counts for a neighbour
+} MemoryUse;
+
+// `neighbours` is how many replicas share memory.
+MemoryUse memory_use(const StagePlan *plan, int replica, int neighbours);
+// Bad input that says what to change, if `needed` is more than `available`.
+Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_t available, const char *host,
+                    int ranks);

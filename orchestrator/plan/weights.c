@@ -1,0 +1,174 @@
+#include "orchestrator/plan/weights.h"
+
+#include <fnmatch.h>
+#include <inttypes.h>
+
+#include "base/safetensors.h"
+
+// By parameter: whether one of the patterns matches it. A pattern that matches none is an error.
+static Error *match_patterns(Blueprint *blueprint, const char *key, const char *const *patterns, int count,
+                             bool **matches) {
+    *matches = ARENA_NEW(&blueprint->arena, bool, blueprint->weight_count);
+    for (int i = 0; i < count; i++) {
+        bool any = false;
+        for (int j = 0; j < blueprint->weight_count; j++)
+            if (!fnmatch(patterns[i], blueprint->weights[j].name, 0)) any = (*matches)[j] = true;
+        if (any) continue;
+        Nearest nearest = {patterns[i], "", INT32_MAX};
+        for (int j = 0; j < blueprint->weight_count; j++) nearest_offer(&nearest, blueprint->weights[j].name);
+        return job_error(blueprint->job, key, "\"%s\" matches no weight; the nearest name is \"%s\"", patterns[i],
+                         nearest.best);
+    }
+    return NULL;
+}
+
+Grouping blueprint_grouping(const Blueprint *blueprint, int index) {
+    if (index < 0) return (Grouping){blueprint->replicas, 1};
+    const GroupedSpec *spec = &blueprint->job->model.grouped.items[index];
+    return (Grouping){(int)spec->size, (int)spec->stride};
+}
+
+static Error *apply_grouping(Blueprint *blueprint, int index) {
+    const GroupedSpec *spec = &blueprint->job->model.grouped.items[index];
+    int64_t replicas = blueprint->replicas;
+    bool *matches, trains = blueprint->purpose == PURPOSE_TRAIN;
+    TRY(match_patterns(blueprint, "model.grouped", &spec->name, 1, &matches));
+    if (trains && (spec->size > replicas || spec->stride > replicas || replicas % (spec->size * spec->stride)))
+        return job_error(blueprint->job, "model.grouped",
+                         "\"%s\" has size %" PRId64 " and stride %" PRId64
+                         ", whose product must divide the number of replicas, %" PRId64,
+                         spec->name, spec->size, spec->stride, replicas);
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        Weight *weight = &blueprint->weights[i];
+        if (!matches[i]) continue;
+        if (weight->grouping >= 0 || weight->shape.rank == MAX_RANK)
+            return job_error(blueprint->job, "model.grouped", "\"%s\" %s", weight->name,
+                             weight->grouping >= 0 ? "matches two entries" : "has too many dimensions to be grouped");
+        weight->grouping = index;
+        weight->copies = trains ? (int)(replicas / spec->size) : 1;
+    }
+    return NULL;
+}
+
+static Error *take_start(const Blueprint *blueprint, Weight *weight, const TensorRef *value) {
+    bool stacked = weight->grouping >= 0 && value->shape.rank && value->shape.dims[0] &&
+                   shape_equal(shape_remove(value->shape, 0), weight->shape);
+    if (!dtype_is_float(value->dtype) || !(stacked || shape_equal(value->shape, weight->shape)))
+        return error_input("\"%s\" is %s%s here, and %s%s in the model", weight->name, dtype_name(value->dtype),
+                           shape_text(value->shape).chars, dtype_name(weight->start.dtype),
+                           shape_text(weight->shape).chars);
+    if (stacked && blueprint->purpose == PURPOSE_TRAIN && value->shape.dims[0] != weight->copies)
+        return error_input("\"%s\" has %" PRId64 " copies, and the replicas make %d groups", weight->name,
+                           value->shape.dims[0], weight->copies);
+    weight->start = *value;
+    weight->start_copies = stacked ? value->shape.dims[0] : 1;
+    return NULL;
+}
+
+static Error *read_starts(Blueprint *blueprint, const char *path) {
+    NamedTensors tensors = {0};
+    TRY(safetensors_list(&blueprint->arena, path, &tensors));
+    int taken = 0, strangers = 0;
+    const char *stranger = "";
+    for (const NamedTensor *entry = tensors.items; entry < tensors.items + tensors.count; entry++) {
+        int index = model_parameter(&blueprint->model, entry->name);
+        if (index < 0 && dtype_is_float(entry->tensor.dtype) && !strangers++) stranger = entry->name;
+        if (index < 0) continue;
+        TRY(error_wrap(take_start(blueprint, &blueprint->weights[index], &entry->tensor), "%s", path));
+        taken++;
+    }
+    if (!taken && blueprint->weight_count)
+        return error_input(
+            "%s: none of its tensors is named like a weight of the model: it has \"%s\" where the model has \"%s\"",
+            path, stranger, blueprint->weights[0].name);
+    if (strangers)
+        blueprint_warn(blueprint,
+                       "%s has %d tensors that the model lacks, such as \"%s\"; it gives %d of the model's %d weights",
+                       path, strangers, stranger, taken, blueprint->weight_count);
+    blueprint->weights_file = path;
+    return NULL;
+}
+
+Error *weights_describe(Blueprint *blueprint, const bool **result) {
+    const Job *job = blueprint->job;
+    blueprint->weight_count = blueprint->model.parameters.count;
+    blueprint->weights = ARENA_NEW(&blueprint->arena, Weight, blueprint->weight_count);
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        const Parameter *parameter = &blueprint->model.parameters.items[i];
+        blueprint->weights[i] = (Weight){parameter->name,
+                                         parameter->value.shape,
+                                         shape_count(parameter->value.shape),
+                                         parameter->value,
+                                         1,
+                                         .grouping = -1,
+                                         .copies = 1};
+    }
+    bool *frozen, *trainable, *exempt;
+    TRY(match_patterns(blueprint, "model.frozen", job->model.frozen.items, job->model.frozen.count, &frozen));
+    TRY(match_patterns(blueprint, "model.trainable", job->model.trainable.items, job->model.trainable.count,
+                       &trainable));
+    TRY(match_patterns(blueprint, "optimizer.no_decay", job->optimizer.no_decay.items, job->optimizer.no_decay.count,
+                       &exempt));
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        trainable[i] = (trainable[i] || !job->model.trainable.count) && !frozen[i] && blueprint->weights[i].count;
+        blueprint->weights[i].decays = !exempt[i];
+    }
+    *result = trainable;
+    for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
+    const char *trained = job->output.dir ? path_join(&blueprint->arena, job->output.dir, "weights.safetensors") : "";
+    if (blueprint->purpose != PURPOSE_TRAIN && file_exists(trained)) return read_starts(blueprint, trained);
+    return job->model.weights ? job_blame(job, "model.weights", read_starts(blueprint, job->model.weights)) : NULL;
+}
+
+static void settle_weight(Blueprint *blueprint, int index) {
+    Weight *weight = &blueprint->weights[index];
+    weight->use = blueprint_main(blueprint)->parameters[index];
+    weight->use.on_stage = ARENA_NEW(&blueprint->arena, bool, blueprint->stages);
+    weight->home = weight->use.gradient_stage[TREE_DENSE];
+    for (int stage = 0; stage < blueprint->stages; stage++) {
+        bool *held = &weight->use.on_stage[stage];
+        for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+            *held |= blueprint->has[variant] && blueprint->compiled[variant].parameters[index].on_stage[stage];
+        for (GradientTree tree = 0; tree < TREE_COUNT; tree++) *held |= weight->use.gradient_stage[tree] == stage;
+        if (*held && weight->home < 0) weight->home = stage;
+    }
+    if (!weight_is_trained(weight)) {
+        weight->grouping = -1;
+        weight->copies = 1;
+        return;
+    }
+    weight->first_block = blueprint->norm_blocks;
+    blueprint->norm_blocks += weight->copies * weight_blocks(weight);
+}
+
+// The short variant is compiled on its own, and a graph that branches on its batch size might come out otherwise.
+static Error *check_short_variant(const Blueprint *blueprint) {
+    for (int i = 0; i < blueprint->weight_count && blueprint->has[TRAIN_SHORT]; i++)
+        for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
+            if (blueprint->compiled[TRAIN_SHORT].parameters[i].gradient_stage[tree] !=
+                blueprint->weights[i].use.gradient_stage[tree])
+                return job_error(blueprint->job, "data.drop_last",
+                                 "a short micro-batch would use \"%s\" in another way than a full one; set it to true",
+                                 blueprint->weights[i].name);
+    return NULL;
+}
+
+Error *weights_settle(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    for (int i = 0; i < blueprint->weight_count; i++) settle_weight(blueprint, i);
+    if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    if (!blueprint->norm_blocks) {
+        const char *key = job->model.frozen.count      ? "model.frozen"
+                          : job->model.trainable.count ? "model.trainable"
+                                                       : "model.file";
+        return job_error(job, key, "there is nothing to train: the loss depends on no weight that may change");
+    }
+    for (int i = 0; i < job->anchors.count; i++) {
+        bool gradient;
+        int index = model_parameter(&blueprint->model, anchor_subject(job->anchors.items[i].name, &gradient));
+        if (index >= 0 && gradient && !weight_is_trained(&blueprint->weights[index]))
+            return job_error(job, "anchors", "\"%s\" is not trained, so it has no gradient",
+                             blueprint->weights[index].name);
+    }
+    return check_short_variant(blueprint);
+}

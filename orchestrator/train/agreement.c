@@ -1,0 +1,73 @@
+#include "orchestrator/train/agreement.h"
+
+#include <elf.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "orchestrator/train/identity.h"
+
+// Hashes the notes of the object that holds this code. The linker's build id is among them.
+static int hash_notes(struct dl_phdr_info *object, size_t size, void *result) {
+    (void)size;
+    uint64_t hash = 0;
+    bool is_ours = false;
+    for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++) {
+        uintptr_t start = object->dlpi_addr + header->p_vaddr;
+        is_ours |= header->p_type == PT_LOAD && (uintptr_t)hash_notes - start < header->p_memsz;
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers
+        if (header->p_type == PT_NOTE) hash = XXH3_64bits_withSeed((const void *)start, header->p_memsz, hash);
+    }
+    if (is_ours) *(uint64_t *)result = hash;
+    return is_ours;
+}
+
+Error *agree_on_job(const Rank *rank) {
+    enum { BUILD, JOB, MODEL, DATA, KINDS };
+    if (rank->facts.ranks == 1) return NULL;
+    const char *const what[KINDS] = {"build of tutti", rank->job->path, rank->job->model.file, "number of samples"};
+    const int64_t *samples = rank->blueprint->samples;
+    Text job = {0};
+    job_write(rank->job, &job);
+    uint64_t own[KINDS] = {[JOB] = XXH3_64bits(job.chars, job.length),
+                           [MODEL] = model_identity(rank->blueprint),
+                           [DATA] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples)},
+             first[KINDS];
+    text_free(&job);
+    dl_iterate_phdr(hash_notes, &own[BUILD]);
+    group_broadcast(rank->world, 0, memcpy(first, own, sizeof own), sizeof first);
+    Error *error = NULL;
+    for (int i = 0; i < KINDS && !error; i++)
+        if (own[i] != first[i])
+            error = error_input(
+                "rank %d sees another %s than rank 0 does; give every host the same files, flags and working directory",
+                rank->facts.rank, what[i]);
+    return group_agree(rank->world, error);
+}
+
+const char *agree_on_instruction_set(const Rank *rank) {
+    const char *name, *best = getenv("TUTTI_INSTRUCTION_SET");
+    uint64_t lacking = 0;
+    bool usable;
+    for (int i = 0; cpu_instruction_set(i, &usable); i++) lacking |= (uint64_t)!usable << i;
+    group_merge(rank->world, &lacking, sizeof lacking);
+    if (best) return best;
+    for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++)
+        if (!(lacking >> i & 1)) best = name;
+    return best;
+}
+
+void compare_devices(const Rank *rank, Blueprint *blueprint) {
+    char first[256];
+    snprintf(first, sizeof first, "%s", rank->facts.device);
+    group_broadcast(rank->world, 0, first, sizeof first);
+    Error *other = group_agree(rank->world, strcmp(first, rank->facts.device) == 0
+                                                ? NULL
+                                                : error_input("rank %d on %s has %s", rank->facts.rank,
+                                                              rank->facts.host.name, rank->facts.device));
+    if (other)
+        blueprint_warn(blueprint, "%s, and rank 0 has %s, so the last bits of convolutions may depend on the layout",
+                       other->message, first);
+    error_free(other);
+}

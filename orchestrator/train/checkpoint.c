@@ -1,0 +1,189 @@
+#include "orchestrator/train/checkpoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "orchestrator/output/checkpoint_files.h"
+#include "orchestrator/train/identity.h"
+
+static Span in_bytes(Span floats) {
+    return (Span){floats.first * (int64_t)sizeof(float), floats.count * (int64_t)sizeof(float)};
+}
+
+static void add_entry(Checkpointer *checkpointer, Entry entry) {
+    entry.offset = checkpointer->bytes;
+    checkpointer->bytes += round_up(shape_count(entry.shape) * dtype_size(entry.dtype), CHECKPOINT_BLOCK);
+    if (!entry.memory) entry.held = entry.written = (Span){0};
+    LIST_PUSH(&checkpointer->rank->arena, checkpointer->entries, entry);
+}
+
+static bool is_statistic(const Blueprint *blueprint, int parameter) {
+    return compiled_result(blueprint_main(blueprint), RESULT_STATISTIC, parameter) != NULL;
+}
+
+static void add_weight(Checkpointer *checkpointer, const Store *store, const Optimizer *optimizer, int parameter,
+                       int copy) {
+    Rank *rank = checkpointer->rank;
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    const char *name = weight->grouping < 0 ? weight->name : arena_format(&rank->arena, "%s/%d", weight->name, copy);
+    bool own_copy = copy == store_copy(store, parameter), at_home = own_copy && weight->home == rank->facts.stage;
+    Span whole = {0, weight->count}, written = {0};
+    if (at_home)
+        written = weight_is_trained(weight) ? store_owned(store, parameter) : rank->facts.replica ? written : whole;
+    add_entry(checkpointer, (Entry){arena_format(&rank->arena, "weight/%s", name), DTYPE_F32, weight->shape,
+                                    .memory = own_copy ? (char *)store_weight(store, parameter) : NULL, in_bytes(whole),
+                                    in_bytes(written)});
+    for (int i = 0; i < optimizer->state_count && weight_is_trained(weight); i++)
+        add_entry(checkpointer,
+                  (Entry){arena_format(&rank->arena, "state%d/%s", i, name), DTYPE_F32, weight->shape,
+                          .memory = at_home ? (char *)optimizer->states[parameter][i] : NULL,
+                          in_bytes(at_home ? store_updated(store, parameter) : written), in_bytes(written)});
+}
+
+static Error *cannot_write(const Checkpointer *checkpointer) {
+    return error_failure("cannot write the checkpoint of step %" PRId64 " in %s: %s", checkpointer->saved_step,
+                         checkpointer->folder, strerror(errno));
+}
+
+static Error *write_slices(void *context) {
+    Checkpointer *checkpointer = context;
+    Arena arena = {0};
+    const char *path = path_join(&arena, checkpoint_path(&arena, checkpointer->folder, checkpointer->saved_step, false),
+                                 CHECKPOINT_TENSORS);
+    checkpointer->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    checkpointer->checksum = 0;
+    Error *error = checkpointer->descriptor < 0 ? cannot_write(checkpointer) : NULL;
+    for (int i = 0; i < checkpointer->entries.count && !error; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        if (!entry->written.count) continue;
+        const char *data = entry->memory + (entry->written.first - entry->held.first);
+        int64_t offset = entry->offset + entry->written.first;
+        checkpointer->checksum += checkpoint_checksum(data, entry->written.count, offset);
+        error = lseek(checkpointer->descriptor, offset, SEEK_SET) < 0
+                    ? cannot_write(checkpointer)
+                    : descriptor_write(checkpointer->descriptor, path, data, entry->written.count);
+    }
+    // A resumed run goes on from the anchors' files, so they must have reached the disk too.
+    for (int i = 0; i < checkpointer->anchors->count && !error && !checkpointer->rank->facts.rank; i++)
+        error = anchor_file_sync(&checkpointer->anchors->all[i].file);
+    arena_free(&arena);
+    return error;
+}
+
+static Error *sync_slices(void *context) {
+    Checkpointer *checkpointer = context;
+    if (checkpointer->descriptor < 0) return NULL;
+    Error *error = fsync(checkpointer->descriptor) ? cannot_write(checkpointer) : NULL;
+    if (close(checkpointer->descriptor) && !error) error = cannot_write(checkpointer);
+    return error;
+}
+
+static Error *commit(void *context) {
+    Checkpointer *checkpointer = context;
+    Error *error = checkpoint_commit(checkpointer->folder, checkpointer->committing_step, checkpointer->manifest,
+                                     checkpointer->rank->job->output.keep_checkpoints);
+    json_decref(checkpointer->manifest);
+    return error;
+}
+
+Error *checkpointer_open(Checkpointer *checkpointer, Store *store, const Optimizer *optimizer, Anchors *anchors) {
+    Rank *rank = store->rank;
+    const Blueprint *blueprint = rank->blueprint;
+    *checkpointer = (Checkpointer){rank, anchors, .write = {write_slices, checkpointer},
+                                   .sync = {sync_slices, checkpointer}, .commit = {commit, checkpointer}};
+    checkpointer->folder = path_join(&rank->arena, rank->job->output.dir, "checkpoints");
+    for (int i = 0; i < blueprint->weight_count; i++)
+        for (int copy = 0; copy < blueprint->weights[i].copies; copy++)
+            if (weight_is_trained(&blueprint->weights[i]) || is_statistic(blueprint, i))
+                add_weight(checkpointer, store, optimizer, i, copy);
+    for (const Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
+        Span all = {0, shape_count(anchor->file.shape) * (int64_t)sizeof(double)};
+        if (anchor->spec->kind == ANCHOR_SUM)
+            add_entry(checkpointer, (Entry){arena_format(&rank->arena, "anchor/%s", anchor->spec->name), DTYPE_F64,
+                                            anchor->file.shape, .memory = anchor->file.sums.data, all, all});
+    }
+    if (!rank->facts.rank) checkpointer->identity = job_identity(blueprint);
+    return background_start(&checkpointer->thread);
+}
+
+void checkpointer_close(Checkpointer *checkpointer) {
+    background_stop(checkpointer->thread);
+    error_free(checkpointer->write.error);
+    error_free(checkpointer->sync.error);
+    error_free(checkpointer->commit.error);
+    json_decref(checkpointer->identity);
+}
+
+static Error *wait_for(Checkpointer *checkpointer, Task *task) {
+    Activity before = rank_turn_to(checkpointer->rank, TIME_DATA);
+    Error *error = background_wait(checkpointer->thread, task);
+    rank_turn_to(checkpointer->rank, before);
+    return error;
+}
+
+void checkpoint_release_memory(Checkpointer *checkpointer) {
+    if (checkpointer->under_way)
+        checkpointer->write.error = wait_for(checkpointer, &checkpointer->write); // kept for checkpoint_finish
+}
+
+void checkpoint_wait_for_commit(Checkpointer *checkpointer) {
+    rank_note(checkpointer->rank, wait_for(checkpointer, &checkpointer->commit));
+}
+
+bool checkpoint_is_busy(Checkpointer *checkpointer) {
+    return checkpointer->under_way && !background_is_done(checkpointer->thread, &checkpointer->sync);
+}
+
+void checkpoint_start(Checkpointer *checkpointer) {
+    Rank *rank = checkpointer->rank;
+    checkpoint_finish(checkpointer);
+    if (checkpointer->saved_step == rank->facts.step) return;
+    anchors_settle(checkpointer->anchors);
+    if (!rank->facts.rank && !rank->trouble)
+        rank_note(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));
+    if (group_sum(rank->world, rank->trouble != NULL)) return;
+    checkpointer->saved_step = rank->facts.step;
+    checkpointer->under_way = true;
+    background_post(checkpointer->thread, &checkpointer->write, true);
+    background_post(checkpointer->thread, &checkpointer->sync, true);
+}
+
+static json_t *make_manifest(const Checkpointer *checkpointer, uint64_t checksum) {
+    const Rank *rank = checkpointer->rank;
+    json_t *tensors = json_array();
+    for (const Entry *entry = checkpointer->entries.items;
+         entry < checkpointer->entries.items + checkpointer->entries.count; entry++) {
+        json_t *shape = json_array();
+        for (int i = 0; i < entry->shape.rank; i++) json_array_append_new(shape, json_integer(entry->shape.dims[i]));
+        json_array_append_new(tensors,
+                              json_pack("{s:o?, s:s, s:o, s:I}", "name", json_string(entry->name), "dtype",
+                                        dtype_name(entry->dtype), "shape", shape, "offset", (json_int_t)entry->offset));
+    }
+    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version", TUTTI_VERSION,
+                     "device", rank->facts.device, "step", (json_int_t)checkpointer->saved_step, "bytes",
+                     (json_int_t)checkpointer->bytes, "checksum", json_sprintf("%016" PRIx64, checksum), "job",
+                     json_deep_copy(checkpointer->identity), "tensors", tensors);
+}
+
+void checkpoint_finish(Checkpointer *checkpointer) {
+    Rank *rank = checkpointer->rank;
+    if (!checkpointer->under_way) return;
+    checkpointer->under_way = false;
+    Error *error = wait_for(checkpointer, &checkpointer->write);
+    error = group_agree(rank->world, error_first(error, wait_for(checkpointer, &checkpointer->sync)));
+    uint64_t checksum = (uint64_t)group_sum(rank->world, (int64_t)checkpointer->checksum);
+    bool failed = error != NULL;
+    rank_note(rank, error);
+    if (rank->facts.rank) return;
+    checkpoint_wait_for_commit(checkpointer);
+    if (failed) {
+        checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step); // gives a full disk its space back
+        return;
+    }
+    checkpointer->committing_step = checkpointer->saved_step;
+    checkpointer->manifest = make_manifest(checkpointer, checksum);
+    background_post(checkpointer->thread, &checkpointer->commit, true);
+}

@@ -1,0 +1,12 @@
+// orchestrator/train/collect.h: brings weights and their gradients to rank 0. Every rank calls these in one order;
+// `values` matters on rank 0 alone.
+#pragma once
+
+#include "orchestrator/train/store.h"
+
+// Part of one copy of a weight. One that no stage holds comes from its file.
+Error *collect_weight(const Store *store, int parameter, int copy, Span span, float *values);
+// The whole step's gradient, for every copy, once it is summed and before it is applied.
+void collect_gradient(const Store *store, int parameter, float *values);
+// Bytes from rank `from`, which may be rank 0 itself.
+void collect_bytes(const Rank *rank, int from, const void *source, void *target, int64_t bytes);

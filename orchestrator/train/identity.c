@@ -1,0 +1,140 @@
+#include "orchestrator/train/identity.h"
+
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+static uint64_t mix(uint64_t hash, const void *data, size_t bytes) { return XXH3_64bits_withSeed(data, bytes, hash); }
+static uint64_t mix_text(uint64_t hash, const char *text) { return mix(hash, text, strlen(text) + 1); }
+static uint64_t mix_number(uint64_t hash, int64_t number) { return mix(hash, &number, sizeof number); }
+
+static uint64_t mix_shape(uint64_t hash, Shape shape) {
+    return mix(hash, shape.dims, (size_t)shape.rank * sizeof *shape.dims);
+}
+
+static uint64_t mix_node(uint64_t hash, const Onnx__NodeProto *node) {
+    hash = mix_text(hash, node->op_type);
+    for (size_t i = 0; i < node->n_input; i++) hash = mix_text(hash, node->input[i]);
+    for (size_t i = 0; i < node->n_output; i++) hash = mix_text(hash, node->output[i]);
+    for (size_t i = 0; i < node->n_attribute; i++) {
+        const Onnx__AttributeProto *a = node->attribute[i];
+        hash = mix(mix_number(mix_text(hash, a->name), a->i), &a->f, sizeof a->f);
+        hash = mix(mix(hash, a->ints, a->n_ints * sizeof *a->ints), a->s.data, a->s.len);
+        if (a->t) hash = mix(hash, a->t->raw_data.data, a->t->raw_data.len);
+        for (size_t j = 0; a->g && j < a->g->n_node; j++) hash = mix_node(hash, a->g->node[j]);
+    }
+    return hash;
+}
+
+uint64_t model_identity(const Blueprint *blueprint) {
+    enum { SAMPLED = 256 };
+    const Onnx__ModelProto *model = blueprint->model.file->model;
+    uint64_t hash = 0;
+    for (size_t i = 0; i < model->graph->n_node; i++) hash = mix_node(hash, model->graph->node[i]);
+    for (size_t i = 0; i < model->n_functions; i++)
+        for (size_t j = 0; j < model->functions[i]->n_node; j++) hash = mix_node(hash, model->functions[i]->node[j]);
+    for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++) {
+        float values[SAMPLED] = {0};
+        error_free(tensor_ref_read(&w->start, 0, min64(w->count, SAMPLED), DTYPE_F32, values)); // loading it will tell
+        hash = mix(mix_shape(mix_text(hash, w->name), w->shape), values, sizeof values);
+    }
+    return hash;
+}
+
+static void put(json_t *object, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
+static void put(json_t *object, const char *key, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    json_object_set_new(object, key, json_vsprintf(format, arguments));
+    va_end(arguments);
+}
+
+// Files may move between runs, so data is known by some of its samples and not by its paths.
+static uint64_t data_identity(const Blueprint *blueprint) {
+    enum { SAMPLED = 64 };
+    int64_t all = blueprint->samples[SPLIT_TRAIN];
+    uint64_t sum = 0;
+    for (int i = 0; i < blueprint->job->data.streams.count; i++) {
+        const StreamUse *use = &blueprint_main(blueprint)->streams[i];
+        size_t bytes = use->used ? (size_t)(shape_span(use->shape, 1, use->shape.rank) * dtype_size(use->dtype)) : 0;
+        void *values = allocate(bytes, 1);
+        for (int64_t k = 0; k < SAMPLED && bytes; k++) {
+            int64_t sample = (all - 1) * k / (SAMPLED - 1);
+            Error *error = dataset_read(blueprint->data[SPLIT_TRAIN], i, &sample, 1, values);
+            if (!error) sum += mix(mix_text((uint64_t)k, blueprint->job->data.streams.items[i].name), values, bytes);
+            error_free(error); // the step that meets it will tell
+        }
+        free(values);
+    }
+    return sum;
+}
+
+static void put_trained(json_t *fixed, const Blueprint *blueprint) {
+    uint64_t trained = 0, anchors = 0;
+    int count = 0, copies = 0;
+    for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++) {
+        if (!weight_is_trained(w)) continue;
+        trained = mix_text(trained, w->name);
+        count++;
+        copies += w->grouping < 0 ? 0 : w->copies;
+    }
+    put(fixed, "model.frozen", "%d trained weights (%016" PRIx64 ")", count, trained);
+    put(fixed, "model.grouped", "%d copies", copies);
+    for (int i = 0; i < blueprint->job->anchors.count; i++) {
+        const AnchorSpec *anchor = &blueprint->job->anchors.items[i];
+        anchors = mix_number(mix_number(mix_text(anchors, anchor->name), anchor->kind), anchor->every);
+    }
+    put(fixed, "anchors", "%d anchors (%016" PRIx64 ")", blueprint->job->anchors.count, anchors);
+}
+
+json_t *job_identity(const Blueprint *blueprint) {
+    static const char *const optimizers[] = {"sgd", "adam", "adamw", "lamb", "rmsprop", "adagrad"};
+    static const char *const losses[] = {"cross_entropy", "binary_cross_entropy", "mse", "l1", "output"};
+    const Job *job = blueprint->job;
+    json_t *fixed = json_object(), *changeable = json_object();
+    put(fixed, "model.file", "a model with the hash %016" PRIx64, model_identity(blueprint));
+    put(fixed, "batch.global", "%" PRId64, job->batch.global);
+    put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
+    put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
+    put(fixed, "loss.kind", "%s", losses[job->loss.kind]);
+    put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN],
+        data_identity(blueprint));
+    put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
+    put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");
+    put(fixed, "train.seed", "%" PRId64, job->train.seed);
+    put(fixed, "optimizer.kind", "%s%s", optimizers[job->optimizer.kind],
+        job->optimizer.momentum != 0 ? " with momentum" : "");
+    put_trained(fixed, blueprint);
+    put(changeable, "train.steps", "%" PRId64, blueprint->steps);
+    put(changeable, "optimizer.lr", "%g", job->optimizer.lr);
+    put(changeable, "optimizer.weight_decay", "%g", job->optimizer.weight_decay);
+    put(changeable, "optimizer.clip_norm", "%g", job->optimizer.clip_norm);
+    put(changeable, "optimizer.momentum", "%g", job->optimizer.momentum);
+    put(changeable, "optimizer.beta1", "%g", job->optimizer.beta1);
+    put(changeable, "optimizer.beta2", "%g", job->optimizer.beta2);
+    put(changeable, "optimizer.alpha", "%g", job->optimizer.alpha);
+    put(changeable, "optimizer.eps", "%g", job->optimizer.eps);
+    put(changeable, "optimizer.schedule.warmup", "%" PRId64, job->optimizer.schedule.warmup);
+    put(changeable, "optimizer.schedule.min_lr", "%g", job->optimizer.schedule.min_lr);
+    put(changeable, "loss.label_smoothing", "%g", job->loss.label_smoothing);
+    return json_pack("{s:o, s:o}", "fixed", fixed, "free", changeable);
+}
+
+Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint) {
+    for (int fixed = 1; fixed >= 0; fixed--) {
+        const char *part = fixed ? "fixed" : "free", *key;
+        json_t *value;
+        json_object_foreach(json_object_get(now, part), key, value) {
+            const char *is = json_string_value(value),
+                       *was = json_string_value(json_object_get(json_object_get(then, part), key));
+            if (!was || !strcmp(is, was)) continue; // an older checkpoint may lack a key
+            if (fixed)
+                return job_error(blueprint->job, key,
+                                 "this job has %s, but %s has %s; to resume, change it back, or start "
+                                 "afresh with --overwrite or another output.dir",
+                                 is, checkpoint, was);
+            blueprint_warn(blueprint, "%s was %s, and from here on is %s", key, was, is);
+        }
+    }
+    return NULL;
+}

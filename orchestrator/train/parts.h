@@ -1,0 +1,47 @@
+// orchestrator/train/parts.h: the inside of a trainer, for the files that implement trainer.h.
+#pragma once
+
+#include "orchestrator/train/checkpoint.h"
+#include "orchestrator/train/culprit.h"
+#include "orchestrator/train/feeder.h"
+#include "orchestrator/train/optimizer.h"
+#include "orchestrator/train/pipeline.h"
+#include "orchestrator/train/statistics.h"
+
+// What the ranks tell each other once in a step, in one merge. Each number is filled in by one rank.
+typedef struct Ledger {
+    uint64_t troubled, saving, wishes;
+    int64_t counted;
+    double numbers[]; // each micro-batch's loss, then the gradient's sums of squares
+} Ledger;
+
+struct Trainer {
+    Blueprint blueprint;
+    StagePlan plan;
+    Rank rank;
+    Store store;
+    Pipeline pipeline;
+    Feeder feeders[SPLIT_COUNT];
+    Pages results; // one entry for each of this replica's micro-batches
+    // For training only.
+    Optimizer optimizer;
+    Statistics statistics;
+    Anchors anchors;
+    Checkpointer checkpointer;
+    Culprit culprit;
+    Span share;
+    Timetable timetables[2]; // of a full step, and of an epoch's short last one
+    Fold *folds;             // by the replica's micro-batch
+    Ledger *ledger;
+    int64_t ledger_bytes;
+};
+
+Error *prepare_steps(Trainer *trainer);
+// Has the feeder read this replica's samples of those steps.
+void feed_steps(Trainer *trainer, int64_t first, int64_t last);
+// How many of the replica's micro-batches the batch has.
+int own_micro_batches(const Trainer *trainer, const Batch *batch);
+// The sum of a result that holds one number for each sample, or just one.
+double result_total(const Result *result, const char *results, int64_t samples);
+// The number that a micro-batch's loss is a mean over, where the labels do not decide it.
+int64_t loss_terms(const Blueprint *blueprint, MicroBatch micro);

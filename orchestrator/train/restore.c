@@ -1,0 +1,123 @@
+// Resuming. Rank 0 reads the manifest; the ranks then check the tensors between them, and each loads what it holds.
+#include <inttypes.h>
+#include <string.h>
+
+#include "comm/liveness.h"
+#include "orchestrator/output/checkpoint_files.h"
+#include "orchestrator/train/checkpoint.h"
+#include "orchestrator/train/identity.h"
+
+// What the other ranks need of a manifest.
+typedef struct Contents {
+    int64_t is_final; // its error ends the search, since an older checkpoint would be no better
+    uint64_t checksum;
+    int64_t bytes;
+    int64_t offsets[]; // by entry
+} Contents;
+
+static Error *find_entries(const Checkpointer *checkpointer, const json_t *manifest, Contents *contents) {
+    const json_t *tensors = json_object_get(manifest, "tensors");
+    const char *checksum = json_string_value(json_object_get(manifest, "checksum"));
+    contents->checksum = checksum ? strtoull(checksum, NULL, 16) : 0;
+    contents->bytes = json_integer_value(json_object_get(manifest, "bytes"));
+    for (int i = 0; i < checkpointer->entries.count; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        const json_t *listed = json_array_get(tensors, (size_t)i);
+        const char *name = json_string_value(json_object_get(listed, "name")); // null where it is not UTF-8
+        int64_t offset = contents->offsets[i] = json_integer_value(json_object_get(listed, "offset"));
+        if (!listed || (name && strcmp(name, entry->name) != 0) || offset < 0 || offset > contents->bytes ||
+            shape_count(entry->shape) * dtype_size(entry->dtype) > contents->bytes - offset)
+            return error_input("it lacks the tensor \"%s\"", entry->name);
+    }
+    return NULL;
+}
+
+static Error *read_contents(const Checkpointer *checkpointer, Blueprint *blueprint, const char *path, int64_t step,
+                            Contents *contents) {
+    json_t *manifest = NULL;
+    bool too_new = false;
+    Error *error = checkpoint_read_manifest(path, &manifest, &too_new);
+    if (!error && json_integer_value(json_object_get(manifest, "step")) != step)
+        error = error_input("its manifest is of another step");
+    contents->is_final = too_new || !error;
+    if (!error) error = identity_compare(blueprint, checkpointer->identity, json_object_get(manifest, "job"), path);
+    if (!error && step > blueprint->steps)
+        error = job_error(blueprint->job, blueprint->job->train.steps ? "train.steps" : "train.epochs",
+                          "the run would end at step %" PRId64 ", and %s is past that", blueprint->steps, path);
+    const char *device = json_string_value(json_object_get(manifest, "device"));
+    if (!error && device && strcmp(device, checkpointer->rank->facts.device) != 0)
+        blueprint_warn(blueprint,
+                       "%s was made with %s, and this run has %s, so its last bits may differ from an unbroken run's",
+                       path, device, checkpointer->rank->facts.device);
+    if (!error) error = find_entries(checkpointer, manifest, contents);
+    json_decref(manifest);
+    return error;
+}
+
+static Error *sum_own_chunks(const Rank *rank, const InputFile *file, uint64_t *sum) {
+    enum { CHUNK = 256 * CHECKPOINT_BLOCK };
+    char *chunk = allocate(CHUNK, 1);
+    Error *error = NULL;
+    for (int64_t at = (int64_t)rank->facts.rank * CHUNK; at < file->size && !error;
+         at += (int64_t)rank->facts.ranks * CHUNK) {
+        error = input_read(file, at, min64(CHUNK, file->size - at), chunk);
+        *sum += checkpoint_checksum(chunk, min64(CHUNK, file->size - at), at);
+        liveness_poll();
+    }
+    free(chunk);
+    return error;
+}
+
+static Error *load_tensors(const Checkpointer *checkpointer, const char *path, const Contents *contents) {
+    const Rank *rank = checkpointer->rank;
+    InputFile file;
+    uint64_t sum = 0;
+    Error *error = input_open(&file, path);
+    if (!error && file.size != contents->bytes)
+        error = error_input("%s has %" PRId64 " bytes of %" PRId64, CHECKPOINT_TENSORS, file.size, contents->bytes);
+    error = group_agree(rank->world, error ? error : sum_own_chunks(rank, &file, &sum));
+    if (!error && (uint64_t)group_sum(rank->world, (int64_t)sum) != contents->checksum)
+        error = error_input("%s does not match its checksum", CHECKPOINT_TENSORS);
+    for (int i = 0; i < checkpointer->entries.count && !error; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        error = input_read(&file, contents->offsets[i] + entry->held.first, entry->held.count, entry->memory);
+    }
+    input_close(&file);
+    return group_agree(rank->world, error);
+}
+
+static Error *try_checkpoint(const Checkpointer *checkpointer, Blueprint *blueprint, const char *path, int64_t step,
+                             bool *is_final) {
+    Rank *rank = checkpointer->rank;
+    size_t size = sizeof(Contents) + (size_t)checkpointer->entries.count * sizeof(int64_t);
+    Contents *contents = arena_allocate(&rank->arena, size);
+    Error *error = group_agree(rank->world,
+                               rank->facts.rank ? NULL : read_contents(checkpointer, blueprint, path, step, contents));
+    group_broadcast(rank->world, 0, contents, (int64_t)size);
+    *is_final = error && contents->is_final;
+    return error ? error : load_tensors(checkpointer, path_join(&rank->arena, path, CHECKPOINT_TENSORS), contents);
+}
+
+Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
+    Rank *rank = checkpointer->rank;
+    Steps steps = rank->facts.rank ? (Steps){0} : checkpoint_steps(&rank->arena, checkpointer->folder);
+    const char *damage = NULL;
+    for (int i = 0;; i++) {
+        int64_t step = i < steps.count ? steps.items[i] : 0;
+        group_broadcast(rank->world, 0, &step, sizeof step);
+        if (!step) break;
+        const char *path = checkpoint_path(&rank->arena, checkpointer->folder, step, true);
+        bool is_final = false;
+        int warnings = blueprint->warnings.count;
+        Error *error = try_checkpoint(checkpointer, blueprint, path, step, &is_final);
+        if (!error) checkpointer->saved_step = rank->facts.step = step;
+        if (!error || is_final) return error;
+        blueprint->warnings.count = warnings;
+        damage = arena_format(&rank->arena, "%s is damaged: %s", path, error->message);
+        blueprint_warn(blueprint, "%s; trying the one before", damage);
+        error_free(error);
+    }
+    if (!damage) return NULL;
+    return error_input("no checkpoint in %s is sound (%s); to start afresh, use --overwrite or another output.dir",
+                       checkpointer->folder, damage);
+}

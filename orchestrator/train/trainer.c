@@ -1,0 +1,120 @@
+// Opening and closing. Each phase ends with the ranks agreeing on its outcome, so that none is left waiting.
+#include "orchestrator/train/trainer.h"
+
+#include <stdlib.h>
+
+#include "orchestrator/train/agreement.h"
+#include "orchestrator/train/parts.h"
+
+static Error *plan_rank(Trainer *trainer, Job *job, Purpose purpose) {
+    RankFacts *facts = &trainer->rank.facts;
+    TRY(blueprint_open(&trainer->blueprint, job, purpose, facts->ranks));
+    facts->replica = facts->rank % trainer->blueprint.replicas;
+    facts->stage = facts->rank / trainer->blueprint.replicas;
+    return stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage);
+}
+
+static void warn_about_cores(Blueprint *blueprint, const RankFacts *facts) {
+    const Host *host = &facts->host;
+    if (host->used_cores < host->cores && comm_was_launched())
+        blueprint_warn(blueprint,
+                       "the ranks on %s are bound to %d of its %d cores, and the rest stay unused; launch with "
+                       "`mpirun --bind-to none` or `mpirun --map-by slot:PE=%d`",
+                       host->name, host->used_cores, host->cores, max_int(host->cores / host->ranks, 1));
+    else if (host->own_cores && facts->threads > host->own_cores)
+        blueprint_warn(blueprint, "parallel.threads is %d, but rank %d may use only %d core%s", facts->threads,
+                       facts->rank, host->own_cores, host->own_cores == 1 ? "" : "s");
+}
+
+static Error *fit_on_host(Trainer *trainer) {
+    Rank *rank = &trainer->rank;
+    RankFacts *facts = &rank->facts;
+    rank->replicas = group_split(rank->world, facts->stage);
+    facts->neighbours = trainer->blueprint.purpose == PURPOSE_TRAIN ? count_neighbours(rank->world, rank->replicas) : 1;
+    facts->memory = memory_use(&trainer->plan, facts->replica, facts->neighbours);
+    Group *host = group_split_by_host(rank->world);
+    facts->host = host_survey(host);
+    int64_t needed = group_sum(host, facts->memory.total - facts->memory.shared);
+    group_free(host);
+    facts->threads = rank->job->parallel.threads ? (int)rank->job->parallel.threads : facts->host.share;
+    warn_about_cores(&trainer->blueprint, facts);
+    return memory_check(&trainer->plan, facts->memory, needed, facts->host.memory_bytes, facts->host.name,
+                        facts->host.ranks);
+}
+
+static Error *start_threads(Rank *rank) {
+    TRY(cpu_device_create(rank->facts.threads, agree_on_instruction_set(rank), &rank->device));
+    rank->facts.device = rank->device->description;
+    return background_start(&rank->io);
+}
+
+static Error *prepare_programs(Trainer *trainer) {
+    Rank *rank = &trainer->rank;
+    bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
+    TRY(pipeline_open(&trainer->pipeline, rank, &trainer->store));
+    for (Split split = 0; split < SPLIT_COUNT; split++)
+        if (trainer->blueprint.data[split]) TRY(feeder_open(&trainer->feeders[split], rank, split));
+    trainer->share = trains ? replica_share(&trainer->blueprint, rank->facts.replica) : (Span){0, 1};
+    TRY(pages_reserve(&trainer->results, (size_t)(trainer->share.count * trainer->plan.result_bytes)));
+    return trains ? prepare_steps(trainer) : NULL;
+}
+
+Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
+    Trainer *trainer = *result = allocate(1, sizeof *trainer);
+    Rank *rank = &trainer->rank;
+    *rank = (Rank){.facts = {&trainer->blueprint, group_rank(world), group_size(world)},
+                   .job = job,
+                   .blueprint = &trainer->blueprint,
+                   .plan = &trainer->plan,
+                   .world = world};
+    TRY(group_agree(world, plan_rank(trainer, job, purpose)));
+    TRY(agree_on_job(rank));
+    TRY(group_agree(world, fit_on_host(trainer)));
+    TRY(group_agree(world, start_threads(rank)));
+    compare_devices(rank, &trainer->blueprint);
+    TRY(store_open(&trainer->store, rank));
+    TRY(group_agree(world, prepare_programs(trainer)));
+    rank->since = clock_seconds();
+    return NULL;
+}
+
+void trainer_close(Trainer *trainer) {
+    if (!trainer) return;
+    Rank *rank = &trainer->rank;
+    checkpointer_close(&trainer->checkpointer);
+    anchors_close(&trainer->anchors);
+    for (Split split = 0; split < SPLIT_COUNT; split++) feeder_close(&trainer->feeders[split]);
+    background_stop(rank->io);
+    statistics_close(&trainer->statistics);
+    optimizer_close(&trainer->optimizer);
+    pipeline_close(&trainer->pipeline);
+    store_close(&trainer->store);
+    pages_release(&trainer->results);
+    device_destroy(rank->device);
+    group_free(rank->replicas);
+    error_free(rank->trouble);
+    arena_free(&rank->arena);
+    stage_plan_close(&trainer->plan);
+    blueprint_close(&trainer->blueprint);
+    free(trainer);
+}
+
+const RankFacts *trainer_facts(const Trainer *trainer) { return &trainer->rank.facts; }
+
+Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->checkpointer, &trainer->blueprint); }
+
+Error *trainer_begin(Trainer *trainer) {
+    Rank *rank = &trainer->rank;
+    TRY(group_agree(rank->world, rank->facts.rank ? NULL : anchors_open_files(&trainer->anchors)));
+    feed_steps(trainer, rank->facts.step + 1, trainer->blueprint.steps);
+    return NULL;
+}
+
+Error *trainer_checkpoint(Trainer *trainer, bool wait) {
+    checkpoint_start(&trainer->checkpointer);
+    if (wait) {
+        checkpoint_finish(&trainer->checkpointer);
+        checkpoint_wait_for_commit(&trainer->checkpointer);
+    }
+    return rank_agree(&trainer->rank);
+}

@@ -1,0 +1,66 @@
+// orchestrator/train/trainer.h: a job running on a group of ranks.
+//
+// Every function is collective, and returns the same outcome on every rank. None prints or exits.
+#pragma once
+
+#include "comm/host.h"
+#include "orchestrator/plan/memory_use.h"
+
+typedef struct Trainer Trainer;
+
+typedef enum Activity { TIME_COMPUTE, TIME_COMMUNICATION, TIME_DATA, TIME_IDLE, ACTIVITY_COUNT } Activity;
+
+// What a rank knows of itself.
+typedef struct RankFacts {
+    const Blueprint *blueprint;
+    int rank, ranks, replica, stage, threads, neighbours;
+    Host host;
+    const char *device;
+    MemoryUse memory;
+    int64_t step; // the last that is done
+    double seconds[ACTIVITY_COUNT];
+} RankFacts;
+
+// Checks, compiles, allocates and loads the weights; writes nothing. Borrows the job and the group.
+// Close the trainer even after an error.
+Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **trainer);
+void trainer_close(Trainer *trainer);
+const RankFacts *trainer_facts(const Trainer *trainer);
+
+// Goes on from the newest sound checkpoint in output.dir, if there is one. It changes no file.
+Error *trainer_restore(Trainer *trainer);
+// Before the first step: opens the anchors' files in output.dir, and starts reading samples.
+Error *trainer_begin(Trainer *trainer);
+
+typedef struct StepReport {
+    int64_t step, epoch, samples; // the first two from 1
+    double loss, learning_rate, gradient_norm;
+    uint64_t wishes; // the bitwise OR of every rank's
+} StepReport;
+
+// After an error the weights are those of the step before. `wishes` ride along with the step's own messages, so that
+// ranks can agree to stop or to save at no cost.
+Error *trainer_step(Trainer *trainer, uint64_t wishes, StepReport *report);
+// Saves the state after the last step, and brings the anchors' files up to it. Without `wait` it goes on in the
+// background, and a later step reports its failure.
+Error *trainer_checkpoint(Trainer *trainer, bool wait);
+
+typedef struct Scores {
+    int64_t samples;
+    double loss;
+    bool has_accuracy;
+    double accuracy;
+} Scores;
+
+Error *trainer_evaluate(Trainer *trainer, Scores *scores);
+// Writes FOLDER/NAME.npy for each of the model's outputs.
+Error *trainer_predict(Trainer *trainer, const char *folder);
+
+typedef struct Fingerprint {
+    char chars[17];
+} Fingerprint;
+
+// Rank 0 writes the file, a little at a time, and alone gets the fingerprint.
+Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fingerprint);
+// The model for inference, with the weights of a file that trainer_save_weights wrote.
+Error *trainer_save_model(Trainer *trainer, const char *weights_path, const char *path);
