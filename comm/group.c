@@ -21,6 +21,7 @@ Group *comm_start(void) {
         setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
         setenv("OMPI_MCA_pml", "ob1", 0);
         setenv("OMPI_MCA_btl", "self", 0);
+        setenv("OMPI_MCA_orte_create_session_dirs", "0", 0); // lone processes would race to make and remove one
     }
     int provided;
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
