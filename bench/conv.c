@@ -3,12 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
+#include "bench/timing.h"
 #include "runtime/cpu/onednn.h"
 #include "runtime/kernels/conv.h"
-
-void omp_set_num_threads(int threads);
 
 enum { X, W, Y, OPERANDS, ROUNDS = 7 };
 
@@ -43,19 +41,6 @@ static const Direction directions[] = {
     {"ConvInputGradient", {Y, W, X}, dnnl_backward_data, {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST}},
     {"ConvWeightGradient", {X, Y, W}, dnnl_backward_weights, {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}},
 };
-
-static void check(Error *error) {
-    if (!error) return;
-    fprintf(stderr, "conv: %s\n", error->message);
-    exit(STATUS_FAILURE);
-}
-
-// Unlike the wall clock, this leaves out the time that other programs take.
-static double thread_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static ConvParams params_of(const Layer *l) {
     WindowAxis axis = {l->side, divide_up(l->side, l->stride), l->size, l->stride, 1, l->size / 2};
