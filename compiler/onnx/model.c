@@ -11,20 +11,41 @@ static int by_name(const void *a, const void *b) {
     return strcmp(((const Parameter *)a)->name, ((const Parameter *)b)->name);
 }
 
-static Error *list_parameters(Model *model, Table *initializers) {
-    const Onnx__GraphProto *graph = model->file->model->graph;
-    Arena *arena = &model->file->arena;
-    for (size_t i = 0; i < graph->n_initializer; i++) {
-        Parameter parameter = {graph->initializer[i]->name};
-        if (table_get(initializers, parameter.name))
-            return error_input("two initializers are named \"%s\"", parameter.name);
-        table_put(arena, initializers, parameter.name, graph->initializer[i]);
-        TRY(onnx_file_tensor(model->file, graph->initializer[i], &parameter.value));
-        if (dtype_is_float(parameter.value.dtype)) LIST_PUSH(arena, model->parameters, parameter);
-    }
+static void sort_parameters(Model *model) {
     if (model->parameters.count)
         qsort(model->parameters.items, (size_t)model->parameters.count, sizeof(Parameter), by_name);
+}
+
+static Error *list_parameters(Model *model) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        const Initializer *initializer = table_get(&model->clues.initializers, graph->initializer[i]->name);
+        Parameter parameter = {initializer->proto->name, initializer->value};
+        if (!dtype_is_float(parameter.value.dtype)) continue;
+        TRY(initializer_role(&model->clues, initializer, &parameter.role));
+        if (parameter.role == ROLE_WEIGHT || parameter.role == ROLE_STATISTIC)
+            LIST_PUSH(&model->file->arena, model->parameters, parameter);
+        else
+            LIST_PUSH(&model->file->arena, model->constants, parameter);
+    }
+    sort_parameters(model);
     return NULL;
+}
+
+void model_adopt_constants(Model *model, const char *pattern) {
+    for (int i = 0; i < model->parameters.count; i++)
+        if (model->parameters.items[i].role != ROLE_CONSTANT && NAME_IS(model->parameters.items[i].name, pattern))
+            return;
+    int kept = 0;
+    for (int i = 0; i < model->constants.count; i++) {
+        Parameter constant = model->constants.items[i];
+        if (constant.role == ROLE_CONSTANT && NAME_IS(constant.name, pattern))
+            LIST_PUSH(&model->file->arena, model->parameters, constant);
+        else
+            model->constants.items[kept++] = constant;
+    }
+    model->constants.count = kept;
+    sort_parameters(model);
 }
 
 static Error *read_input(const Onnx__ValueInfoProto *value, ModelInput *input) {
@@ -41,11 +62,11 @@ static Error *read_input(const Onnx__ValueInfoProto *value, ModelInput *input) {
     return NULL;
 }
 
-static Error *list_inputs(Model *model, const Table *initializers) {
+static Error *list_inputs(Model *model) {
     const Onnx__GraphProto *graph = model->file->model->graph;
     for (size_t i = 0; i < graph->n_input; i++) {
         ModelInput input = {graph->input[i]->name};
-        if (table_get(initializers, input.name)) continue;
+        if (table_get(&model->clues.initializers, input.name)) continue;
         TRY(error_wrap(read_input(graph->input[i], &input), "input \"%s\"", input.name));
         if (!model->fixed_batch && input.shape.rank) model->fixed_batch = max64(input.shape.dims[0], 0);
         LIST_PUSH(&model->file->arena, model->inputs, input);
@@ -99,9 +120,11 @@ static Error *note_if_unsupported(void *message, void *context) {
 
 static Error *survey_model(Model *model) {
     Onnx__ModelProto *proto = model->file->model;
-    Table initializers = {0};
-    TRY(list_parameters(model, &initializers));
-    TRY(list_inputs(model, &initializers));
+    TRY(clues_gather(model->file, &model->clues));
+    TRY(split_merged_weights(&model->clues, &model->copies));
+    if (model->copies.count) TRY(clues_gather(model->file, &model->clues));
+    TRY(list_parameters(model));
+    TRY(list_inputs(model));
     TRY(list_functions(model));
     for (size_t i = 0; i < proto->graph->n_output; i++)
         LIST_PUSH(&model->file->arena, model->outputs, proto->graph->output[i]->name);

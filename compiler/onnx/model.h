@@ -2,12 +2,14 @@
 #pragma once
 
 #include "base/table.h"
-#include "compiler/onnx/onnx_file.h"
+#include "compiler/onnx/roles.h"
+#include "compiler/onnx/split_weights.h"
 
-// A float initializer that may be trained, and is saved with the weights.
+// A float initializer.
 typedef struct Parameter {
     const char *name;
     TensorRef value;
+    Role role;
 } Parameter;
 
 typedef struct ModelInput {
@@ -19,17 +21,24 @@ typedef struct ModelInput {
 
 typedef struct Model {
     OnnxFile *file;             // its arena holds all of this
-    LIST(Parameter) parameters; // by name
+    LIST(Parameter) parameters; // saved with the weights, and may be trained; by name
+    LIST(Parameter) constants;  // the exporter's, which are compiled into the program
     LIST(ModelInput) inputs;    // those that no initializer fills
     LIST(const char *) outputs;
     LIST(const char *) unsupported; // operators, each once
     int64_t fixed_batch;            // the first dimension of the inputs, or 0 where it is open
     Table functions;
+    Clues clues;
+    WeightCopies copies; // the parameters that the exporter had merged into others
 } Model;
 
-// Close the model even after an error.
+// Repairs what it can of an exporter's damage. Close the model even after an error.
 Error *model_open(const char *path, Model *model);
 void model_close(Model *model);
+
+// Makes parameters of the constants that the glob matches, unless it matches a parameter: `blocks.*` does not mean the
+// blocks' masks. This renumbers the parameters.
+void model_adopt_constants(Model *model, const char *pattern);
 
 // The index of that name, or -1.
 int model_parameter(const Model *model, const char *name);

@@ -27,6 +27,8 @@ static const Command commands[] = {
      predict_command, true},
     {"plan", "JOB.cfg", "[--ranks N] [--json] [--program] [--dot FILE] [--set KEY=VALUE]...",
      "Checks the job, and shows what N ranks would do.", plan_command},
+    {"inspect", "MODEL.onnx", "[--json | --cfg]",
+     "Shows what would be trained and what the export damaged, or a starter job.", inspect_command},
     {"run", "MODEL.onnx", "[--input NAME=FILE]... --output DIR", "One forward pass on .npy or .pb tensors.",
      run_command},
 };

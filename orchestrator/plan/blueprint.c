@@ -3,7 +3,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "compiler/onnx/diagnosis.h"
 #include "orchestrator/plan/feeds.h"
+#include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/weights.h"
 
 void blueprint_warn(Blueprint *blueprint, const char *format, ...) {
@@ -132,6 +134,7 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
     const bool *trainable = NULL;
     TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
     TRY(error_wrap(model_check_operators(&blueprint->model), "%s", job->model.file));
+    TRY(error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file));
     TRY(job_settle_batch(job, blueprint->model.fixed_batch));
     TRY(job_count_replicas(job, ranks, purpose, &blueprint->replicas));
     TRY(feeds_check_names(blueprint));
@@ -140,7 +143,8 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
-    return weights_settle(blueprint);
+    TRY(weights_settle(blueprint));
+    return pitfalls_warn(blueprint);
 }
 
 void blueprint_close(Blueprint *blueprint) {

@@ -91,6 +91,10 @@ static Error *read_starts(Blueprint *blueprint, const char *path) {
 
 Error *weights_describe(Blueprint *blueprint, const bool **result) {
     const Job *job = blueprint->job;
+    for (int i = 0; i < job->model.trainable.count; i++)
+        model_adopt_constants(&blueprint->model, job->model.trainable.items[i]);
+    for (int i = 0; i < job->model.frozen.count; i++)
+        model_adopt_constants(&blueprint->model, job->model.frozen.items[i]);
     blueprint->weight_count = blueprint->model.parameters.count;
     blueprint->weights = ARENA_NEW(&blueprint->arena, Weight, blueprint->weight_count);
     for (int i = 0; i < blueprint->weight_count; i++) {
@@ -111,6 +115,7 @@ Error *weights_describe(Blueprint *blueprint, const bool **result) {
                        &exempt));
     for (int i = 0; i < blueprint->weight_count; i++) {
         trainable[i] = (trainable[i] || !job->model.trainable.count) && !frozen[i] && blueprint->weights[i].count;
+        trainable[i] &= blueprint->model.parameters.items[i].role != ROLE_STATISTIC;
         blueprint->weights[i].decays = !exempt[i];
     }
     *result = trainable;

@@ -1,0 +1,131 @@
+#include "compiler/onnx/clues.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "compiler/onnx/message.h"
+#include "compiler/onnx/onnx_node.h"
+
+const char *metadata_get(Onnx__StringStringEntryProto *const *entries, size_t count, const char *key) {
+    for (size_t i = 0; i < count; i++)
+        if (!strcmp(entries[i]->key, key)) return entries[i]->value;
+    return NULL;
+}
+
+bool node_is(const Onnx__NodeProto *node, const char *op_type) {
+    return !strcmp(node->op_type, op_type) && onnx_is_default_domain(node->domain);
+}
+
+bool name_matches(const char *name, const char *const *patterns) {
+    for (; *patterns; patterns++)
+        if (!fnmatch(*patterns, name, 0)) return true;
+    return false;
+}
+
+static Reading reading_of(const Onnx__NodeProto *node, size_t input) {
+    static const struct {
+        const char *op_type;
+        size_t first, last;
+        Reading reading;
+    } slots[] = {
+        {"MatMul", 0, 1, READ_AS_MATRIX},   {"Gemm", 0, 2, READ_AS_MATRIX},
+        {"Conv", 1, 2, READ_AS_MATRIX},     {"ConvTranspose", 1, 2, READ_AS_MATRIX},
+        {"LSTM", 1, 3, READ_AS_MATRIX},     {"GRU", 1, 3, READ_AS_MATRIX},
+        {"RNN", 1, 3, READ_AS_MATRIX},      {"Gather", 0, 0, READ_AS_TABLE},
+        {"Resize", 1, 2, READ_AS_SETTING},  {"Upsample", 1, 1, READ_AS_SETTING},
+        {"Dropout", 1, 1, READ_AS_SETTING}, {"Range", 0, 2, READ_AS_SETTING},
+        {"OneHot", 1, 1, READ_AS_SETTING},  {"BatchNormalization", 3, 4, READ_AS_STATISTIC},
+    };
+    for (int i = 0; i < COUNT_OF(slots); i++)
+        if (input >= slots[i].first && input <= slots[i].last && node_is(node, slots[i].op_type))
+            return slots[i].reading;
+    return READ_AS_OPERAND;
+}
+
+typedef struct Tracing {
+    Clues *clues;
+    Table aliases;
+} Tracing;
+
+static Error *note_readings(void *message, void *context) {
+    const Onnx__NodeProto *node = message;
+    Tracing *tracing = context;
+    for (size_t i = 0; i < node->n_input; i++) {
+        Initializer *read = table_get(&tracing->clues->initializers, node->input[i]);
+        if (!read) read = table_get(&tracing->aliases, node->input[i]);
+        if (!read) continue;
+        read->readings |= reading_of(node, i);
+        if (node->n_output && (node_is(node, "Identity") || node_is(node, "Cast")))
+            table_put(&tracing->clues->file->arena, &tracing->aliases, node->output[0], read);
+    }
+    return NULL;
+}
+
+// Its lines are like "p_head_bias: PARAMETER target='head.bias'".
+static void read_signature(Clues *clues, const char *signature) {
+    Arena *arena = &clues->file->arena;
+    for (char *rest = arena_format(arena, "%s", signature); rest;) {
+        char *line = strsep(&rest, "\n");
+        if (!strcmp(line, "# outputs")) break;
+        const char *placeholder = strsep(&line, ":"), *kind = strsep(&line, "'"), *name = strsep(&line, "'");
+        if (name && strstr(kind, " target="))
+            LIST_PUSH(arena, clues->members, (Member){name, placeholder, strstr(kind, "PARAMETER") != NULL});
+    }
+    for (int i = 0; i < clues->members.count; i++)
+        table_put(arena, &clues->members_by_name, clues->members.items[i].name, &clues->members.items[i]);
+}
+
+static Exporter guess_exporter(const Clues *clues) {
+    const Onnx__ModelProto *model = clues->file->model;
+    if (clues->members.count) return EXPORTER_DYNAMO;
+    if (strcmp(model->producer_name, "pytorch") != 0) return EXPORTER_OTHER;
+    for (size_t i = 0; i < model->graph->n_node; i++)
+        if (NAME_IS(model->graph->node[i]->name, "node_*")) return EXPORTER_DYNAMO;
+    return EXPORTER_TORCHSCRIPT;
+}
+
+Error *clues_gather(OnnxFile *file, Clues *clues) {
+    Onnx__GraphProto *graph = file->model->graph;
+    *clues = (Clues){file};
+    for (size_t i = 0; i < graph->n_initializer; i++) {
+        Initializer *initializer = ARENA_NEW(&file->arena, Initializer, 1);
+        const char *name = graph->initializer[i]->name;
+        if (table_get(&clues->initializers, name)) return error_input("two initializers are named \"%s\"", name);
+        table_put(&file->arena, &clues->initializers, name, initializer);
+        initializer->proto = graph->initializer[i];
+        TRY(onnx_file_tensor(file, initializer->proto, &initializer->value));
+    }
+    for (size_t i = 0; i < graph->n_value_info; i++) {
+        Initializer *described = table_get(&clues->initializers, graph->value_info[i]->name);
+        if (described) described->folded_from = METADATA(graph->value_info[i], "pkg.onnxscript.optimizer.folded_from");
+    }
+    const char *signature = METADATA(graph, "pkg.torch.export.ExportedProgram.graph_signature");
+    if (signature) read_signature(clues, signature);
+    clues->exporter = guess_exporter(clues);
+    return message_visit(&graph->base, &onnx__node_proto__descriptor, note_readings, &(Tracing){clues});
+}
+
+bool clues_is_anonymous(const Clues *clues, const char *name) {
+    if (clues->members.count) return !table_get(&clues->members_by_name, name);
+    if (clues->exporter != EXPORTER_OTHER && !name[strspn(name, "0123456789")]) return true;
+    return NAME_IS(name, "onnx::*", "val_[0-9]*", "_v_[0-9]*", "*_output_[0-9]*", "*lifted_tensor_[0-9]*",
+                   "scalar_tensor*", "const_fold_opt__*", "*/[xy]:0");
+}
+
+const Member *clues_folded_parameter(const Clues *clues, const Initializer *initializer) {
+    if (!initializer->folded_from) return NULL;
+    for (char *rest = arena_format(&clues->file->arena, "%s", initializer->folded_from); rest;) {
+        const Member *member = table_get(&clues->members_by_name, strsep(&rest, "'"));
+        if (member && member->is_parameter) return member;
+    }
+    return NULL;
+}
+
+Error *initializer_is_uniform(const Initializer *initializer, bool *uniform) {
+    float head[4096];
+    int64_t count = min64(shape_count(initializer->value.shape), COUNT_OF(head));
+    TRY(tensor_ref_read(&initializer->value, 0, count, DTYPE_F32, head));
+    *uniform = true;
+    for (int64_t i = 1; i < count; i++) *uniform &= head[i] == head[0];
+    return NULL;
+}

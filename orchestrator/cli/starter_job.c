@@ -1,0 +1,48 @@
+#include "orchestrator/cli/starter_job.h"
+
+#include <inttypes.h>
+
+#include "base/file.h"
+#include "orchestrator/job/phases.h"
+
+// From the declared shape of the first output, where the file has one.
+static const char *guess_loss(const Model *model) {
+    const Onnx__TypeProto *type = model->file->model->graph->output[0]->type;
+    const Onnx__TensorShapeProto *shape = type && type->tensor_type ? type->tensor_type->shape : NULL;
+    bool reads_tokens = model->inputs.count && !dtype_is_float(model->inputs.items[0].dtype);
+    if (!shape) return "cross_entropy";
+    if (!shape->n_dim) return "output";
+    if (shape->n_dim == 1 || shape->dim[shape->n_dim - 1]->dim_value == 1) return "mse";
+    return shape->n_dim == 2 || reads_tokens ? "cross_entropy" : "mse";
+}
+
+static void add_stream(Arena *arena, Text *text, const char *name, bool is_last) {
+    text_add(text, "    { name = ");
+    literal_add_string(text, name);
+    if (NAME_IS(name, "position_ids", "token_type_ids")) {
+        text_add(text, "; fill = %s", name[0] == 'p' ? "\"positions\"" : "0");
+    } else {
+        text_add(text, "; train = ");
+        literal_add_string(text, path_for_tensor(arena, "data", name));
+    }
+    text_add(text, "; }%s\n", is_last ? "" : ",");
+}
+
+void starter_job_write(const Model *model, Text *text) {
+    Arena *arena = &model->file->arena;
+    const char *loss = guess_loss(model), *target = "target";
+    bool has_target = strcmp(loss, "output") != 0;
+    while (model_input(model, target) >= 0) target = arena_format(arena, "%s_", target);
+    text_add(text, "# Name your data files and check the loss. Paths are relative to this file.\nmodel = { file = ");
+    literal_add_string(text, model->file->path);
+    text_add(text, "; };\ndata = {\n  streams = (\n");
+    for (int i = 0; i < model->inputs.count; i++)
+        add_stream(arena, text, model->inputs.items[i].name, !has_target && i + 1 == model->inputs.count);
+    if (has_target) add_stream(arena, text, target, true);
+    text_add(text, "  );\n  eval_fraction = 0.1;\n};\nloss = { kind = \"%s\";", loss);
+    if (has_target) text_add(text, " target = \"%s\";", target);
+    text_add(text, " };\noptimizer = { kind = \"adamw\"; lr = 3e-4; };\n");
+    text_add(text, "batch = { global = %" PRId64 "; };\n",
+             round_up(32, min64(max64(model->fixed_batch, 1), INT32_MAX)));
+    text_add(text, "train = { epochs = 1; };\noutput = { dir = \"run\"; };\n");
+}

@@ -1,0 +1,7 @@
+// orchestrator/cli/starter_job.h: a first job file for a model, with the loss guessed from its inputs and outputs.
+#pragma once
+
+#include "base/text.h"
+#include "compiler/onnx/model.h"
+
+void starter_job_write(const Model *model, Text *text);
