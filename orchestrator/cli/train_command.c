@@ -7,7 +7,9 @@
 #include "comm/liveness.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
+#include "orchestrator/output/event_file.h"
 #include "orchestrator/output/metrics.h"
+#include "orchestrator/output/profile.h"
 #include "orchestrator/output/rank_log.h"
 #include "orchestrator/output/run_folder.h"
 
@@ -39,6 +41,8 @@ typedef struct Run {
     const RankFacts *facts;
     RunFolder folder;
     Metrics metrics;
+    EventFile events;
+    Profile profile;
     RankLog log;
     Console console;
     const char *stop_file;
@@ -51,6 +55,8 @@ static const char *file_of(Run *run, const char *name) {
     return path_join(&run->folder.arena, run->job->output.dir, name);
 }
 
+static void note_outcome(Run *run, Error *error) { run->unshared = error_first(run->unshared, error); }
+
 static void show_warnings(Run *run) {
     for (const char *warning; (warning = console_next_warning(&run->console, run->facts->blueprint));)
         rank_log_line(&run->log, "warning: %s", warning);
@@ -61,6 +67,7 @@ static Error *prepare_folder(Run *run) {
     for (int i = 0; i < run->job->anchors.count; i++)
         TRY(run_folder_claim(run->folder.path,
                              path_for_tensor(&run->folder.arena, "anchors", run->job->anchors.items[i].name)));
+    if (run->job->output.tensorboard) TRY(event_file_open(&run->events, run->folder.path, run->facts->step));
     return metrics_open(&run->metrics, file_of(run, "metrics.jsonl"), run->facts->step);
 }
 
@@ -87,6 +94,7 @@ static Error *begin(Run *run, Intent intent) {
     if (intent == INTENT_RESUME) TRY(trainer_restore(run->trainer));
     TRY(group_agree(run->world, run->leads ? prepare_folder(run) : NULL));
     rank_log_open(&run->log, run->job->output.dir, run->facts);
+    if (run->job->output.profile) TRY(group_agree(run->world, profile_open(&run->profile, run->trainer, run->world)));
     TRY(trainer_begin(run->trainer));
     announce(run);
     run->stop_file = file_of(run, "STOP");
@@ -138,8 +146,8 @@ static Error *evaluate(Run *run) {
     TRY(trainer_evaluate(run->trainer, &scores));
     snprintf(prefix, sizeof prefix, "eval at step %" PRId64, run->facts->step);
     console_scores(&run->console, prefix, &scores);
-    if (run->leads)
-        run->unshared = error_first(run->unshared, metrics_add_scores(&run->metrics, run->facts->step, &scores));
+    if (run->leads) note_outcome(run, metrics_add_scores(&run->metrics, run->facts->step, &scores));
+    note_outcome(run, event_file_add_scores(&run->events, run->facts->step, &scores));
     if (!group_sum(run->world, run->leads && scores.loss < run->metrics.best_eval_loss)) return NULL;
     run->metrics.best_eval_loss = scores.loss;
     return trainer_save_weights(run->trainer, file_of(run, "best.safetensors"), &unused);
@@ -147,7 +155,7 @@ static Error *evaluate(Run *run) {
 
 // The metrics up to a checkpoint are never computed again, so they reach the disk before it does.
 static Error *save_checkpoint(Run *run, bool wait) {
-    if (run->leads) run->unshared = error_first(run->unshared, metrics_sync(&run->metrics));
+    if (run->leads) note_outcome(run, metrics_sync(&run->metrics));
     TRY(share_outcome(run));
     rank_log_line(&run->log, "checkpoint of step %" PRId64, run->facts->step);
     run->checkpointed_at = clock_seconds();
@@ -157,6 +165,7 @@ static Error *save_checkpoint(Run *run, bool wait) {
 static Error *take_step(Run *run, bool *stop) {
     StepReport report;
     liveness_at_step(run->facts->step + 1);
+    profile_before_step(&run->profile);
     Error *error = trainer_step(run->trainer, own_wishes(run), &report);
     if (error) { // the weights are still those of the step before, which is finished work
         error_free(save_checkpoint(run, true));
@@ -166,6 +175,8 @@ static Error *take_step(Run *run, bool *stop) {
     run->stepped_at = clock_seconds();
     if (report.wishes & WISH_FAIL) return share_outcome(run);
     if (run->leads) run->unshared = metrics_add_step(&run->metrics, &report, run->stepped_at - before);
+    note_outcome(run, profile_after_step(&run->profile, report.wishes & WISH_STOP));
+    note_outcome(run, event_file_add_step(&run->events, &report, run->stepped_at - before));
     console_progress(&run->console, &report, run->facts->blueprint->steps);
     if (report.wishes & WISH_LOG) log_progress(run);
     if (evaluation_is_due(run)) TRY(evaluate(run));
@@ -217,6 +228,8 @@ Error *train_command(const Arguments *arguments, Group *world) {
     }
     console_close(&run.console);
     rank_log_close(&run.log);
+    profile_close(&run.profile);
+    event_file_close(&run.events);
     metrics_close(&run.metrics);
     trainer_close(run.trainer);
     run_folder_close(&run.folder);

@@ -195,7 +195,7 @@ static const Key anchor_keys[] = {
 static const Key output_keys[] = {
     {"dir", KEY_PATH, JOB(output.dir), "The run folder.", NEED_ALWAYS},
     {"tensorboard", KEY_BOOL, JOB(output.tensorboard), "Writes event files for TensorBoard."},
-    {"profile", KEY_BOOL, JOB(output.profile), "Writes a trace of all ranks."},
+    {"profile", KEY_BOOL, JOB(output.profile), "Writes a trace of all ranks, and a table of time by operator."},
     {"checkpoint_every", KEY_INTEGER, JOB(output.checkpoint_every), "Steps between checkpoints; the last writes one.",
      .derived = "every 10 minutes", .range = LENGTH_FROM(1)},
     {"keep_checkpoints", KEY_INTEGER, JOB(output.keep_checkpoints), "How many of the newest checkpoints are kept.",

@@ -54,6 +54,8 @@ Error *optimizer_open(Optimizer *optimizer, Rank *rank, Store *store, double *sq
     compile_update(pieces, count, SLOT_FIRST_WEIGHT + weights, &optimizer->programs);
     TRY(pages_reserve(&optimizer->state, (size_t)state_end * sizeof(float)));
     TRY(executor_open(&optimizer->executor, rank->device, &optimizer->programs));
+    optimizer->executor.observer = trace_kernel;
+    optimizer->executor.observer_context = rank;
     optimizer->states = arena_allocate(&rank->arena, (size_t)weights * sizeof *optimizer->states);
     for (const UpdatePiece *piece = pieces; piece < pieces + count; piece++)
         for (int i = 0; i < optimizer->state_count; i++)

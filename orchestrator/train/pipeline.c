@@ -7,6 +7,7 @@ static void after_kernel(void *context, const Kernel *kernel, const char *label,
     static const double POLL_SECONDS = 2e-4;
     Pipeline *pipeline = context;
     Rank *rank = pipeline->rank;
+    trace_kernel(rank, kernel, label, operands);
     if (pipeline->watcher) pipeline->watcher(pipeline->watcher_context, kernel, label, operands);
     bool finishes = kernel->completes && pipeline->finishing;
     if (rank->facts.ranks == 1 || (!finishes && clock_seconds() - pipeline->polled < POLL_SECONDS)) return;

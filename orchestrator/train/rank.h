@@ -3,7 +3,7 @@
 
 #include "base/background.h"
 #include "base/clock.h"
-#include "orchestrator/train/trainer.h"
+#include "orchestrator/train/trace.h"
 #include "runtime/device.h"
 
 // For messages on `world`.
@@ -23,6 +23,7 @@ typedef struct Rank {
     Error *trouble;
     double since;
     Activity activity;
+    Trace *trace; // NULL outside a profile's window
 } Rank;
 
 static inline void rank_note(Rank *rank, Error *error) { rank->trouble = error_first(rank->trouble, error); }
@@ -39,6 +40,7 @@ static inline Activity rank_turn_to(Rank *rank, Activity activity) {
     double now = clock_seconds();
     Activity before = rank->activity;
     rank->facts.seconds[before] += now - rank->since;
+    if (rank->trace) trace_activity(rank->trace, before, now);
     rank->since = now;
     rank->activity = activity;
     return before;

@@ -101,6 +101,13 @@ void trainer_close(Trainer *trainer) {
 
 const RankFacts *trainer_facts(const Trainer *trainer) { return &trainer->rank.facts; }
 
+void trainer_trace(Trainer *trainer, Trace *trace) {
+    Rank *rank = &trainer->rank;
+    rank_turn_to(rank, rank->activity);
+    rank->trace = trace;
+    if (trace) trace->mark = rank->since;
+}
+
 Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->checkpointer, &trainer->blueprint); }
 
 Error *trainer_begin(Trainer *trainer) {

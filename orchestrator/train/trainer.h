@@ -7,6 +7,7 @@
 #include "orchestrator/plan/memory_use.h"
 
 typedef struct Trainer Trainer;
+typedef struct Trace Trace;
 
 typedef enum Activity { TIME_COMPUTE, TIME_COMMUNICATION, TIME_DATA, TIME_IDLE, ACTIVITY_COUNT } Activity;
 
@@ -44,6 +45,8 @@ Error *trainer_step(Trainer *trainer, uint64_t wishes, StepReport *report);
 // Saves the state after the last step, and brings the anchors' files up to it. Without `wait` it goes on in the
 // background, and a later step reports its failure.
 Error *trainer_checkpoint(Trainer *trainer, bool wait);
+// Records this rank's work from now on, or with NULL stops doing so.
+void trainer_trace(Trainer *trainer, Trace *trace);
 
 typedef struct Scores {
     int64_t samples;

@@ -1,0 +1,24 @@
+// orchestrator/train/trace.h: what one rank did, and when, in memory that is reserved beforehand.
+#pragma once
+
+#include "orchestrator/train/trainer.h"
+#include "runtime/program.h"
+
+// It begins where the one before it in its step ends.
+typedef struct Stretch {
+    double begin, end; // by clock_seconds
+    Activity activity;
+    const Kernel *kernel; // NULL outside kernels
+    const char *node;
+} Stretch;
+
+struct Trace {
+    Stretch *stretches;
+    int64_t count, capacity; // stretches past the capacity are dropped
+    double mark;             // the end of the last one
+};
+
+// The time from the mark until `now` went to that activity.
+void trace_activity(Trace *trace, Activity activity, double now);
+// An Observer, whose context is a Rank: the time since the mark went to that kernel, if the rank is being traced.
+void trace_kernel(void *rank, const Kernel *kernel, const char *node, void *const *operands);
