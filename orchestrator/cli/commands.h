@@ -17,7 +17,7 @@ typedef Error *CommandFunction(const Arguments *arguments, Group *world);
 
 CommandFunction train_command, eval_command, predict_command;
 // These run on rank 0 alone, and get no group.
-CommandFunction plan_command, inspect_command;
+CommandFunction plan_command, inspect_command, report_command;
 
 // Collective. Free the job even after an error.
 Error *read_job(const Arguments *arguments, Purpose purpose, Group *world, Job **job);

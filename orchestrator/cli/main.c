@@ -31,6 +31,7 @@ static const Command commands[] = {
      "Shows what would be trained and what the export damaged, or a starter job.", inspect_command},
     {"run", "MODEL.onnx", "[--input NAME=FILE]... --output DIR", "One forward pass on .npy or .pb tensors.",
      run_command},
+    {"report", "RUN_DIR", "", "Writes report.html, and prints its digest. Works on a live run.", report_command},
 };
 
 typedef enum FlagKind { FLAG_SWITCH, FLAG_VALUE, FLAG_LIST } FlagKind;
