@@ -13,18 +13,31 @@ typedef struct Body {
     const Onnx__GraphProto *graph; // or else the scope's function
 } Body;
 
+// A constant in this graph with the value of a known tensor of another. A sequence rides on a constant of no meaning.
+static Tensor *bring_over(Builder *b, Tensor *tensor) {
+    if (!tensor->is_sequence) return clone_tensor(b->graph, builder_capture(b, tensor));
+    Tensor *sequence = clone_tensor(b->graph, emit_filled(b, tensor->dtype, (Shape){0}, 0));
+    sequence->declared = tensor->declared;
+    sequence->is_sequence = true;
+    for (int i = 0; i < tensor->elements.count; i++) {
+        Tensor *element = tensor->elements.items[i];
+        REQUIRE(b, element->known, "a sequence that enters or leaves a subgraph may hold only constants");
+        LIST_PUSH(b->graph->arena, sequence->elements, builder_capture(b, element));
+    }
+    return sequence;
+}
+
 static void bind_argument(Builder *b, Argument argument, const char *name) {
     if (!argument.tensor) return;
-    REQUIRE(b, !argument.tensor->is_sequence, "a sequence cannot be passed as \"%s\"", name);
-    Tensor *inner = argument.bound ? clone_tensor(b->graph, builder_capture(b, argument.tensor))
-                                   : callee_add_input(b->graph, argument.tensor);
+    REQUIRE(b, argument.bound || !argument.tensor->is_sequence, "a sequence cannot be passed as \"%s\"", name);
+    Tensor *inner = argument.bound ? bring_over(b, argument.tensor) : callee_add_input(b->graph, argument.tensor);
     builder_check(b, graph_name_tensor(inner, name));
 }
 
 static void add_output(Builder *b, const char *name) {
     Tensor *output = import_lookup(b, name);
-    REQUIRE(b, !output->is_sequence, "the sequence \"%s\" cannot be returned", name);
-    LIST_PUSH(b->graph->arena, b->graph->outputs, builder_capture(b, output));
+    LIST_PUSH(b->graph->arena, b->graph->outputs,
+              output->is_sequence ? bring_over(b, output) : builder_capture(b, output));
 }
 
 static void import_graph_body(Builder *b, void *context) {
@@ -81,7 +94,7 @@ Tensor **import_call(Builder *b, Graph *callee, const Argument *arguments, int c
     Tensor **results = BUILDER_NEW(b, Tensor *, site->output_count);
     for (int i = 0; i < site->output_count; i++) {
         Tensor *inner = callee->outputs.items[i];
-        results[i] = inner->known ? clone_tensor(b->graph, builder_capture(b, inner)) : site->outputs[i];
+        results[i] = inner->known ? bring_over(b, inner) : site->outputs[i];
     }
     return results;
 }
@@ -115,6 +128,7 @@ static Key key_of(Builder *b, const OnnxNode *site, const Onnx__FunctionProto *f
         Tensor *x = site->inputs[i];
         LIST_PUSH(b->graph->arena, key, x ? 2U * x->declared + x->known : UINT32_MAX);
         if (x) add_digest(b, &key, &x->shape, sizeof x->shape);
+        REQUIRE(b, !x || !x->is_sequence, "a sequence cannot be passed to a function");
         if (x && x->known) add_digest(b, &key, builder_value(b, x, "an argument"), (size_t)view_bytes(&x->view));
     }
     return key;

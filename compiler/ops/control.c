@@ -33,8 +33,12 @@ static Tensor **call_branch(Builder *b, OnnxNode *node, bool which, Tensor *guar
     return call_as(b, attribute, callee, NULL, 0, guard);
 }
 
+static Tensor *as_guard(Builder *b, Tensor *condition) {
+    return emit_cast(b, emit_reshape(b, condition, (Shape){0}), DTYPE_BOOL);
+}
+
 static void import_if(Builder *b, OnnxNode *node) {
-    Tensor *condition = emit_cast(b, emit_reshape(b, onnx_input(node, 0), (Shape){0}), DTYPE_BOOL);
+    Tensor *condition = as_guard(b, onnx_input(node, 0));
     double value;
     if (builder_is_number(b, condition, &value)) {
         Tensor **results = call_branch(b, node, value != 0, NULL);
@@ -76,18 +80,19 @@ static void import_body(Builder *b, Loop *loop) {
         error_free(error);
         loop->each_trip = true;
     }
-    for (int i = 0; i < loop->count; i++) loop->arguments[i].bound = loop->arguments[i].tensor->known;
+    for (int i = 0; i < loop->count; i++)
+        loop->arguments[i].bound = loop->arguments[i].tensor->known || loop->arguments[i].tensor->is_sequence;
     builder_check(b, import_subgraph(loop->node, "body", loop->arguments, loop->count, &loop->callee));
 }
 
 // `carried_end` counts the body's outputs that are not stacked.
-static Tensor **run_trip(Builder *b, Loop *loop, int64_t trip, int carried_end) {
+static Tensor **run_trip(Builder *b, Loop *loop, int64_t trip, int carried_end, Tensor *guard) {
     REQUIRE(b, trip < MOST_TRIPS, "it runs more than %d times", MOST_TRIPS);
     import_body(b, loop);
     int outputs = loop->callee->outputs.count;
     REQUIRE(b, outputs >= carried_end, "its body has %d outputs, and %d values are carried", outputs, carried_end);
     Tensor **results =
-        call_as(b, arena_format(b->graph->arena, "%" PRId64, trip), loop->callee, loop->arguments, loop->count, NULL);
+        call_as(b, arena_format(b->graph->arena, "%" PRId64, trip), loop->callee, loop->arguments, loop->count, guard);
     if (!loop->scanned) loop->scanned = BUILDER_NEW(b, Tensors, outputs);
     for (int i = carried_end; i < outputs; i++) LIST_PUSH(b->graph->arena, loop->scanned[i], results[i]);
     return results;
@@ -103,8 +108,29 @@ static Tensor *stacked(Builder *b, Loop *loop, int output, int64_t axis, bool re
     return reversed ? emit_slice(b, all, axis, trips.count - 1, trips.count, -1) : all;
 }
 
-static bool holds(Builder *b, Tensor *condition) {
-    return !condition || builder_number(b, condition, "the condition") != 0;
+static bool may_hold(Builder *b, Tensor *condition) {
+    return !condition || !condition->known || builder_number(b, condition, "the condition") != 0;
+}
+
+// A condition that only the run knows guards each remaining trip, so no shape may depend on how many there are.
+static Tensor *guard_for_trip(Builder *b, const Loop *loop, Tensor *condition, double trips) {
+    if (!condition || condition->known) return NULL;
+    REQUIRE(b, trips <= MOST_TRIPS,
+            "its condition depends on the data or the weights, so it needs a trip count of at most %d", MOST_TRIPS);
+    REQUIRE(b, loop->node->output_count <= loop->count - 2,
+            "its condition depends on the data or the weights, so it cannot have scan outputs");
+    return as_guard(b, condition);
+}
+
+// A trip that does not run leaves the value as it was.
+static Tensor *after_trip(Builder *b, Tensor *guard, Tensor *result, Tensor *before) {
+    if (!guard) return result;
+    REQUIRE(b, shape_equal(result->shape, before->shape),
+            "its condition depends on the data or the weights, so a carried value cannot go from %s to %s",
+            shape_text(before->shape).chars, shape_text(result->shape).chars);
+    Tensor *either = MAP(b, WHERE, guard, result, before);
+    either->declared = result->declared;
+    return either;
 }
 
 // The body takes (trip, condition, carried...) and gives (condition, carried..., scanned...).
@@ -116,16 +142,20 @@ static void import_loop(Builder *b, OnnxNode *node) {
     Loop loop = {node, BUILDER_NEW(b, Argument, carried + 2), carried + 2};
     loop.arguments[0].tensor = emit_integer(b, 0);
     loop.arguments[1] = (Argument){emit_filled(b, DTYPE_BOOL, (Shape){0}, 1), true};
-    for (int i = 0; i < carried; i++) loop.arguments[2 + i].tensor = onnx_input(node, 2 + i);
+    for (int i = 0; i < carried; i++)
+        loop.arguments[2 + i].tensor =
+            node->inputs[2 + i] ? node->inputs[2 + i] : onnx_input(node, 2 + i); // may be a sequence
     import_body(b, &loop);
     if (condition && loop.callee->outputs.count && !loop.callee->outputs.items[0]->known) loop.each_trip = true;
-    for (int64_t trip = 0; (double)trip < trips && holds(b, condition); trip++) {
+    for (int64_t trip = 0; (double)trip < trips && may_hold(b, condition); trip++) {
         loop.arguments[0].tensor = emit_integer(b, trip);
-        Tensor **results = run_trip(b, &loop, trip, 1 + carried);
-        if (condition) condition = results[0];
-        for (int i = 0; i < carried; i++) loop.arguments[2 + i].tensor = results[1 + i];
+        Tensor *guard = guard_for_trip(b, &loop, condition, trips);
+        Tensor **results = run_trip(b, &loop, trip, 1 + carried, guard);
+        if (condition) condition = guard ? after_trip(b, guard, as_guard(b, results[0]), guard) : results[0];
+        for (int i = 0; i < carried; i++)
+            loop.arguments[2 + i].tensor = after_trip(b, guard, results[1 + i], loop.arguments[2 + i].tensor);
     }
-    for (int i = 0; i + 1 < loop.callee->outputs.count; i++)
+    for (int i = 0; i + 1 < loop.callee->outputs.count && i < node->output_count; i++)
         give(node, i, i < carried ? loop.arguments[2 + i].tensor : stacked(b, &loop, i + 1, 0, false),
              loop.callee->outputs.items[i + 1]);
 }
@@ -155,7 +185,7 @@ static void import_scan(Builder *b, OnnxNode *node) {
         for (int i = 0; i < scans; i++)
             loop.arguments[carried + i].tensor =
                 emit_pick(b, by_trip[i], 0, entry(node, "scan_input_directions", i) ? trips - 1 - trip : trip);
-        Tensor **results = run_trip(b, &loop, trip, carried);
+        Tensor **results = run_trip(b, &loop, trip, carried, NULL);
         for (int i = 0; i < carried; i++) loop.arguments[i].tensor = results[i];
     }
     for (int i = 0, scan = -carried; i < loop.callee->outputs.count; i++, scan++) {

@@ -25,6 +25,11 @@ Test(sequence, values) {
         {ABC,
          "s = SequenceEmpty() t = SequenceInsert(s, b) u = SequenceInsert(t, a) y = ConcatFromSequence<axis = 0>(u)",
          "[2]", "2 1"},
+        {"int64 n = {3}",
+         "s = SequenceEmpty<dtype = 7>() t = Loop<body = step (i, go, a) => (go, b) { b = SequenceInsert(a, i) }>(n, , "
+         "s) "
+         "y = ConcatFromSequence<axis = 0, new_axis = 1>(t)",
+         "[3]", "0 1 2"},
         {X ", int64 n = {2}",
          "s = SplitToSequence<keepdims = 0>(x) y = Loop<body = step (i, go) => (go, e) { e = SequenceAt(s, i) }>(n, )",
          "[2,3]", "1 2 3 4 5 6"},
@@ -54,6 +59,9 @@ Test(sequence, refusals) {
         {X ", int64 n = {0}", "y = SequenceConstruct(x, n)", .refusal = "both float32 and int64"},
         {X ", float f", "s = SequenceConstruct(x, f) y = ConcatFromSequence<axis = 2, new_axis = 1>(s)",
          .refusal = "cannot join"},
+        {X ", int64 n = {1}",
+         "s = SplitToSequence(x) t = Loop<body = step (i, go, a) => (go, a) { }>(n, , s) y = SequenceLength(t)",
+         .refusal = "only constants"},
         {X, "y = SequenceLength(x)", .refusal = "not a sequence"},
         {X, "s = SplitToSequence(x) y = Shape(s)", .refusal = "is a sequence"},
         {X, "y = SplitToSequence(x)", .refusal = "a sequence is used"},
