@@ -75,6 +75,20 @@ static void read_signature(Clues *clues, const char *signature) {
         table_put(arena, &clues->members_by_name, clues->members.items[i].name, &clues->members.items[i]);
 }
 
+// The sources are like "['head.weight', 'val_3']".
+static void read_folding(Clues *clues, const Onnx__ValueInfoProto *info) {
+    Initializer *initializer = table_get(&clues->initializers, info->name);
+    const char *sources = METADATA(info, "pkg.onnxscript.optimizer.folded_from");
+    if (!initializer || !sources) return;
+    initializer->is_folded = true;
+    for (char *rest = arena_format(&clues->file->arena, "%s", sources); rest;) {
+        Member *member = table_get(&clues->members_by_name, strsep(&rest, "'"));
+        if (!member || !member->is_parameter) continue;
+        member->is_folded = true;
+        initializer->origin = member;
+    }
+}
+
 static Exporter guess_exporter(const Clues *clues) {
     const Onnx__ModelProto *model = clues->file->model;
     if (clues->members.count) return EXPORTER_DYNAMO;
@@ -95,12 +109,9 @@ Error *clues_gather(OnnxFile *file, Clues *clues) {
         initializer->proto = graph->initializer[i];
         TRY(onnx_file_tensor(file, initializer->proto, &initializer->value));
     }
-    for (size_t i = 0; i < graph->n_value_info; i++) {
-        Initializer *described = table_get(&clues->initializers, graph->value_info[i]->name);
-        if (described) described->folded_from = METADATA(graph->value_info[i], "pkg.onnxscript.optimizer.folded_from");
-    }
     const char *signature = METADATA(graph, "pkg.torch.export.ExportedProgram.graph_signature");
     if (signature) read_signature(clues, signature);
+    for (size_t i = 0; i < graph->n_value_info && clues->members.count; i++) read_folding(clues, graph->value_info[i]);
     clues->exporter = guess_exporter(clues);
     return message_visit(&graph->base, &onnx__node_proto__descriptor, note_readings, &(Tracing){clues});
 }
@@ -110,15 +121,6 @@ bool clues_is_anonymous(const Clues *clues, const char *name) {
     if (clues->exporter != EXPORTER_OTHER && !name[strspn(name, "0123456789")]) return true;
     return NAME_IS(name, "onnx::*", "val_[0-9]*", "_v_[0-9]*", "*_output_[0-9]*", "*lifted_tensor_[0-9]*",
                    "scalar_tensor*", "const_fold_opt__*", "*/[xy]:0");
-}
-
-const Member *clues_folded_parameter(const Clues *clues, const Initializer *initializer) {
-    if (!initializer->folded_from) return NULL;
-    for (char *rest = arena_format(&clues->file->arena, "%s", initializer->folded_from); rest;) {
-        const Member *member = table_get(&clues->members_by_name, strsep(&rest, "'"));
-        if (member && member->is_parameter) return member;
-    }
-    return NULL;
 }
 
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform) {

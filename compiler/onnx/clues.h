@@ -20,13 +20,14 @@ typedef struct Initializer {
     Onnx__TensorProto *proto;
     TensorRef value;
     unsigned readings;
-    const char *folded_from; // dynamo's list of what it computed this from, as Python prints it; or NULL
+    bool is_folded;              // dynamo says what it computed this from ...
+    const struct Member *origin; // ... and this parameter is among that
 } Initializer;
 
 // A parameter or buffer of the module. Dynamo lists them all, even those that it then removes.
 typedef struct Member {
     const char *name, *placeholder;
-    bool is_parameter;
+    bool is_parameter, is_folded;
 } Member;
 
 typedef struct Clues {
@@ -42,8 +43,6 @@ Error *clues_gather(OnnxFile *file, Clues *clues);
 
 // Whether the exporter made the name up.
 bool clues_is_anonymous(const Clues *clues, const char *name);
-// The module's parameter that dynamo computed the initializer from, or NULL.
-const Member *clues_folded_parameter(const Clues *clues, const Initializer *initializer);
 // Whether its first thousands of values are all equal.
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform);
 

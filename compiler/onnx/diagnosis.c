@@ -24,7 +24,7 @@ typedef struct Examination {
     const Model *model;
     const Clues *clues;
     Arena *arena;
-    Table switches; // outputs of Constant nodes
+    Table constants; // outputs of Constant nodes
     Tally folded, idle_dropouts, frozen_batchnorms;
     bool has_dropout, has_training_batchnorm;
     Findings findings;
@@ -36,8 +36,10 @@ static const char *tally_text(const Examination *e, Tally things) {
 }
 
 static Finding *report(Examination *e, const char *kind, const char *damage, const char *way_out) {
+    bool had_batchnorm = e->folded.count || e->frozen_batchnorms.count; // dynamo cannot export it for training
     if (!way_out)
-        way_out = e->clues->exporter == EXPORTER_DYNAMO ? "export with " DYNAMO_CALL : "export with " TORCHSCRIPT_CALL;
+        way_out = e->clues->exporter == EXPORTER_DYNAMO && !had_batchnorm ? "export with " DYNAMO_CALL
+                                                                          : "export with " TORCHSCRIPT_CALL;
     LIST_PUSH(e->arena, e->findings, (Finding){kind, arena_format(e->arena, "%s; %s", damage, way_out)});
     return &e->findings.items[e->findings.count - 1];
 }
@@ -52,7 +54,7 @@ static const Onnx__AttributeProto *attribute_named(const Onnx__NodeProto *node, 
 static bool is_switched_off(const Examination *e, const Onnx__NodeProto *dropout) {
     if (dropout->n_input < 3 || !dropout->input[2][0]) return true;
     const Initializer *initializer = table_get(&e->clues->initializers, dropout->input[2]);
-    const Onnx__TensorProto *proto = initializer ? initializer->proto : table_get(&e->switches, dropout->input[2]);
+    const Onnx__TensorProto *proto = initializer ? initializer->proto : table_get(&e->constants, dropout->input[2]);
     if (!proto) return false;
     TensorRef value;
     float on = 1;
@@ -78,7 +80,7 @@ static Error *examine_node(void *message, void *context) {
     Examination *e = context;
     const Onnx__AttributeProto *value = attribute_named(node, "value"), *mode = attribute_named(node, "training_mode");
     if (node_is(node, "Constant") && node->n_output && value)
-        table_put(e->arena, &e->switches, node->output[0], value->t);
+        table_put(e->arena, &e->constants, node->output[0], value->t);
     if (holds_batchnorm(e, node)) tally(&e->folded, node->input[1]);
     if (node_is(node, "Dropout") && is_switched_off(e, node))
         tally(&e->idle_dropouts, node->name);
@@ -107,18 +109,37 @@ static void check_batchnorm(Examination *e) {
                                         : arena_format(e->arena, "away (%s)", tally_text(e, lost));
     report(e, "folded_batchnorm",
            arena_format(e->arena, "BatchNorm was folded %s, so the model would train without normalising", where),
-           NULL);
+           "export with " TORCHSCRIPT_CALL);
+}
+
+// Dynamo's optimizer, which leaves no Constant node, removes biases that are zero and merges what it has folded. A
+// missing "*.weight" is more likely the second name of a tied one.
+static Tally lost_parameters(const Examination *e) {
+    Tally lost = {0};
+    for (int i = 0; i < e->clues->members.count && !e->constants.count; i++) {
+        const Member *member = &e->clues->members.items[i];
+        if (member->is_parameter && !member->is_folded && !NAME_IS(member->name, "*.weight") &&
+            !table_get(&e->clues->initializers, member->name))
+            tally(&lost, member->name);
+    }
+    return lost;
 }
 
 static void check_merging(Examination *e) {
     const WeightCopies *copies = &e->model->copies;
-    if (!copies->count) return;
-    report(e, "merged_weights",
-           arena_format(e->arena,
-                        "weights with equal values were merged into one, such as \"%s\" into \"%s\"; tutti has split "
-                        "off the %d that the file shows",
-                        copies->items[0].name, copies->items[0].source, copies->count),
-           NULL);
+    Tally lost = e->findings.count ? (Tally){0} : lost_parameters(e); // folded BatchNorm explains its own losses
+    const char *split = "", *gone = "";
+    if (copies->count)
+        split =
+            arena_format(e->arena,
+                         "weights with equal values were merged, such as \"%s\" into \"%s\", and tutti has split off "
+                         "the %d that the file shows",
+                         copies->items[0].name, copies->items[0].source, copies->count);
+    if (lost.count)
+        gone = arena_format(e->arena, "parameters were merged or removed beyond repair (%s)", tally_text(e, lost));
+    if (copies->count || lost.count)
+        report(e, "merged_weights",
+               arena_format(e->arena, "%s%s%s", split, split[0] && gone[0] ? "; other " : "", gone), NULL);
 }
 
 static void check_names(Examination *e) {
@@ -128,7 +149,7 @@ static void check_names(Examination *e) {
         const char *name = e->model->parameters.items[i].name;
         if (!clues_is_anonymous(e->clues, name)) continue;
         tally(&anonymous, name);
-        const Member *origin = clues_folded_parameter(e->clues, table_get(&e->clues->initializers, name));
+        const Member *origin = ((const Initializer *)table_get(&e->clues->initializers, name))->origin;
         if (origin && model_parameter(e->model, origin->name) >= 0)
             untied = arena_format(e->arena, ", and \"%s\" is no longer tied to \"%s\"", name, origin->name);
     }

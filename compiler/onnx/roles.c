@@ -59,8 +59,8 @@ static Error *looks_computed(const TensorRef *value, bool *computed) {
 static Error *is_constant(const Clues *clues, const Initializer *initializer, bool *constant) {
     const char *name = initializer->proto->name;
     const Member *member = table_get(&clues->members_by_name, name);
-    if (member || (initializer->folded_from && clues->members.count)) {
-        *constant = member ? !member->is_parameter : !clues_folded_parameter(clues, initializer);
+    if (member || initializer->is_folded) {
+        *constant = member ? !member->is_parameter : !initializer->origin;
         return NULL;
     }
     *constant = NAME_IS(name, "*inv_freq", "*.masked_bias", "*.cos_cached", "*.sin_cached", "*lifted_tensor_[0-9]*");

@@ -171,6 +171,17 @@ Test(diagnosis, dynamo_merges_are_found_by_module) {
     }
 }
 
+Test(diagnosis, a_removed_bias_is_named) {
+    Onnx__ModelProto *proto =
+        exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float[2,2] fc.weight> { y = Gemm(x, fc.weight) }");
+    ANNOTATE(proto->graph, "pkg.torch.export.ExportedProgram.graph_signature",
+             "p_fc_weight: PARAMETER target='fc.weight'\np_fc_bias: PARAMETER target='fc.bias'");
+    Model model = opened(proto);
+    Finding first = model_diagnose(&model).items[0];
+    cr_expect(!strcmp(first.kind, "merged_weights") && strstr(first.message, "\"fc.bias\""), "%s", first.message);
+    model_close(&model);
+}
+
 #define BATCH_NORM(mode)                                                                                               \
     "m (float[N,2] x) => (y) <float[2] s, float[2] b, float[2] m, float[2] v> { y = BatchNormalization<training_mode " \
     "= " mode ">(x, s, b, m, v) }"
