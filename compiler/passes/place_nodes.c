@@ -90,21 +90,38 @@ static void inherit_forward(Builder *b, bool pins_are_binding) {
     }
 }
 
+// By position: the first stage on which a backward node, and all that it feeds, can have their forward values.
+static const int *lowest_stages(Builder *b) {
+    int *lowest = BUILDER_NEW(b, int, graph_number_nodes(b->graph));
+    FOR_NODES_REVERSED (node, b->graph) {
+        if (is_forward(node) || node_is_everywhere(node)) continue;
+        int *own = &lowest[node->position];
+        for (int i = 0; i < node_read_count(node); i++) {
+            const Node *source = computing_node(node->inputs[i]);
+            if (source && is_forward(source)) *own = max_int(*own, source->origin.stage);
+        }
+        for (int i = 0; i < node_read_count(node); i++) {
+            const Node *source = computing_node(node->inputs[i]);
+            if (source) lowest[source->position] = max_int(lowest[source->position], *own);
+        }
+    }
+    return lowest;
+}
+
 // A gradient is computed where its forward node ran. Sums, copies and stores go with their earliest gradient, so
 // gradients only ever travel toward the input.
 static void follow_forward(Builder *b, int stages) {
     Table forward = stages_by_name(b->graph->arena, b->graph);
+    const int *lowest = lowest_stages(b);
     FOR_NODES (node, b->graph) {
         if (is_forward(node) || node_is_everywhere(node)) continue;
-        int lowest = 0, highest = stages - 1;
+        int highest = stages - 1;
         for (int i = 0; i < node_read_count(node); i++) {
             const Node *source = computing_node(node->inputs[i]);
-            if (source && is_forward(source)) lowest = max_int(lowest, source->origin.stage);
             if (source && !is_forward(source)) highest = min_int(highest, source->origin.stage);
         }
-        REQUIRE(b, lowest <= highest, "parallel.placement: the gradient of node \"%s\" needs stage %d after stage %d",
-                node->origin.name, lowest, highest);
-        node->origin.stage = min_int(max_int(stage_named(&forward, node->origin.name, highest), lowest), highest);
+        int wanted = stage_named(&forward, node->origin.name, highest);
+        node->origin.stage = min_int(max_int(wanted, lowest[node->position]), highest);
     }
 }
 
