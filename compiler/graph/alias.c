@@ -58,14 +58,6 @@ AliasClass alias_class_of(Arena *arena, Tensor *tensor) {
     return class;
 }
 
-Tensors aliases_of(Arena *arena, Tensor *tensor) {
-    Tensors members = alias_class_of(arena, tensor).tensors, aliases = {0};
-    for (int i = 0; i < members.count; i++)
-        if (members.items[i] == tensor || tensors_overlap(members.items[i], tensor))
-            LIST_PUSH(arena, aliases, members.items[i]);
-    return aliases;
-}
-
 // Every path runs forward in the graph's order, so the search stays between the two nodes.
 bool node_precedes(const Node *first, const Node *second) {
     if (first->origin.phase != second->origin.phase) return first->origin.phase < second->origin.phase;
@@ -74,10 +66,8 @@ bool node_precedes(const Node *first, const Node *second) {
     bool *needed = allocate((size_t)window + 1, sizeof *needed);
     needed[window] = true;
     for (const Node *node = second; node != first; node = node->previous) {
-        for (int i = 0; i < node_read_count(node) + node->after.count && needed[node->position - first->position];
-             i++) {
-            const Node *earlier =
-                i < node->after.count ? node->after.items[i] : node->inputs[i - node->after.count]->producer;
+        for (int i = 0; i < node_predecessor_count(node) && needed[node->position - first->position]; i++) {
+            const Node *earlier = node_predecessor(node, i);
             if (earlier && earlier->position >= first->position) needed[earlier->position - first->position] = true;
         }
     }

@@ -4,7 +4,7 @@
 
 #include "compiler/graph/graph.h"
 
-// False is certain. True is exact for slices of one tensor, and otherwise may be cautious.
+// False is certain. True is exact for unbroken slices of one tensor, and otherwise may be cautious.
 bool tensors_overlap(Tensor *a, Tensor *b);
 
 // A node's touch of memory through a tensor.
@@ -22,8 +22,6 @@ typedef struct AliasClass {
 
 // Grows the class from any one member, along views and in-place results, without looking at the rest of the graph.
 AliasClass alias_class_of(Arena *arena, Tensor *tensor);
-// The members that may share an element with the tensor, itself included.
-Tensors aliases_of(Arena *arena, Tensor *tensor);
 
 // Whether `first` must run before `second`: by their phases, or by a path of data and constraints.
 bool node_precedes(const Node *first, const Node *second);

@@ -125,6 +125,12 @@ int graph_number_nodes(Graph *graph);
 // The inputs, and the guard if there is one.
 static inline int node_read_count(const Node *node) { return node->input_count + node->guarded; }
 static inline Tensor *node_guard(const Node *node) { return node->guarded ? node->inputs[node->input_count] : NULL; }
+// What must run before it: the producer of each tensor that it reads, which may be NULL, and then `after`.
+static inline int node_predecessor_count(const Node *node) { return node_read_count(node) + node->after.count; }
+static inline Node *node_predecessor(const Node *node, int index) {
+    int reads = node_read_count(node);
+    return index < reads ? node->inputs[index]->producer : node->after.items[index - reads];
+}
 void node_set_input(Node *node, int slot, Tensor *tensor);
 void node_add_output(Node *node, Tensor *tensor);
 

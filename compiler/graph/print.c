@@ -4,13 +4,21 @@
 
 #include "compiler/graph/op.h"
 
+// A control character in a name would break its line, or drive the terminal.
+static void print_plainly(const char *name, Text *text) {
+    size_t start = text->length;
+    text_add(text, "%s", name);
+    for (char *c = text->chars + start; *c; c++)
+        if (iscntrl((unsigned char)*c)) *c = ' ';
+}
+
 static void print_name(const Tensor *tensor, Text *text) {
     double value;
     if (tensor->kind == TENSOR_CONSTANT && tensor_count(tensor) == 1) {
         dtype_convert(&value, DTYPE_F64, tensor->data, tensor->dtype, 1);
         text_add(text, "%g", value);
     } else if (tensor->name) {
-        text_add(text, "%s", tensor->name);
+        print_plainly(tensor->name, text);
     } else {
         text_add(text, "%%%d", tensor->id);
     }
@@ -90,7 +98,7 @@ static void add_label(Text *text, Text *label) {
         if (*c == '&' || *c == '\n')
             text_add(text, "%s", *c == '&' ? "&amp;" : "\\n");
         else
-            text_add(text, "%s%c", *c == '"' || *c == '\\' ? "\\" : "", iscntrl((unsigned char)*c) ? ' ' : *c);
+            text_add(text, "%s%c", *c == '"' || *c == '\\' ? "\\" : "", *c);
     }
     text_add(text, "\"");
     text_free(label);
@@ -114,7 +122,9 @@ void graph_print_dot(const Graph *graph, Text *text) {
     FOR_NODES (node, graph) {
         Text label = {0};
         print_operation(node, &label);
-        text_add(&label, "\n%s\nstage %d", node->origin.name, node->origin.stage);
+        text_add(&label, "\n");
+        print_plainly(node->origin.name, &label);
+        text_add(&label, "\nstage %d", node->origin.stage);
         text_add(text, "  n%d [fillcolor=%s, ", node->position, colours[node->origin.phase]);
         add_label(text, &label);
         text_add(text, "];\n");

@@ -16,12 +16,16 @@ static void check_wiring(Builder *b, const Node *node) {
         REQUIRE(b, (input->kind == TENSOR_ACTIVATION) == (input->producer != NULL), "input %d has lost its producer",
                 i);
         REQUIRE(b, !input->producer || input->producer->position < node->position, "input %d is made later", i);
+        REQUIRE(b, !input->producer || input->producer->origin.phase <= node->origin.phase,
+                "input %d is made in a later phase", i);
     }
     for (int i = 0; i < node->after.count; i++)
         REQUIRE(b, node->after.items[i]->position < node->position, "it runs before a node that it must follow");
     for (int i = 0; i < node->output_count; i++) {
-        const Tensor *output = node->outputs[i];
+        Tensor *output = node->outputs[i];
         REQUIRE(b, output->producer == node, "output %d names another producer", i);
+        REQUIRE(b, node->op->is_view || tensor_storage(output, NULL)->kind != TENSOR_CONSTANT,
+                "output %d overwrites a constant", i);
         for (int j = 0; j < output->uses.count; j++)
             REQUIRE(b, output->uses.items[j].node->inputs[output->uses.items[j].slot] == output,
                     "output %d lists a use that is gone", i);

@@ -19,13 +19,22 @@ Tensor *anchored_tensor(Builder *b, const char *anchor, bool *gradient) {
     return tensor;
 }
 
+static bool is_stored(const Tensor *tensor, int anchor) {
+    for (int i = 0; i < tensor->uses.count; i++) {
+        const Node *node = tensor->uses.items[i].node;
+        const Result *result = node->params;
+        if (node->op == &op_host_store && result->kind == RESULT_ANCHOR && result->index == anchor) return true;
+    }
+    return false;
+}
+
 void add_anchors(Builder *b, void *model_work) {
     const GraphRequest *request = &((ModelWork *)model_work)->compiled->request;
     b->origin.name = LOSS_NODE;
     for (int i = 0; i < request->anchor_count; i++) {
         bool of_gradient = true;
         Tensor *tensor = request->anchors[i] ? anchored_tensor(b, request->anchors[i], &of_gradient) : NULL;
-        if (!of_gradient) emit_host_store(b, tensor, RESULT_ANCHOR, i);
+        if (!of_gradient && !is_stored(tensor, i)) emit_host_store(b, tensor, RESULT_ANCHOR, i);
     }
 }
 
