@@ -1,0 +1,216 @@
+// The memory plan, recomputation and outlining, none of which may change a bit.
+#include <string.h>
+
+#include "tests/support/rig.h"
+
+TestSuite(memory, .timeout = 120);
+
+// Each makes $y from $a and $b, which like $y are [8,8]. Names that start with $ are numbered by the block.
+static const char *const blocks[] = {
+    "$y = Add($a, $b)",
+    "$p = Mul($a, $b) $y = Tanh($p)",
+    "$y = Relu($a)",
+    "$y = Transpose($a)",
+    "$y = Softmax($a)",
+    "$p = MatMul($a, $b) $y = Sin($p)",
+    "$y = LayerNormalization($a, row)",
+    "$y = Dropout($a, , on)",
+    "$p = ReduceMean<axes = [1]>($a) $y = Sub($b, $p)",
+    "$p = ReduceMax<axes = [0]>($a) $y = Expand($p, square)",
+    "$p, $q = Split($a) $r = Neg($q) $y = Concat<axis = 0>($r, $p)",
+    "$p = Concat<axis = 1>($a, $b) $q = Cos($p) $r, $s = Split<axis = 1>($q) $y = Sub($r, $s)",
+    "$y = f.Gate($a, $b)",
+    "$y = Loop<body = step ($i, $g, $h) => ($g, $k) { $k = f.Gate($h, $b) }>(three, , $a)",
+    "$y = Loop<body = step ($i, $g, $h) => ($c, $k) { $k = f.Gate($h, $b) $p = ReduceMax($k) $q = ReduceMax($h) "
+    "$c = Less($p, $q) }>(three, on, $a)",
+    "$p = ReduceMin($a) $q = ReduceMin($b) $c = Less($p, $q) $y = If<then_branch = yes () => ($r) { $r = Tanh($a) }, "
+    "else_branch = no () => ($s) { $s = f.Gate($b, $a) }>($c)",
+};
+
+static void add_block(Text *text, const char *block, int y, int a, int b) {
+    for (const char *c = block; *c; c++) {
+        if (*c != '$')
+            text_add(text, "%c", *c);
+        else if (strchr("yab", *++c))
+            text_add(text, "t%d", *c == 'y' ? y : *c == 'a' ? a : b);
+        else
+            text_add(text, "%c%d", *c, y);
+    }
+    text_add(text, "\n");
+}
+
+static const char *random_model(void) {
+    enum { LEAVES = 3, VALUES = 20 };
+    Text text = {0};
+    text_add(&text, "g (float[8,8] t0) => (y) <float[8,8] t1, float[8,8] t2, float[8] row, bool on = {1}, "
+                    "int64 three = {3}, int64[2] square = {8, 8}> {\n");
+    for (int y = LEAVES; y < VALUES; y++) {
+        int recent = y - 1 - (int)test_below(2), any = (int)test_below(y), swaps = !test_below(4);
+        add_block(&text, blocks[test_below(COUNT_OF(blocks))], y, swaps ? any : recent, swaps ? recent : any);
+    }
+    text_add(&text, "all = Sum(t%d, t%d, t%d, t1) y = ReduceSum(all) }", VALUES - 1, VALUES - 2, VALUES / 2);
+    text_add(&text, "<domain: \"f\"> Gate (a, b) => (c) { s = Sigmoid(a) c = Mul(s, b) }");
+    return kept_text(&text);
+}
+
+typedef struct Life {
+    const Node *first, *last;
+    const Tensor *buffer;
+} Life;
+
+static bool collide(Life a, Life b) {
+    Address x = a.buffer->address, y = b.buffer->address;
+    return a.first->position <= b.last->position && b.first->position <= a.last->position && x.slot == y.slot &&
+           x.offset < y.offset + view_bytes(&b.buffer->view) && y.offset < x.offset + view_bytes(&a.buffer->view);
+}
+
+static Life *lives_of(Graph *graph) {
+    Life *lives = ARENA_NEW(test_arena(), Life, graph->tensors.count);
+    graph_number_nodes(graph);
+    FOR_NODES (node, graph) {
+        for (int i = 0; i < node_read_count(node) + node->output_count; i++) {
+            const Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
+            if (buffer->producer && !buffer->external) lives[buffer->id] = (Life){buffer->producer, node, buffer};
+        }
+    }
+    return lives;
+}
+
+static bool plan_is_sound(const Stage *stage) {
+    const Life *lives = lives_of(stage->graph);
+    for (const Life *life = lives; life < lives + stage->graph->tensors.count; life++) {
+        if (!life->buffer) continue;
+        Address address = life->buffer->address;
+        int64_t end = address.slot == SLOT_FRAME ? stage->frame_bytes : stage->scratch_bytes;
+        if (address.offset % CACHE_LINE || address.offset + view_bytes(&life->buffer->view) > end) return false;
+        if (address.slot != SLOT_FRAME && life->first->origin.phase != life->last->origin.phase) return false;
+        for (const Life *other = lives; other < life; other++)
+            if (other->buffer && collide(*life, *other)) return false;
+    }
+    return true;
+}
+
+static const char *checked_values(const char *text, RigSetup setup) {
+    Rig rig;
+    rig_run(&rig, text, setup);
+    for (int i = 0; i < rig.setup.stages; i++) cr_expect(plan_is_sound(&rig.stages[i]), "%s", text);
+    const char *values = rig_training_values(&rig);
+    rig_close(&rig);
+    return values;
+}
+
+Test(memory, live_buffers_never_overlap_and_no_option_or_cut_changes_a_bit_on_random_graphs) {
+    for (int round = 0; round < 60; round++) {
+        const char *text = random_model(), *plain = checked_values(text, (RigSetup){MODE_TRAIN});
+        cr_assert(!strstr(plain, "nan"), "%s", text);
+        for (int variant = 0; variant < 3; variant++) {
+            StageOptions options = {.several_in_flight = test_below(2),
+                                    .defer_weight_gradients = test_below(2),
+                                    .recompute = test_below(2),
+                                    .in_place = variant != 1,
+                                    .outline = test_below(2)};
+            const char *anchor = arena_format(test_arena(), "%st%d", variant == 1 ? "grad:" : "", (int)test_below(20));
+            cr_expect(!strcmp(checked_values(text, (RigSetup){MODE_TRAIN, {anchor}, options, variant + 1}), plain),
+                      "variant %d with the anchor %s changes\n%s", variant, anchor, text);
+        }
+    }
+}
+
+// Blocks with weights of their own, on [32,32] tensors.
+static const char *tower(int depth, const char *block) {
+    Text text = {0};
+    text_add(&text, "g (float[32,32] t0) => (y) <bool on = {1}");
+    for (int i = 1; i <= depth; i++) text_add(&text, ", float[32,32] w%d", i);
+    text_add(&text, "> {");
+    for (int i = 1; i <= depth; i++) add_block(&text, block, i, i - 1, i - 1);
+    text_add(&text, "y = ReduceMax(t%d) }", depth);
+    return kept_text(&text);
+}
+
+enum { TOWER_TENSOR_BYTES = 32 * 32 * sizeof(float) };
+static const char layer[] = "$p = MatMul($a, $w) $q = Softmax($p) $y = Add($q, $a)";
+
+// Runs both, which must agree.
+static void run_both(Rig rigs[2], const char *text, StageOptions without, StageOptions with) {
+    rig_run(&rigs[0], text, (RigSetup){.options = without});
+    rig_run(&rigs[1], text, (RigSetup){.options = with});
+    cr_expect(!strcmp(rig_training_values(&rigs[0]), rig_training_values(&rigs[1])));
+}
+
+static void close_both(Rig rigs[2]) {
+    rig_close(&rigs[0]);
+    rig_close(&rigs[1]);
+}
+
+Test(memory, a_chain_needs_two_buffers_or_one_in_place) {
+    for (int in_place = 0; in_place < 2; in_place++) {
+        Rig rig;
+        assert_ok(
+            rig_compile(&rig, tower(10, "$y = Softmax($a)"), (RigSetup){MODE_PREDICT, .options.in_place = in_place}));
+        cr_expect_eq(rig.stages->frame_bytes / TOWER_TENSOR_BYTES, in_place ? 1 : 2);
+        rig_close(&rig);
+    }
+}
+
+Test(memory, recomputation_halves_the_frame_of_a_deep_model) {
+    for (int several = 0; several < 2; several++) {
+        Rig rigs[2];
+        run_both(rigs, tower(36, layer), (StageOptions){.several_in_flight = several},
+                 (StageOptions){.several_in_flight = several, .recompute = true});
+        const Stage *kept = rigs[0].stages, *redone = rigs[1].stages;
+        cr_expect_lt(redone->frame_bytes, kept->frame_bytes / 2);
+        cr_expect_gt(redone->flops[PHASE_BACKWARD], kept->flops[PHASE_BACKWARD]);
+        cr_expect_leq(redone->flops[PHASE_BACKWARD], kept->flops[PHASE_BACKWARD] + kept->flops[PHASE_FORWARD]);
+        close_both(rigs);
+    }
+}
+
+// The lengths of the routines that the program calls, with a letter for each routine.
+static const char *sites_of(const Stage *stage, Phase phase) {
+    const Executable *executable = &stage->executable;
+    Text text = {0};
+    for (int i = 0; i < executable->programs[phase].instructions.count; i++)
+        for (int j = 0; j < executable->routines.count; j++)
+            if (executable->programs[phase].instructions.items[i].routine == executable->routines.items[j])
+                text_add(&text, "%s%c%d", text.length ? " " : "", 'a' + j,
+                         executable->routines.items[j]->instructions.count);
+    return kept_text(&text);
+}
+
+Test(memory, four_equal_blocks_become_one_routine_with_four_sites) {
+    Rig rigs[2];
+    run_both(rigs, tower(4, layer), (StageOptions){.in_place = true},
+             (StageOptions){.in_place = true, .outline = true});
+    cr_expect_eq(rigs[0].stages->executable.routines.count, 0);
+    cr_expect_str_eq(sites_of(rigs[1].stages, PHASE_FORWARD), "a3 a3 a3 a3");
+    cr_expect_str_not_empty(sites_of(rigs[1].stages, PHASE_BACKWARD));
+    close_both(rigs);
+}
+
+Test(memory, outlined_blocks_draw_their_own_random_numbers) {
+    Rig rigs[2];
+    run_both(rigs, tower(4, "$p = MatMul($a, $w) $q = Softmax($p) $y = Dropout($q, , on)"), (StageOptions){0},
+             (StageOptions){.outline = true});
+    cr_expect_str_eq(sites_of(rigs[1].stages, PHASE_FORWARD), "a4 a4 a4 a4");
+    close_both(rigs);
+}
+
+Test(memory, blocks_with_equal_kernels_and_other_wiring_do_not_share_a_routine) {
+    Text text = {0};
+    text_add(&text, "g (float[8,8] t0) => (y) <float[8,8] w1, float[8,8] w2, float[8,8] w3, float[8,8] w4> {");
+    for (int i = 1; i <= 4; i++)
+        add_block(&text, i == 3 ? "$p = MatMul($a, $w) $q = Softmax($p) $y = Add($q, $w)" : layer, i, i - 1, i - 1);
+    text_add(&text, "y = ReduceMax(t4) }");
+    Rig rigs[2];
+    run_both(rigs, kept_text(&text), (StageOptions){0}, (StageOptions){.outline = true});
+    cr_expect_str_eq(sites_of(rigs[1].stages, PHASE_FORWARD), "a3 a3 a3");
+    close_both(rigs);
+}
+
+Test(memory, kernels_to_prepare_do_not_grow_with_depth) {
+    Rig rigs[2];
+    for (int i = 0; i < 2; i++)
+        assert_ok(rig_compile(&rigs[i], tower(i ? 48 : 4, layer), (RigSetup){.options.outline = true}));
+    cr_expect_eq(rigs[0].stages->executable.kernels.count, rigs[1].stages->executable.kernels.count);
+    close_both(rigs);
+}

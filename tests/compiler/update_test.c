@@ -1,0 +1,61 @@
+// The programs that end a step, over pieces of weights that lie among padding.
+#include "compiler/update.h"
+
+#include <math.h>
+
+#include "runtime/executor.h"
+#include "tests/support/support.h"
+
+TestSuite(update, .timeout = 60);
+
+enum { WEIGHTS = SLOT_FIRST_NAMED, GRADIENTS, SQUARES, SLOTS };
+
+static UpdatePiece piece_at(int64_t block, int64_t count) {
+    int64_t offset = block * NORM_BLOCK * (int64_t)sizeof(float);
+    return (UpdatePiece){"w",
+                         count,
+                         {WEIGHTS, offset},
+                         {GRADIENTS, offset},
+                         .params = {OPTIMIZER_SGD, .gradient_scale = 1},
+                         .measured_count = count,
+                         .gradient_squares = {SQUARES, block * (int64_t)sizeof(double)}};
+}
+
+Test(update, padding_between_weights_is_neither_measured_nor_written) {
+    enum { COUNT = 10, ALL = 2 * NORM_BLOCK };
+    static float weights[ALL], gradients[ALL];
+    double squares[2];
+    for (int i = 0; i < ALL; i++) gradients[i] = i % NORM_BLOCK < COUNT ? 1 : NAN;
+    Executable executable;
+    compile_update((UpdatePiece[]){piece_at(0, COUNT), piece_at(1, COUNT)}, 2, SLOTS, &executable);
+    Device *device;
+    Executor executor;
+    assert_ok(cpu_device_create(1, NULL, &device));
+    assert_ok(executor_open(&executor, device, &executable));
+    UpdateSettings settings = {.rate = 0.5F, .clip = 1};
+    executor.slots[SLOT_SETTINGS] = &settings;
+    executor.slots[WEIGHTS] = weights;
+    executor.slots[GRADIENTS] = gradients;
+    executor.slots[SQUARES] = squares;
+    assert_ok(executor_run(&executor, UPDATE_MEASURE));
+    assert_ok(executor_run(&executor, UPDATE_APPLY));
+    cr_expect(squares[0] == COUNT && squares[1] == COUNT, "%g and %g", squares[0], squares[1]);
+    for (int i = 0; i < ALL; i++)
+        if (weights[i] != (i % NORM_BLOCK < COUNT ? -0.5F : 0)) cr_assert_fail("element %d is %g", i, weights[i]);
+    executor_close(&executor);
+    device_destroy(device);
+    arena_free(&executable.arena);
+}
+
+Test(update, a_weight_may_exceed_four_gibibytes) {
+    const int64_t half = (int64_t)1 << 32;
+    UpdatePiece piece = piece_at(0, 2 * half);
+    piece.measured_first = piece.measured_count = half;
+    Executable executable;
+    compile_update(&piece, 1, SLOTS, &executable);
+    const Instruction *measure = executable.programs[UPDATE_MEASURE].instructions.items;
+    const Instruction *apply = executable.programs[UPDATE_APPLY].instructions.items;
+    cr_expect_eq(measure->operands[0].offset, 4 * half);
+    cr_expect_eq(view_bytes(&executable.kernels.items[apply->kernel].views[2]), 8 * half);
+    arena_free(&executable.arena);
+}
