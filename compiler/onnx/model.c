@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "compiler/onnx/message.h"
+#include "compiler/onnx/stochastic_depth.h"
 #include "compiler/ops/families.h"
 
 static int by_name(const void *a, const void *b) {
@@ -120,6 +121,7 @@ static Error *note_if_unsupported(void *message, void *context) {
 
 static Error *survey_model(Model *model) {
     Onnx__ModelProto *proto = model->file->model;
+    restate_stochastic_depth(model->file);
     TRY(clues_gather(model->file, &model->clues));
     TRY(split_merged_weights(&model->clues, &model->copies));
     if (model->copies.count) TRY(clues_gather(model->file, &model->clues));
