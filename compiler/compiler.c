@@ -21,6 +21,7 @@ static const Pass model_passes[] = {
     {"remove-dead-nodes", remove_dead_nodes},
     {"fold-constants", fold_constants},
     {"remove-dead-nodes", remove_dead_nodes},
+    {"lower-precision", lower_precision},
     {"describe-streams", describe_streams},
     {"settle-layouts", settle_layouts},
     {"load-streams", load_streams},

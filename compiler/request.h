@@ -43,6 +43,7 @@ typedef struct GraphRequest {
     const bool *trainable;      // by parameter
     const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;
+    bool bf16;
     bool verify; // after every pass
 } GraphRequest;
 

@@ -35,9 +35,16 @@ typedef enum Direction { TOWARD_LOSS, TOWARD_INPUT, DIRECTION_COUNT } Direction;
 typedef struct StageOptions {
     int stage;
     bool several_in_flight; // micro-batches, each of which then needs a frame of its own
-    bool defer_weight_gradients, recompute, in_place, outline;
+    bool defer_weight_gradients, recompute, in_place, outline, shortcuts;
     bool verify;
 } StageOptions;
+
+// A gradient that its kernel can write straight into the stack of partial sums, where nothing is to be added to it.
+// The owner binds `slot` for each micro-batch: to that place, or else to `fallback`.
+typedef struct Shortcut {
+    int slot, gradient_slot;
+    Address fallback;
+} Shortcut;
 
 typedef struct Stage {
     Executable executable; // its arena holds all of this
@@ -45,6 +52,7 @@ typedef struct Stage {
     int64_t frame_bytes, scratch_bytes, stream_bytes, result_bytes, constant_bytes;
     int64_t *stream_offsets; // by feed; -1 for one that this stage does not read
     int64_t inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
+    LIST(Shortcut) shortcuts;
     double flops[PHASE_COUNT], seconds[PHASE_COUNT]; // the time is a rough estimate, for comparing stages
 } Stage;
 

@@ -19,6 +19,7 @@ typedef struct DeviceOps {
 struct Device {
     const DeviceOps *ops;
     const char *description; // all that decides its bits, for logs and for comparing ranks
+    bool multiplies_bf16;    // with instructions of its own; otherwise bfloat16 is no faster
 };
 
 // `instruction_set` is NULL for the best one that this CPU has.

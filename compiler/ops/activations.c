@@ -46,7 +46,8 @@ static Tensor *hard_sigmoid(Builder *b, Tensor *x, const float settings[]) {
 }
 
 static Tensor *hard_swish(Builder *b, Tensor *x, const float settings[]) {
-    return MAP(b, MUL, x, hard_sigmoid(b, x, settings));
+    (void)settings;
+    return MAP(b, HARD_SWISH, x);
 }
 
 static Tensor *leaky_relu(Builder *b, Tensor *x, const float settings[]) {
@@ -89,7 +90,7 @@ static const Activation activations[] = {
     {"Celu", celu, {"alpha"}, {1}},
     {"Elu", elu, {"alpha"}, {1}},
     {"HardSigmoid", hard_sigmoid, {"alpha", "beta"}, {0.2F, 0.5F}},
-    {"HardSwish", hard_swish, .settings = {1.0F / 6, 0.5F}},
+    {"HardSwish", hard_swish},
     {"LeakyRelu", leaky_relu, {"alpha"}, {0.01F}},
     {"Mish", mish},
     {"Relu", relu},

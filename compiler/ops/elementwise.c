@@ -60,7 +60,7 @@ static Tensor *through_unary(Builder *b, MapCode code, Tensor *x, Tensor *y, Ten
     case MAP_COPY: return dy;
     case MAP_NEG: return MAP(b, NEG, dy);
     case MAP_ABS: return MAP(b, MUL, dy, MAP(b, SIGN, x));
-    case MAP_RELU: return only_where(b, MAP(b, LESS, emit_float(b, 0), y), dy);
+    case MAP_RELU: return MAP(b, GATE, y, dy);
     case MAP_SQRT: return MAP(b, DIV, dy, MAP(b, ADD, y, y));
     case MAP_EXP: return MAP(b, MUL, dy, y);
     case MAP_LOG: return MAP(b, DIV, dy, x);
@@ -70,6 +70,7 @@ static Tensor *through_unary(Builder *b, MapCode code, Tensor *x, Tensor *y, Ten
     case MAP_ERF: return MAP(b, MUL, dy, emit_scaled(b, MAP(b, EXP, MAP(b, NEG, square(b, x))), M_2_SQRTPI));
     case MAP_GELU: return MAP(b, MUL, dy, MAP(b, GELU_SLOPE, x));
     case MAP_GELU_TANH: return MAP(b, MUL, dy, MAP(b, GELU_TANH_SLOPE, x));
+    case MAP_HARD_SWISH: return MAP(b, MUL, dy, MAP(b, HARD_SWISH_SLOPE, x));
     case MAP_SIN: return MAP(b, MUL, dy, MAP(b, COS, x));
     case MAP_COS: return MAP(b, MUL, dy, MAP(b, NEG, MAP(b, SIN, x)));
     case MAP_TAN: return MAP(b, MUL, dy, emit_shifted(b, square(b, y), 1));

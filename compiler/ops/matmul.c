@@ -37,6 +37,8 @@ static double matmul_flops(const Node *node) {
 const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradient, .arrange = arrange_matmul,
                       .flops = matmul_flops};
 
+const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arrange_matmul, .flops = matmul_flops};
+
 static Shape leading(Shape shape) { return shape_remove(shape_remove(shape, shape.rank - 1), shape.rank - 2); }
 static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
     return shape_insert(shape_insert(batch, batch.rank, rows), batch.rank + 1, columns);

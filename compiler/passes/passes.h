@@ -19,6 +19,7 @@ void inline_calls(Builder *b, void *unused);
 void find_statistics(Builder *b, void *unused);
 void remove_dead_nodes(Builder *b, void *unused);
 void fold_constants(Builder *b, void *unused);
+void lower_precision(Builder *b, void *model_work);
 void describe_streams(Builder *b, void *model_work);
 void settle_layouts(Builder *b, void *unused);
 void load_streams(Builder *b, void *unused);

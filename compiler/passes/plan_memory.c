@@ -2,7 +2,7 @@
 // shares one arena. With several, each has a frame for what outlives a program, and they share the scratch.
 #include <string.h>
 
-#include "compiler/graph/op.h"
+#include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
 typedef struct Gap {
@@ -52,6 +52,18 @@ static bool is_planned(const Tensor *tensor) {
 static int64_t padded_bytes(const Tensor *tensor) { return round_up(max64(view_bytes(&tensor->view), 1), CACHE_LINE); }
 static int operand_count(const Node *node) { return node_read_count(node) + node->output_count; }
 
+// The stack belongs to one micro-batch only while its Accumulate's program runs, and must not be written afterwards.
+static void take_shortcut(Stage *stage, const Node *accumulate, Tensor *buffer) {
+    const Tensor *gradient = accumulate->inputs[0];
+    if (tensor_storage(accumulate->inputs[0], NULL) != buffer ||
+        view_bytes(&buffer->view) != view_bytes(&gradient->view) ||
+        buffer->producer->origin.phase != accumulate->origin.phase)
+        return;
+    Shortcut shortcut = {stage->executable.slot_count++, (int)accumulate->outputs[0]->address.slot, buffer->address};
+    LIST_PUSH(&stage->executable.arena, stage->shortcuts, shortcut);
+    buffer->address = (Address){shortcut.slot, 0};
+}
+
 void plan_memory(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     const Node **last_touch = BUILDER_NEW(b, const Node *, b->graph->tensors.count);
@@ -69,11 +81,12 @@ void plan_memory(Builder *b, void *stage_work) {
                 (Address){brief ? SLOT_SCRATCH : SLOT_FRAME, claim(brief ? &scratch : &frame, padded_bytes(y))};
         }
         for (int i = 0; i < operand_count(node); i++) {
-            const Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
+            Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
             if (!is_planned(buffer) || last_touch[buffer->id] != node) continue;
             give_back(b->graph->arena, buffer->address.slot == SLOT_FRAME ? &frame : &scratch,
                       (Gap){buffer->address.offset, padded_bytes(buffer)});
             last_touch[buffer->id] = NULL;
+            if (node->op == &op_accumulate && work->options.shortcuts) take_shortcut(work->stage, node, buffer);
         }
     }
     work->stage->frame_bytes = frame.end;

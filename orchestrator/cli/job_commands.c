@@ -8,8 +8,7 @@
 Error *read_job(const Arguments *arguments, Purpose purpose, Group *world, Job **job) {
     *job = NULL;
     Error *error = job_read(arguments->subject, arguments->overrides.items, arguments->overrides.count, purpose, job);
-    if (!error && (*job)->train.precision != PRECISION_FP32)
-        error = job_error(*job, "train.precision", "this release computes in \"fp32\" only");
+
     return world ? group_agree(world, error) : error;
 }
 

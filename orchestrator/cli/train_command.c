@@ -89,7 +89,17 @@ static void announce(Run *run) {
     rank_log_line(&run->log, "resuming after step %" PRId64, run->facts->step);
 }
 
+static Error *agree_on_intent(Group *world, Intent intent) {
+    Intent first = intent;
+    group_broadcast(world, 0, &first, sizeof first);
+    if (intent == first) return group_agree(world, NULL);
+    return group_agree(world, error_input("rank %d and rank 0 differ in --resume or --overwrite; give every rank the "
+                                          "same flags",
+                                          group_rank(world)));
+}
+
 static Error *begin(Run *run, Intent intent) {
+    TRY(agree_on_intent(run->world, intent));
     TRY(group_agree(run->world, run->leads ? run_folder_open(&run->folder, run->job, intent) : NULL));
     if (intent == INTENT_RESUME) TRY(trainer_restore(run->trainer));
     TRY(group_agree(run->world, run->leads ? prepare_folder(run) : NULL));
@@ -133,6 +143,21 @@ static void log_progress(Run *run) {
     text_free(&straggler);
 }
 
+// The metrics up to a checkpoint are never computed again, so they reach the disk before it does.
+static Error *save_checkpoint(Run *run, bool wait) {
+    if (run->leads) note_outcome(run, metrics_sync(&run->metrics));
+    TRY(share_outcome(run));
+    rank_log_line(&run->log, "checkpoint of step %" PRId64, run->facts->step);
+    run->checkpointed_at = clock_seconds();
+    return trainer_checkpoint(run->trainer, wait);
+}
+
+// The weights are those of the last whole step, which is finished work.
+static Error *fail_with_checkpoint(Run *run, Error *error) {
+    error_free(save_checkpoint(run, true));
+    return error;
+}
+
 static bool evaluation_is_due(const Run *run) {
     const Blueprint *blueprint = run->facts->blueprint;
     int64_t every = run->job->train.eval_every ? run->job->train.eval_every : blueprint->steps_per_epoch;
@@ -143,7 +168,8 @@ static Error *evaluate(Run *run) {
     Scores scores;
     Fingerprint unused;
     char prefix[48];
-    TRY(trainer_evaluate(run->trainer, &scores));
+    Error *error = trainer_evaluate(run->trainer, &scores);
+    if (error) return fail_with_checkpoint(run, error);
     snprintf(prefix, sizeof prefix, "eval at step %" PRId64, run->facts->step);
     console_scores(&run->console, prefix, &scores);
     if (run->leads) note_outcome(run, metrics_add_scores(&run->metrics, run->facts->step, &scores));
@@ -153,24 +179,12 @@ static Error *evaluate(Run *run) {
     return trainer_save_weights(run->trainer, file_of(run, "best.safetensors"), &unused);
 }
 
-// The metrics up to a checkpoint are never computed again, so they reach the disk before it does.
-static Error *save_checkpoint(Run *run, bool wait) {
-    if (run->leads) note_outcome(run, metrics_sync(&run->metrics));
-    TRY(share_outcome(run));
-    rank_log_line(&run->log, "checkpoint of step %" PRId64, run->facts->step);
-    run->checkpointed_at = clock_seconds();
-    return trainer_checkpoint(run->trainer, wait);
-}
-
 static Error *take_step(Run *run, bool *stop) {
     StepReport report;
     liveness_at_step(run->facts->step + 1);
     profile_before_step(&run->profile);
     Error *error = trainer_step(run->trainer, own_wishes(run), &report);
-    if (error) { // the weights are still those of the step before, which is finished work
-        error_free(save_checkpoint(run, true));
-        return error;
-    }
+    if (error) return fail_with_checkpoint(run, error);
     double before = run->stepped_at;
     run->stepped_at = clock_seconds();
     if (report.wishes & WISH_FAIL) return share_outcome(run);
@@ -205,8 +219,8 @@ static Error *train(Run *run, Intent intent) {
     TRY(begin(run, intent));
     bool stop = false;
     while (run->facts->step < run->facts->blueprint->steps && !stop) TRY(take_step(run, &stop));
-    TRY(save_checkpoint(run, true));
     log_progress(run);
+    TRY(save_checkpoint(run, true));
     if (run->leads) unlink(run->stop_file);
     if (run->facts->step == run->facts->blueprint->steps) return write_results(run);
     Error *stopped =

@@ -91,6 +91,7 @@ static Error *compile_variant(Blueprint *blueprint, Variant variant, int64_t sam
                             .trainable = trainable,
                             .anchors = graph_anchors(blueprint),
                             .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
+                            .bf16 = job->train.precision == PRECISION_BF16,
                             .verify = verification_is_on()};
     Compiled *compiled = &blueprint->compiled[variant];
     Placement placement = {blueprint->stages, job->parallel.placement.items, job->parallel.placement.count,

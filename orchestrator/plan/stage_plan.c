@@ -40,6 +40,7 @@ static Error *compile_programs(StagePlan *plan) {
                                 .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->stages),
                                 .recompute = job->parallel.recompute && variant < EVAL_FULL,
                                 .in_place = job->compiler.inplace,
+                                .shortcuts = job->compiler.inplace,
                                 .outline = job->compiler.outline,
                                 .verify = verification_is_on()};
         Stage *stage = &plan->programs[variant];

@@ -106,6 +106,7 @@ json_t *job_identity(const Blueprint *blueprint) {
         job->optimizer.momentum != 0 ? " with momentum" : "");
     put_trained(fixed, blueprint);
     put(changeable, "train.steps", "%" PRId64, blueprint->steps);
+    put(changeable, "train.precision", "%s", job->train.precision == PRECISION_BF16 ? "bf16" : "fp32");
     put(changeable, "optimizer.lr", "%g", job->optimizer.lr);
     put(changeable, "optimizer.weight_decay", "%g", job->optimizer.weight_decay);
     put(changeable, "optimizer.clip_norm", "%g", job->optimizer.clip_norm);

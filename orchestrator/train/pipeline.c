@@ -1,6 +1,7 @@
 #include "orchestrator/train/pipeline.h"
 
 #include "comm/liveness.h"
+#include "runtime/kernels/accumulate.h"
 
 // MPI moves data only while it is called, so transfers are nudged along between kernels.
 static void after_kernel(void *context, const Kernel *kernel, const char *label, void *const *operands) {
@@ -78,6 +79,14 @@ void pipeline_end(Pipeline *pipeline) {
     pipeline->finishing = false;
 }
 
+static void bind_shortcuts(Executor *executor, const Stage *stage, const int64_t *fold) {
+    for (const Shortcut *s = stage->shortcuts.items; s < stage->shortcuts.items + stage->shortcuts.count; s++) {
+        void *target = (float *)executor->slots[s->gradient_slot] + fold[FOLD_TARGET] * fold[FOLD_STRIDE];
+        executor->slots[s->slot] =
+            fold[FOLD_COUNT] ? (char *)executor->slots[s->fallback.slot] + s->fallback.offset : target;
+    }
+}
+
 void pipeline_run(Pipeline *pipeline, Variant variant, Phase phase, int frame, void *streams, void *results) {
     Rank *rank = pipeline->rank;
     Executor *executor = &pipeline->executors[variant];
@@ -86,6 +95,7 @@ void pipeline_run(Pipeline *pipeline, Variant variant, Phase phase, int frame, v
     executor->slots[SLOT_FRAME] = (char *)pipeline->arena.data + frame * rank->plan->frame_bytes;
     executor->slots[SLOT_STREAMS] = streams;
     executor->slots[SLOT_RESULTS] = results;
+    if (phase != PHASE_FORWARD) bind_shortcuts(executor, &rank->plan->programs[variant], pipeline->settings->fold);
     if (talks) {
         rank_turn_to(rank, TIME_IDLE);
         executor->slots[SLOT_INBOX] = channel_buffer(&pipeline->inbox[direction]);

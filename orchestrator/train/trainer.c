@@ -72,6 +72,10 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
     TRY(group_agree(world, fit_on_host(trainer)));
     TRY(group_agree(world, start_threads(rank)));
     compare_devices(rank, &trainer->blueprint);
+    if (job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
+        blueprint_warn(&trainer->blueprint,
+                       "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
+                       "the products' inputs and computes in float32; it will not be faster");
     TRY(store_open(&trainer->store, rank));
     TRY(group_agree(world, prepare_programs(trainer)));
     rank->since = clock_seconds();

@@ -129,6 +129,9 @@ Error *cpu_device_create(int threads, const char *instruction_set, Device **devi
     cpu->device.description =
         arena_format(&cpu->arena, "%s kernels, oneDNN %d.%d.%d for CPU type %#x", instruction_set, onednn->major,
                      onednn->minor, onednn->patch, (unsigned)dnnl_get_effective_cpu_isa());
+#ifdef __x86_64__
+    cpu->device.multiplies_bf16 = !strcmp(instruction_set, "avx512") && __builtin_cpu_supports("avx512bf16");
+#endif
     cpu->pool = pool;
     cpu->threads = threads;
     cpu->kernels = kernels;

@@ -26,14 +26,15 @@ void onednn_close(Onednn *onednn) {
     if (onednn->engine) dnnl_engine_destroy(onednn->engine);
 }
 
-OnednnLayout onednn_layout(Onednn *onednn, int rank, const dnnl_dims_t dims, dnnl_format_tag_t format) {
+OnednnLayout onednn_typed_layout(Onednn *onednn, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,
+                                 dnnl_format_tag_t format) {
     dnnl_memory_desc_t *layout = ARENA_NEW(&onednn->cpu->arena, dnnl_memory_desc_t, 1);
     LIST_PUSH(&onednn->cpu->arena, onednn->layouts, layout);
 #if DNNL_VERSION_MAJOR < 3
-    ATTEMPT(onednn, dnnl_memory_desc_init_by_tag(layout, rank, dims, dnnl_f32, format));
+    ATTEMPT(onednn, dnnl_memory_desc_init_by_tag(layout, rank, dims, type, format));
     return layout;
 #else
-    ATTEMPT(onednn, dnnl_memory_desc_create_with_tag(layout, rank, dims, dnnl_f32, format));
+    ATTEMPT(onednn, dnnl_memory_desc_create_with_tag(layout, rank, dims, type, format));
     return *layout;
 #endif
 }
@@ -73,6 +74,19 @@ dnnl_primitive_desc_t onednn_describe_convolution(Onednn *onednn, dnnl_prop_kind
     dnnl_primitive_desc_t hint = NULL, description = NULL;
     if (kind != dnnl_forward_training) hint = onednn_describe_convolution(onednn, dnnl_forward_training, c);
     ATTEMPT(onednn, describe(onednn, kind, c, hint, &description));
+    LIST_PUSH(&onednn->cpu->arena, onednn->descriptions, description);
+    return description;
+}
+
+dnnl_primitive_desc_t onednn_describe_product(Onednn *onednn, OnednnLayout a, OnednnLayout b, OnednnLayout c) {
+    dnnl_primitive_desc_t description = NULL;
+#if DNNL_VERSION_MAJOR < 3
+    dnnl_matmul_desc_t plain;
+    ATTEMPT(onednn, dnnl_matmul_desc_init(&plain, a, b, NULL, c));
+    ATTEMPT(onednn, dnnl_primitive_desc_create(&description, &plain, onednn->attributes, onednn->engine, NULL));
+#else
+    ATTEMPT(onednn, dnnl_matmul_primitive_desc_create(&description, onednn->engine, a, b, NULL, c, onednn->attributes));
+#endif
     LIST_PUSH(&onednn->cpu->arena, onednn->descriptions, description);
     return description;
 }

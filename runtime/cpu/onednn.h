@@ -30,8 +30,12 @@ typedef struct Onednn {
 void onednn_open(Onednn *onednn, Cpu *cpu);
 void onednn_close(Onednn *onednn);
 
-// Of float32.
-OnednnLayout onednn_layout(Onednn *onednn, int rank, const dnnl_dims_t dims, dnnl_format_tag_t format);
+OnednnLayout onednn_typed_layout(Onednn *onednn, dnnl_data_type_t type, int rank, const dnnl_dims_t dims,
+                                 dnnl_format_tag_t format);
+
+static inline OnednnLayout onednn_layout(Onednn *onednn, int rank, const dnnl_dims_t dims, dnnl_format_tag_t format) {
+    return onednn_typed_layout(onednn, dnnl_f32, rank, dims, format);
+}
 
 typedef struct OnednnConvolution {
     OnednnLayout x, w, y;
@@ -40,6 +44,7 @@ typedef struct OnednnConvolution {
 
 // `kind` is dnnl_forward_training, dnnl_backward_data or dnnl_backward_weights.
 dnnl_primitive_desc_t onednn_describe_convolution(Onednn *onednn, dnnl_prop_kind_t kind, const OnednnConvolution *c);
+dnnl_primitive_desc_t onednn_describe_product(Onednn *onednn, OnednnLayout a, OnednnLayout b, OnednnLayout c);
 dnnl_primitive_desc_t onednn_describe_reorder(Onednn *onednn, OnednnLayout from, OnednnLayout to);
 // The layout that a primitive chose for one of its DNNL_ARG_ operands.
 OnednnLayout onednn_chosen_layout(const_dnnl_primitive_desc_t description, int operand);

@@ -3,5 +3,5 @@
 
 // "Accumulate": (gradient, fold) -> the gradient's place in buffer 0 of the stack. With fold = {target, count, stride},
 // buffer `target` becomes gradient + buffer[target + count - 1] + ... + buffer[target], added from the left.
-// Buffers are `stride` elements apart.
+// Buffers are `stride` elements apart. With a count of 0, the gradient may lie in its target already.
 enum { FOLD_TARGET, FOLD_COUNT, FOLD_STRIDE };

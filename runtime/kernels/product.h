@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 // "MatMul": (a [..., M, K], b [..., K, N]) -> [..., M, N], with equal leading dimensions.
+// "MatMulBf16": the same for two plain matrices, with K above 0, whose elements are first rounded to bfloat16.
 
 // "Attention": (q [..., T, D], k [..., S, D], v [..., S, E], mask [..., T, S] if `masked`) -> (y [..., T, E],
 // row-major statistics [..., T, 2]), where y = softmax(scale * q k' + mask) v. A row with every key masked gives zeros.

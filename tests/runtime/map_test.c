@@ -39,6 +39,9 @@ static double on_floats(MapCode code, double a, double b, double c, double d) {
     case MAP_GELU_SLOPE: return normal_share(a) + a * exp(-a * a / 2) / sqrt(2 * M_PI);
     case MAP_GELU_TANH: return a * gelu_gate(a);
     case MAP_GELU_TANH_SLOPE: return gelu_tanh_slope(a);
+    case MAP_HARD_SWISH: return a * fmin(fmax(a + 3, 0), 6) / 6;
+    case MAP_HARD_SWISH_SLOPE: return a <= -3 ? 0 : a >= 3 ? 1 : (2 * a + 3) / 6;
+    case MAP_GATE: return a > 0 ? b : 0;
     case MAP_NOT: return a == 0;
     case MAP_IS_NAN: return isnan(a) != 0;
     case MAP_ADD: return a + b;

@@ -56,6 +56,36 @@ Test(product, matmul_in_parts) {
             for (Layout b = 0; b <= LAYOUT_LAST_TWO_SWAPPED; b++) check_matmul(rows[i], a, b, -1);
 }
 
+Test(product, few_rows_by_a_transposed_matrix) {
+    static const Sizes rows[] = {{1, 8, 25, 27}, {1, 16, 401, 53}, {1, 48, 150, 299}, {1, 16, 48, 2403}};
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        for (Layout a = 0; a < LAYOUT_COUNT; a++) check_matmul(rows[i], a, LAYOUT_LAST_TWO_SWAPPED, -1);
+}
+
+// To eight significant bits, ties to even.
+static double *as_bfloat16(const TestOperand *x) {
+    double *rounded = ARENA_NEW(test_arena(), double, shape_count(x->view.shape));
+    for (int64_t i = 0; i < shape_count(x->view.shape); i++) {
+        int exponent;
+        double fraction = frexp(x->values[i], &exponent);
+        rounded[i] = ldexp(nearbyint(256 * fraction), exponent - 8);
+    }
+    return rounded;
+}
+
+Test(product, bfloat16_rounds_the_inputs_and_not_the_sums) {
+    static const Sizes rows[] = {{1, 1, 1, 1}, {1, 7, 33, 5}, {1, 301, 9, 263}, {1, 3, 70, 530}};
+    for (int i = 0; i < COUNT_OF(rows) * LAYOUT_COUNT; i++) {
+        Sizes n = rows[i / LAYOUT_COUNT];
+        TestOperand x[] = {
+            test_input(test_view(DTYPE_F32, SHAPE(n.rows, n.depth), i % LAYOUT_COUNT)),
+            test_input(test_view(DTYPE_F32, SHAPE(n.depth, n.columns), (i + i / LAYOUT_COUNT) % LAYOUT_COUNT)),
+            test_output(FLOATS(n.rows, n.columns))};
+        multiply(n, as_bfloat16(&x[0]), as_bfloat16(&x[1]), x[2].expected);
+        expect_kernel(&(KernelCase){"MatMulBf16", NULL, 2, 1, x, 1e-5, sqrt((double)n.depth)}, "row %d", i);
+    }
+}
+
 typedef struct Attention {
     int64_t heads, queries, keys, width, value_width;
     AttentionParams params;

@@ -31,6 +31,7 @@ void add_arrays(Cpu *cpu, float *sum, const float *a, const float *b, int64_t co
 static void run_accumulate(const CpuLaunch *launch) {
     const int64_t *plan = launch->data[1];
     float *target = (float *)launch->data[2] + plan[FOLD_TARGET] * plan[FOLD_STRIDE];
+    if (target == launch->data[0]) return;
     Fold fold = {target,           launch->data[0],   target,
                  plan[FOLD_COUNT], plan[FOLD_STRIDE], shape_count(launch->views[0].shape)};
     pool_run(launch->cpu->pool, divide_up(fold.length, TASK_ELEMENTS), fold_task, &fold);

@@ -13,6 +13,7 @@
     X(lookup) \
     X(map) \
     X(matmul) \
+    X(matmul_bf16) \
     X(optimizer) \
     X(ordering) \
     X(pooling) \

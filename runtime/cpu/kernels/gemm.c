@@ -63,13 +63,21 @@ DEFINE_TILES(5)
 DEFINE_TILES(6)
 
 // `a_panel_stride` separates one tile's rows of a from the next tile's.
-static void multiply_block(const Product *product, int64_t a_panel_stride, Packed b) {
+static void multiply_block(const Product *product, int64_t a_panel_stride, Packed b, bool fetches) {
     static void (*const multiply[TILE_ROWS])(const Tile *) = {multiply_1_rows, multiply_2_rows, multiply_3_rows,
                                                               multiply_4_rows, multiply_5_rows, multiply_6_rows};
     Tile tile = {.a = product->a, .c_stride = product->c_stride, .depth = product->depth, .adds = product->adds};
+    // While one tile's rows of a are at work, the next are fetched, a share with each tile.
+    int64_t a_lines = fetches ? TILE_ROWS * divide_up(product->depth, LINE) : 0;
+    int64_t share = fetches ? divide_up(a_lines, divide_up(product->columns, TILE_COLUMNS)) : 0;
     for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
+        int64_t fetched = 0;
         tile.a.data = product->a.data + row / TILE_ROWS * a_panel_stride;
         for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS) {
+            for (int64_t end = min64(fetched + share, a_lines); fetched < end; fetched++)
+                __builtin_prefetch(tile.a.data + a_panel_stride + fetched % TILE_ROWS * tile.a.row_stride +
+                                       fetched / TILE_ROWS * LINE,
+                                   0, 2);
             tile.b = b.data + column / TILE_COLUMNS * b.panel_stride;
             tile.c = product->c + row * product->c_stride + column;
             tile.columns = min64(TILE_COLUMNS, product->columns - column);
@@ -78,26 +86,28 @@ static void multiply_block(const Product *product, int64_t a_panel_stride, Packe
     }
 }
 
-void gemm_packed(const Product *product, Packed b) { multiply_block(product, TILE_ROWS * product->a.row_stride, b); }
+void gemm_packed(const Product *product, Packed b) {
+    multiply_block(product, TILE_ROWS * product->a.row_stride, b, false);
+}
 
 enum { SQUARE = 8 };
 
-// Transposes a square whose source rows are `stride` apart into a panel.
-ALWAYS_INLINE void transpose_square(float *panel, const float *from, int64_t stride) {
+// Transposes a square whose source rows are `stride` apart.
+ALWAYS_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride) {
 #ifdef __AVX2__
     for (int half = 0; half < SQUARE; half += 4) {
         __m256 x[4];
         for (int i = 0; i < 4; i++) x[i] = _mm256_loadu2_m128(from + (i + 4) * stride + half, from + i * stride + half);
         __m256 low01 = _mm256_unpacklo_ps(x[0], x[1]), high01 = _mm256_unpackhi_ps(x[0], x[1]);
         __m256 low23 = _mm256_unpacklo_ps(x[2], x[3]), high23 = _mm256_unpackhi_ps(x[2], x[3]);
-        _mm256_storeu_ps(panel + (half + 0) * TILE_COLUMNS, _mm256_shuffle_ps(low01, low23, 0x44));
-        _mm256_storeu_ps(panel + (half + 1) * TILE_COLUMNS, _mm256_shuffle_ps(low01, low23, 0xEE));
-        _mm256_storeu_ps(panel + (half + 2) * TILE_COLUMNS, _mm256_shuffle_ps(high01, high23, 0x44));
-        _mm256_storeu_ps(panel + (half + 3) * TILE_COLUMNS, _mm256_shuffle_ps(high01, high23, 0xEE));
+        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low01, low23, 0x44));
+        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low01, low23, 0xEE));
+        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high01, high23, 0x44));
+        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high01, high23, 0xEE));
     }
 #else
     for (int i = 0; i < SQUARE; i++)
-        for (int j = 0; j < SQUARE; j++) panel[i * TILE_COLUMNS + j] = from[j * stride + i];
+        for (int j = 0; j < SQUARE; j++) to[i * to_stride + j] = from[j * stride + i];
 #endif
 }
 
@@ -121,7 +131,7 @@ static void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *m
         for (; b.row_stride == 1 && j + SQUARE <= columns && k + SQUARE <= depth; k += SQUARE) {
             const float *from = matrix_from(b, k, j).data;
             for (int i = 0; i < SQUARE && k % LINE == 0; i++) __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
-            transpose_square(panel + k * TILE_COLUMNS, from, b.column_stride);
+            transpose_square(panel + k * TILE_COLUMNS, TILE_COLUMNS, from, b.column_stride);
         }
         for (; k < depth; k++)
             for (int i = 0; i < SQUARE; i++)
@@ -166,12 +176,12 @@ static void multiply_slab(Product slab, Matrix b, float *scratch) {
     for (int64_t column = 0; column < columns; column += width) {
         slab.columns = min64(width, columns - column);
         slab.c = c + column;
-        multiply_block(&slab, a_panel_stride, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch));
+        multiply_block(&slab, a_panel_stride, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch),
+                       slab.a.column_stride == 1);
     }
 }
 
-void gemm(const Product *product, Matrix b, float *scratch) {
-    if (!product->columns) return;
+static void multiply_slabs(const Product *product, Matrix b, float *scratch) {
     int64_t slabs = max64(divide_up(product->depth, BLOCK_DEPTH), 1);
     int64_t depth = round_up(divide_up(product->depth, slabs), LINE);
     for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
@@ -185,4 +195,33 @@ void gemm(const Product *product, Matrix b, float *scratch) {
             multiply_slab(slab, matrix_from(b, k, 0), scratch);
         }
     }
+}
+
+// With few rows, packing a transposed b would cost much of the time. As (b' a')' it is read where it lies, and only the
+// small a is packed. Each sum has the same terms in the same order.
+static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
+    enum { WIDEST = 2304 };
+    _Static_assert((int)WIDEST * BLOCK_COLUMNS <= BLOCK_DEPTH * BLOCK_ROWS, "the result goes where a would be packed");
+    float *flipped = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
+    int64_t rows = product->rows,
+            width = round_up(divide_up(product->columns, divide_up(product->columns, WIDEST)), 3 * SQUARE);
+    for (int64_t first = 0; first < product->columns; first += width) {
+        int64_t columns = min64(width, product->columns - first), j = 0;
+        Matrix a = matrix_transposed(matrix_from(b, 0, first));
+        multiply_slabs(&(Product){columns, rows, product->depth, a, flipped, rows}, matrix_transposed(product->a),
+                       scratch);
+        float *c = product->c + first;
+        for (int64_t i = 0; i < rows; i += SQUARE)
+            for (j = 0; j + SQUARE <= columns; j += SQUARE)
+                transpose_square(c + i * product->c_stride + j, product->c_stride, flipped + j * rows + i, rows);
+        for (; j < columns; j++)
+            for (int64_t i = 0; i < rows; i++) c[i * product->c_stride + j] = flipped[j * rows + i];
+    }
+}
+
+void gemm(const Product *product, Matrix b, float *scratch) {
+    bool few_rows = product->rows <= BLOCK_COLUMNS && product->rows % LANES == 0 && product->rows % SQUARE == 0 &&
+                    3 * product->rows <= min64(product->columns, product->depth);
+    if (!product->rows || !product->columns) return;
+    (few_rows && b.row_stride == 1 && !product->adds ? multiply_swapped : multiply_slabs)(product, b, scratch);
 }

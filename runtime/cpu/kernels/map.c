@@ -57,14 +57,17 @@ static void plan_axes(MapPlan *plan, const View *views) {
 }
 
 static void plan_blocks(MapPlan *plan) {
-    plan->block_columns = min64(max64(plan->dims[0], 1), BLOCK);
+    int64_t columns = max64(plan->dims[0], 1);
+    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, BLOCK)), 16), columns);
     plan->block_rows = BLOCK / plan->block_columns;
     int64_t whole_vectors = plan->block_rows;
     while (whole_vectors * plan->block_columns % LANES) whole_vectors--;
     plan->block_rows = max64(min64(whole_vectors ? whole_vectors : plan->block_rows, plan->dims[1]), 1);
     plan->blocks = divide_up(plan->dims[0], plan->block_columns) * divide_up(plan->dims[1], plan->block_rows);
     for (int axis = 2; axis < plan->rank; axis++) plan->blocks *= plan->dims[axis];
-    plan->blocks_per_task = rows_per_task(plan->block_rows * plan->block_columns);
+    // A task spreads its broadcasts out anew, so there are only enough to even out the threads.
+    plan->blocks_per_task =
+        max64(rows_per_task(plan->block_rows * plan->block_columns), plan->blocks / (8 * plan->cpu->threads));
 }
 
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result) {

@@ -41,6 +41,9 @@ void map_step_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY],
     case MAP_GELU_SLOPE: VECTORS(vec_gelu_slope(A));
     case MAP_GELU_TANH: VECTORS(vec_gelu_gate(A) * A);
     case MAP_GELU_TANH_SLOPE: VECTORS(vec_gelu_tanh_slope(A));
+    case MAP_HARD_SWISH: VECTORS(A * vec_smaller(vec_all(6), vec_larger(vec_all(0), A + 3)) * (1 / 6.F));
+    case MAP_HARD_SWISH_SLOPE: VECTORS(vec_where(vec_abs(A) >= 3, truth(A > 0), A * (1 / 3.F) + 0.5F));
+    case MAP_GATE: VECTORS((Vec)((A > 0) & (Mask)B));
     case MAP_NOT: VECTORS(truth(A == 0));
     case MAP_IS_NAN: VECTORS(truth(~(vec_abs(A) >= 0)));
     case MAP_ADD: VECTORS(A + B);
