@@ -16,7 +16,11 @@ Error *anchor_file_open(AnchorFile *file, int64_t kept_steps) {
 
 Error *anchor_file_add(AnchorFile *file, const void *entries) {
     enum { CHUNK = 512 };
-    if (file->writer) return npy_writer_append(file->writer, entries, 1);
+    if (file->writer) {
+        Error *error = npy_writer_append(file->writer, entries, 1);
+        file->lacks_a_step |= error != NULL;
+        return error;
+    }
     int64_t count = shape_count(file->shape), size = dtype_size(file->dtype);
     double *sums = file->sums.data, values[CHUNK];
     for (int64_t entry = 0; entry < max64(file->micro_batches, 1); entry++) {
@@ -31,6 +35,7 @@ Error *anchor_file_add(AnchorFile *file, const void *entries) {
 }
 
 Error *anchor_file_sync(AnchorFile *file) {
+    if (file->lacks_a_step) return error_failure("%s lacks a step that could not be written", file->path);
     if (file->writer) return npy_writer_sync(file->writer);
     DType dtype = file->dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64;
     Pages rounded = {0};

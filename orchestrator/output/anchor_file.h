@@ -14,12 +14,14 @@ typedef struct AnchorFile {
     Pages sums; // float64, for a sum
 
     NpyWriter *writer;
+    bool lacks_a_step;
 } AnchorFile;
 
 // A resumed run keeps the first `kept_steps` of the file that is there.
 Error *anchor_file_open(AnchorFile *file, int64_t kept_steps);
 // One step's entries.
 Error *anchor_file_add(AnchorFile *file, const void *entries);
-// Puts all that has been added on disk. A sum is written only here.
+// Puts all that has been added on disk. A sum is written only here. Fails if an addition did, so that no checkpoint
+// gets ahead of the file.
 Error *anchor_file_sync(AnchorFile *file);
 void anchor_file_close(AnchorFile *file);

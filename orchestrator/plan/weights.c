@@ -162,6 +162,12 @@ Error *weights_settle(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     for (int i = 0; i < blueprint->weight_count; i++) settle_weight(blueprint, i);
     if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)
+        if (w->start_copies > w->copies)
+            return job_error(job, "model.grouped",
+                             "\"%s\" has %" PRId64 " copies in %s, but is not trained, so only one would be used; "
+                             "train it, or give it one value",
+                             w->name, w->start_copies, blueprint->weights_file);
     if (!blueprint->norm_blocks) {
         const char *key = job->model.frozen.count      ? "model.frozen"
                           : job->model.trainable.count ? "model.trainable"
