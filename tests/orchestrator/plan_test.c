@@ -1,0 +1,107 @@
+// `tutti plan`, and the refusal of a job that does not fit.
+#include <string.h>
+
+#include "tests/support/runs.h"
+
+// Four equal layers of 64 x 64 weights.
+static void write_job(void) {
+    test_job_files(
+        &(TestJob){"g (float[N,64] x) => (y) <float[64,64] a, float[64,64] b, float[64,64] c, float[64,64] d> {"
+                   "  h = MatMul(x, a)  i = MatMul(h, b)  j = MatMul(i, c)  y = MatMul(j, d) }",
+                   {{"x", SHAPE(64)}, {"t", SHAPE(64)}},
+                   "kind = \"mse\"; target = \"t\";",
+                   .samples = 1024});
+}
+
+TestSuite(plan, .init = write_job, .timeout = 600);
+
+enum { WEIGHTS = 4 * 64 * 64 };
+
+static json_t *plan_of(const char *flags) {
+    Outcome outcome = test_run(1, "tutti plan job.cfg --json %s", flags);
+    assert_status(outcome, 0);
+    json_t *plan = json_loads(outcome.out, 0, NULL);
+    cr_assert_not_null(plan, "%s", outcome.out);
+    return plan;
+}
+
+static double number(const json_t *object, const char *key) {
+    cr_assert(json_is_number(json_object_get(object, key)), "%s", key);
+    return json_number_value(json_object_get(object, key));
+}
+
+static double plan_number(const char *flags, const char *key) {
+    json_t *plan = plan_of(flags);
+    double value = number(plan, key);
+    json_decref(plan);
+    return value;
+}
+
+static double first_ranks_megabytes(const char *flags, const char *kind) {
+    json_t *plan = plan_of(flags), *rank = json_array_get(json_object_get(plan, "ranks"), 0);
+    double value = number(json_object_get(rank, "memory_by_kind_mb"), kind);
+    json_decref(plan);
+    return value;
+}
+
+Test(plan, ranks_share_out_the_weights_and_the_work) {
+    static const struct { int replicas, stages, batch; } cases[] = {{1, 1, 16}, {3, 1, 16}, {3, 2, 16}, {512, 2, 1024}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        int replicas = cases[i].replicas, ranks = replicas * cases[i].stages;
+        json_t *plan = plan_of(arena_format(test_arena(), "--ranks %d" SET("parallel.stages=%d") SET("batch.global=%d"),
+                                            ranks, cases[i].stages, cases[i].batch));
+        cr_expect(number(plan, "replicas") == replicas && number(plan, "stages") == cases[i].stages, "row %d", i);
+        cr_assert_eq(json_array_size(json_object_get(plan, "ranks")), (size_t)ranks);
+        double parameters = 0, flops = 0;
+        for (int r = 0; r < ranks; r++) {
+            const json_t *rank = json_array_get(json_object_get(plan, "ranks"), (size_t)r);
+            cr_expect(number(rank, "rank") == r && number(rank, "stage") * replicas + number(rank, "replica") == r);
+            parameters += number(rank, "parameters");
+            flops += number(rank, "flops");
+        }
+        cr_expect_eq(parameters, replicas * WEIGHTS, "row %d", i);
+        // Three products for each layer, less the gradient of the input.
+        cr_expect_float_eq(flops / (2.0 * 11 * 64 * 64 * cases[i].batch), 1, 0.2, "row %d: %g", i, flops);
+        json_decref(plan);
+    }
+}
+
+Test(plan, the_idle_share_follows_the_schedule) {
+    cr_expect_float_eq(plan_number("", "bubble"), 0, 1e-9);
+    cr_expect_float_eq(plan_number(STAGES(4) SCHEDULE("sequential"), "bubble"), 0.75, 1e-6);
+    double overlapped = plan_number(STAGES(4), "bubble");
+    cr_expect(overlapped > 3.0 / 11 - 1e-6 && overlapped < 0.6, "%g", overlapped);
+    cr_expect_lt(plan_number(STAGES(4) SCHEDULE("zero_bubble"), "bubble"), overlapped);
+}
+
+Test(plan, memory_follows_the_keys_that_save_it) {
+    const double weights = WEIGHTS * sizeof(float) / 0x1p20;
+    cr_expect_float_eq(first_ranks_megabytes("", "weights"), weights, 1e-6);
+    cr_expect_float_eq(first_ranks_megabytes("--ranks 4", "optimizer"), 2 * weights / 4, 1e-6);
+    cr_expect_float_eq(first_ranks_megabytes("--ranks 4" UNSHARDED, "optimizer"), 2 * weights, 1e-6);
+    cr_expect_float_eq(first_ranks_megabytes(SET("batch.lanes=1"), "gradients"), weights, 1e-6);
+    cr_expect_lt(first_ranks_megabytes(STAGES(2), "activations"),
+                 first_ranks_megabytes(STAGES(2) SCHEDULE("gpipe"), "activations"));
+}
+
+Test(plan, shows_text_and_a_graph_and_leaves_no_run_folder) {
+    static const char *const words[] = {"replicas 2 x stages 2", "stage 1", "idle share", "suggested", "MatMul"};
+    Outcome outcome = test_run(1, "tutti plan job.cfg --ranks 4 --program --dot graph.dot" STAGES(2));
+    assert_status(outcome, 0);
+    for (int i = 0; i < COUNT_OF(words); i++) cr_expect(strstr(outcome.out, words[i]), "%s", words[i]);
+    const char *dot = test_read(test_path("graph.dot"), NULL);
+    cr_expect(strstr(dot, "digraph") && strstr(dot, "make_j"));
+    cr_expect_not(file_exists(test_path("run")));
+}
+
+// An activation of 2 x 2^42 floats, from tiny files.
+Test(plan, a_job_that_outgrows_the_host_is_refused_before_it_allocates) {
+    test_job_files(&(TestJob){"g (float[N,1,1,1] x) => (y) <float[16384,1,1] a, float[16384,1] b, float[16384] c> {"
+                              "  h = Mul(x, a)  i = Mul(h, b)  j = Mul(i, c)  k = Softmax(j)"
+                              "  y = ReduceMean<axes = [1, 2, 3]>(k) }",
+                              {{"x", SHAPE(1, 1, 1)}, {"t", SHAPE(1, 1, 1)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    expect_one_error(test_run(2, "tutti train job.cfg"), 2, "2 ranks", "would need", "activations", "batch.micro");
+    cr_expect_not(file_exists(test_path("run")));
+    cr_expect_gt(first_ranks_megabytes("", "activations"), 32 << 20);
+}
