@@ -16,7 +16,7 @@ typedef struct Task {
     struct Task *next;
 } Task;
 
-Error *background_start(Background **background);
+Error *background_start(Background **result);
 // Finishes the tasks that are posted. Accepts NULL.
 void background_stop(Background *background);
 

@@ -33,7 +33,7 @@ typedef struct ExchangeSpec {
 typedef struct Exchange Exchange;
 
 // Collective over the neighbours. Close the exchange even after an error.
-Error *exchange_open(const ExchangeSpec *spec, Exchange **exchange);
+Error *exchange_open(const ExchangeSpec *spec, Exchange **result);
 void exchange_close(Exchange *exchange);
 
 // The slice of a span that a replica ends up with. It needs no exchange, so a plan can ask it too.

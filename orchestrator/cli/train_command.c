@@ -179,12 +179,6 @@ static Error *evaluate(Run *run) {
     return trainer_save_weights(run->trainer, file_of(run, "best.safetensors"), &unused);
 }
 
-// A step or an evaluation that fails leaves the weights as they were, and those are finished work.
-static Error *saving_on_failure(Run *run, Error *error) {
-    if (error) error_free(save_checkpoint(run, true));
-    return error;
-}
-
 static Error *take_step(Run *run, bool *stop) {
     StepReport report;
     liveness_at_step(run->facts->step + 1);
@@ -199,7 +193,8 @@ static Error *take_step(Run *run, bool *stop) {
     note_outcome(run, event_file_add_step(&run->events, &report, run->stepped_at - before));
     console_progress(&run->console, &report, run->facts->blueprint->steps);
     if (report.wishes & WISH_LOG) log_progress(run);
-    if (evaluation_is_due(run)) TRY(saving_on_failure(run, evaluate(run)));
+    error = evaluation_is_due(run) ? evaluate(run) : NULL;
+    if (error) return fail_with_checkpoint(run, error);
     int64_t every = run->job->output.checkpoint_every;
     *stop = report.wishes & WISH_STOP;
     return report.wishes & WISH_CHECKPOINT || (every && report.step % every == 0) ? save_checkpoint(run, false) : NULL;

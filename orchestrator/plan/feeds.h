@@ -7,6 +7,6 @@
 Error *feeds_check_names(Blueprint *blueprint);
 // The inputs' shapes for a micro-batch of `samples`, with the dimensions that the model leaves open taken from the
 // data.
-Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **feeds);
+Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **result);
 // Tells the dataset what the graph wants of each stream.
 Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled);

@@ -3,8 +3,8 @@
 
 #include "orchestrator/plan/blueprint.h"
 
-// Before compiling: applies the job's patterns and finds the starting values. `trainable` is by parameter.
-Error *weights_describe(Blueprint *blueprint, const bool **trainable);
+// Before compiling: applies the job's patterns and finds the starting values. Tells, by parameter, what may be trained.
+Error *weights_describe(Blueprint *blueprint, const bool **result);
 // After placing: which stages hold each weight, and which weights turn out to be trained.
 Error *weights_settle(Blueprint *blueprint);
 

@@ -24,7 +24,7 @@ typedef struct RankFacts {
 
 // Checks, compiles, allocates and loads the weights; writes nothing. Borrows the job and the group.
 // Close the trainer even after an error.
-Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **trainer);
+Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result);
 void trainer_close(Trainer *trainer);
 const RankFacts *trainer_facts(const Trainer *trainer);
 

@@ -9,7 +9,7 @@ typedef struct Pool Pool;
 typedef void PoolTask(const void *context, int64_t task, int thread);
 
 // The calling thread is thread 0 of `threads`. Each of the others runs `on_start` first.
-Error *pool_create(int threads, void (*on_start)(void), Pool **pool);
+Error *pool_create(int threads, void (*on_start)(void), Pool **result);
 // Returns when tasks 0 to count - 1 are done. Which thread takes which is up to chance.
 void pool_run(Pool *pool, int64_t count, PoolTask *task, const void *context);
 void pool_destroy(Pool *pool);

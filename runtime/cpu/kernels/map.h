@@ -12,7 +12,7 @@
 typedef struct MapPlan MapPlan;
 
 // `views` are the inputs, then the outputs. The formula is borrowed.
-Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **plan);
+Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result);
 void map_run(const MapPlan *plan, void *const *data);
 
 // One step over one block. For floats, `count` is a whole number of vectors. y may be any x.
