@@ -34,7 +34,7 @@ typedef struct History {
 } History;
 
 // Only metrics.jsonl must be there. What cannot be read of it becomes a warning. Free the history even after an error.
-Error *history_read(const char *folder, History **history);
+Error *history_read(const char *folder, History **result);
 void history_free(History *history);
 // The time that a rank has accounted for.
 double rank_history_seconds(const RankHistory *rank);

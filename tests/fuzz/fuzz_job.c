@@ -6,7 +6,8 @@
 #include "tests/fuzz/harness.h"
 
 // libconfig 1.5 drops the string token at which it finds a syntax error, out of its caller's reach.
-const char *__lsan_default_suppressions(void) { return "leak:strbuf_append"; } // NOLINT(bugprone-reserved-identifier)
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+const char *__lsan_default_suppressions(void) { return "leak:strbuf_append\nleak:libconfig_yylex"; }
 
 static Error *resolve(const char *path, Text *resolved) {
     Job *job = NULL;
