@@ -180,7 +180,7 @@ static void import_scan(Builder *b, OnnxNode *node) {
         REQUIRE(b, !i || tensor_dim(by_trip[i], 0) == trips, "its scanned inputs differ in length");
         trips = tensor_dim(by_trip[i], 0);
     }
-    REQUIRE(b, trips, "it scans an empty axis");
+    REQUIRE(b, trips > 0, "it scans an empty axis");
     for (int64_t trip = 0; trip < trips; trip++) {
         for (int i = 0; i < scans; i++)
             loop.arguments[carried + i].tensor =

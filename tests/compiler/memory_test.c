@@ -5,7 +5,13 @@
 
 TestSuite(memory, .timeout = 120);
 
-// Each makes $y from $a and $b, which like $y are [8,8]. Names that start with $ are numbered by the block.
+// Each block makes $y from $a and $b, which like $y are [8,8]. Names that start with $ are numbered by the block.
+static const char stopping_loop[] =
+    "$y = Loop<body = step ($i, $g, $h) => ($c, $k) { $k = f.Gate($h, $b) $p = ReduceMax($k) $q = ReduceMax($h) "
+    "$c = Less($p, $q) }>(three, on, $a)";
+static const char branches[] =
+    "$p = ReduceMin($a) $q = ReduceMin($b) $c = Less($p, $q) $y = If<then_branch = yes () => ($r) { $r = Tanh($a) }, "
+    "else_branch = no () => ($s) { $s = f.Gate($b, $a) }>($c)";
 static const char *const blocks[] = {
     "$y = Add($a, $b)",
     "$p = Mul($a, $b) $y = Tanh($p)",
@@ -21,10 +27,8 @@ static const char *const blocks[] = {
     "$p = Concat<axis = 1>($a, $b) $q = Cos($p) $r, $s = Split<axis = 1>($q) $y = Sub($r, $s)",
     "$y = f.Gate($a, $b)",
     "$y = Loop<body = step ($i, $g, $h) => ($g, $k) { $k = f.Gate($h, $b) }>(three, , $a)",
-    "$y = Loop<body = step ($i, $g, $h) => ($c, $k) { $k = f.Gate($h, $b) $p = ReduceMax($k) $q = ReduceMax($h) "
-    "$c = Less($p, $q) }>(three, on, $a)",
-    "$p = ReduceMin($a) $q = ReduceMin($b) $c = Less($p, $q) $y = If<then_branch = yes () => ($r) { $r = Tanh($a) }, "
-    "else_branch = no () => ($s) { $s = f.Gate($b, $a) }>($c)",
+    stopping_loop,
+    branches,
 };
 
 static void add_block(Text *text, const char *block, int y, int a, int b) {
