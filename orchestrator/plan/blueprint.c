@@ -52,10 +52,16 @@ static Error *open_data(Blueprint *blueprint) {
 }
 
 static Error *count_steps(Blueprint *blueprint) {
+    enum { MOST_MICRO_BATCHES = 1 << 20 }; // each has its entries in the timetable and the ledger
     const Job *job = blueprint->job;
     int64_t samples = blueprint->samples[SPLIT_TRAIN], global = job->batch.global;
     blueprint->tree = (LaneTree){global / job->batch.micro, job->batch.lanes};
     if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    if (blueprint->tree.micro_batches > MOST_MICRO_BATCHES)
+        return job_error(job, "batch.global",
+                         "%" PRId64 " makes %" PRId64
+                         " micro-batches in a step, and the most is %d; lower it, or raise batch.micro",
+                         global, blueprint->tree.micro_batches, MOST_MICRO_BATCHES);
     blueprint->steps_per_epoch = job->data.drop_last ? samples / global : divide_up(samples, global);
     if (!blueprint->steps_per_epoch)
         return job_error(job, "batch.global",

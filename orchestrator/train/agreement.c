@@ -24,15 +24,17 @@ static int hash_notes(struct dl_phdr_info *object, size_t size, void *result) {
 }
 
 Error *agree_on_job(const Rank *rank) {
-    enum { BUILD, JOB, MODEL, DATA, KINDS };
+    enum { BUILD, JOB, MODEL, SAMPLES, DATA, KINDS };
     if (rank->facts.ranks == 1) return NULL;
-    const char *const what[KINDS] = {"build of tutti", rank->job->path, rank->job->model.file, "number of samples"};
+    const char *const what[KINDS] = {"build of tutti", rank->job->path, rank->job->model.file, "number of samples",
+                                     "version of the training data"};
     const int64_t *samples = rank->blueprint->samples;
     Text job = {0};
     job_write(rank->job, &job);
     uint64_t own[KINDS] = {[JOB] = XXH3_64bits(job.chars, job.length),
                            [MODEL] = model_identity(rank->blueprint),
-                           [DATA] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples)},
+                           [SAMPLES] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples),
+                           [DATA] = samples[SPLIT_TRAIN] ? data_identity(rank->blueprint) : 0},
              first[KINDS];
     text_free(&job);
     dl_iterate_phdr(hash_notes, &own[BUILD]);

@@ -50,7 +50,7 @@ static void put(json_t *object, const char *key, const char *format, ...) {
 }
 
 // Files may move between runs, so data is known by some of its samples and not by its paths.
-static uint64_t data_identity(const Blueprint *blueprint) {
+uint64_t data_identity(const Blueprint *blueprint) {
     enum { SAMPLED = 64 };
     int64_t all = blueprint->samples[SPLIT_TRAIN];
     uint64_t sum = 0;

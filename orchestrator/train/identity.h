@@ -7,6 +7,8 @@
 
 // A hash of the graph and of a sample of each starting weight.
 uint64_t model_identity(const Blueprint *blueprint);
+// A hash of some of the training samples. Call it before the feeders start.
+uint64_t data_identity(const Blueprint *blueprint);
 // {"fixed": {...}, "free": {...}}: what a resumed run must keep, and what it may change. It reads a few samples, so
 // call it before anything else does.
 json_t *job_identity(const Blueprint *blueprint);

@@ -103,8 +103,8 @@ static void expect_softmax(Floats scores, Floats shares) {
     float *expected = ARENA_NEW(test_arena(), float, scores.count);
     for (int64_t i = 0; i < scores.count; i++) {
         double total = 0;
-        for (int64_t j = i - i % width; j < i - i % width + width; j++) total += exp(scores.values[j]);
-        expected[i] = (float)(exp(scores.values[i]) / total);
+        for (int64_t j = i - i % width; j < i - i % width + width; j++) total += exp((double)scores.values[j]);
+        expected[i] = (float)(exp((double)scores.values[i]) / total);
     }
     cr_assert(shape_equal(scores.shape, shares.shape));
     cr_expect_lt(test_difference(shares.values, expected, scores.count), 1e-5);

@@ -1,6 +1,9 @@
 // Checkpoints: however a run is interrupted, resuming gives the bits of an unbroken one.
+#include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #include "orchestrator/output/checkpoint_files.h"
@@ -32,7 +35,8 @@ static Outcome expect_it_to_resume(int ranks, const char *flags) {
 #define EVERYTHING                                                                                                     \
     SET("train.eval_every=2")                                                                                          \
     SET("data.drop_last=false")                                                                                        \
-    SET("batch.global=14") SET("optimizer.schedule={ kind = \"cosine\"; warmup = 3; steps = 9; }")                     \
+    SET("batch.global=14")                                                                                             \
+    SET("optimizer.schedule={ kind = \"cosine\"; warmup = 3; steps = 9; }")                                            \
         SET("anchors=({ name = \"y\"; kind = \"sum\"; }, { name = \"grad:y\"; kind = \"every\"; every = 3; },"         \
             " { name = \"label\"; kind = \"all\"; }, { name = \"grad:%s\"; kind = \"final\"; })")
 
@@ -147,13 +151,28 @@ Test(checkpoint, a_killed_rank_ends_the_job_and_spoils_nothing) {
     cr_expect_not(strstr(expect_it_to_resume(3, ANCHORED).err, "damaged"));
 }
 
-// A limit on the size of files stands in for a full disk. A checkpoint of this job has about 120 kB.
-Test(checkpoint, a_full_disk_ends_the_run_and_keeps_the_one_before) {
+// A checkpoint of this job has about 120 kB.
+Test(checkpoint, a_file_size_limit_ends_the_run_and_keeps_the_one_before) {
     test_train(1, "run", SET("train.steps=3"));
     expect_one_error(test_run(1, "prlimit --fsize=50000 tutti train job.cfg --resume" OFTEN SET("train.steps=9")), 1,
                      "cannot write", "checkpoints");
     cr_expect_eq(newest_checkpoint(), 3);
     expect_it_to_resume(2, "");
+}
+
+// The disk has room for two checkpoints, and the third fails while several ranks write it. Only this test sees it.
+Test(checkpoint, a_disk_that_fills_during_one_gets_its_space_back) {
+    const char *disk = test_path("run");
+    assert_ok(folder_create(disk));
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        mount("none", disk, "tmpfs", 0, "size=340k"))
+        cr_skip_test("a small file system cannot be mounted here: %s", strerror(errno));
+    expect_one_error(test_run(3, "tutti train job.cfg" OFTEN ENDLESS RARE_EVAL), 1, "tensors.bin", "No space left");
+    cr_expect_eq(newest_checkpoint(), 2);
+    cr_expect_not(file_exists(checkpoint_path(test_arena(), test_path("run/checkpoints"), 3, false)));
+    cr_assert_eq(mount(NULL, disk, NULL, MS_REMOUNT, "size=4m"), 0);
+    expect_it_to_resume(2, RARE_EVAL);
+    cr_expect_eq(umount(disk), 0);
 }
 
 // A checkpoint past the end of an anchor's file could not be resumed from. The 13th entry, of step 39, does not fit.

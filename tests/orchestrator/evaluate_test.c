@@ -14,7 +14,7 @@ static double cross_entropy(Floats logits, Floats labels) {
     double loss = 0;
     for (int64_t n = 0; n < labels.count; n++) {
         double total = 0;
-        for (int64_t c = 0; c < classes; c++) total += exp(logits.values[n * classes + c]);
+        for (int64_t c = 0; c < classes; c++) total += exp((double)logits.values[n * classes + c]);
         loss += log(total) - logits.values[n * classes + (int64_t)labels.values[n]];
     }
     return loss / (double)labels.count;

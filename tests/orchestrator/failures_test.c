@@ -33,6 +33,7 @@ Test(failures, bad_commands_jobs_models_and_data) {
         {3, "train job.cfg" SET("batch.lanes=2"), {"batch.lanes", "3 replicas"}},
         {2, "train job.cfg" SET("parallel.replicas=4"), {"parallel.replicas", "-n 4"}},
         {1, "train job.cfg" SET("batch.global=64"), {"batch.global", "64", "48"}},
+        {1, "train job.cfg" SET("batch.global=2e9") SET("data.drop_last=false"), {"batch.global", "micro-batches"}},
         {1, "train job.cfg" SET("loss.output=z"), {"loss.output", "\"z\"", "\"y\""}},
         {2, "train job.cfg" SET("model.file=x.npy"), {"x.npy"}},
         {2, "train job.cfg" SET("model.file=odd.onnx"), {"odd.onnx", "Frobnicate"}},
@@ -100,6 +101,19 @@ Test(failures, ranks_that_see_different_files) {
     test_model("model0.onnx", PERCEPTRON.model);
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_one_error_with(test_run(3, "tutti train job.cfg %s", cases[i].flags), 2, cases[i].words);
+}
+
+// Each rank has a working directory of its own, which stands in for a host's own disk.
+Test(failures, hosts_whose_files_differ_under_one_name) {
+    static const char *const cases[][3] = {{"data.streams.x.train", "x.npy", "training data"},
+                                           {"model.file", "model.onnx", "model.onnx"}};
+    assert_status(test_run(1, "sh -c 'mkdir host0 host1 && cp x.npy model.onnx host0'"), 0);
+    write_job(); // with the next random numbers
+    assert_status(test_run(1, "cp x.npy model.onnx host1"), 0);
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_one_error(test_run(2, "-C host$RANK tutti train '%s'" SET("%s=/proc/self/cwd/%s"), test_path("job.cfg"),
+                                  cases[i][0], cases[i][1]),
+                         2, "rank 1 sees another", cases[i][2]);
 }
 
 Test(failures, divergence_names_its_step_and_the_first_node_to_overflow) {

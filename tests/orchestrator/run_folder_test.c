@@ -31,7 +31,7 @@ Test(run_folder, holds_the_summary_the_logs_and_a_job_that_repeats_the_run) {
     expect_words(log, "steps 1-4: compute");
     cr_expect_eq(test_metric("run", "samples_per_s").count, 4);
     cr_expect_eq(test_metric("run", "eval_samples").count, 2, "at the end of the epoch, and of the run");
-    assert_status(test_run(2, "tutti train run/job.cfg" SET("output.dir=again") SET("parallel.replicas=")), 0);
+    assert_status(test_run(2, "tutti train run/job.cfg" SET("output.dir=again")), 0);
     cr_expect(test_same_runs("run", "again"));
 }
 
