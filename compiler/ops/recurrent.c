@@ -113,7 +113,7 @@ static CellState first_state(Builder *b, const Layer *layer, int direction) {
     Shape part = SHAPE(layer->batch, layer->size);
     int64_t axis = layer->batch_first;
     CellState state = {0};
-    for (int i = 0; i < kinds[layer->kind].states; i++) {
+    for (int i = 0; i < min_int(kinds[layer->kind].states, CELL_MAX_STATES); i++) {
         Tensor *given = input_shaped(b, layer, FIRST_STATE + i, names[i], shape_insert(part, axis, layer->directions));
         state.parts[i] = given ? emit_pick(b, given, axis, direction) : emit_filled(b, DTYPE_F32, part, 0);
     }

@@ -100,8 +100,8 @@ Tensor *emit_mean(Builder *b, Tensor *x, uint32_t axes) {
 
 Tensor *emit_drop_axes(Builder *b, Tensor *x, uint32_t axes) {
     Shape shape = x->shape;
-    for (int64_t i = shape.rank - 1; i >= 0; i--)
-        if (axes >> i & 1) shape = shape_remove(shape, i);
+    for (int i = MAX_RANK - 1; i >= 0; i--)
+        if (i < x->shape.rank && axes >> i & 1) shape = shape_remove(shape, i);
     return emit_reshape(b, x, shape);
 }
 

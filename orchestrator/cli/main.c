@@ -142,7 +142,7 @@ int main(int argc, char **argv) {
 
     Arguments arguments = {0};
     Error *error = read_arguments(words, command, &arguments);
-    Group *world = comm_was_launched() || (!error && command->on_every_rank) ? comm_start() : NULL;
+    Group *world = comm_was_launched() || (!error && command && command->on_every_rank) ? comm_start() : NULL;
     bool speaks = !world || !group_rank(world);
     if (world) error = group_agree(world, error);
     if (!error && command && (speaks || command->on_every_rank))

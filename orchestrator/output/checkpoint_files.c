@@ -113,7 +113,8 @@ Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int
     if (!error && rename(hidden, whole)) error = cannot_write(whole);
     sync_folder(folder);
     Steps steps = checkpoint_steps(&arena, folder);
-    for (int64_t i = keep; i < steps.count && !error; i++) remove_checkpoint(&arena, folder, steps.items[i]);
+    for (int i = 0; i < steps.count && !error; i++)
+        if (i >= keep) remove_checkpoint(&arena, folder, steps.items[i]);
     arena_free(&arena);
     return error;
 }
@@ -121,7 +122,7 @@ Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int
 static Error *load_manifest(const char *path, json_t **manifest) {
     enum { LARGEST = 64 << 20 };
     InputFile file;
-    json_error_t fault;
+    json_error_t fault = {0};
     TRY(input_open(&file, path));
     *manifest = file.size > LARGEST ? NULL : json_loadfd(file.descriptor, JSON_REJECT_DUPLICATES, &fault);
     input_close(&file);

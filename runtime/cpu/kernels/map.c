@@ -162,58 +162,59 @@ static char *locate(const MapRun *run, int index, const Block *block) {
     return (char *)run->data[index] + offset * operand->size;
 }
 
-// What an input's register holds, so that a broadcast is spread out once and not for every block.
-typedef struct Loaded {
-    const char *from;
-    int64_t count;
-} Loaded;
+// A block of one value. It remembers what was loaded, so that a broadcast is spread out once and not for every block.
+typedef struct Register {
+    char *own, *value; // the second is the first, or else the operand's memory
+    const char *loaded_from;
+    int64_t loaded_count;
+} Register;
 
-static void run_block(const MapRun *run, const Block *block, char *registers, Loaded *loaded) {
+static void run_block(const MapRun *run, const Block *block, Register *registers) {
     const MapPlan *plan = run->plan;
     const MapParams *formula = plan->formula;
-    int64_t count = block->rows * block->columns, register_bytes = plan->computed == DTYPE_F32 ? 4 * BLOCK : 8 * BLOCK;
+    int64_t count = block->rows * block->columns;
     bool whole_vectors = count % LANES == 0;
-    char *values[MAX_VALUES];
-    for (int i = 0; i < plan->inputs + formula->step_count; i++) values[i] = registers + i * register_bytes;
     for (int i = 0; i < plan->inputs; i++) {
+        Register *input = &registers[i];
         char *memory = locate(run, i, block);
-        if (plan->operands[i].flat && whole_vectors) {
-            values[i] = memory;
-        } else if (loaded[i].from != memory || loaded[i].count < count) {
-            move_block(plan, &plan->operands[i], block, memory, values[i], false);
-            loaded[i] = (Loaded){memory, count};
-        }
+        input->value = plan->operands[i].flat && whole_vectors ? memory : input->own;
+        if (input->value == memory || (input->loaded_from == memory && input->loaded_count >= count)) continue;
+        move_block(plan, &plan->operands[i], block, memory, input->own, false);
+        *input = (Register){input->own, input->own, memory, count};
     }
     // Only the last step may write straight to memory: an output can lie on an input that later steps read.
+    Register *steps = registers + plan->inputs;
     int last = formula->step_count - 1, written = -1;
     for (int i = 0; i < plan->outputs && whole_vectors; i++)
         if (formula->results[i] == last && plan->operands[plan->inputs + i].flat) written = i;
-    if (written >= 0) values[plan->inputs + last] = locate(run, plan->inputs + written, block);
+    steps[last].value = written >= 0 ? locate(run, plan->inputs + written, block) : steps[last].own;
     for (int i = 0; i <= last; i++) {
-        const uint8_t *at = formula->steps[i].operands;
-        const void *x[MAP_MAX_ARITY] = {values[at[0]], values[at[1]], values[at[2]], values[at[3]]};
-        void *y = values[plan->inputs + i];
+        const void *x[MAP_MAX_ARITY];
+        for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->steps[i].operands[j]].value;
         if (plan->computed == DTYPE_F32)
-            map_step_floats(formula->steps[i].code, y, x, round_up(count, LANES));
+            map_step_floats(formula->steps[i].code, (void *)steps[i].value, x, round_up(count, LANES));
         else
-            map_step_integers(formula->steps[i].code, y, x, count);
+            map_step_integers(formula->steps[i].code, (void *)steps[i].value, x, count);
     }
-    for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++) {
-        char *result = values[plan->inputs + formula->results[i]];
-        if (i != written) move_block(plan, &plan->operands[index], block, locate(run, index, block), result, true);
-    }
+    for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++)
+        if (i != written)
+            move_block(plan, &plan->operands[index], block, locate(run, index, block), steps[formula->results[i]].value,
+                       true);
 }
 
 static void map_task(const void *context, int64_t task, int thread) {
     const MapRun *run = context;
     const MapPlan *plan = run->plan;
-    Loaded loaded[MAP_MAX_INPUTS] = {0};
+    Register registers[MAX_VALUES] = {0};
+    for (int i = 0; i < plan->inputs + plan->formula->step_count; i++)
+        registers[i].own = registers[i].value =
+            (char *)cpu_thread_scratch(plan->cpu, thread) + i * BLOCK * dtype_size(plan->computed);
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
     Block block = find_block(plan, first);
     for (int64_t i = first; i < end; i++, advance(plan, &block)) {
         block.columns = min64(plan->block_columns, plan->dims[0] - block.at[0]);
         block.rows = min64(plan->block_rows, plan->dims[1] - block.at[1]);
-        run_block(run, &block, cpu_thread_scratch(plan->cpu, thread), loaded);
+        run_block(run, &block, registers);
     }
 }
 

@@ -15,14 +15,15 @@ static Error *prepare_matmul(CpuLaunch *launch) {
     *plan = (MatMul){shape_span(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2], last_dim(&launch->views[2]),
                      last_dim(&launch->views[0])};
     double work = (double)plan->rows * (double)plan->columns * (double)plan->depth;
-    int64_t parts = (int64_t)fmin((double)divide_up(launch->cpu->threads, plan->batches), work / WORTH_A_THREAD + 1);
+    int64_t wanted = divide_up(launch->cpu->threads, max64(plan->batches, 1));
+    int64_t parts = max64((int64_t)fmin((double)wanted, work / WORTH_A_THREAD + 1), 1);
     // Parts that share columns each pack them, and likewise the rows of a transposed a: cut what costs less.
     bool packs_a = launch->views[0].strides[shape.rank - 1] != 1;
     plan->column_parts = packs_a && plan->rows > plan->columns ? 1 : parts;
     while (plan->column_parts > 1 && (parts % plan->column_parts || plan->columns < plan->column_parts * NARROWEST))
         plan->column_parts--;
     plan->part_columns = round_up(divide_up(plan->columns, plan->column_parts), TILE_COLUMNS);
-    plan->part_rows = round_up(divide_up(plan->rows, parts / plan->column_parts), TILE_ROWS);
+    plan->part_rows = round_up(divide_up(plan->rows, max64(parts / plan->column_parts, 1)), TILE_ROWS);
     plan->column_parts = divide_up(plan->columns, plan->part_columns);
     plan->row_parts = divide_up(plan->rows, plan->part_rows);
     return cpu_reserve_scratch(launch->cpu, gemm_scratch_bytes(), 0);

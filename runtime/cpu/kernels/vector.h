@@ -85,8 +85,8 @@ ALWAYS_INLINE void vec_store_upto(float *to, Vec x, int64_t left) {
 }
 
 // These let NaN through from either side.
-ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_where(a != a, a, vec_larger(a, b)); }
-ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_where(a != a, a, vec_smaller(a, b)); }
+ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_larger(a, b), a); }
+ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_smaller(a, b), a); }
 
 ALWAYS_INLINE float vec_total(Vec x) {
     for (int width = LANES / 2; width; width /= 2)
