@@ -88,7 +88,7 @@ static void forward_task(const void *context, int64_t index, int thread) {
             finish_scores(&head, row, query, seen, reach);
             float largest = row_largest(row, seen);
             saved[0] = largest == -INFINITY ? 0 : largest;
-            float total = row_exponentials(row, row, seen, saved[0]);
+            float total = row_exponentials(row, row, seen, saved[0], true);
             saved[1] = total == 0 ? 0 : 1 / total;
         }
         Matrix weights = {scores, head.score_stride, 1};

@@ -1,6 +1,8 @@
 // runtime/cpu/kernels/functions.h: elementary functions of vectors, good to a few units in the last place.
 #pragma once
 
+#include <stdbool.h>
+
 #include "runtime/cpu/kernels/vector.h"
 
 // terms[0] + x * (terms[1] + x * ...)
@@ -92,12 +94,12 @@ static inline float row_largest(const float *x, int64_t count) {
     return vec_largest(largest);
 }
 
-// The sum of exp(x - shift). The terms go to `y`, which may be x or NULL.
-ALWAYS_INLINE float row_exponentials(float *y, const float *x, int64_t count, float shift) {
+// The sum of exp(x - shift). With `keeps`, the terms go to y, which may be x.
+ALWAYS_INLINE float row_exponentials(float *y, const float *x, int64_t count, float shift, bool keeps) {
     Vec total = {0};
     for (int64_t i = 0; i < count; i += LANES) {
         Vec term = vec_only(vec_exp(vec_load_upto(x + i, count - i) - shift), count - i, 0);
-        if (y) vec_store_upto(y + i, term, count - i);
+        if (keeps) vec_store_upto(y + i, term, count - i);
         total += term;
     }
     return vec_total(total);

@@ -8,6 +8,12 @@ typedef struct MatMul {
     int64_t part_rows, part_columns, row_parts, column_parts;
 } MatMul;
 
+// Into at most that many parts of whole tiles. Returns how many there are.
+static int64_t cut(int64_t size, int64_t parts, int64_t tile, int64_t *part_size) {
+    *part_size = round_up(max64(divide_up(size, max64(parts, 1)), 1), tile);
+    return divide_up(size, *part_size);
+}
+
 static Error *prepare_matmul(CpuLaunch *launch) {
     enum { WORTH_A_THREAD = 1 << 18, NARROWEST = 96 };
     Shape shape = launch->views[2].shape;
@@ -15,17 +21,14 @@ static Error *prepare_matmul(CpuLaunch *launch) {
     *plan = (MatMul){shape_span(shape, 0, shape.rank - 2), shape.dims[shape.rank - 2], last_dim(&launch->views[2]),
                      last_dim(&launch->views[0])};
     double work = (double)plan->rows * (double)plan->columns * (double)plan->depth;
-    int64_t wanted = divide_up(launch->cpu->threads, max64(plan->batches, 1));
-    int64_t parts = max64((int64_t)fmin((double)wanted, work / WORTH_A_THREAD + 1), 1);
+    int64_t parts = (int64_t)fmin(ceil(launch->cpu->threads / (double)plan->batches), work / WORTH_A_THREAD + 1);
     // Parts that share columns each pack them, and likewise the rows of a transposed a: cut what costs less.
     bool packs_a = launch->views[0].strides[shape.rank - 1] != 1;
-    plan->column_parts = packs_a && plan->rows > plan->columns ? 1 : parts;
-    while (plan->column_parts > 1 && (parts % plan->column_parts || plan->columns < plan->column_parts * NARROWEST))
-        plan->column_parts--;
-    plan->part_columns = round_up(divide_up(plan->columns, plan->column_parts), TILE_COLUMNS);
-    plan->part_rows = round_up(divide_up(plan->rows, max64(parts / plan->column_parts, 1)), TILE_ROWS);
-    plan->column_parts = divide_up(plan->columns, plan->part_columns);
-    plan->row_parts = divide_up(plan->rows, plan->part_rows);
+    int64_t across = 1;
+    for (int64_t n = 2; n <= parts && !(packs_a && plan->rows > plan->columns); n++)
+        if (parts % n == 0 && plan->columns >= n * NARROWEST) across = n;
+    plan->column_parts = cut(plan->columns, across, TILE_COLUMNS, &plan->part_columns);
+    plan->row_parts = cut(plan->rows, parts / across, TILE_ROWS, &plan->part_rows);
     return cpu_reserve_scratch(launch->cpu, gemm_scratch_bytes(), 0);
 }
 

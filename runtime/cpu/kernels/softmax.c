@@ -9,11 +9,11 @@ static void softmax_row(const CpuLaunch *launch, int64_t row, int64_t length) {
     const float *x = floats_at(launch, 0, row * length);
     float *y = floats_at(launch, 1, row * length), largest = row_largest(x, length);
     if (((const SoftmaxParams *)launch->params)->logarithm) {
-        float total = row_exponentials(NULL, x, length, largest);
+        float total = row_exponentials(NULL, x, length, largest, false);
         row_affine(y, x, length, 1, -largest);
         row_affine(y, y, length, 1, -logf(total));
     } else {
-        row_affine(y, y, length, 1 / row_exponentials(y, x, length, largest), 0);
+        row_affine(y, y, length, 1 / row_exponentials(y, x, length, largest, true), 0);
     }
 }
 
@@ -33,7 +33,7 @@ static void cross_entropy_row(const CpuLaunch *launch, int64_t row, int64_t clas
     int64_t label = label_of(launch, 1, row, classes);
     *loss = *log_total = *hit = 0;
     if (label < 0) return;
-    float largest = row_largest(x, classes), excess = logf(row_exponentials(NULL, x, classes, largest));
+    float largest = row_largest(x, classes), excess = logf(row_exponentials(NULL, x, classes, largest, false));
     *log_total = largest + excess;
     *loss = largest - x[label] + excess;
     if (params->smoothing > 0) *loss += params->smoothing * (x[label] - row_total(x, classes) / (float)classes);
