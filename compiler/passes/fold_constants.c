@@ -5,6 +5,10 @@
 #include "compiler/passes/passes.h"
 #include "runtime/executor.h"
 
+#ifndef MOST_CONSTANT_GB // the fuzzers set less, to stay quick
+#define MOST_CONSTANT_GB 8.0
+#endif
+
 // A copy of the nodes that a tensor depends on, as a program of its own.
 typedef struct Evaluation {
     Tensor *wanted;
@@ -41,6 +45,17 @@ static void copy_when_ready(Builder *b, Evaluation *evaluation, Tensor *tensor, 
     for (int i = 0; i < node->output_count; i++) set_twin(b, evaluation, node->outputs[i], copy->outputs[i]);
 }
 
+// A few bytes of a model can ask for a constant of any size.
+static void check_cost(Builder *b, const Evaluation *evaluation) {
+    static const double MOST_FLOPS = 1e11 * MOST_CONSTANT_GB;
+    double gb = (double)(evaluation->stage.frame_bytes + view_bytes(&evaluation->wanted->view)) / 1e9, flops = 0;
+    FOR_NODES (node, b->graph) flops += node_has_kernel(node) ? node_flops(node) : 0;
+    REQUIRE(b, gb <= MOST_CONSTANT_GB && flops <= MOST_FLOPS,
+            "computing a constant of shape %s takes %.3g GB and %.3g operations, and the limits are %g GB and %g; "
+            "store it as an initializer, or make it an input",
+            shape_text(evaluation->wanted->shape).chars, gb, flops, MOST_CONSTANT_GB, MOST_FLOPS);
+}
+
 static void compile_evaluation(Builder *b, void *context) {
     Evaluation *evaluation = context;
     Tensors pending = {0};
@@ -57,6 +72,7 @@ static void compile_evaluation(Builder *b, void *context) {
     StageWork work = {.stage = &evaluation->stage};
     settle_layouts(b, NULL);
     plan_memory(b, &work);
+    check_cost(b, evaluation);
     lower_nodes(b, &work);
 }
 
@@ -80,9 +96,9 @@ static Error *run_once(const Stage *stage, void *result) {
 
 Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
     Evaluation evaluation = {tensor, .stage.executable.slot_count = SLOT_FIRST_NAMED};
-    TRY(pages_reserve(value, (size_t)view_bytes(&tensor->view)));
     Error *error =
         builder_run(graph_new(&evaluation.stage.executable.arena, "constant", NULL), compile_evaluation, &evaluation);
+    if (!error) error = pages_reserve(value, (size_t)view_bytes(&tensor->view));
     if (!error) error = run_once(&evaluation.stage, value->data);
     stage_free(&evaluation.stage);
     if (error) pages_release(value);
