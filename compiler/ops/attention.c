@@ -1,7 +1,7 @@
 // Attention as one primitive, which never stores its scores.
 #include "compiler/ops/emit.h"
 
-enum { GRADIENT_Q = 3 }; // where q is among the gradient's inputs
+enum { MOST_INPUTS = 5, GRADIENT_Q = 3 }; // the second is where q is among the gradient's inputs
 
 static Shape with_last(Shape shape, int64_t size) {
     shape.dims[shape.rank - 1] = size;
@@ -36,15 +36,21 @@ static void want_contiguous_rows(Builder *b, Node *node, int slot) {
     if (tensor_dim(x, -1) > 1 && x->strides[x->shape.rank - 1] != 1) arrange_input(b, node, slot, order_by_rows(x));
 }
 
+static void arrange_masks(Builder *b, Node *node, int q_at) {
+    const AttentionParams *params = node->params;
+    if (params->masked) want_contiguous_rows(b, node, q_at + 3);
+    if (params->keep_scale != 0) arrange_input(b, node, node->input_count - 1, order_row_major());
+}
+
 // The result lies as the queries do, so heads that were split off by a view are joined again by one.
 static void arrange_attention(Builder *b, Node *node) {
-    if (((const AttentionParams *)node->params)->masked) want_contiguous_rows(b, node, 3);
+    arrange_masks(b, node, 0);
     arrange_output(node, 0, order_by_rows(node->inputs[0]));
 }
 
 static void arrange_gradient(Builder *b, Node *node) {
     want_contiguous_rows(b, node, 0);
-    if (((const AttentionParams *)node->params)->masked) want_contiguous_rows(b, node, GRADIENT_Q + 3);
+    arrange_masks(b, node, GRADIENT_Q);
     for (int i = 0; i < 3; i++) arrange_output(node, i, order_by_rows(node->inputs[GRADIENT_Q + i]));
 }
 
@@ -60,7 +66,8 @@ static double gradient_flops(const Node *node) { return product_flops(node, GRAD
 
 static void describe_attention(const Node *node, Text *text) {
     const AttentionParams *params = node->params;
-    text_add(text, "scale %g%s", params->scale, params->causal ? ", causal" : "");
+    text_add(text, "scale %g%s%s", params->scale, params->causal ? ", causal" : "",
+             params->keep_scale != 0 ? ", dropout" : "");
 }
 
 static const Op op_attention_gradient = {"AttentionGradient", .infer = infer_gradient, .arrange = arrange_gradient,
@@ -80,16 +87,20 @@ static Tensor *mask_gradient(Builder *b, const Node *node, Tensor *dy) {
         p = MAP(b, WHERE, seen, p, emit_float(b, 0));
     }
     Tensor *mean = emit_reduce(b, REDUCE_SUM, MAP(b, MUL, dy, node->outputs[0]), 1U << last);
-    return MAP(b, MUL, p, MAP(b, SUB, emit_matmul(b, dy, emit_swap_axes(b, x[2], -1, -2)), mean));
+    Tensor *slopes = emit_matmul(b, dy, emit_swap_axes(b, x[2], -1, -2));
+    if (params->keep_scale != 0)
+        slopes = MAP(b, MUL, slopes, emit_scaled(b, emit_cast(b, x[4], DTYPE_F32), params->keep_scale));
+    return MAP(b, MUL, p, MAP(b, SUB, slopes, mean));
 }
 
 static void attention_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
-    Tensor *inputs[GRADIENT_Q + 4] = {dy[0], node->outputs[0], node->outputs[1]};
+    Tensor *inputs[GRADIENT_Q + MOST_INPUTS] = {dy[0], node->outputs[0], node->outputs[1]};
     for (int i = 0; i < node->input_count; i++) inputs[GRADIENT_Q + i] = node->inputs[i];
     Node *gradient = emit_node(b, &op_attention_gradient, inputs, GRADIENT_Q + node->input_count, 3, node->params,
                                node->params_size);
     for (int i = 0; i < 3; i++) dx[i] = gradient->outputs[i];
-    if (node->input_count > 3 && node->inputs[3]->needs_gradient) dx[3] = mask_gradient(b, node, dy[0]);
+    if (((const AttentionParams *)node->params)->masked && node->inputs[3]->needs_gradient)
+        dx[3] = mask_gradient(b, node, dy[0]);
 }
 
 static const Op op_attention = {"Attention",
@@ -99,8 +110,12 @@ static const Op op_attention = {"Attention",
                                 .flops = attention_flops,
                                 .describe = describe_attention};
 
-Tensor *emit_attention(Builder *b, Tensor *q, Tensor *k, Tensor *v, Tensor *mask, float scale, bool causal) {
-    Tensor *inputs[] = {q, k, v, mask};
+Tensor *emit_attention(Builder *b, AttentionInputs given, AttentionParams params) {
+    Tensor *q = given.q, *k = given.k, *inputs[MOST_INPUTS] = {q, k, given.v};
+    int count = 3;
+    if (given.mask) inputs[count++] = given.mask;
+    if (given.keep) inputs[count++] = given.keep;
+    params.masked = given.mask != NULL;
     Shape heads = {0};
     for (int i = 0; i < 3; i++) {
         Shape own = inputs[i]->shape;
@@ -109,10 +124,9 @@ Tensor *emit_attention(Builder *b, Tensor *q, Tensor *k, Tensor *v, Tensor *mask
         REQUIRE(b, shape_broadcast(heads, with_last(own, 1), &heads), "the heads of %s and %s do not go together",
                 shape_text(q->shape).chars, shape_text(inputs[i]->shape).chars);
     }
-    for (int i = 0; i < 3 + !!mask; i++) {
+    for (int i = 0; i < count; i++) {
         heads.dims[heads.rank - 2] = tensor_dim(i < 3 ? inputs[i] : q, -2);
         inputs[i] = emit_expand(b, inputs[i], with_last(heads, i < 3 ? tensor_dim(inputs[i], -1) : tensor_dim(k, -2)));
     }
-    AttentionParams params = {scale, causal, mask != NULL};
-    return emit_node(b, &op_attention, inputs, 3 + !!mask, 2, &params, sizeof params)->outputs[0];
+    return emit_node(b, &op_attention, inputs, count, 2, &params, sizeof params)->outputs[0];
 }

@@ -57,8 +57,11 @@ static inline uint32_t axes_from(int64_t first, int64_t rank) { return (1U << ra
 // matmul.c: numpy's matmul.
 Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y);
 
-// attention.c: see runtime/kernels/product.h. Leading axes broadcast. The additive mask may be NULL.
-Tensor *emit_attention(Builder *b, Tensor *q, Tensor *k, Tensor *v, Tensor *mask, float scale, bool causal);
+// attention.c: see runtime/kernels/product.h. Leading axes broadcast. `mask` and `keep` may be NULL.
+typedef struct AttentionInputs {
+    Tensor *q, *k, *v, *mask, *keep;
+} AttentionInputs;
+Tensor *emit_attention(Builder *b, AttentionInputs given, AttentionParams params);
 
 // softmax.c
 Tensor *emit_softmax(Builder *b, Tensor *x, int64_t axis, bool logarithm);

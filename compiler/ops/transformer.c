@@ -133,9 +133,10 @@ static Tensor *attend(Builder *b, OnnxNode *node, Tensor *q, Tensor *k, Tensor *
     Tensor *grouped[] = {q, k, v, mask};
     for (int i = 0; i < COUNT_OF(grouped); i++) grouped[i] = by_group(b, grouped[i], tensor_dim(k, 1));
     float scale = onnx_float(node, "scale", (float)(1 / sqrt((double)tensor_dim(q, 3))));
-    Tensor *y = fused ? emit_attention(b, grouped[QUERIES], grouped[KEYS], grouped[VALUES], grouped[MASK], scale,
-                                       kernel_hides_future)
-                      : attend_in_steps(b, node, grouped, scale, scores);
+    Tensor *y =
+        fused ? emit_attention(b, (AttentionInputs){grouped[QUERIES], grouped[KEYS], grouped[VALUES], grouped[MASK]},
+                               (AttentionParams){scale, kernel_hides_future})
+              : attend_in_steps(b, node, grouped, scale, scores);
     return emit_reshape(b, y, result);
 }
 

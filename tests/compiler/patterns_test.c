@@ -102,3 +102,21 @@ Test(patterns, attention_with_a_guard_for_hidden_rows) {
                                              "y = MatMul(g, v) same = Abs(g) plain = MatMul(same, v)"),
           "Attention", "Attention<scale 1>");
 }
+
+// Dropout is off where values are compared, so its mask is also spelled out as a constant.
+Test(patterns, attention_with_dropout) {
+    static const char *const dropouts[] = {
+        "d = Dropout(p, ratio, on)",
+        "c = Cast<to = 1>(keep) f = Mul(c, factor) d = Mul(p, f)",
+    };
+    for (int i = 0; i < COUNT_OF(dropouts); i++) {
+        const char *nodes = arena_format(
+            test_arena(),
+            NUMBER(ratio, 0.4) NUMBER(factor, 1.5)
+                PRODUCT UPPER("-inf") "h = Add(r, m) s = Add(h, n) "
+                                      "p = Softmax(s) %s y = MatMul(d, v) same = Abs(d) plain = MatMul(same, v)",
+            dropouts[i]);
+        check(model_text(HEADS ", float[3,3] m, bool on = {1}, bool[2,1,3] keep = {1, 0, 1, 1, 1, 0}", nodes),
+              "Attention", "Attention<scale 1, causal, dropout>");
+    }
+}

@@ -12,7 +12,8 @@ typedef struct Head {
     int64_t queries, keys, width, value_width;
     int64_t score_stride;
     Matrix q, k, v, mask;
-    float *scratch; // the part not yet taken
+    const uint8_t *keep; // NULL without dropout
+    float *scratch;      // the part not yet taken
 } Head;
 
 static Matrix operand(const CpuLaunch *launch, int index, int64_t head) {
@@ -35,6 +36,8 @@ static Head open_head(const CpuLaunch *launch, int q_at, int64_t index, int thre
     head.k = operand(launch, q_at + 1, index);
     head.v = operand(launch, q_at + 2, index);
     if (head.params->masked) head.mask = operand(launch, q_at + 3, index);
+    if (head.params->keep_scale != 0)
+        head.keep = (const uint8_t *)launch->data[launch->input_count - 1] + index * head.queries * head.keys;
     head.scratch = cpu_thread_scratch(launch->cpu, thread);
     return head;
 }
@@ -70,6 +73,13 @@ static void finish_scores(const Head *head, float *scores, int64_t query, int64_
     for (int64_t i = round_up(seen, LANES); i < reach; i += LANES) vec_store(scores + i, vec_all(0));
 }
 
+static void drop_out(const Head *head, float *restrict row, int64_t query, int64_t seen) {
+    if (!head->keep) return;
+    const uint8_t *restrict keep = head->keep + query * head->keys;
+    const float scale = head->params->keep_scale;
+    for (int64_t i = 0; i < seen; i++) row[i] *= (float)keep[i] * scale;
+}
+
 static void forward_task(const void *context, int64_t index, int thread) {
     const CpuLaunch *launch = context;
     Head head = open_head(launch, 0, index, thread);
@@ -90,6 +100,7 @@ static void forward_task(const void *context, int64_t index, int thread) {
             saved[0] = largest == -INFINITY ? 0 : largest;
             float total = row_exponentials(row, row, seen, saved[0], true);
             saved[1] = total == 0 ? 0 : 1 / total;
+            drop_out(&head, row, query, seen);
         }
         Matrix weights = {scores, head.score_stride, 1};
         gemm_packed(&(Product){rows, head.value_width, reach, weights, row_of(y, first), y.row_stride}, values);
@@ -144,8 +155,10 @@ static void backward_task(const void *context, int64_t index, int thread) {
             int64_t seen = visible(&head, query + 1);
             float mean = dot(row_of(dy, query), row_of(y, query), value_width);
             finish_scores(&head, scores + at, query, seen, reach);
+            drop_out(&head, slopes + at, query, seen);
             softmax_backward(scores + at, slopes + at, seen, reach, row_of(statistics, query), mean,
                              head.params->scale);
+            drop_out(&head, scores + at, query, seen);
         }
         gemm_packed(&(Product){rows, width, reach, {slopes, stride, 1}, row_of(dq, first), dq.row_stride}, keys);
         gemm_packed(&(Product){reach, width, rows, {slopes, 1, stride}, dk, width, .adds = true},
