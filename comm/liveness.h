@@ -10,7 +10,7 @@
 // Reports the error. Every rank is then ended, since none can finish without the stuck one.
 typedef void StuckHandler(const Error *error);
 
-// Collective.
+// Both are collective. Stopping what was never started does nothing.
 void liveness_start(Group *world, double timeout_seconds, StuckHandler *handler);
 void liveness_stop(void);
 // For the message about this rank, should it get stuck.

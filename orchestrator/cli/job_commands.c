@@ -56,12 +56,10 @@ static Error *run_job(const Arguments *arguments, Purpose purpose, Group *world)
     Job *job = NULL;
     Trainer *trainer = NULL;
     Error *error = read_job(arguments, purpose, world, &job);
+    if (!error) liveness_start(world, job->parallel.timeout, print_error);
     if (!error) error = trainer_open(job, purpose, world, &trainer);
-    if (!error) {
-        liveness_start(world, job->parallel.timeout, print_error);
-        error = use_trainer(trainer, purpose, world);
-        liveness_stop();
-    }
+    if (!error) error = use_trainer(trainer, purpose, world);
+    liveness_stop();
     trainer_close(trainer);
     if (job) job_free(job);
     return error;

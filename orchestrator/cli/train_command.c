@@ -233,14 +233,14 @@ static Error *train(Run *run, Intent intent) {
 Error *train_command(const Arguments *arguments, Group *world) {
     Run run = {world, !group_rank(world), .console = console_open(world)};
     Error *error = read_job(arguments, PURPOSE_TRAIN, world, &run.job);
+    if (!error) liveness_start(world, run.job->parallel.timeout, print_error);
     if (!error) error = trainer_open(run.job, PURPOSE_TRAIN, world, &run.trainer);
     if (!error) {
         run.facts = trainer_facts(run.trainer);
-        liveness_start(world, run.job->parallel.timeout, print_error);
         error = train(&run, arguments->resume ? INTENT_RESUME : arguments->overwrite ? INTENT_OVERWRITE : INTENT_NEW);
-        liveness_stop();
         rank_log_line(&run.log, "%s", error ? error->message : "done");
     }
+    liveness_stop();
     console_close(&run.console);
     rank_log_close(&run.log);
     profile_close(&run.profile);

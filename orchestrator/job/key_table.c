@@ -134,7 +134,7 @@ static const Key optimizer_keys[] = {
     {0}};
 
 static const Key batch_keys[] = {
-    {"global", KEY_INTEGER, JOB(batch.global), "Samples in an optimizer step, over all replicas.", NEED_TO_TRAIN,
+    {"global", KEY_INTEGER, JOB(batch.global), "Samples in an optimizer step, over all replicas; at most 2^20 micro-batches.", NEED_TO_TRAIN,
      .range = POSITIVE},
     {"micro", KEY_INTEGER, JOB(batch.micro), "Samples in one pass. Divides batch.global; a fixed-size model fixes it.",
      .derived = "the largest divisor up to 32 and up to global / 4", .range = POSITIVE},

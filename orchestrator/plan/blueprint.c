@@ -30,12 +30,19 @@ static Error *check_loss_output(const Blueprint *blueprint) {
                 : NULL;
 }
 
+// Predicting needs no target, unless the target helps decide which of the train files' samples are held out.
+static int stream_to_skip(const Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    if (blueprint->target < 0 || model_input(&blueprint->model, job->loss.target) >= 0) return -1;
+    bool holds_out = job->data.streams.items[blueprint->target].files[SPLIT_TRAIN] != NULL;
+    for (int i = 0; i < job->data.streams.count; i++) holds_out &= !job->data.streams.items[i].files[SPLIT_EVAL];
+    return holds_out ? -1 : blueprint->target;
+}
+
 static Error *open_data(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     bool trains = blueprint->purpose == PURPOSE_TRAIN, predicts = blueprint->purpose == PURPOSE_PREDICT;
-    int unread = predicts && blueprint->target >= 0 && model_input(&blueprint->model, job->loss.target) < 0
-                     ? blueprint->target
-                     : -1;
+    int unread = predicts ? stream_to_skip(blueprint) : -1;
     if (!trains && !dataset_has_split(job, SPLIT_EVAL))
         return job_error(job, "data.streams",
                          "there is nothing to %s: give each stream an `eval` file, or set data.eval_fraction",

@@ -97,6 +97,9 @@ json_t *job_identity(const Blueprint *blueprint) {
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
     put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
     put(fixed, "loss.kind", "%s", losses[job->loss.kind]);
+    put(fixed, "loss.output", "%s", job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
+    put(fixed, "loss.target", "%s", job->loss.target ? job->loss.target : "none");
+    put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN],
         data_identity(blueprint));
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");

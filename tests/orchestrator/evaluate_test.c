@@ -75,3 +75,13 @@ Test(evaluate, needs_something_to_score) {
     expect_one_error(test_run(2, "tutti eval job.cfg" SET("data.streams.x.eval=") SET("data.streams.label.eval=")), 2,
                      "data.streams.x.eval", "data.eval_fraction");
 }
+
+Test(evaluate, predict_holds_out_what_eval_does) {
+    static const char flags[] = SET("data.eval_fraction=0.5") SET("data.streams.label.offset=5")
+        SET("data.streams.x.eval=") SET("data.streams.label.eval=");
+    test_job_files(&PERCEPTRON);
+    assert_status(test_run(1, "tutti eval job.cfg %s", flags), 0);
+    assert_status(test_run(2, "tutti predict job.cfg %s", flags), 0);
+    cr_expect_eq(test_json_number("run/eval.json", "eval_samples"), 22); // half of the 43 that have a label, rounded
+    cr_expect_eq(test_array("run/predictions/y.npy").shape.dims[0], 22);
+}
