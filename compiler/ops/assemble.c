@@ -40,10 +40,10 @@ static const Op op_assemble = {"Assemble", .infer = infer_assemble, .gradient = 
                                .arrange = arrange_assemble};
 
 static Tensor *emit_assemble(Builder *b, Tensor *const *pieces, const int64_t *starts, int count,
-                             AssembleParams whole) {
-    size_t size = sizeof whole + (size_t)count * sizeof *starts;
+                             const AssembleParams *whole) {
+    size_t size = sizeof *whole + (size_t)count * sizeof *starts;
     AssembleParams *params = arena_allocate(b->graph->arena, size);
-    *params = whole;
+    *params = *whole;
     memcpy(params->starts, starts, (size_t)count * sizeof *starts);
     return emit_node(b, &op_assemble, pieces, count, 1, params, size)->outputs[0];
 }
@@ -52,7 +52,7 @@ Tensor *emit_concat(Builder *b, Tensor *const *pieces, int count, int64_t axis) 
     if (count == 1) return pieces[0];
     int64_t *starts = BUILDER_NEW(b, int64_t, count + 1);
     for (int i = 0; i < count; i++) starts[i + 1] = starts[i] + tensor_dim(pieces[i], axis);
-    return emit_assemble(b, pieces, starts, count, (AssembleParams){axis, starts[count], 1});
+    return emit_assemble(b, pieces, starts, count, &(AssembleParams){axis, starts[count], 1});
 }
 
 Tensor *emit_stack(Builder *b, Tensor *const *pieces, int count, int64_t axis) {
@@ -62,7 +62,7 @@ Tensor *emit_stack(Builder *b, Tensor *const *pieces, int count, int64_t axis) {
 }
 
 Tensor *emit_place(Builder *b, Tensor *x, int64_t axis, int64_t size, int64_t start, int64_t step) {
-    return emit_assemble(b, &x, &start, 1, (AssembleParams){axis, size, step});
+    return emit_assemble(b, &x, &start, 1, &(AssembleParams){axis, size, step});
 }
 
 static bool lie_apart(const Node *x, const Node *y) {
@@ -89,7 +89,7 @@ Tensor *emit_sum_of_parts(Builder *b, Tensor *x, Tensor *y) {
             starts[count++] = ((const AssembleParams *)parts[i]->params)->starts[j];
         }
     }
-    return emit_assemble(b, pieces, starts, count, *(const AssembleParams *)parts[0]->params);
+    return emit_assemble(b, pieces, starts, count, parts[0]->params);
 }
 
 static void import_concat(Builder *b, OnnxNode *node) {

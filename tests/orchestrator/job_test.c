@@ -362,11 +362,13 @@ Test(job, the_manual_lists_todays_keys) {
 Test(job, the_examples_are_valid) {
     glob_t examples;
     cr_assert_eq(chdir(TUTTI_SOURCE_DIR), 0);
-    cr_assert_eq(glob("configs/*/job.cfg", 0, NULL, &examples), 0);
+    cr_assert_eq(glob("configs/*/*.cfg", 0, NULL, &examples), 0);
     for (size_t i = 0; i < examples.gl_pathc; i++) {
         Job *job;
         assert_ok(read_file(examples.gl_pathv[i], NULL, PURPOSE_TRAIN, &job));
-        cr_expect(file_exists(job->model.file), "%s", job->model.file);
+        // An example either brings its model, or has a README that says how to make it.
+        const char *readme = path_join(test_arena(), path_folder(test_arena(), examples.gl_pathv[i]), "README.md");
+        cr_expect(file_exists(job->model.file) || strstr(test_read(readme, NULL), ".py"), "%s", job->model.file);
         job_free(job);
     }
     globfree(&examples);

@@ -29,7 +29,7 @@ static GraphRequest training_request(const Model *model) {
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
     for (int i = 0; i < model->parameters.count; i++)
         trainable[i] = strncmp(model->parameters.items[i].name, "const", strlen("const")) != 0;
-    return (GraphRequest){MODE_TRAIN, 1, &target, 1, &loss, trainable, model->outputs.items, 1, true};
+    return (GraphRequest){MODE_TRAIN, 1, &target, 1, &loss, trainable, model->outputs.items, 1, .verify = true};
 }
 
 // Exactly that size, for the sanitizer, and full of NaN.

@@ -12,8 +12,8 @@ static GraphRequest request_for(const Rig *rig) {
         feeds[i] = (Feed){model->inputs.items[i].name, model->inputs.items[i].shape};
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
     for (int i = 0; i < model->parameters.count; i++) trainable[i] = true;
-    return (GraphRequest){rig->setup.mode,    1,           feeds, model->inputs.count, &loss, trainable,
-                          rig->setup.anchors, RIG_ANCHORS, true};
+    return (GraphRequest){rig->setup.mode,    1,           feeds,         model->inputs.count, &loss, trainable,
+                          rig->setup.anchors, RIG_ANCHORS, .verify = true};
 }
 
 // Parsing draws the weights that the text leaves open, so each text is parsed once.
