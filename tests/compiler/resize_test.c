@@ -88,7 +88,7 @@ Test(resize, refusals) {
     static const OperatorRow rows[] = {
         {RAMP, "y = Resize(x)", .refusal = "neither"},
         {RAMP ", int64[1] n = {2}", "y = Resize(x, , x, n)", .refusal = "both"},
-        {RAMP ", float[1] s = {2}", "y = Resize(x, , s)", .refusal = "scales must be known"},
+        {RAMP, "s = ReduceSum(x) y = Resize(x, , s)", .refusal = "scales must be known"},
         {RAMP, "s = Constant<value_floats = [0.0]>() y = Resize(x, , s)", .refusal = "a scale is 0"},
         {RAMP, "s = Constant<value = float[1] {nan}>() y = Resize(x, , s)", .refusal = "nan"},
         {RAMP ", int64[2] n = {2, 2}", "y = Resize(x, , , n)", .refusal = "sizes has 2 entries where 1"},
