@@ -32,16 +32,16 @@ Test(print, a_stage_is_listed_in_the_order_that_it_runs) {
                      "  %8: float32[1] = Reshape(y)\n"
                      "  %9: float32[1] = HostStore<loss>(%8)\n"
                      " weight gradients:\n"
-                     "  %13: float32[1,1] = Reshape(%12)\n"
-                     "  %14: float32[2,4] strides 0,0 = Expand(%13)\n"
-                     "  %16: float32[2,4] = Map<less(0,1) where(4,2,3)>(0, r, %14, 0) over r\n"
-                     "  %17: float32[4,2] strides 1,4 = Transpose(%16)\n"
-                     "  %18: float32[3,2] strides 1,3 = Transpose(%2)\n"
-                     "  %19: float32[2,3] = Transpose(%18)\n"
-                     "  %20: float32[4,3] = MatMul(%17, %19)\n"
-                     "  %21: float32[3,4] strides 1,3 = Transpose(%20)\n"
-                     "  %22: float32[4,3] = Transpose(%21)\n"
-                     "  %24: float32[4,3] = Accumulate(%22, %23)\n",
+                     "  %11: float32[1,1] = Reshape(%10)\n"
+                     "  %12: float32[2,4] strides 0,0 = Expand(%11)\n"
+                     "  %13: float32[2,4] = Map<gate>(r, %12) over r\n"
+                     "  %14: float32[4,2] strides 1,4 = Transpose(%13)\n"
+                     "  %15: float32[3,2] strides 1,3 = Transpose(%2)\n"
+                     "  %16: float32[2,3] = Transpose(%15)\n"
+                     "  %17: float32[4,3] = MatMul(%14, %16)\n"
+                     "  %18: float32[3,4] strides 1,3 = Transpose(%17)\n"
+                     "  %19: float32[4,3] = Transpose(%18)\n"
+                     "  %21: float32[4,3] = Accumulate(%19, %20)\n",
                      "%s", listing);
     rig_close(&rig);
 }
