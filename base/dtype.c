@@ -111,7 +111,8 @@ void dtype_convert(void *to, DType to_type, const void *from, DType from_type, i
     enum { CHUNK = 256 };
     int64_t to_size = dtype_size(to_type), from_size = dtype_size(from_type);
     // A double cannot carry 64-bit integers, whose low bytes are already the wrapped value.
-    if (to_type == from_type || (from_size == 8 && !dtype_is_float(from_type) && dtype_computed(to_type) == DTYPE_I64)) {
+    if (to_type == from_type ||
+        (from_size == 8 && !dtype_is_float(from_type) && dtype_computed(to_type) == DTYPE_I64)) {
         if (to_size == from_size && count) memcpy(to, from, (size_t)(count * to_size));
         for (int64_t i = 0; to_size != from_size && i < count; i++)
             memcpy((char *)to + i * to_size, (const char *)from + i * from_size, (size_t)to_size);

@@ -45,8 +45,8 @@ static double peak_gflops(void) {
 // A linear layer's three products: y = x w', dx = dy w, dw = dy' x.
 static const struct Layer {
     int64_t samples, inputs, outputs;
-} layers[] = {{1024, 384, 1152}, {1024, 384, 384}, {1024, 384, 1536}, {1024, 1536, 384},
-              {128, 784, 1024},  {128, 1024, 1024}, {128, 768, 3072},  {32, 256, 1024}, {8, 128, 512}};
+} layers[] = {{1024, 384, 1152}, {1024, 384, 384}, {1024, 384, 1536}, {1024, 1536, 384}, {128, 784, 1024},
+              {128, 1024, 1024}, {128, 768, 3072}, {32, 256, 1024},   {8, 128, 512}};
 
 static View matrix(int64_t rows, int64_t columns, bool transposed) {
     return (View){DTYPE_F32, SHAPE(rows, columns), {transposed ? 1 : columns, transposed ? rows : 1}};
@@ -67,7 +67,8 @@ static void compare(Device *device, int64_t m, int64_t n, int64_t k, bool flip_a
         double start = thread_seconds();
         check(device->ops->launch(device, prepared, data));
         double middle = thread_seconds();
-        dnnl_sgemm(flip_a ? 'T' : 'N', flip_b ? 'T' : 'N', m, n, k, 1, data[0], flip_a ? m : k, data[1], flip_b ? k : n, 0, data[2], n);
+        dnnl_sgemm(flip_a ? 'T' : 'N', flip_b ? 'T' : 'N', m, n, k, 1, data[0], flip_a ? m : k, data[1], flip_b ? k : n,
+                   0, data[2], n);
         theirs = fmin(theirs, thread_seconds() - middle);
         ours = fmin(ours, middle - start);
     }
@@ -81,7 +82,8 @@ int main(int argc, char **argv) {
     Device *device;
     omp_set_num_threads(1);
     check(cpu_device_create(1, NULL, &device));
-    printf("GFLOP/s, tutti / oneDNN; %s\n%-24s%16s%16s%16s\n", device->description, "samples inputs outputs", "forward", "input gradient", "weight gradient");
+    printf("GFLOP/s, tutti / oneDNN; %s\n%-24s%16s%16s%16s\n", device->description, "samples inputs outputs", "forward",
+           "input gradient", "weight gradient");
     for (const struct Layer *l = layers; l < layers + COUNT_OF(layers); l++) {
         printf("%7d%7d%8d  ", (int)l->samples, (int)l->inputs, (int)l->outputs);
         compare(device, l->samples, l->outputs, l->inputs, false, true);

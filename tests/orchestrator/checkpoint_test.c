@@ -37,8 +37,8 @@ static Outcome expect_it_to_resume(int ranks, const char *flags) {
     SET("data.drop_last=false")                                                                                        \
     SET("batch.global=14")                                                                                             \
     SET("optimizer.schedule={ kind = \"cosine\"; warmup = 3; steps = 9; }")                                            \
-        SET("anchors=({ name = \"y\"; kind = \"sum\"; }, { name = \"grad:y\"; kind = \"every\"; every = 3; },"         \
-            " { name = \"label\"; kind = \"all\"; }, { name = \"grad:%s\"; kind = \"final\"; })")
+    SET("anchors=({ name = \"y\"; kind = \"sum\"; }, { name = \"grad:y\"; kind = \"every\"; every = 3; },"             \
+        " { name = \"label\"; kind = \"all\"; }, { name = \"grad:%s\"; kind = \"final\"; })")
 
 Test(checkpoint, resumes_in_the_middle_of_an_epoch_on_other_layouts) {
     static const struct {
