@@ -12,6 +12,8 @@ option(TUTTI_FUZZ "Build the fuzzers of tests/fuzz, which need clang and TUTTI_S
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON) # the command and the library share their objects
+add_compile_options(-fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE TUTTI_VERSION="${PROJECT_VERSION}")
 # A fused multiply-add rounds differently from its two halves, so only those written out may exist.
 add_compile_options(-ffp-contract=off -fno-math-errno)
@@ -47,10 +49,12 @@ tutti_layer(base LINKS PkgConfig::BASE Threads::Threads m)
 tutti_layer(comm LINKS tutti_base MPI::MPI_C PkgConfig::HWLOC)
 tutti_layer(runtime EXCLUDE "/runtime/cpu/kernels/" SOURCES ${KERNEL_OBJECTS} LINKS tutti_base onednn)
 tutti_layer(compiler LINKS tutti_runtime onnx_proto)
-tutti_layer(orchestrator EXCLUDE "/cli/main\\.c$" LINKS tutti_compiler tutti_comm event_proto PkgConfig::ORCHESTRATOR)
+tutti_layer(orchestrator EXCLUDE "/orchestrator/(api/[^/]*|cli/main\\.c)$" LINKS tutti_compiler tutti_comm event_proto PkgConfig::ORCHESTRATOR)
 
+include(cmake/library.cmake)
+# It holds the library's objects itself, so that one file is all that a host needs of tutti.
 add_executable(tutti orchestrator/cli/main.c)
-target_link_libraries(tutti PRIVATE tutti_orchestrator)
+target_link_libraries(tutti PRIVATE tutti_api)
 
 if(TUTTI_TESTS)
   add_subdirectory(tests)

@@ -27,6 +27,8 @@ void arena_free(Arena *arena);
         int count, capacity;                                                                                           \
     }
 
+typedef LIST(const char *) Strings;
+
 void *list_make_room(Arena *arena, void *items, int count, int *capacity, size_t item_size)
     __attribute__((returns_nonnull));
 

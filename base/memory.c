@@ -1,14 +1,15 @@
 #include "base/memory.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/fatal.h"
+
 static void *or_die(void *memory) {
     if (memory) return memory;
-    fputs("tutti: error: out of memory\n", stderr);
+    if (fatal_handler) fatal_handler("out of memory");
     abort();
 }
 

@@ -17,7 +17,7 @@ static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
 
-// Zeroed bookkeeping memory, released with free. Running out ends the process, so use pages_reserve for anything
+// Zeroed bookkeeping memory, released with free. Running out is fatal, so use pages_reserve for anything
 // whose size the user's input decides.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull, malloc));
 void *reallocate(void *memory, size_t bytes) __attribute__((returns_nonnull));

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "comm/mpi_types.h"
 
-static Group *group_of(MPI_Comm communicator) {
+Group *group_of(MPI_Comm communicator) {
     Group *group = allocate(1, sizeof *group);
     group->communicator = communicator;
     MPI_Comm_rank(communicator, &group->rank);
@@ -15,25 +15,6 @@ static Group *group_of(MPI_Comm communicator) {
 }
 
 bool comm_was_launched(void) { return getenv("OMPI_COMM_WORLD_SIZE") || getenv("PMIX_RANK") || getenv("PMI_RANK"); }
-
-Group *comm_start(void) {
-    if (!comm_was_launched()) { // a lone process needs no daemon, no ssh and no search for networks
-        setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
-        setenv("OMPI_MCA_pml", "ob1", 0);
-        setenv("OMPI_MCA_btl", "self", 0);
-        setenv("OMPI_MCA_orte_create_session_dirs", "0", 0); // lone processes would race to make and remove one
-    }
-    int provided;
-    MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
-    MPI_Comm world;
-    MPI_Comm_dup(MPI_COMM_WORLD, &world);
-    return group_of(world);
-}
-
-void comm_stop(Group *world) {
-    group_free(world);
-    MPI_Finalize();
-}
 
 int group_rank(const Group *group) { return group->rank; }
 int group_size(const Group *group) { return group->size; }

@@ -11,9 +11,6 @@ typedef struct Group Group;
 
 // Whether mpirun or srun started this process.
 bool comm_was_launched(void);
-// Starts MPI and returns all the ranks of the launch.
-Group *comm_start(void);
-void comm_stop(Group *world);
 
 int group_rank(const Group *group);
 int group_size(const Group *group);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/fatal.h"
 #include "comm/mpi_types.h"
 
 typedef struct Sign {
@@ -15,7 +16,6 @@ typedef struct Sign {
 // Every wait in comm/ polls this, so there is one for the process.
 static struct {
     Group *ring;
-    StuckHandler *handler;
     double timeout, polled, heard;
     int64_t step;
     Sign sent, arriving, latest;
@@ -32,16 +32,16 @@ static void send_sign(void) {
     watch.sending = message_start_send(watch.ring, neighbour(1), 0, &watch.sent, sizeof(Sign));
 }
 
-void liveness_start(Group *world, double timeout_seconds, StuckHandler *handler) {
-    if (world->size == 1) return;
+bool liveness_start(Group *world, double timeout_seconds) {
+    if (world->size == 1 || group_sum(world, !fatal_handler || watch.ring)) return false;
     watch.ring = group_split(world, 0);
-    watch.handler = handler;
     watch.timeout = timeout_seconds;
     watch.polled = watch.heard = clock_seconds();
     watch.sent = watch.latest = (Sign){0};
     gethostname(watch.sent.host, sizeof watch.sent.host - 1);
     listen();
     send_sign();
+    return true;
 }
 
 void liveness_at_step(int64_t step) { watch.step = step; }
@@ -59,16 +59,17 @@ void liveness_poll(void) {
     }
     if (!watch.sent.last && request_done(&watch.sending)) send_sign();
     if (watch.latest.last || now - watch.heard < watch.timeout) return;
-    watch.handler(error_failure("rank %d on %s is stuck: it was last heard of in step %" PRId64
-                                ", %.0f s ago; if it is only slow, "
-                                "raise parallel.timeout; otherwise start again with --resume",
-                                neighbour(-1), watch.latest.host, watch.latest.step, now - watch.heard));
-    MPI_Abort(watch.ring->communicator, STATUS_FAILURE);
+    Error *stuck = error_failure("rank %d on %s is stuck: it was last heard of in step %" PRId64
+                                 ", %.0f s ago; if it is only slow, "
+                                 "raise parallel.timeout; otherwise start again with --resume",
+                                 neighbour(-1), watch.latest.host, watch.latest.step, now - watch.heard);
+    if (fatal_handler) fatal_handler(stuck->message);
+    error_free(stuck);
+    watch.heard = now; // a handler that returns has chosen to wait
 }
 
 void liveness_stop(void) {
     Group *ring = watch.ring;
-    if (!ring) return;
     group_barrier(ring);
     int previous = neighbour(-1), next = neighbour(1);
     watch.ring = NULL;

@@ -7,11 +7,10 @@
 #include "base/patience.h"
 #include "comm/group.h"
 
-// Reports the error. Every rank is then ended, since none can finish without the stuck one.
-typedef void StuckHandler(const Error *error);
-
-// Both are collective. Stopping what was never started does nothing.
-void liveness_start(Group *world, double timeout_seconds, StuckHandler *handler);
+// Collective. A stuck rank is reported to the fatal handler. Returns false, and watches nothing, for a lone rank, where
+// a rank has no handler, or where one watches another group already.
+bool liveness_start(Group *world, double timeout_seconds);
+// Collective, after a start that returned true.
 void liveness_stop(void);
 // For the message about this rank, should it get stuck.
 void liveness_at_step(int64_t step);

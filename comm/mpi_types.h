@@ -13,4 +13,6 @@ struct Group {
 // MPI counts in int, so anything longer goes in pieces of this size.
 enum { PIECE_BYTES = 1 << 30 };
 
+// Takes over the communicator.
+Group *group_of(MPI_Comm communicator);
 Request request_of(MPI_Request handle);

@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/memory.h"
+#include "comm/launch.h"
 
 Brief brief_count(double count) {
     static const char *const units[] = {"", "k", "M", "G", "T", "P"};
@@ -28,10 +30,10 @@ Brief brief_time(double seconds) {
     return brief;
 }
 
-void print_error(const Error *error) { fprintf(stderr, "tutti: error: %s\n", error->message); }
+void print_error(const char *message) { fprintf(stderr, "tutti: error: %s\n", message); }
 
-Console console_open(const Group *world) {
-    return (Console){.speaks = !group_rank(world), .rewrites = !comm_was_launched() && isatty(STDOUT_FILENO)};
+Console console_open(int rank) {
+    return (Console){.speaks = !rank, .rewrites = !comm_was_launched() && isatty(STDOUT_FILENO)};
 }
 
 void console_close(Console *console) {
@@ -56,33 +58,26 @@ void console_warn(Console *console, const char *warning) {
     if (console->speaks) fprintf(stderr, "tutti: warning: %s\n", warning);
 }
 
-const char *console_next_warning(Console *console, const Blueprint *blueprint) {
-    if (console->warnings_shown == blueprint->warnings.count) return NULL;
-    const char *warning = blueprint->warnings.items[console->warnings_shown++];
-    console_warn(console, warning);
-    return warning;
-}
-
 void console_begin_progress(Console *console, int64_t step) {
     console->started = console->shown_at = clock_seconds();
     console->first_step = step;
 }
 
-void console_progress(Console *console, const StepReport *report, int64_t steps) {
+void console_progress(Console *console, const tutti_facts *facts) {
     if (!console->speaks) return;
     double now = clock_seconds(), elapsed = now - console->started;
     double pause = console->rewrites ? 0.2 : fmin(fmax(elapsed / 4, 2), 60);
-    int64_t done = report->step - console->first_step;
+    int64_t done = facts->step - console->first_step;
     console->steps++;
-    console->samples += report->samples;
-    console->loss += report->loss;
-    if (now - console->shown_at < pause && done > 1 && report->step < steps) return;
+    console->samples += facts->step_samples;
+    console->loss += facts->loss;
+    if (now - console->shown_at < pause && done > 1 && facts->step < facts->steps) return;
     console_close(console);
-    console->has_open_line = console->rewrites && report->step < steps;
-    printf("step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g  lr %.3g  %s samples/s  %s left%s", report->step,
-           steps, report->epoch, console->loss / (double)console->steps, report->learning_rate,
+    console->has_open_line = console->rewrites && facts->step < facts->steps;
+    printf("step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g  lr %.3g  %s samples/s  %s left%s", facts->step,
+           facts->steps, facts->epoch, console->loss / (double)console->steps, facts->learning_rate,
            brief_count((double)console->samples / (now - console->shown_at)).chars,
-           brief_time(elapsed / (double)done * (double)(steps - report->step)).chars,
+           brief_time(elapsed / (double)done * (double)(facts->steps - facts->step)).chars,
            console->has_open_line ? "" : "\n");
     fflush(stdout);
     console->shown_at = now;
@@ -90,8 +85,11 @@ void console_progress(Console *console, const StepReport *report, int64_t steps)
     console->loss = 0;
 }
 
-void console_scores(Console *console, const char *prefix, const Scores *scores) {
-    char accuracy[32] = "";
-    if (scores->has_accuracy) snprintf(accuracy, sizeof accuracy, "  accuracy %.2f%%", 100 * scores->accuracy);
-    console_say(console, "%s  loss %.6g%s  (%" PRId64 " samples)", prefix, scores->loss, accuracy, scores->samples);
+void console_scores(Console *console, const tutti_facts *facts) {
+    char step[32] = "", accuracy[32] = "";
+    if (facts->eval_step) snprintf(step, sizeof step, " at step %" PRId64, facts->eval_step);
+    if (!isnan(facts->eval_accuracy))
+        snprintf(accuracy, sizeof accuracy, "  accuracy %.2f%%", 100 * facts->eval_accuracy);
+    console_say(console, "eval%s  loss %.6g%s  (%" PRId64 " samples)", step, facts->eval_loss, accuracy,
+                facts->eval_samples);
 }

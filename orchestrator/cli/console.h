@@ -2,27 +2,27 @@
 // under mpirun, whose output only looks like a terminal, it is whole lines that come less and less often.
 #pragma once
 
-#include "orchestrator/train/trainer.h"
+#include <stdbool.h>
+
+#include "base/error.h"
+#include "orchestrator/tutti.h"
 
 typedef struct Console {
     bool speaks, rewrites, has_open_line;
-    int warnings_shown;
     double started, shown_at;
     int64_t first_step, steps, samples; // the last two, and the loss, since progress was last shown
     double loss;
 } Console;
 
-Console console_open(const Group *world);
+Console console_open(int rank);
 void console_say(Console *console, const char *format, ...) PRINTF_LIKE(2, 3);
 void console_warn(Console *console, const char *warning);
-// The next of the blueprint's warnings that has not been shown, having shown it; NULL when there is none.
-const char *console_next_warning(Console *console, const Blueprint *blueprint);
 void console_begin_progress(Console *console, int64_t step);
-void console_progress(Console *console, const StepReport *report, int64_t steps);
-void console_scores(Console *console, const char *prefix, const Scores *scores);
+void console_progress(Console *console, const tutti_facts *facts);
+void console_scores(Console *console, const tutti_facts *facts);
 void console_close(Console *console);
 
-void print_error(const Error *error);
+void print_error(const char *message);
 
 // For people: "1.5M", "12.3 s", "2h05m".
 typedef struct Brief {

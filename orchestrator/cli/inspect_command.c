@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <jansson.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/message.h"
@@ -162,8 +163,7 @@ static void print_report(const Model *model, bool as_json) {
     error_free(in.refusal);
 }
 
-Error *inspect_command(const Arguments *arguments, Group *world) {
-    (void)world;
+Error *inspect_command(const Arguments *arguments) {
     if (arguments->json && arguments->cfg) return error_input("give --json or --cfg, not both");
     Model model;
     Text job = {0};

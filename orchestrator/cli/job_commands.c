@@ -1,69 +1,112 @@
-// `tutti eval` and `tutti predict`, and the reading of a job that they share with `tutti train`.
-#include "comm/liveness.h"
+// `tutti train`, `eval` and `predict`. They do all their work through tutti.h, as any other program could.
+#include <inttypes.h>
+#include <signal.h>
+
+#include "base/clock.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
-#include "orchestrator/output/metrics.h"
-#include "orchestrator/output/run_folder.h"
 
-Error *read_job(const Arguments *arguments, Purpose purpose, Group *world, Job **job) {
-    *job = NULL;
-    Error *error = job_read(arguments->subject, arguments->overrides.items, arguments->overrides.count, purpose, job);
+static volatile sig_atomic_t stop_signalled;
 
-    return world ? group_agree(world, error) : error;
+static void note_signal(int number) {
+    (void)number;
+    stop_signalled = 1;
 }
 
-static Error *evaluate(Trainer *trainer, Console *console, Group *world, Arena *arena) {
-    Scores scores;
-    TRY(trainer_evaluate(trainer, &scores));
-    console_scores(console, "eval", &scores);
-    return group_rank(world)
-               ? NULL
-               : write_scores(path_join(arena, trainer_facts(trainer)->blueprint->job->output.dir, "eval.json"),
-                              &scores);
+void catch_stop_signals(void) {
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART};
+    sigaction(SIGUSR1, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    action.sa_flags |= (int)SA_RESETHAND;
+    sigaction(SIGINT, &action, NULL);
 }
 
-static Error *predict(Trainer *trainer, Console *console, Group *world, Arena *arena) {
-    const Blueprint *blueprint = trainer_facts(trainer)->blueprint;
-    const char *dir = blueprint->job->output.dir, *folder = path_join(arena, dir, "predictions");
-    TRY(trainer_predict(trainer, folder));
-    for (int i = 0; i < blueprint->model.outputs.count && !group_rank(world); i++) {
-        const char *name = path_for_tensor(arena, "predictions", blueprint->model.outputs.items[i]);
-        if (!file_exists(path_join(arena, dir, name))) continue;
-        console_say(console, "wrote %s: %lld samples", path_join(arena, dir, name),
-                    (long long)blueprint->samples[SPLIT_EVAL]);
-        TRY(run_folder_claim(dir, name));
-    }
-    return NULL;
+static void show_warnings(tutti_run *run, Console *console) {
+    for (const char *warning; (warning = tutti_next_warning(run));) console_warn(console, warning);
 }
 
-static Error *use_trainer(Trainer *trainer, Purpose purpose, Group *world) {
-    const Blueprint *blueprint = trainer_facts(trainer)->blueprint;
-    const Job *job = blueprint->job;
-    Console console = console_open(world);
-    Arena arena = {0};
-    TRY(group_agree(world, group_rank(world) ? NULL : job_blame(job, "output.dir", folder_create(job->output.dir))));
-    console_say(&console, "weights: %s%s", blueprint->weights_file ? blueprint->weights_file : job->model.file,
-                blueprint->weights_file && blueprint->weights_file != job->model.weights
-                    ? ""
-                    : " (the starting weights, since output.dir has none)");
-    Error *error = (purpose == PURPOSE_EVAL ? evaluate : predict)(trainer, &console, world, &arena);
-    while (!error && console_next_warning(&console, blueprint)) continue;
-    arena_free(&arena);
+static void announce_training(const tutti_facts *facts, Console *console) {
+    console_say(console,
+                "training %s parameters on %" PRId64 " samples: %" PRId64 " steps of %" PRId64
+                " (micro-batches of %" PRId64 ")",
+                brief_count((double)facts->trained_parameters).chars, facts->train_samples, facts->steps, facts->batch,
+                facts->micro_batch);
+    console_say(console, "layout: replicas %d x stages %d x threads %d; %s", facts->replicas, facts->stages,
+                facts->threads, facts->device);
+    if (facts->step) console_say(console, "resuming after step %" PRId64, facts->step);
+}
+
+static tutti_status take_step(tutti_run *run, Console *console) {
+    const tutti_facts *facts = tutti_about(run);
+    int64_t step = facts->step + 1;
+    if (stop_signalled) tutti_request_stop(run);
+    tutti_status status = tutti_step(run);
+    if (facts->step == step) console_progress(console, facts);
+    if (facts->eval_step == step) console_scores(console, facts);
+    show_warnings(run, console);
+    return status;
+}
+
+static tutti_status train(tutti_run *run, Console *console) {
+    const tutti_facts *facts = tutti_about(run);
+    show_warnings(run, console);
+    announce_training(facts, console);
+    console_begin_progress(console, facts->step);
+    tutti_status status = TUTTI_OK;
+    while (!status && facts->step < facts->steps) status = take_step(run, console);
+    if (!status) status = tutti_save(run);
+    if (status) return status;
+    show_warnings(run, console);
+    console_say(console, "done in %s: %s, fingerprint %s", brief_time(clock_seconds() - console->started).chars,
+                facts->weights, facts->fingerprint);
+    return TUTTI_OK;
+}
+
+static void announce_weights(const tutti_facts *facts, Console *console) {
+    console_say(console, "weights: %s%s", facts->weights,
+                facts->weights_are_trained ? "" : " (the starting weights, since output.dir has none)");
+}
+
+static tutti_status evaluate(tutti_run *run, Console *console) {
+    announce_weights(tutti_about(run), console);
+    tutti_status status = tutti_evaluate(run);
+    if (status) return status;
+    console_scores(console, tutti_about(run));
+    show_warnings(run, console);
+    return TUTTI_OK;
+}
+
+static tutti_status predict(tutti_run *run, Console *console) {
+    const tutti_facts *facts = tutti_about(run);
+    announce_weights(facts, console);
+    tutti_status status = tutti_predict(run);
+    if (status) return status;
+    for (const char *const *path = facts->predictions; *path; path++)
+        console_say(console, "wrote %s: %" PRId64 " samples", *path, facts->eval_samples);
+    show_warnings(run, console);
+    return TUTTI_OK;
+}
+
+static Error *run_job(const Arguments *arguments, tutti_mode mode, tutti_status (*work)(tutti_run *, Console *)) {
+    tutti_run *run = tutti_create(MPI_COMM_WORLD);
+    for (int i = 0; i < arguments->overrides.count; i++) tutti_set(run, arguments->overrides.items[i]);
+    tutti_status status = tutti_open(run, arguments->subject, mode);
+    Console console = console_open(tutti_about(run)->rank);
+    if (!status) status = work(run, &console);
+    console_close(&console);
+    Error *error = status ? error_failure("%s", tutti_message(run)) : NULL;
+    if (error) error->status = (Status)status;
+    tutti_close(run);
     return error;
 }
 
-static Error *run_job(const Arguments *arguments, Purpose purpose, Group *world) {
-    Job *job = NULL;
-    Trainer *trainer = NULL;
-    Error *error = read_job(arguments, purpose, world, &job);
-    if (!error) liveness_start(world, job->parallel.timeout, print_error);
-    if (!error) error = trainer_open(job, purpose, world, &trainer);
-    if (!error) error = use_trainer(trainer, purpose, world);
-    liveness_stop();
-    trainer_close(trainer);
-    if (job) job_free(job);
-    return error;
+Error *train_command(const Arguments *arguments) {
+    return run_job(arguments,
+                   arguments->resume      ? TUTTI_MODE_RESUME
+                   : arguments->overwrite ? TUTTI_MODE_OVERWRITE
+                                          : TUTTI_MODE_TRAIN,
+                   train);
 }
 
-Error *eval_command(const Arguments *arguments, Group *world) { return run_job(arguments, PURPOSE_EVAL, world); }
-Error *predict_command(const Arguments *arguments, Group *world) { return run_job(arguments, PURPOSE_PREDICT, world); }
+Error *eval_command(const Arguments *arguments) { return run_job(arguments, TUTTI_MODE_EVALUATE, evaluate); }
+Error *predict_command(const Arguments *arguments) { return run_job(arguments, TUTTI_MODE_PREDICT, predict); }

@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "comm/launch.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
 #include "orchestrator/cli/run_model.h"
+#include "orchestrator/job/job.h"
 
-static Error *run_command(const Arguments *arguments, Group *world) {
-    (void)world;
+static Error *run_command(const Arguments *arguments) {
     if (!arguments->output) return error_input("tutti run needs --output DIR");
     return run_model(arguments->subject, arguments->inputs.items, arguments->inputs.count, arguments->output);
 }
@@ -129,6 +130,11 @@ static bool asks(char **words, const char *long_form, const char *short_form) {
     return false;
 }
 
+static void end_all_ranks(const char *message) {
+    print_error(message);
+    comm_abort();
+}
+
 int main(int argc, char **argv) {
     char **words = argv + (argc > 0);
     const Command *command = *words ? find_command(*words) : NULL;
@@ -137,6 +143,7 @@ int main(int argc, char **argv) {
         return STATUS_OK;
     }
     if (asks(words, "--version", "-V")) return puts("tutti " TUTTI_VERSION) < 0;
+    tutti_on_fatal(end_all_ranks);
     signal(SIGXFSZ, SIG_IGN); // a file that may not grow is an error like a full disk
     if (command && command->run == train_command) catch_stop_signals();
 
@@ -145,12 +152,11 @@ int main(int argc, char **argv) {
     Group *world = comm_was_launched() || (!error && command && command->on_every_rank) ? comm_start() : NULL;
     bool speaks = !world || !group_rank(world);
     if (world) error = group_agree(world, error);
-    if (!error && command && (speaks || command->on_every_rank))
-        error = command->run(&arguments, command->on_every_rank ? world : NULL);
+    if (!error && command && (speaks || command->on_every_rank)) error = command->run(&arguments);
     if (world) error = group_agree(world, error);
     int status = error ? (int)error->status : STATUS_OK;
     if (status == STATUS_STOPPED && speaks) puts(error->message);
-    if (error && status != STATUS_STOPPED && speaks) print_error(error);
+    if (error && status != STATUS_STOPPED && speaks) print_error(error->message);
     fflush(NULL); // mpirun ends the other ranks soon after one has left with a status
     error_free(error);
     arena_free(&arguments.arena);

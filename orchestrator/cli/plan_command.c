@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "comm/host.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
 #include "orchestrator/plan/forecast.h"
@@ -109,7 +110,7 @@ static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
     return error;
 }
 
-Error *plan_command(const Arguments *arguments, Group *world) {
+Error *plan_command(const Arguments *arguments) {
     enum { MOST_RANKS = 1 << 20 };
     char *end = "";
     long ranks = arguments->ranks ? strtol(arguments->ranks, &end, 10) : 1;
@@ -118,7 +119,8 @@ Error *plan_command(const Arguments *arguments, Group *world) {
     if (arguments->json && arguments->program) return error_input("give --json or --program, not both");
     Job *job = NULL;
     Forecast forecast = {0};
-    Error *error = read_job(arguments, PURPOSE_TRAIN, world, &job);
+    Error *error =
+        job_read(arguments->subject, arguments->overrides.items, arguments->overrides.count, PURPOSE_TRAIN, &job);
     if (!error && !arguments->ranks)
         ranks = (long)min64(job->parallel.stages * max64(job->parallel.replicas, 1), MOST_RANKS);
     if (!error) error = forecast_open(&forecast, job, (int)ranks);

@@ -74,8 +74,7 @@ static Error *report(History *history) {
     return error;
 }
 
-Error *report_command(const Arguments *arguments, Group *world) {
-    (void)world;
+Error *report_command(const Arguments *arguments) {
     History *history = NULL;
     Error *error = history_read(arguments->subject, &history);
     if (!error) error = report(history);

@@ -16,15 +16,14 @@ struct Dataset {
     Split files; // whose files are read: the training split's, where the evaluation samples are held out from them
     Scratch scratch;
     Stream *streams; // the skipped one has no spec
+    Shelf *shelves;  // by stream; they serve those that have a supply
     int stream_count;
     int64_t first, count; // this split's part of the files' samples
 };
 
-static const char *const split_names[SPLIT_COUNT] = {[SPLIT_TRAIN] = "train", [SPLIT_EVAL] = "eval"};
-
 static bool has_files(const Job *job, Split split) {
     for (int i = 0; i < job->data.streams.count; i++)
-        if (job->data.streams.items[i].files[split]) return true;
+        if (stream_has_samples(&job->data.streams.items[i], split)) return true;
     return false;
 }
 
@@ -47,17 +46,18 @@ static Error *blame_key(const Dataset *dataset, const StreamSpec *spec, const ch
 
 // Blames the key that the stream's values come from.
 static Error *blame(const Dataset *dataset, const StreamSpec *spec, Error *error) {
-    return blame_key(dataset, spec, spec->files[dataset->files] || !spec->fill ? split_names[dataset->files] : "fill",
-                     error);
+    return blame_key(dataset, spec, !spec->fill ? split_name(dataset->files) : "fill", error);
 }
 
 static Error *open_stream(Dataset *dataset, int index) {
     const StreamSpec *spec = &dataset->job->data.streams.items[index];
-    const char *pattern = spec->files[dataset->files];
+    const Supply *supply = spec->supplies[dataset->files];
+    const char *pattern = supply ? "the fed data" : spec->files[dataset->files];
+    dataset->shelves[index].supply = supply;
     dataset->streams[index].spec = spec;
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
-    SourceContext context = {spec, &dataset->arena, &dataset->scratch};
+    SourceContext context = {spec, &dataset->arena, &dataset->scratch, dataset_shelf(dataset, index)};
     int most_open = max_int(MOST_OPEN_FILES / dataset->stream_count, 1);
     return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, &context));
 }
@@ -117,7 +117,7 @@ static Error *count_samples(Dataset *dataset) {
     }
     if (leader) return NULL;
     return job_error(dataset->job, "data.streams", "no stream has `%s` files, so there are no samples",
-                     split_names[dataset->files]);
+                     split_name(dataset->files));
 }
 
 static Error *hold_out(Dataset *dataset, Split split) {
@@ -144,6 +144,7 @@ Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset)
     opened->files = holds_out(job) ? SPLIT_TRAIN : split;
     opened->stream_count = job->data.streams.count;
     opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
+    opened->shelves = ARENA_NEW(&opened->arena, Shelf, opened->stream_count);
     Error *error = open_streams(opened, split, skipped);
     if (error) dataset_close(opened);
     *dataset = error ? NULL : opened;
@@ -159,6 +160,14 @@ void dataset_close(Dataset *dataset) {
 }
 
 int64_t dataset_samples(const Dataset *dataset) { return dataset->count; }
+
+Shelf *dataset_shelf(const Dataset *dataset, int stream) {
+    return dataset->shelves[stream].supply ? &dataset->shelves[stream] : NULL;
+}
+
+int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample) {
+    return dataset->first + sample + dataset->streams[stream].spec->offset;
+}
 
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape) {
     if (!dataset->streams[stream].pattern) return false;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/shape.h"
+#include "orchestrator/data/shelf.h"
 #include "orchestrator/job/job.h"
 
 typedef struct Dataset Dataset;
@@ -14,6 +15,10 @@ Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset)
 void dataset_close(Dataset *dataset);
 
 int64_t dataset_samples(const Dataset *dataset);
+// For a stream that a program supplies: where its rows must lie before they are read. Otherwise NULL.
+Shelf *dataset_shelf(const Dataset *dataset, int stream);
+// The row of such a stream that a sample is.
+int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample);
 // The type and shape of a sample as stored. False for a `fill` stream, which takes any shape.
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape);
 

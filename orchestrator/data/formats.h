@@ -6,7 +6,7 @@
 // Sets source->array. It finds source->file open and source->access set to access_in_place, which it may change.
 typedef Error *Describe(Source *source, const SourceContext *context);
 
-Describe describe_npy, describe_npz, describe_idx, describe_tokens, describe_csv, describe_hdf5;
+Describe describe_shelf, describe_npy, describe_npz, describe_idx, describe_tokens, describe_csv, describe_hdf5;
 
 // The one of `names` that the stream's `key` picks: by default the stream's name, or the only one.
 Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen);

@@ -18,16 +18,21 @@ typedef struct Hdf5Array {
     double fill_value, missing_value; // NaN where there is none
 } Hdf5Array;
 
-// Not every build of the library is thread-safe, and in those that are, each thread has its own error printing.
+// Not every build of the library is thread-safe.
 static pthread_mutex_t library = PTHREAD_MUTEX_INITIALIZER;
+// A program that calls tutti may use HDF5 too, so its error printing is only put aside.
+static H5E_auto2_t callers_printer;
+static void *callers_stream;
 
 static void enter_library(void) {
     pthread_mutex_lock(&library);
+    H5Eget_auto2(H5E_DEFAULT, &callers_printer, &callers_stream);
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
 }
 
 static void leave_library(void) {
     H5Eclear2(H5E_DEFAULT);
+    H5Eset_auto2(H5E_DEFAULT, callers_printer, callers_stream);
     pthread_mutex_unlock(&library);
 }
 

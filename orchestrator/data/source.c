@@ -8,15 +8,15 @@
 
 static Error *open_in_place(Source *source) { return input_open(&source->file, source->path); }
 static void close_in_place(Source *source) { input_close(&source->file); }
-static Error *open_nothing(Source *source __attribute__((unused))) { return NULL; }
-static void close_nothing(Source *source __attribute__((unused))) {}
+Error *source_open_nothing(Source *source __attribute__((unused))) { return NULL; }
+void source_close_nothing(Source *source __attribute__((unused))) {}
 
 static Error *read_flat(Source *source, int64_t first, int64_t count, void *rows) {
     return npy_read_rows(&source->file, 0, &source->array, first, count, rows);
 }
 
 const Access access_in_place = {open_in_place, read_flat, close_in_place, .most_open = 64};
-const Access access_scratch = {open_nothing, read_flat, close_nothing, .most_open = 64};
+const Access access_scratch = {source_open_nothing, read_flat, source_close_nothing, .most_open = 64};
 
 Error *describe_npy(Source *source, const SourceContext *context __attribute__((unused))) {
     return npy_read_header(&source->file, 0, source->file.size, &source->array);
@@ -146,6 +146,7 @@ static Error *flatten_if_small(Source *source, Scratch *scratch) {
 
 Error *source_describe(Source *source, const char *path, const SourceContext *context) {
     *source = (Source){.path = path, .access = &access_in_place};
+    if (context->shelf) return describe_shelf(source, context);
     TRY(input_open(&source->file, path));
     Error *error = describe_opened(source, context);
     input_close(&source->file);

@@ -3,6 +3,7 @@
 
 #include "base/npy.h"
 #include "orchestrator/data/scratch.h"
+#include "orchestrator/data/shelf.h"
 #include "orchestrator/job/job.h"
 
 typedef struct Source Source;
@@ -26,12 +27,16 @@ struct Source {
 
 // Flat arrays, in the user's file and in the scratch file.
 extern const Access access_in_place, access_scratch;
+// For an Access that needs no descriptor.
+Error *source_open_nothing(Source *source);
+void source_close_nothing(Source *source);
 
 // What a format's reader has to work with.
 typedef struct SourceContext {
     const StreamSpec *spec;
     Arena *arena;
     Scratch *scratch;
+    Shelf *shelf; // in place of a file, unless NULL
 } SourceContext;
 
 // Recognises the file's format and finds the stream's array in it. Leaves the source closed.

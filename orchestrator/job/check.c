@@ -6,8 +6,6 @@
 #include "base/table.h"
 #include "orchestrator/job/phases.h"
 
-static const char *const split_names[SPLIT_COUNT] = {[SPLIT_TRAIN] = "train", [SPLIT_EVAL] = "eval"};
-
 static const char *stream_key(Arena *arena, const StreamSpec *stream, const char *key) {
     return arena_format(arena, "data.streams.%s.%s", stream->name, key);
 }
@@ -70,8 +68,9 @@ static Error *check_target(const Job *job) {
 static Error *require_files(const Job *job, Arena *arena, Purpose purpose, Split split, const char *reason) {
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamSpec *stream = &job->data.streams.items[i];
-        if (stream->fill || stream->files[split] || (purpose == PURPOSE_PREDICT && is_target(job, stream))) continue;
-        return job_error(job, stream_key(arena, stream, split_names[split]), "this key is missing; %s", reason);
+        if (stream->fill || stream_has_samples(stream, split) || (purpose == PURPOSE_PREDICT && is_target(job, stream)))
+            continue;
+        return job_error(job, stream_key(arena, stream, split_name(split)), "this key is missing; %s", reason);
     }
     return NULL;
 }
@@ -80,7 +79,7 @@ static Error *check_files(const Job *job, Arena *arena, Purpose purpose) {
     if (purpose == PURPOSE_TRAIN) TRY(require_files(job, arena, purpose, SPLIT_TRAIN, "give a file, or fill"));
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamSpec *stream = &job->data.streams.items[i];
-        if (!stream->files[SPLIT_EVAL]) continue;
+        if (!stream_has_samples(stream, SPLIT_EVAL)) continue;
         return require_files(job, arena, purpose, SPLIT_EVAL,
                              arena_format(arena, "stream \"%s\" has eval files, so this one needs them", stream->name));
     }

@@ -8,12 +8,11 @@
 #include "base/dtype.h"
 #include "base/text.h"
 #include "compiler/request.h"
+#include "orchestrator/job/supply.h"
 #include "runtime/kernels/optimizer.h"
 
-typedef LIST(const char *) Strings;
 typedef LIST(double) Numbers;
 
-typedef enum Split { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
 typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS } FillKind;
 
 typedef struct StreamSpec {
@@ -27,7 +26,12 @@ typedef struct StreamSpec {
     DType token_dtype;
     FillKind fill;
     double fill_number;
+    const Supply *supplies[SPLIT_COUNT]; // in place of `files`
 } StreamSpec;
+
+static inline bool stream_has_samples(const StreamSpec *stream, Split split) {
+    return stream->files[split] || stream->supplies[split];
+}
 
 typedef struct GroupedSpec {
     const char *name; // a pattern
@@ -111,6 +115,9 @@ typedef enum Purpose { PURPOSE_TRAIN, PURPOSE_EVAL, PURPOSE_PREDICT } Purpose;
 
 // Reads the file, applies each "KEY=VALUE" of `overrides`, and makes every check that needs the job alone.
 Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, Job **job);
+// The same, for a program that gives some streams their samples itself. The job borrows the supplies.
+Error *job_read_supplied(const char *path, const Strings *overrides, const Supplies *supplies, Purpose purpose,
+                         Job **job);
 void job_free(Job *job);
 
 // Fills in and checks batch.micro and batch.lanes. `fixed_batch` is the model's own batch size, or 0.

@@ -37,7 +37,7 @@ Error *anchor_file_add(AnchorFile *file, const void *entries) {
 Error *anchor_file_sync(AnchorFile *file) {
     if (file->lacks_a_step) return error_failure("%s lacks a step that could not be written", file->path);
     if (file->writer) return npy_writer_sync(file->writer);
-    DType dtype = file->dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64;
+    DType dtype = anchor_sum_type(file);
     Pages rounded = {0};
     TRY(pages_reserve(&rounded, (size_t)(shape_count(file->shape) * dtype_size(dtype))));
     dtype_convert(rounded.data, dtype, file->sums.data, DTYPE_F64, shape_count(file->shape));

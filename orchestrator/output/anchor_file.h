@@ -17,6 +17,8 @@ typedef struct AnchorFile {
     bool lacks_a_step;
 } AnchorFile;
 
+static inline DType anchor_sum_type(const AnchorFile *file) { return file->dtype == DTYPE_F32 ? DTYPE_F32 : DTYPE_I64; }
+
 // A resumed run keeps the first `kept_steps` of the file that is there.
 Error *anchor_file_open(AnchorFile *file, int64_t kept_steps);
 // One step's entries.

@@ -34,8 +34,9 @@ static Error *check_loss_output(const Blueprint *blueprint) {
 static int stream_to_skip(const Blueprint *blueprint) {
     const Job *job = blueprint->job;
     if (blueprint->target < 0 || model_input(&blueprint->model, job->loss.target) >= 0) return -1;
-    bool holds_out = job->data.streams.items[blueprint->target].files[SPLIT_TRAIN] != NULL;
-    for (int i = 0; i < job->data.streams.count; i++) holds_out &= !job->data.streams.items[i].files[SPLIT_EVAL];
+    bool holds_out = stream_has_samples(&job->data.streams.items[blueprint->target], SPLIT_TRAIN);
+    for (int i = 0; i < job->data.streams.count; i++)
+        holds_out &= !stream_has_samples(&job->data.streams.items[i], SPLIT_EVAL);
     return holds_out ? -1 : blueprint->target;
 }
 
@@ -52,8 +53,7 @@ static Error *open_data(Blueprint *blueprint) {
         TRY(dataset_open(job, split, unread, &blueprint->data[split]));
         blueprint->samples[split] = dataset_samples(blueprint->data[split]);
         if (!blueprint->samples[split])
-            return job_error(job, "data.streams", "the %s files hold no sample",
-                             split == SPLIT_TRAIN ? "train" : "eval");
+            return job_error(job, "data.streams", "the %s files hold no sample", split_name(split));
     }
     return NULL;
 }

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "orchestrator/train/identity.h"
-
 // Hashes the notes of the object that holds this code. The linker's build id is among them.
 static int hash_notes(struct dl_phdr_info *object, size_t size, void *result) {
     (void)size;
@@ -32,9 +30,9 @@ Error *agree_on_job(const Rank *rank) {
     Text job = {0};
     job_write(rank->job, &job);
     uint64_t own[KINDS] = {[JOB] = XXH3_64bits(job.chars, job.length),
-                           [MODEL] = model_identity(rank->blueprint),
+                           [MODEL] = rank->identity.model,
                            [SAMPLES] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples),
-                           [DATA] = samples[SPLIT_TRAIN] ? data_identity(rank->blueprint) : 0},
+                           [DATA] = rank->identity.data},
              first[KINDS];
     text_free(&job);
     dl_iterate_phdr(hash_notes, &own[BUILD]);

@@ -126,7 +126,7 @@ static void gather_activation(const Anchors *anchors, const Anchor *anchor, cons
         Span share = replica_share(rank->blueprint, replica);
         int from = rank_of(rank->blueprint, replica, stage);
         char *target = rank->facts.rank ? NULL : (char *)anchor->values.data + share.first * anchor->entry_bytes;
-        if (from) collect_bytes(rank, from, anchor->values.data, target, share.count * anchor->entry_bytes);
+        if (from) move_bytes(rank, from, 0, anchor->values.data, target, share.count * anchor->entry_bytes);
     }
 }
 
@@ -145,12 +145,10 @@ void anchors_before_update(Anchors *anchors, const Store *store, int64_t step, c
 void anchors_after_update(Anchors *anchors, const Store *store, int64_t step) {
     Rank *rank = anchors->rank;
     for (Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
-        if (anchor->parameter < 0 || anchor->of_gradient || !is_kept(anchors, anchor, step)) continue;
-        const Weight *weight = &rank->blueprint->weights[anchor->parameter];
-        for (int copy = 0; copy < weight->copies; copy++) {
-            float *values = rank->facts.rank ? NULL : (float *)anchor->values.data + copy * weight->count;
-            rank_note(rank, collect_weight(store, anchor->parameter, copy, (Span){0, weight->count}, values));
-        }
+        if (!is_kept(anchors, anchor, step)) continue;
+        anchor->has_values = true;
+        if (anchor->parameter >= 0 && !anchor->of_gradient)
+            rank_note(rank, collect_copies(store, anchor->parameter, anchor->values.data));
     }
     if (anchors->count && !rank->facts.rank) background_post(rank->io, &anchors->drain, true);
 }

@@ -12,7 +12,7 @@ typedef struct Anchor {
     int64_t entry_bytes; // of one micro-batch, or of the weight
     Pages values;        // one step's entries: all of them on rank 0, and its own on a rank that computes some
     AnchorFile file;
-    bool filled;
+    bool filled, has_values; // in this step, and in any
 } Anchor;
 
 typedef struct Anchors {

@@ -105,7 +105,7 @@ Error *checkpointer_open(Checkpointer *checkpointer, Store *store, const Optimiz
             add_entry(checkpointer, (Entry){arena_format(&rank->arena, "anchor/%s", anchor->spec->name), DTYPE_F64,
                                             anchor->file.shape, .memory = anchor->file.sums.data, all, all});
     }
-    if (!rank->facts.rank) checkpointer->identity = job_identity(blueprint);
+    if (!rank->facts.rank) checkpointer->identity = job_identity(blueprint, rank->identity);
     return background_start(&checkpointer->thread);
 }
 

@@ -6,7 +6,9 @@
 
 // Part of one copy of a weight. One that no stage holds comes from its file.
 Error *collect_weight(const Store *store, int parameter, int copy, Span span, float *values);
+// All of every copy.
+Error *collect_copies(const Store *store, int parameter, float *values);
 // The whole step's gradient, for every copy, once it is summed and before it is applied.
 void collect_gradient(const Store *store, int parameter, float *values);
-// Bytes from rank `from`, which may be rank 0 itself.
-void collect_bytes(const Rank *rank, int from, const void *source, void *target, int64_t bytes);
+// Bytes from one rank to another, or to itself. Other ranks do nothing.
+void move_bytes(const Rank *rank, int from, int to, const void *source, void *target, int64_t bytes);

@@ -2,16 +2,24 @@
 
 #include "orchestrator/data/shuffle.h"
 
+Route route_of(const Blueprint *blueprint, Split split, int replica, int64_t first_step, int64_t last_step) {
+    if (split == SPLIT_EVAL)
+        return (Route){1, 1, replica, blueprint_batch(blueprint, split, 1).micro_batches, blueprint->replicas};
+    Span share = replica_share(blueprint, replica);
+    return (Route){first_step, last_step, share.first, share.first + share.count, 1};
+}
+
+int64_t sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position) {
+    if (batch->split == SPLIT_EVAL || !blueprint->job->data.shuffle) return position;
+    return shuffled_sample(blueprint->job->train.seed, batch->epoch, blueprint->samples[SPLIT_TRAIN], position);
+}
+
 // Sets the feeder's samples, repeating the last to fill a model of fixed batch size. Returns their number.
 static int64_t choose_samples(const Feeder *feeder, const Batch *batch, MicroBatch micro) {
-    const Rank *rank = feeder->rank;
-    int64_t count = rank->blueprint->compiled[micro.variant].request.samples,
-            all = rank->blueprint->samples[batch->split];
-    bool shuffles = batch->split == SPLIT_TRAIN && rank->job->data.shuffle;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t position = micro.first + min64(i, micro.samples - 1);
-        feeder->samples[i] = shuffles ? shuffled_sample(rank->job->train.seed, batch->epoch, all, position) : position;
-    }
+    const Blueprint *blueprint = feeder->rank->blueprint;
+    int64_t count = blueprint->compiled[micro.variant].request.samples;
+    for (int64_t i = 0; i < count; i++)
+        feeder->samples[i] = sample_at(blueprint, batch, micro.first + min64(i, micro.samples - 1));
     return count;
 }
 

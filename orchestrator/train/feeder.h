@@ -20,6 +20,11 @@ typedef struct Route {
     int64_t first, end, stride;
 } Route;
 
+// A replica trains on a run of each step's micro-batches. In evaluating, micro-batch m goes to replica m mod R.
+Route route_of(const Blueprint *blueprint, Split split, int replica, int64_t first_step, int64_t last_step);
+// The sample at that position of the batch's epoch.
+int64_t sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position);
+
 typedef struct Feeder {
     Rank *rank;
     Split split;

@@ -26,7 +26,7 @@ static uint64_t mix_node(uint64_t hash, const Onnx__NodeProto *node) {
     return hash;
 }
 
-uint64_t model_identity(const Blueprint *blueprint) {
+static uint64_t model_identity(const Blueprint *blueprint) {
     enum { SAMPLED = 256 };
     const Onnx__ModelProto *model = blueprint->model.file->model;
     uint64_t hash = 0;
@@ -50,11 +50,12 @@ static void put(json_t *object, const char *key, const char *format, ...) {
 }
 
 // Files may move between runs, so data is known by some of its samples and not by its paths.
-uint64_t data_identity(const Blueprint *blueprint) {
+static uint64_t data_identity(const Blueprint *blueprint) {
     enum { SAMPLED = 64 };
     int64_t all = blueprint->samples[SPLIT_TRAIN];
     uint64_t sum = 0;
     for (int i = 0; i < blueprint->job->data.streams.count; i++) {
+        if (dataset_shelf(blueprint->data[SPLIT_TRAIN], i)) continue;
         const StreamUse *use = &blueprint_main(blueprint)->streams[i];
         size_t bytes = use->used ? (size_t)(shape_span(use->shape, 1, use->shape.rank) * dtype_size(use->dtype)) : 0;
         void *values = allocate(bytes, 1);
@@ -67,6 +68,10 @@ uint64_t data_identity(const Blueprint *blueprint) {
         free(values);
     }
     return sum;
+}
+
+Identity identity_of(const Blueprint *blueprint) {
+    return (Identity){model_identity(blueprint), blueprint->data[SPLIT_TRAIN] ? data_identity(blueprint) : 0};
 }
 
 static void put_trained(json_t *fixed, const Blueprint *blueprint) {
@@ -87,12 +92,12 @@ static void put_trained(json_t *fixed, const Blueprint *blueprint) {
     put(fixed, "anchors", "%d anchors (%016" PRIx64 ")", blueprint->job->anchors.count, anchors);
 }
 
-json_t *job_identity(const Blueprint *blueprint) {
+json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     static const char *const optimizers[] = {"sgd", "adam", "adamw", "lamb", "rmsprop", "adagrad"};
     static const char *const losses[] = {"cross_entropy", "binary_cross_entropy", "mse", "l1", "output"};
     const Job *job = blueprint->job;
     json_t *fixed = json_object(), *changeable = json_object();
-    put(fixed, "model.file", "a model with the hash %016" PRIx64, model_identity(blueprint));
+    put(fixed, "model.file", "a model with the hash %016" PRIx64, identity.model);
     put(fixed, "batch.global", "%" PRId64, job->batch.global);
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
     put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
@@ -100,8 +105,7 @@ json_t *job_identity(const Blueprint *blueprint) {
     put(fixed, "loss.output", "%s", job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
     put(fixed, "loss.target", "%s", job->loss.target ? job->loss.target : "none");
     put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
-    put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN],
-        data_identity(blueprint));
+    put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");
     put(fixed, "train.seed", "%" PRId64, job->train.seed);

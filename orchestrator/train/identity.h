@@ -5,12 +5,14 @@
 
 #include "orchestrator/plan/blueprint.h"
 
-// A hash of the graph and of a sample of each starting weight.
-uint64_t model_identity(const Blueprint *blueprint);
-// A hash of some of the training samples. Call it before the feeders start.
-uint64_t data_identity(const Blueprint *blueprint);
-// {"fixed": {...}, "free": {...}}: what a resumed run must keep, and what it may change. It reads a few samples, so
-// call it before anything else does.
-json_t *job_identity(const Blueprint *blueprint);
+typedef struct Identity {
+    uint64_t model; // a hash of the graph and of a sample of each starting weight
+    uint64_t data;  // a hash of some of the training samples in files; what a program feeds is free to change
+} Identity;
+
+// It reads samples, so call it before the feeders start.
+Identity identity_of(const Blueprint *blueprint);
+// {"fixed": {...}, "free": {...}}: what a resumed run must keep, and what it may change.
+json_t *job_identity(const Blueprint *blueprint, Identity identity);
 // Bad input for the first fixed key that differs. Each free one that does becomes a warning.
 Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint);

@@ -3,11 +3,12 @@
 
 #include "base/background.h"
 #include "base/clock.h"
+#include "orchestrator/train/identity.h"
 #include "orchestrator/train/trace.h"
 #include "runtime/device.h"
 
 // For messages on `world`.
-typedef enum Tag { TAG_ACTIVATIONS, TAG_GRADIENTS, TAG_TIED, TAG_COLLECT } Tag;
+typedef enum Tag { TAG_ACTIVATIONS, TAG_GRADIENTS, TAG_TIED, TAG_COLLECT, TAG_SAMPLES } Tag;
 
 typedef struct Rank {
     Arena arena;
@@ -16,6 +17,7 @@ typedef struct Rank {
     const Blueprint *blueprint;
     const StagePlan *plan;
     Group *world, *replicas; // the second holds this stage's ranks
+    Identity identity;       // where there are several ranks, or training
     Device *device;
     Background *io;
     // Inside a step a rank cannot just leave, since others wait for it. It notes its first error, carries on, and

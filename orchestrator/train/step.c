@@ -49,8 +49,8 @@ Error *prepare_steps(Trainer *trainer) {
 }
 
 void feed_steps(Trainer *trainer, int64_t first, int64_t last) {
-    Span share = trainer->share;
-    feeder_start(&trainer->feeders[SPLIT_TRAIN], (Route){first, last, share.first, share.first + share.count, 1});
+    feeder_start(&trainer->feeders[SPLIT_TRAIN],
+                 route_of(&trainer->blueprint, SPLIT_TRAIN, trainer->rank.facts.replica, first, last));
 }
 
 // The number that the step's loss is a mean over. Only the loss's stage knows how many labels count, or needs to.
@@ -167,6 +167,10 @@ Error *trainer_step(Trainer *trainer, uint64_t wishes, StepReport *report) {
     Batch batch = blueprint_batch(rank->blueprint, SPLIT_TRAIN, step);
     *report = (StepReport){step, batch.epoch + 1, batch.samples, .wishes = wishes,
                            .learning_rate = job_learning_rate(rank->job, step, rank->blueprint->steps)};
+    if (trainer_is_fed(trainer)) {
+        deliver(&trainer->deliveries[SPLIT_TRAIN], &batch);
+        feed_steps(trainer, step, step);
+    }
     TRY(find_gradient(trainer, &batch, report));
     if (!isfinite(report->loss) || !isfinite(report->gradient_norm)) return explain_divergence(trainer, &batch, report);
     if (!trainer->ledger->saving) checkpoint_finish(&trainer->checkpointer);

@@ -68,6 +68,7 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
                    .plan = &trainer->plan,
                    .world = world};
     TRY(group_agree(world, plan_rank(trainer, job, purpose)));
+    if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN) rank->identity = identity_of(rank->blueprint);
     TRY(agree_on_job(rank));
     TRY(group_agree(world, fit_on_host(trainer)));
     TRY(group_agree(world, start_threads(rank)));
@@ -78,6 +79,7 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
                        "the products' inputs and computes in float32; it will not be faster");
     TRY(store_open(&trainer->store, rank));
     TRY(group_agree(world, prepare_programs(trainer)));
+    for (Split split = 0; split < SPLIT_COUNT; split++) TRY(deliveries_open(&trainer->deliveries[split], rank, split));
     rank->since = clock_seconds();
     return NULL;
 }
@@ -88,6 +90,7 @@ void trainer_close(Trainer *trainer) {
     checkpointer_close(&trainer->checkpointer);
     anchors_close(&trainer->anchors);
     for (Split split = 0; split < SPLIT_COUNT; split++) feeder_close(&trainer->feeders[split]);
+    for (Split split = 0; split < SPLIT_COUNT; split++) deliveries_close(&trainer->deliveries[split]);
     background_stop(rank->io);
     statistics_close(&trainer->statistics);
     optimizer_close(&trainer->optimizer);
@@ -117,15 +120,17 @@ Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->c
 Error *trainer_begin(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     TRY(group_agree(rank->world, rank->facts.rank ? NULL : anchors_open_files(&trainer->anchors)));
-    feed_steps(trainer, rank->facts.step + 1, trainer->blueprint.steps);
+    if (!trainer_is_fed(trainer)) feed_steps(trainer, rank->facts.step + 1, trainer->blueprint.steps);
     return NULL;
 }
 
 Error *trainer_checkpoint(Trainer *trainer, bool wait) {
     checkpoint_start(&trainer->checkpointer);
-    if (wait) {
-        checkpoint_finish(&trainer->checkpointer);
-        checkpoint_wait_for_commit(&trainer->checkpointer);
-    }
+    return wait ? trainer_finish_checkpoint(trainer) : rank_agree(&trainer->rank);
+}
+
+Error *trainer_finish_checkpoint(Trainer *trainer) {
+    checkpoint_finish(&trainer->checkpointer);
+    checkpoint_wait_for_commit(&trainer->checkpointer);
     return rank_agree(&trainer->rank);
 }

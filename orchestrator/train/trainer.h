@@ -45,6 +45,8 @@ Error *trainer_step(Trainer *trainer, uint64_t wishes, StepReport *report);
 // Saves the state after the last step, and brings the anchors' files up to it. Without `wait` it goes on in the
 // background, and a later step reports its failure.
 Error *trainer_checkpoint(Trainer *trainer, bool wait);
+// Waits for a checkpoint that is going on in the background.
+Error *trainer_finish_checkpoint(Trainer *trainer);
 // Records this rank's work from now on, or with NULL stops doing so.
 void trainer_trace(Trainer *trainer, Trace *trace);
 
@@ -56,8 +58,24 @@ typedef struct Scores {
 } Scores;
 
 Error *trainer_evaluate(Trainer *trainer, Scores *scores);
-// Writes FOLDER/NAME.npy for each of the model's outputs.
-Error *trainer_predict(Trainer *trainer, const char *folder);
+// Writes FOLDER/NAME.npy for each of the model's outputs that has a row for each sample, and lists their names.
+Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written);
+
+// A copy for the caller, who starts it as {0} and releases its values. Each read replaces what it held.
+typedef struct Readout {
+    DType dtype;
+    int64_t rows; // a first axis before `row`, or -1 for none
+    Shape row;
+    int64_t bytes;
+    Pages values;
+} Readout;
+
+// A grouped weight has a row for each copy.
+Error *trainer_read_weight(Trainer *trainer, const char *name, Readout *readout);
+// The anchor's last kept step, or its sum so far.
+Error *trainer_read_anchor(Trainer *trainer, const char *name, Readout *readout);
+// Runs the eval split, and gives this rank those samples' rows of one output.
+Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Readout *readout);
 
 typedef struct Fingerprint {
     char chars[17];

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "comm/launch.h"
 #include "orchestrator/train/trainer.h"
 #include "tests/fuzz/harness.h"
 

@@ -4,6 +4,7 @@
 
 #include "comm/exchange.h"
 #include "comm/lanes.h"
+#include "comm/launch.h"
 #include "comm/shared.h"
 #include "tests/programs/check.h"
 #include "tests/support/naive_sum.h"

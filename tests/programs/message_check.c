@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "comm/channel.h"
+#include "comm/launch.h"
 #include "comm/shared.h"
 #include "tests/programs/check.h"
 

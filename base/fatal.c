@@ -1,0 +1,3 @@
+#include "base/fatal.h"
+
+FatalHandler *fatal_handler;

@@ -1,0 +1,61 @@
+// What a run tells its caller about itself.
+#include <math.h>
+
+#include "orchestrator/api/run.h"
+
+static void note_job(tutti_facts *facts, const RankFacts *rank) {
+    const Blueprint *blueprint = rank->blueprint;
+    const Job *job = blueprint->job;
+    facts->steps = blueprint->steps;
+    facts->train_samples = blueprint->samples[SPLIT_TRAIN];
+    facts->eval_samples = blueprint->samples[SPLIT_EVAL];
+    facts->batch = job->batch.global;
+    facts->micro_batch = job->batch.micro;
+    for (int i = 0; i < blueprint->weight_count; i++)
+        if (weight_is_trained(&blueprint->weights[i])) facts->trained_parameters += blueprint->weights[i].count;
+    facts->replicas = blueprint->replicas;
+    facts->stages = blueprint->stages;
+    facts->threads = rank->threads;
+    facts->device = rank->device;
+    facts->weights = blueprint->weights_file ? blueprint->weights_file : job->model.file;
+    facts->weights_are_trained = blueprint->weights_file && blueprint->weights_file != job->model.weights;
+}
+
+void run_refresh_facts(tutti_run *run) {
+    tutti_facts *facts = &run->facts;
+    const Training *training = &run->training;
+    if (!facts->replicas) note_job(facts, trainer_facts(run->trainer));
+    if (run->purpose != PURPOSE_TRAIN) return;
+    facts->step = training->facts->step;
+    facts->epoch = training->report.epoch;
+    facts->step_samples = training->report.samples;
+    facts->loss = training->report.loss;
+    facts->learning_rate = training->report.learning_rate;
+    facts->gradient_norm = training->report.gradient_norm;
+    run_note_scores(run, training->eval_step, &training->scores);
+    if (!training->fingerprint.chars[0]) return;
+    facts->fingerprint = training->fingerprint.chars;
+    facts->weights = training->weights_file;
+    facts->weights_are_trained = true;
+}
+
+void run_note_scores(tutti_run *run, int64_t step, const Scores *scores) {
+    run->facts.eval_step = step;
+    run->facts.eval_loss = scores->loss;
+    run->facts.eval_accuracy = scores->has_accuracy ? scores->accuracy : NAN;
+}
+
+const tutti_facts *tutti_about(const tutti_run *run) { return &run->facts; }
+
+const char *tutti_message(const tutti_run *run) { return run->outcome ? run->outcome->message : ""; }
+
+const char *tutti_next_warning(tutti_run *run) {
+    if (!run->is_open) return NULL;
+    const Blueprint *blueprint = trainer_facts(run->trainer)->blueprint;
+    if (run->warnings_given < blueprint->warnings.count) return blueprint->warnings.items[run->warnings_given++];
+    if (run->gave_straggler || !run->training.straggler) return NULL;
+    run->gave_straggler = true;
+    return run->training.straggler;
+}
+
+const char *tutti_version(void) { return TUTTI_VERSION; }

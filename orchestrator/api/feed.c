@@ -1,0 +1,119 @@
+// Streams from the caller's memory or callback, as supplies.
+#include <inttypes.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "orchestrator/api/run.h"
+
+typedef struct CallerFeed {
+    tutti_run *run;
+    const char *stream;
+    int64_t rows, row_bytes; // this rank's
+    const char *memory;
+    tutti_reader *reader;
+    void *context;
+} CallerFeed;
+
+static Error *read_memory(void *context, const int64_t *rows, int64_t count, void *values) {
+    const CallerFeed *feed = context;
+    for (int64_t i = 0; i < count; i++)
+        memcpy((char *)values + i * feed->row_bytes, feed->memory + rows[i] * feed->row_bytes, (size_t)feed->row_bytes);
+    return NULL;
+}
+
+static Error *call_reader(void *context, const int64_t *rows, int64_t count, void *values) {
+    const CallerFeed *feed = context;
+    run_step_out(feed->run);
+    int code = feed->reader(feed->context, rows, count, values);
+    run_enter(feed->run);
+    return code ? error_failure("the callback that feeds \"%s\" returned %d on rank %d", feed->stream, code,
+                                feed->run->facts.rank)
+                : NULL;
+}
+
+static Error *describe_samples(const tutti_array *samples, Supply *supply) {
+    static const DType types[] = {[TUTTI_FLOAT32] = DTYPE_F32,
+                                  [TUTTI_FLOAT64] = DTYPE_F64,
+                                  [TUTTI_INT32] = DTYPE_I32,
+                                  [TUTTI_INT64] = DTYPE_I64,
+                                  [TUTTI_UINT8] = DTYPE_U8};
+    if ((unsigned)samples->type >= COUNT_OF(types)) return error_input("%d is not a tutti_type", (int)samples->type);
+    if (samples->axes < 1 || samples->axes > MAX_RANK)
+        return error_input("the array has %d axes; it may have from 1 to %d, of which the first counts the samples",
+                           samples->axes, MAX_RANK);
+    Shape shape = {samples->axes};
+    memcpy(shape.dims, samples->shape, (size_t)samples->axes * sizeof *shape.dims);
+    supply->dtype = types[samples->type];
+    supply->sample = shape_remove(shape, 0);
+    if (shape_is_valid(shape) && shape_is_valid(supply->sample)) return NULL;
+    return error_input("no array has the shape %s", shape_text(shape).chars);
+}
+
+static Error *add_supply(tutti_run *run, tutti_split split, const tutti_array *samples, CallerFeed feed) {
+    Supply supply = {feed.stream, split == TUTTI_SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL};
+    if ((unsigned)split > TUTTI_SPLIT_EVAL) return error_input("%d is not a tutti_split", (int)split);
+    TRY(describe_samples(samples, &supply));
+    feed.rows = samples->shape[0];
+    feed.row_bytes = supply_row_bytes(&supply);
+    if (feed.rows && !feed.memory && !feed.reader)
+        return error_input("there are %" PRId64 " samples, but NULL to read them from", feed.rows);
+    for (int i = 0; i < run->supplies.count; i++)
+        if (run->supplies.items[i].split == supply.split && !strcmp(run->supplies.items[i].stream, feed.stream))
+            return error_input("that split is fed already");
+    supply.read = feed.reader ? call_reader : read_memory;
+    supply.context = arena_copy(&run->arena, &feed, sizeof feed);
+    LIST_PUSH(&run->arena, run->supplies, supply);
+    return NULL;
+}
+
+static tutti_status feed_stream(const char *call, const char *stream, tutti_split split, const tutti_array *samples,
+                                CallerFeed feed) {
+    tutti_run *run = feed.run;
+    run_enter(run);
+    Error *error = stream && samples ? run_require_unopened(run, call) : error_input("%s: an argument is NULL", call);
+    if (error) return run_leave_setup(run, error);
+    feed.stream = arena_format(&run->arena, "%s", stream);
+    return run_leave_setup(run, error_wrap(add_supply(run, split, samples, feed), "%s: stream \"%s\"", call, stream));
+}
+
+tutti_status tutti_feed_memory(tutti_run *run, const char *stream, tutti_split split, const tutti_array *samples) {
+    return feed_stream(__func__, stream, split, samples, (CallerFeed){run, .memory = samples ? samples->values : NULL});
+}
+
+tutti_status tutti_feed_callback(tutti_run *run, const char *stream, tutti_split split, const tutti_array *samples,
+                                 tutti_reader *reader, void *context) {
+    return feed_stream(__func__, stream, split, samples, (CallerFeed){run, .reader = reader, .context = context});
+}
+
+static Error *agree_on_supplies(const tutti_run *run) {
+    Text own = {0};
+    for (const Supply *s = run->supplies.items; s < run->supplies.items + run->supplies.count; s++)
+        text_add(&own, "%s\"%s\" (%s, %s %s)", own.length ? ", " : "", s->stream, split_name(s->split),
+                 dtype_name(s->dtype), shape_text(s->sample).chars);
+    uint64_t hash = XXH3_64bits(own.chars, own.length), first = hash;
+    group_broadcast(run->world, 0, &first, sizeof first);
+    Error *error = hash == first
+                       ? NULL
+                       : error_input("rank %d feeds %s, and rank 0 does otherwise; every rank must feed the same "
+                                     "streams in the same order, even where it has no samples",
+                                     run->facts.rank, own.length ? own.chars : "nothing");
+    text_free(&own);
+    return group_agree(run->world, error);
+}
+
+Error *run_settle_supplies(tutti_run *run) {
+    TRY(agree_on_supplies(run));
+    int ranks = group_size(run->world);
+    for (Supply *supply = run->supplies.items; supply < run->supplies.items + run->supplies.count; supply++) {
+        int64_t *firsts = supply->firsts = ARENA_NEW(&run->arena, int64_t, ranks + 1);
+        firsts[run->facts.rank + 1] = ((const CallerFeed *)supply->context)->rows;
+        group_merge(run->world, firsts, (ranks + 1) * (int64_t)sizeof *firsts);
+        for (int i = 0; i < ranks; i++) {
+            supply->rows = firsts[i + 1] += firsts[i];
+            if (!shape_is_valid(shape_insert(supply->sample, 0, supply->rows)))
+                return error_input("the ranks feed \"%s\" more than %" PRId64 " elements", supply->stream,
+                                   MAX_ELEMENTS);
+        }
+    }
+    return NULL;
+}

@@ -1,0 +1,121 @@
+// The life of a run: creating, opening and closing it, and the way into and out of each call.
+#include "orchestrator/api/run.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/fatal.h"
+#include "comm/adopt.h"
+#include "comm/liveness.h"
+
+_Static_assert((int)TUTTI_FAILURE == STATUS_FAILURE && (int)TUTTI_BAD_INPUT == STATUS_BAD_INPUT &&
+                   (int)TUTTI_STOPPED == STATUS_STOPPED,
+               "a Status is returned as it is");
+
+void run_enter(tutti_run *run) {
+    fegetenv(&run->caller.floats);
+    fesetenv(FE_DFL_ENV);
+    run->caller.locale = uselocale(run->plain_locale);
+}
+
+void run_step_out(tutti_run *run) {
+    uselocale(run->caller.locale);
+    fesetenv(&run->caller.floats);
+}
+
+tutti_status run_leave(tutti_run *run, Error *error) {
+    if (run->is_open) run_refresh_facts(run);
+    error_free(run->outcome);
+    run->outcome = error;
+    run_step_out(run);
+    return error ? (tutti_status)error->status : TUTTI_OK;
+}
+
+tutti_status run_leave_setup(tutti_run *run, Error *error) {
+    if (error && !run->mistake) run->mistake = error_input("%s", error->message);
+    return run_leave(run, error);
+}
+
+Error *run_require_unopened(const tutti_run *run, const char *call) {
+    return run->was_opened ? error_input("%s: tutti_open has been called already; create another run", call) : NULL;
+}
+
+tutti_run *tutti_create(MPI_Comm communicator) {
+    static const char *const no_files[] = {NULL};
+    tutti_run *run = allocate(1, sizeof *run);
+    run->communicator = communicator;
+    run->plain_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
+    run->facts = (tutti_facts){
+        .eval_step = -1, .eval_accuracy = NAN, .device = "", .weights = "", .fingerprint = "", .predictions = no_files};
+    return run;
+}
+
+tutti_run *tutti_create_fortran(MPI_Fint communicator) { return tutti_create(communicator_from_fortran(communicator)); }
+
+tutti_status tutti_set(tutti_run *run, const char *assignment) {
+    run_enter(run);
+    Error *error = assignment ? run_require_unopened(run, __func__) : error_input("tutti_set: the text is NULL");
+    if (!error) LIST_PUSH(&run->arena, run->overrides, arena_format(&run->arena, "%s", assignment));
+    return run_leave_setup(run, error);
+}
+
+static Error *check_arguments(tutti_run *run, const char *job_file, tutti_mode mode) {
+    tutti_mode first = mode;
+    group_broadcast(run->world, 0, &first, sizeof first);
+    if (!job_file) return error_input("tutti_open: the job file's name is NULL");
+    if ((unsigned)mode > TUTTI_MODE_PREDICT) return error_input("tutti_open: %d is not a tutti_mode", (int)mode);
+    if (mode == first) return NULL;
+    bool both_train = mode <= TUTTI_MODE_OVERWRITE && first <= TUTTI_MODE_OVERWRITE;
+    return error_input("rank %d and rank 0 differ in %s; give every rank the same flags", group_rank(run->world),
+                       both_train ? "--resume or --overwrite" : "whether they train, evaluate or predict");
+}
+
+static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
+    TRY(run_require_unopened(run, "tutti_open"));
+    run->was_opened = true;
+    TRY(communicator_check(run->communicator));
+    Group *world = run->world = group_adopt(run->communicator);
+    run->facts.rank = group_rank(world);
+    Error *mistake = run->mistake;
+    run->mistake = NULL;
+    TRY(group_agree(world, error_first(mistake, check_arguments(run, job_file, mode))));
+    run->purpose = mode == TUTTI_MODE_PREDICT    ? PURPOSE_PREDICT
+                   : mode == TUTTI_MODE_EVALUATE ? PURPOSE_EVAL
+                                                 : PURPOSE_TRAIN;
+    TRY(run_settle_supplies(run));
+    TRY(group_agree(world, job_read_supplied(job_file, &run->overrides, &run->supplies, run->purpose, &run->job)));
+    run->is_watched = liveness_start(world, run->job->parallel.timeout);
+    TRY(trainer_open(run->job, run->purpose, world, &run->trainer));
+    if (run->purpose != PURPOSE_TRAIN) return NULL;
+    Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME
+                    : mode == TUTTI_MODE_OVERWRITE ? INTENT_OVERWRITE
+                                                   : INTENT_NEW;
+    return training_begin(&run->training, run->trainer, world, intent);
+}
+
+tutti_status tutti_open(tutti_run *run, const char *job_file, tutti_mode mode) {
+    run_enter(run);
+    Error *error = open_run(run, job_file, mode);
+    run->is_open |= !error;
+    return run_leave(run, error);
+}
+
+void tutti_close(tutti_run *run) {
+    if (!run) return;
+    run_enter(run);
+    if (run->training.trainer)
+        training_end(&run->training, run->ending ? run->ending : run->outcome ? run->outcome->message : "done");
+    if (run->is_watched) liveness_stop();
+    trainer_close(run->trainer);
+    job_free(run->job);
+    group_free(run->world);
+    pages_release(&run->readout.values);
+    error_free(run->mistake);
+    error_free(run->outcome);
+    arena_free(&run->arena);
+    run_step_out(run);
+    freelocale(run->plain_locale);
+    free(run);
+}
+
+void tutti_on_fatal(void (*handler)(const char *message)) { fatal_handler = handler; }

@@ -1,0 +1,56 @@
+// orchestrator/api/run.h: the inside of a tutti_run, for the files that implement tutti.h.
+#pragma once
+
+#include <fenv.h>
+#include <locale.h>
+#include <signal.h>
+
+#include "orchestrator/api/training.h"
+#include "orchestrator/tutti.h"
+
+// What the calling thread had set. A simulation may trap on infinities, which masks are made of, or round upward, or
+// write decimal commas; none of that may reach a result.
+typedef struct CallerState {
+    fenv_t floats;
+    locale_t locale;
+} CallerState;
+
+struct tutti_run {
+    Arena arena;
+    MPI_Comm communicator;
+    locale_t plain_locale;
+    CallerState caller; // during a call
+    Error *outcome;     // of the last call
+    // Until it is opened.
+    Strings overrides;
+    Supplies supplies;
+    Error *mistake; // the first
+    // From then on.
+    bool was_opened, is_open, is_watched;
+    Purpose purpose;
+    Group *world;
+    Job *job;
+    Trainer *trainer;
+    Training training;  // for PURPOSE_TRAIN
+    const char *ending; // why no more steps can be taken
+    volatile sig_atomic_t wishes_to_stop;
+    Readout readout;
+    int warnings_given;
+    bool gave_straggler;
+    tutti_facts facts;
+};
+
+// Around every public call that works, and the other way round for a callback.
+void run_enter(tutti_run *run);
+void run_step_out(tutti_run *run);
+// Steps out, and takes over the error as the call's outcome.
+tutti_status run_leave(tutti_run *run, Error *error);
+
+// For setting up: a mistake is also kept for tutti_open, where the other ranks hear of it.
+tutti_status run_leave_setup(tutti_run *run, Error *error);
+Error *run_require_unopened(const tutti_run *run, const char *call);
+// Collective: checks that all ranks feed alike, and numbers their rows.
+Error *run_settle_supplies(tutti_run *run);
+// Brings the facts up to date with the trainer.
+void run_refresh_facts(tutti_run *run);
+void run_note_scores(tutti_run *run, int64_t step, const Scores *scores);

@@ -1,0 +1,204 @@
+#include "orchestrator/api/training.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "comm/liveness.h"
+
+// Whatever one rank decides by its own clock or signals reaches the others with the next step.
+enum { WISH_STOP = 1, WISH_CHECKPOINT = 2, WISH_LOG = 4, WISH_FAIL = 8 };
+
+static const double CHECKPOINT_SECONDS = 600, LOG_SECONDS = 10, LOOK_FOR_STOP_SECONDS = 0.02;
+
+static const char *file_of(Training *training, const char *name) {
+    return path_join(&training->arena, training->job->output.dir, name);
+}
+
+static void note_outcome(Training *training, Error *error) {
+    training->unshared = error_first(training->unshared, error);
+}
+
+static Error *prepare_folder(Training *training) {
+    TRY(run_folder_rewind(&training->folder, training->job, training->facts->step));
+    for (int i = 0; i < training->job->anchors.count; i++)
+        TRY(run_folder_claim(training->folder.path,
+                             path_for_tensor(&training->arena, "anchors", training->job->anchors.items[i].name)));
+    if (training->job->output.tensorboard)
+        TRY(event_file_open(&training->events, training->folder.path, training->facts->step));
+    return metrics_open(&training->metrics, file_of(training, "metrics.jsonl"), training->facts->step);
+}
+
+static void log_start(Training *training) {
+    const Blueprint *blueprint = training->facts->blueprint;
+    for (int i = 0; i < blueprint->warnings.count; i++)
+        rank_log_line(&training->log, "warning: %s", blueprint->warnings.items[i]);
+    if (training->facts->step) rank_log_line(&training->log, "resuming after step %" PRId64, training->facts->step);
+}
+
+Error *training_begin(Training *training, Trainer *trainer, Group *world, Intent intent) {
+    *training = (Training){world, !group_rank(world), trainer, trainer_facts(trainer), .eval_step = -1};
+    training->job = training->facts->blueprint->job;
+    TRY(group_agree(training->world,
+                    training->leads ? run_folder_open(&training->folder, training->job, intent) : NULL));
+    if (intent == INTENT_RESUME) TRY(trainer_restore(training->trainer));
+    TRY(group_agree(training->world, training->leads ? prepare_folder(training) : NULL));
+    rank_log_open(&training->log, training->job->output.dir, training->facts);
+    if (training->job->output.profile)
+        TRY(group_agree(training->world, profile_open(&training->profile, training->trainer, training->world)));
+    TRY(trainer_begin(training->trainer));
+    log_start(training);
+    training->stop_file = file_of(training, "STOP");
+    training->weights_file = file_of(training, "weights.safetensors");
+    training->best_file = file_of(training, "best.safetensors");
+    training->stepped_at = training->checkpointed_at = training->logged_at = clock_seconds();
+    training->has_begun = true;
+    return NULL;
+}
+
+static uint64_t own_wishes(Training *training, bool wishes_to_stop) {
+    uint64_t wishes = (wishes_to_stop ? WISH_STOP : 0) | (training->unshared ? WISH_FAIL : 0);
+    double now = training->stepped_at;
+    if (!training->leads) return wishes;
+    if (now - training->looked_at > LOOK_FOR_STOP_SECONDS) {
+        training->looked_at = now;
+        if (file_exists(training->stop_file)) wishes |= WISH_STOP;
+    }
+    if (!training->job->output.checkpoint_every && now - training->checkpointed_at > CHECKPOINT_SECONDS)
+        wishes |= WISH_CHECKPOINT;
+    return now - training->logged_at > LOG_SECONDS ? wishes | WISH_LOG : wishes;
+}
+
+static Error *share_outcome(Training *training) {
+    Error *own = training->unshared;
+    training->unshared = NULL;
+    return group_agree(training->world, own);
+}
+
+static void log_progress(Training *training) {
+    Text straggler = {0};
+    rank_log_progress(&training->log, training->facts, training->world, &straggler);
+    training->logged_at = clock_seconds();
+    if (!straggler.length) return;
+    if (training->leads) rank_log_line(&training->log, "%s", straggler.chars);
+    if (!training->straggler) training->straggler = arena_format(&training->arena, "%s", straggler.chars);
+    text_free(&straggler);
+}
+
+// The metrics up to a checkpoint are never computed again, so they reach the disk before it does.
+static Error *save_checkpoint(Training *training, bool wait) {
+    if (training->leads) note_outcome(training, metrics_sync(&training->metrics));
+    TRY(share_outcome(training));
+    rank_log_line(&training->log, "checkpoint of step %" PRId64, training->facts->step);
+    training->checkpointed_at = clock_seconds();
+    return trainer_checkpoint(training->trainer, wait);
+}
+
+static bool evaluation_is_due(const Training *training) {
+    const Blueprint *blueprint = training->facts->blueprint;
+    int64_t every = training->job->train.eval_every ? training->job->train.eval_every : blueprint->steps_per_epoch;
+    return blueprint->data[SPLIT_EVAL] &&
+           (training->facts->step % every == 0 || training->facts->step == blueprint->steps);
+}
+
+Error *training_evaluate(Training *training) {
+    Scores scores;
+    TRY(trainer_evaluate(training->trainer, &scores));
+    training->scores = scores;
+    training->eval_step = training->facts->step;
+    return NULL;
+}
+
+static Error *evaluate(Training *training) {
+    const Scores *scores = &training->scores;
+    Fingerprint unused;
+    TRY(training_evaluate(training));
+    if (training->leads) note_outcome(training, metrics_add_scores(&training->metrics, training->facts->step, scores));
+    note_outcome(training, event_file_add_scores(&training->events, training->facts->step, scores));
+    if (!group_sum(training->world, training->leads && scores->loss < training->metrics.best_eval_loss)) return NULL;
+    training->metrics.best_eval_loss = scores->loss;
+    return trainer_save_weights(training->trainer, training->best_file, &unused);
+}
+
+// The weights are those of the last whole step, which is finished work.
+static Error *fail_with_checkpoint(Training *training, Error *error) {
+    error_free(save_checkpoint(training, true));
+    return error;
+}
+
+Error *training_checkpoint(Training *training) { return save_checkpoint(training, true); }
+
+static Error *come_to_rest(Training *training, bool stops) {
+    log_progress(training);
+    TRY(save_checkpoint(training, true));
+    if (training->leads && stops) unlink(training->stop_file);
+    return NULL;
+}
+
+static Error *stop(Training *training) {
+    TRY(come_to_rest(training, true));
+    Error *stopped =
+        error_failure("stopped after step %" PRId64 " with a checkpoint; add --resume to go on", training->facts->step);
+    stopped->status = STATUS_STOPPED;
+    return stopped;
+}
+
+static void record_step(Training *training, double seconds) {
+    if (training->leads) training->unshared = metrics_add_step(&training->metrics, &training->report, seconds);
+    note_outcome(training, profile_after_step(&training->profile, training->report.wishes & WISH_STOP));
+    note_outcome(training, event_file_add_step(&training->events, &training->report, seconds));
+    if (training->report.wishes & WISH_LOG) log_progress(training);
+}
+
+Error *training_step(Training *training, bool wishes_to_stop) {
+    StepReport report;
+    liveness_at_step(training->facts->step + 1);
+    profile_before_step(&training->profile);
+    Error *error = trainer_step(training->trainer, own_wishes(training, wishes_to_stop), &report);
+    if (error) return fail_with_checkpoint(training, error);
+    double before = training->stepped_at;
+    training->stepped_at = clock_seconds();
+    training->report = report;
+    if (report.wishes & WISH_FAIL) return share_outcome(training);
+    record_step(training, training->stepped_at - before);
+    error = evaluation_is_due(training) ? evaluate(training) : NULL;
+    if (error) return fail_with_checkpoint(training, error);
+    if (report.wishes & WISH_STOP && report.step < training->facts->blueprint->steps) return stop(training);
+    int64_t every = training->job->output.checkpoint_every;
+    return report.wishes & WISH_CHECKPOINT || (every && report.step % every == 0) ? save_checkpoint(training, false)
+                                                                                  : NULL;
+}
+
+static Error *summarize(Training *training, Arena *arena) {
+    double *peaks = ARENA_NEW(arena, double, training->facts->ranks);
+    peaks[training->facts->rank] = peak_megabytes();
+    group_merge(training->world, peaks, training->facts->ranks * (int64_t)sizeof *peaks);
+    const char *path = path_join(arena, training->job->output.dir, "summary.json");
+    return group_agree(training->world, training->leads ? write_summary(path, &training->metrics, training->facts,
+                                                                        peaks, &training->fingerprint)
+                                                        : NULL);
+}
+
+Error *training_save(Training *training) {
+    TRY(come_to_rest(training, training->facts->step == training->facts->blueprint->steps));
+    TRY(trainer_save_weights(training->trainer, training->weights_file, &training->fingerprint));
+    group_broadcast(training->world, 0, &training->fingerprint, sizeof training->fingerprint);
+    Arena arena = {0};
+    Error *error = trainer_save_model(training->trainer, training->weights_file,
+                                      path_join(&arena, training->job->output.dir, "model.onnx"));
+    if (!error) error = summarize(training, &arena);
+    arena_free(&arena);
+    return error;
+}
+
+void training_end(Training *training, const char *last_words) {
+    if (training->has_begun) error_free(trainer_finish_checkpoint(training->trainer));
+    rank_log_line(&training->log, "%s", last_words);
+    rank_log_close(&training->log);
+    profile_close(&training->profile);
+    event_file_close(&training->events);
+    metrics_close(&training->metrics);
+    run_folder_close(&training->folder);
+    error_free(training->unshared);
+    arena_free(&training->arena);
+}

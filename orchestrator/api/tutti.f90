@@ -1,0 +1,239 @@
+! The Fortran interface of libtutti. Compile it with your program, since a .mod file belongs to one compiler.
+! Names and meanings are those of tutti.h. Arrays keep Fortran's order: the samples lie along the last axis.
+module tutti
+    use, intrinsic :: iso_c_binding
+    implicit none
+    private
+
+    public :: tutti_create, tutti_set, tutti_feed, tutti_feed_callback, tutti_open, tutti_step, tutti_evaluate
+    public :: tutti_predict, tutti_checkpoint, tutti_save, tutti_read_weight, tutti_read_anchor, tutti_read_output
+    public :: tutti_close, tutti_about, tutti_message, tutti_next_warning, tutti_request_stop, tutti_text, tutti_floats
+
+    integer, parameter, public :: TUTTI_OK = 0, TUTTI_FAILURE = 1, TUTTI_BAD_INPUT = 2, TUTTI_STOPPED = 75
+    integer, parameter, public :: TUTTI_MODE_TRAIN = 0, TUTTI_MODE_RESUME = 1, TUTTI_MODE_OVERWRITE = 2, &
+                                  TUTTI_MODE_EVALUATE = 3, TUTTI_MODE_PREDICT = 4
+    integer, parameter, public :: TUTTI_SPLIT_TRAIN = 0, TUTTI_SPLIT_EVAL = 1
+    integer, parameter, public :: TUTTI_FLOAT32 = 0, TUTTI_FLOAT64 = 1, TUTTI_INT32 = 2, TUTTI_INT64 = 3, &
+                                  TUTTI_UINT8 = 4
+
+    type, bind(c), public :: tutti_array
+        type(c_ptr) :: values = c_null_ptr
+        integer(c_int) :: type = 0, axes = 0
+        integer(c_int64_t) :: shape(9) = 0 ! in C's order
+    end type
+
+    type, bind(c), public :: tutti_facts
+        integer(c_int64_t) :: step, steps, epoch, step_samples
+        real(c_double) :: loss, learning_rate, gradient_norm
+        integer(c_int64_t) :: eval_step
+        real(c_double) :: eval_loss, eval_accuracy
+        integer(c_int64_t) :: train_samples, eval_samples, batch, micro_batch, trained_parameters
+        integer(c_int) :: rank, replicas, stages, threads
+        type(c_ptr) :: device, weights ! read these with tutti_text
+        integer(c_int) :: weights_are_trained
+        type(c_ptr) :: fingerprint, predictions
+    end type
+
+    abstract interface
+        integer(c_int) function collective(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        subroutine action(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end subroutine
+        type(c_ptr) function query(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function read_by_name(run, name, array) bind(c)
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: name(*)
+            type(tutti_array), intent(out) :: array
+        end function
+        ! `rows` count from 0.
+        integer(c_int) function tutti_reader(context, rows, count, values) bind(c)
+            import
+            type(c_ptr), value :: context, values
+            integer(c_int64_t), value :: count
+            integer(c_int64_t), intent(in) :: rows(count)
+        end function
+    end interface
+
+    procedure(collective), bind(c, name="tutti_step") :: tutti_step
+    procedure(collective), bind(c, name="tutti_evaluate") :: tutti_evaluate
+    procedure(collective), bind(c, name="tutti_predict") :: tutti_predict
+    procedure(collective), bind(c, name="tutti_checkpoint") :: tutti_checkpoint
+    procedure(collective), bind(c, name="tutti_save") :: tutti_save
+    procedure(action), bind(c, name="tutti_close") :: tutti_close
+    procedure(action), bind(c, name="tutti_request_stop") :: tutti_request_stop
+    procedure(query), bind(c, name="tutti_about") :: c_about
+    procedure(query), bind(c, name="tutti_message") :: c_message
+    procedure(query), bind(c, name="tutti_next_warning") :: c_next_warning
+    procedure(read_by_name), bind(c, name="tutti_read_weight") :: c_read_weight
+    procedure(read_by_name), bind(c, name="tutti_read_anchor") :: c_read_anchor
+
+    interface
+        ! With mpi_f08, pass communicator%MPI_VAL.
+        type(c_ptr) function tutti_create(communicator) bind(c, name="tutti_create_fortran")
+            import
+            integer(c_int), value :: communicator
+        end function
+        integer(c_int) function c_set(run, assignment) bind(c, name="tutti_set")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: assignment(*)
+        end function
+        integer(c_int) function c_feed_memory(run, stream, split, samples) bind(c, name="tutti_feed_memory")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: stream(*)
+            integer(c_int), value :: split
+            type(tutti_array), intent(in) :: samples
+        end function
+        integer(c_int) function c_feed_callback(run, stream, split, samples, reader, context) &
+            bind(c, name="tutti_feed_callback")
+            import
+            type(c_ptr), value :: run, context
+            character(kind=c_char), intent(in) :: stream(*)
+            integer(c_int), value :: split
+            type(tutti_array), intent(in) :: samples
+            type(c_funptr), value :: reader
+        end function
+        integer(c_int) function c_open(run, job_file, mode) bind(c, name="tutti_open")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: job_file(*)
+            integer(c_int), value :: mode
+        end function
+        integer(c_int) function c_read_output(run, name, first, count, rows) bind(c, name="tutti_read_output")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: name(*)
+            integer(c_int64_t), value :: first, count
+            type(tutti_array), intent(out) :: rows
+        end function
+        integer(c_size_t) function c_length(text) bind(c, name="strlen")
+            import
+            type(c_ptr), value :: text
+        end function
+    end interface
+
+contains
+
+    integer function tutti_set(run, assignment)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: assignment
+        tutti_set = c_set(run, trim(assignment)//c_null_char)
+    end function
+
+    type(tutti_array) function array_of(values, type, extents) result(array)
+        type(c_ptr), intent(in) :: values
+        integer, intent(in) :: type
+        integer(c_int64_t), intent(in) :: extents(:)
+        integer :: kept
+        kept = min(size(extents), size(array%shape)) ! the library refuses more
+        array = tutti_array(values, type, size(extents))
+        array%shape(:kept) = extents(kept:1:-1)
+    end function
+
+    ! tutti keeps the address, so the array must be a contiguous `target` that outlives the run. `type` must be its
+    ! elements'. One that is not contiguous is refused, as if it were NULL.
+    integer function tutti_feed(run, stream, split, type, samples)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: stream
+        integer, intent(in) :: split, type
+        type(*), intent(in), target :: samples(..)
+        type(c_ptr) :: values
+        values = c_null_ptr
+        if (size(samples, kind=c_int64_t) > 0 .and. is_contiguous(samples)) values = c_loc(samples)
+        tutti_feed = c_feed_memory(run, trim(stream)//c_null_char, split, &
+                                   array_of(values, type, shape(samples, c_int64_t)))
+    end function
+
+    ! `extents` are those that an array of this rank's samples would have.
+    integer function tutti_feed_callback(run, stream, split, type, extents, reader, context)
+        type(c_ptr), intent(in) :: run, context
+        character(*), intent(in) :: stream
+        integer, intent(in) :: split, type, extents(:)
+        procedure(tutti_reader) :: reader
+        tutti_feed_callback = c_feed_callback(run, trim(stream)//c_null_char, split, &
+                                              array_of(c_null_ptr, type, int(extents, c_int64_t)), &
+                                              c_funloc(reader), context)
+    end function
+
+    integer function tutti_open(run, job_file, mode)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: job_file
+        integer, intent(in) :: mode
+        tutti_open = c_open(run, trim(job_file)//c_null_char, mode)
+    end function
+
+    integer function tutti_read_weight(run, name, weight)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: name
+        type(tutti_array), intent(out) :: weight
+        tutti_read_weight = c_read_weight(run, trim(name)//c_null_char, weight)
+    end function
+
+    integer function tutti_read_anchor(run, name, anchor)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: name
+        type(tutti_array), intent(out) :: anchor
+        tutti_read_anchor = c_read_anchor(run, trim(name)//c_null_char, anchor)
+    end function
+
+    ! `first` counts from 0.
+    integer function tutti_read_output(run, name, first, count, rows)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: name
+        integer(c_int64_t), intent(in) :: first, count
+        type(tutti_array), intent(out) :: rows
+        tutti_read_output = c_read_output(run, trim(name)//c_null_char, first, count, rows)
+    end function
+
+    ! A copy of the elements of a TUTTI_FLOAT32 array, and none of any other.
+    function tutti_floats(array) result(floats)
+        type(tutti_array), intent(in) :: array
+        real(c_float), allocatable :: floats(:)
+        real(c_float), pointer :: values(:)
+        allocate (floats(0))
+        if (array%type /= TUTTI_FLOAT32 .or. .not. c_associated(array%values)) return
+        call c_f_pointer(array%values, values, [product(array%shape(:array%axes))])
+        floats = values
+    end function
+
+    ! The facts as they are now.
+    type(tutti_facts) function tutti_about(run)
+        type(c_ptr), intent(in) :: run
+        type(tutti_facts), pointer :: facts
+        call c_f_pointer(c_about(run), facts)
+        tutti_about = facts
+    end function
+
+    ! A C string, or "" for NULL.
+    function tutti_text(chars) result(text)
+        type(c_ptr), intent(in) :: chars
+        character(:), allocatable :: text
+        character(kind=c_char), pointer :: letters(:)
+        text = ""
+        if (.not. c_associated(chars)) return
+        call c_f_pointer(chars, letters, [c_length(chars)])
+        text = transfer(letters, repeat(" ", size(letters)))
+    end function
+
+    function tutti_message(run) result(text)
+        type(c_ptr), intent(in) :: run
+        character(:), allocatable :: text
+        text = tutti_text(c_message(run))
+    end function
+
+    ! "" when there is no more.
+    function tutti_next_warning(run) result(text)
+        type(c_ptr), intent(in) :: run
+        character(:), allocatable :: text
+        text = tutti_text(c_next_warning(run))
+    end function
+end module

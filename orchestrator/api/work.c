@@ -1,0 +1,130 @@
+// The collective calls on an open run.
+#include <inttypes.h>
+#include <string.h>
+
+#include "orchestrator/api/run.h"
+
+_Static_assert(TUTTI_MAX_AXES == MAX_RANK + 1, "a readout may have one axis more than a tensor");
+
+enum { TRAINS = 1 << PURPOSE_TRAIN, EVALUATES = 1 << PURPOSE_EVAL, PREDICTS = 1 << PURPOSE_PREDICT };
+
+// Enters the run, and checks that it was opened for one of those purposes.
+static Error *enter_for(tutti_run *run, const char *call, unsigned purposes) {
+    static const char *const aims[] = {
+        [PURPOSE_TRAIN] = "train", [PURPOSE_EVAL] = "evaluate", [PURPOSE_PREDICT] = "predict"};
+    run_enter(run);
+    if (!run->is_open) return error_input("%s: the run is not open; call tutti_open first, and check its status", call);
+    if (purposes >> run->purpose & 1) return NULL;
+    return error_input("%s: the run was opened to %s; open another, in the mode for this call", call,
+                       aims[run->purpose]);
+}
+
+static Error *step(tutti_run *run) {
+    if (run->ending)
+        return error_input("tutti_step: a step has failed; close the run, and open it with TUTTI_MODE_RESUME");
+    if (run->facts.step == run->facts.steps)
+        return job_error(run->job, run->job->train.steps ? "train.steps" : "train.epochs",
+                         "all %" PRId64 " steps are done; raise it to take more", run->facts.steps);
+    Error *error = training_step(&run->training, run->wishes_to_stop);
+    if (error && error->status == STATUS_STOPPED)
+        run->wishes_to_stop = false;
+    else if (error)
+        run->ending = arena_format(&run->arena, "%s", error->message);
+    return error;
+}
+
+tutti_status tutti_step(tutti_run *run) {
+    Error *error = enter_for(run, __func__, TRAINS);
+    return run_leave(run, error ? error : step(run));
+}
+
+void tutti_request_stop(tutti_run *run) { run->wishes_to_stop = true; }
+
+tutti_status tutti_checkpoint(tutti_run *run) {
+    Error *error = enter_for(run, __func__, TRAINS);
+    return run_leave(run, error ? error : training_checkpoint(&run->training));
+}
+
+tutti_status tutti_save(tutti_run *run) {
+    Error *error = enter_for(run, __func__, TRAINS);
+    return run_leave(run, error ? error : training_save(&run->training));
+}
+
+static Error *create_folder(const tutti_run *run) {
+    return group_agree(run->world,
+                       run->facts.rank ? NULL : job_blame(run->job, "output.dir", folder_create(run->job->output.dir)));
+}
+
+static Error *evaluate(tutti_run *run) {
+    if (!run->facts.eval_samples)
+        return job_error(run->job, "data.streams",
+                         "there is nothing to evaluate: give each stream eval samples, or set data.eval_fraction");
+    if (run->purpose == PURPOSE_TRAIN) return training_evaluate(&run->training);
+    Scores scores;
+    TRY(create_folder(run));
+    TRY(trainer_evaluate(run->trainer, &scores));
+    run_note_scores(run, 0, &scores);
+    Arena arena = {0};
+    Error *error = run->facts.rank ? NULL : write_scores(path_join(&arena, run->job->output.dir, "eval.json"), &scores);
+    arena_free(&arena);
+    return group_agree(run->world, error);
+}
+
+tutti_status tutti_evaluate(tutti_run *run) {
+    Error *error = enter_for(run, __func__, TRAINS | EVALUATES);
+    return run_leave(run, error ? error : evaluate(run));
+}
+
+static Error *predict(tutti_run *run) {
+    const char *folder = run->job->output.dir;
+    Strings names = {0}, paths = {0};
+    TRY(create_folder(run));
+    TRY(trainer_predict(run->trainer, path_join(&run->arena, folder, "predictions"), &run->arena, &names));
+    Error *error = NULL;
+    for (int i = 0; i < names.count; i++) {
+        const char *file = path_for_tensor(&run->arena, "predictions", names.items[i]);
+        LIST_PUSH(&run->arena, paths, path_join(&run->arena, folder, file));
+        if (!run->facts.rank) error = error_first(error, run_folder_claim(folder, file));
+    }
+    LIST_PUSH(&run->arena, paths, NULL);
+    run->facts.predictions = paths.items;
+    return group_agree(run->world, error);
+}
+
+tutti_status tutti_predict(tutti_run *run) {
+    Error *error = enter_for(run, __func__, PREDICTS);
+    return run_leave(run, error ? error : predict(run));
+}
+
+static Error *enter_to_read(tutti_run *run, const char *call, unsigned purposes, const char *name,
+                            const tutti_array *array) {
+    TRY(enter_for(run, call, purposes));
+    return group_agree(run->world, name && array ? NULL : error_input("%s: an argument is NULL", call));
+}
+
+static tutti_status leave_with_readout(tutti_run *run, Error *error, tutti_array *array) {
+    const Readout *readout = &run->readout;
+    if (array) *array = (tutti_array){0};
+    if (error || !array) return run_leave(run, error);
+    array->values = readout->values.data;
+    array->type = readout->dtype == DTYPE_F32 ? TUTTI_FLOAT32 : readout->dtype == DTYPE_I64 ? TUTTI_INT64 : TUTTI_UINT8;
+    if (readout->rows >= 0) array->shape[array->axes++] = readout->rows;
+    for (int i = 0; i < readout->row.rank; i++) array->shape[array->axes++] = readout->row.dims[i];
+    return run_leave(run, NULL);
+}
+
+tutti_status tutti_read_weight(tutti_run *run, const char *name, tutti_array *weight) {
+    Error *error = enter_to_read(run, __func__, TRAINS | EVALUATES | PREDICTS, name, weight);
+    return leave_with_readout(run, error ? error : trainer_read_weight(run->trainer, name, &run->readout), weight);
+}
+
+tutti_status tutti_read_anchor(tutti_run *run, const char *name, tutti_array *anchor) {
+    Error *error = enter_to_read(run, __func__, TRAINS, name, anchor);
+    return leave_with_readout(run, error ? error : trainer_read_anchor(run->trainer, name, &run->readout), anchor);
+}
+
+tutti_status tutti_read_output(tutti_run *run, const char *name, int64_t first, int64_t count, tutti_array *rows) {
+    Error *error = enter_to_read(run, __func__, PREDICTS, name, rows);
+    if (!error) error = trainer_read_output(run->trainer, name, (Span){first, count}, &run->readout);
+    return leave_with_readout(run, error, rows);
+}

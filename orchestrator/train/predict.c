@@ -1,0 +1,189 @@
+// The model's outputs for the eval split, a row for each sample: into files, or into the caller's memory.
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "comm/message.h"
+#include "orchestrator/train/collect.h"
+#include "orchestrator/train/parts.h"
+
+// False for an output that has no row for each sample, such as the model's own loss.
+static bool find_row_shape(const Blueprint *blueprint, int output, Shape *row) {
+    int64_t micro = blueprint->job->batch.micro;
+    *row = compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, output)->shape;
+    if (!row->rank || row->dims[0] % micro) return false;
+    row->dims[0] /= micro;
+    if (row->dims[0] == 1) *row = shape_remove(*row, 0);
+    if (!blueprint->has[EVAL_SHORT]) return true;
+    const Result *last = compiled_result(&blueprint->compiled[EVAL_SHORT], RESULT_OUTPUT, output);
+    return shape_count(last->shape) == shape_count(*row) * (blueprint->samples[SPLIT_EVAL] % micro);
+}
+
+// The first replica of an output's stage writes its file, so that a pipeline never waits for its first stage.
+typedef struct Prediction {
+    const char *path, *temporary;
+    int stage;
+    int64_t row_elements;
+    DType stored;
+    NpyWriter *writer;
+    void *received, *converted;
+} Prediction;
+
+static Error *open_prediction(Trainer *trainer, Arena *arena, const char *folder, int index, Table *taken,
+                              Prediction *prediction) {
+    Rank *rank = &trainer->rank;
+    const Result *result = compiled_result(blueprint_main(rank->blueprint), RESULT_OUTPUT, index);
+    const char *name = rank->blueprint->model.outputs.items[index];
+    Shape row;
+    *prediction = (Prediction){.stage = -1};
+    if (!find_row_shape(rank->blueprint, index, &row)) return NULL;
+    const char *path = path_for_tensor(arena, folder, name);
+    if (table_get(taken, path))
+        return error_input("%s: two outputs would be written to %s", rank->job->model.file, path);
+    table_put(arena, taken, path, prediction);
+    *prediction = (Prediction){path, arena_format(arena, "%s.part", path), result->stage, shape_count(row),
+                               result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared};
+    if (rank->facts.replica || rank->facts.stage != result->stage) return NULL;
+    prediction->received = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(result->dtype));
+    prediction->converted = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(prediction->stored));
+    TRY(folder_create(folder));
+    return npy_writer_open(prediction->temporary, prediction->stored, row.dims, (int)row.rank, &prediction->writer);
+}
+
+static void pass_on(Trainer *trainer, Prediction *prediction, int index, MicroBatch micro, int from) {
+    Rank *rank = &trainer->rank;
+    const Result *result = compiled_result(&rank->blueprint->compiled[micro.variant], RESULT_OUTPUT, index);
+    int64_t count = micro.samples * prediction->row_elements, bytes = count * dtype_size(result->dtype);
+    const void *values = from ? prediction->received : (const char *)trainer->results.data + result->offset;
+    if (from && from == rank->facts.replica)
+        message_send(rank->replicas, 0, TAG_COLLECT, (char *)trainer->results.data + result->offset, bytes);
+    if (rank->facts.replica) return;
+    if (from) message_receive(rank->replicas, from, TAG_COLLECT, prediction->received, bytes);
+    dtype_convert(prediction->converted, prediction->stored, values, result->dtype, count);
+    if (!rank->trouble) rank_note(rank, npy_writer_append(prediction->writer, prediction->converted, micro.samples));
+}
+
+static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) {
+    Rank *rank = &trainer->rank;
+    Batch batch = begin_pass(trainer);
+    for (int64_t m = 0; m < batch.micro_batches; m++) {
+        MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
+        int from = (int)(m % rank->blueprint->replicas);
+        if (from == rank->facts.replica) run_forward(trainer, micro);
+        for (int i = 0; i < count; i++)
+            if (predictions[i].stage == rank->facts.stage) pass_on(trainer, &predictions[i], i, micro, from);
+    }
+    pipeline_end(&trainer->pipeline);
+    return rank_agree(rank);
+}
+
+static Error *write_predictions(Trainer *trainer, Arena *arena, const char *folder) {
+    Rank *rank = &trainer->rank;
+    int count = rank->blueprint->model.outputs.count;
+    Prediction *predictions = ARENA_NEW(arena, Prediction, count);
+    Table taken = {0};
+    for (int i = 0; i < count; i++)
+        rank_note(rank, open_prediction(trainer, arena, folder, i, &taken, &predictions[i]));
+    if (!taken.count) rank_note(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
+    Error *error = rank_agree(rank);
+    for (int i = 0; i < count && !error; i++)
+        if (predictions[i].stage < 0)
+            blueprint_warn(&trainer->blueprint, "the output \"%s\" has no row for each sample, and is not written",
+                           rank->blueprint->model.outputs.items[i]);
+    if (!error) error = predict_all(trainer, predictions, count);
+    for (const Prediction *p = predictions; p < predictions + count; p++) {
+        if (!p->writer) continue;
+        error = error_first(error, npy_writer_close(p->writer));
+        if (!error && rename(p->temporary, p->path))
+            error = error_failure("cannot write %s: %s", p->path, strerror(errno));
+        if (error) unlink(p->temporary);
+    }
+    return group_agree(rank->world, error);
+}
+
+Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written) {
+    Arena arena = {0};
+    Error *error = write_predictions(trainer, &arena, folder);
+    arena_free(&arena);
+    for (int i = 0; i < trainer->blueprint.model.outputs.count && !error; i++)
+        if (find_row_shape(&trainer->blueprint, i, &(Shape){0}))
+            LIST_PUSH(for_names, *written, trainer->blueprint.model.outputs.items[i]);
+    return error;
+}
+
+static Error *find_output(const Blueprint *blueprint, const char *name, Span samples, int *output, Readout *readout) {
+    const Model *model = &blueprint->model;
+    Nearest nearest = {name};
+    for (*output = 0; *output < model->outputs.count && strcmp(model->outputs.items[*output], name) != 0; ++*output)
+        nearest_offer(&nearest, model->outputs.items[*output]);
+    if (*output == model->outputs.count)
+        return error_input("the model has no output \"%s\"; the nearest is \"%s\"", name, nearest.best);
+    Shape row;
+    if (!find_row_shape(blueprint, *output, &row))
+        return error_input("the output \"%s\" has no row for each sample", name);
+    int64_t all = blueprint->samples[SPLIT_EVAL];
+    if (samples.first < 0 || samples.count < 0 || samples.count > all - samples.first)
+        return error_input("%" PRId64 " rows from row %" PRId64 " are asked for, but there are %" PRId64
+                           " eval samples",
+                           samples.count, samples.first, all);
+    return readout_reserve(readout, compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, *output)->dtype,
+                           samples.count, row);
+}
+
+// Every rank goes through the micro-batches in one order, so sends that block cannot wait for each other.
+static void hand_out(const Rank *rank, int stage, const char *made, const Span *asked, Readout *readout) {
+    const Blueprint *blueprint = rank->blueprint;
+    int64_t micro = rank->job->batch.micro, bytes = shape_count(readout->row) * dtype_size(readout->dtype);
+    int own = rank->facts.rank;
+    for (int64_t m = 0; m * micro < blueprint->samples[SPLIT_EVAL]; m++) {
+        int from = rank_of(blueprint, (int)(m % blueprint->replicas), stage);
+        for (int to = from == own ? 0 : own; to < (from == own ? rank->facts.ranks : own + 1); to++) {
+            int64_t first = max64(m * micro, asked[to].first);
+            int64_t count = min64((m + 1) * micro, asked[to].first + asked[to].count) - first;
+            if (count <= 0) continue;
+            const char *source = from == own ? made + (m / blueprint->replicas * micro + first % micro) * bytes : NULL;
+            char *target = to == own ? (char *)readout->values.data + (first - asked[to].first) * bytes : NULL;
+            move_bytes(rank, from, to, source, target, count * bytes);
+        }
+    }
+}
+
+// The rows stay where they are made until the pass is over, since a pipeline must not wait for its readers.
+static void make_rows(Trainer *trainer, int output, int64_t row_bytes, char *made) {
+    Rank *rank = &trainer->rank;
+    Batch batch = begin_pass(trainer);
+    for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->blueprint->replicas) {
+        MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
+        const Result *result = compiled_result(&rank->blueprint->compiled[micro.variant], RESULT_OUTPUT, output);
+        run_forward(trainer, micro);
+        if (result->stage != rank->facts.stage) continue;
+        memcpy(made, (char *)trainer->results.data + result->offset, (size_t)(micro.samples * row_bytes));
+        made += micro.samples * row_bytes;
+    }
+    pipeline_end(&trainer->pipeline);
+}
+
+Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Readout *readout) {
+    Rank *rank = &trainer->rank;
+    const Blueprint *blueprint = rank->blueprint;
+    int output;
+    TRY(group_agree(rank->world, find_output(blueprint, name, samples, &output, readout)));
+    int64_t row_bytes = shape_count(readout->row) * dtype_size(readout->dtype);
+    int64_t most_rows = blueprint->samples[SPLIT_EVAL] / blueprint->replicas + rank->job->batch.micro;
+    Pages made = {0};
+    Error *error = group_agree(rank->world, pages_reserve(&made, (size_t)(most_rows * row_bytes)));
+    if (!error) {
+        Span *asked = allocate((size_t)rank->facts.ranks, sizeof *asked);
+        asked[rank->facts.rank] = samples;
+        group_merge(rank->world, asked, rank->facts.ranks * (int64_t)sizeof *asked);
+        make_rows(trainer, output, row_bytes, made.data);
+        hand_out(rank, compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, output)->stage, made.data, asked,
+                 readout);
+        free(asked);
+        error = rank_agree(rank);
+    }
+    pages_release(&made);
+    return error;
+}
