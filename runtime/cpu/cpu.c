@@ -6,11 +6,27 @@
 
 #include "runtime/cpu/instruction_sets.h"
 
-#ifdef __x86_64__
+#if defined __x86_64__
 #include <xmmintrin.h>
+enum { FLUSH_DENORMALS = 0x8040 }; // MXCSR's FTZ, for results, and DAZ, for operands
+static unsigned get_float_control(void) { return _mm_getcsr(); }
+static void set_float_control(unsigned control) { _mm_setcsr(control); }
+#elif defined __aarch64__
+#include <fpu_control.h>
+enum { FLUSH_DENORMALS = 1 << 24 }; // FPCR's FZ, for both
+static unsigned get_float_control(void) {
+    fpu_control_t control;
+    _FPU_GETCW(control);
+    return control;
+}
+static void set_float_control(unsigned control) { _FPU_SETCW(control); }
+#else
+enum { FLUSH_DENORMALS = 0 };
+static unsigned get_float_control(void) { return 0; }
+static void set_float_control(unsigned control) { (void)control; }
 #endif
 
-// From libgomp, whose header is not where every compiler looks.
+// From the OpenMP library that oneDNN uses, whose header is not where every compiler looks.
 void omp_set_num_threads(int threads);
 int omp_get_max_threads(void);
 
@@ -22,21 +38,15 @@ typedef struct ThreadMode {
 } ThreadMode;
 
 static ThreadMode enter_kernel_mode(void) {
-    ThreadMode before = {.openmp_threads = omp_get_max_threads()};
+    ThreadMode before = {.openmp_threads = omp_get_max_threads(), .float_control = get_float_control()};
     omp_set_num_threads(1);
-#ifdef __x86_64__
-    enum { FLUSH_TO_ZERO = 0x8000, DENORMALS_ARE_ZERO = 0x40 };
-    before.float_control = _mm_getcsr();
-    _mm_setcsr(before.float_control | FLUSH_TO_ZERO | DENORMALS_ARE_ZERO);
-#endif
+    set_float_control(before.float_control | FLUSH_DENORMALS);
     return before;
 }
 
 static void leave_kernel_mode(ThreadMode before) {
     omp_set_num_threads(before.openmp_threads);
-#ifdef __x86_64__
-    _mm_setcsr(before.float_control);
-#endif
+    set_float_control(before.float_control);
 }
 
 static void start_worker(void) { enter_kernel_mode(); }
