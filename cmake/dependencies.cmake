@@ -1,4 +1,4 @@
-# Other people's libraries. launch/packages installs them on Debian and Ubuntu.
+# Other people's libraries. launch/packages installs them on Debian and Ubuntu; docs/install.md has the rest.
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(MPI REQUIRED COMPONENTS C)
@@ -7,18 +7,15 @@ pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib libzip libisal)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
-find_library(CSV_LIBRARY csv REQUIRED) # it ships no pkg-config file
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED) # libcsv ships no pkg-config file
+find_library(CSV_LIBRARY csv REQUIRED)
+target_include_directories(PkgConfig::ORCHESTRATOR INTERFACE ${CSV_INCLUDE_DIR})
 target_link_libraries(PkgConfig::ORCHESTRATOR INTERFACE PkgConfig::HDF5 ${CSV_LIBRARY})
 
-# oneDNN ships no pkg-config file. OpenMP is linked only to tell it to use one thread.
-find_path(DNNL_INCLUDE_DIR dnnl.h REQUIRED)
-find_library(DNNL_LIBRARY dnnl REQUIRED)
-find_library(GOMP_LIBRARY NAMES gomp libgomp.so.1 REQUIRED)
-add_library(onednn INTERFACE)
-target_include_directories(onednn SYSTEM INTERFACE ${DNNL_INCLUDE_DIR})
-target_link_libraries(onednn INTERFACE ${DNNL_LIBRARY} ${GOMP_LIBRARY})
+include(${CMAKE_CURRENT_LIST_DIR}/onednn.cmake)
 
-find_program(PROTOC_C protoc-c REQUIRED)
+# Newer releases of protobuf-c have only a plugin for protoc.
+find_program(PROTOC_C NAMES protoc-c protoc NAMES_PER_DIR REQUIRED)
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 # The library NAME_proto, from FOLDER/NAME.proto.
