@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # A job that outlives time limits and pre-emption: it stops with a checkpoint, is requeued, and resumes.
 # From the root of the repository: sbatch [--nodes=4 ...] launch/slurm.sbatch JOB.cfg [--set KEY=VALUE]...
+# From anywhere else, set TUTTI_ROOT to the repository, or to PREFIX/share/tutti of an installation.
 #SBATCH --job-name=tutti
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=2
