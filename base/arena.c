@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text.h"
-
 enum { BLOCK_BYTES = 32 << 10 };
 
 typedef struct ArenaBlock {
@@ -39,15 +37,24 @@ void *arena_copy(Arena *arena, const void *data, size_t bytes) {
     return copy;
 }
 
-char *arena_format(Arena *arena, const char *format, ...) {
+char *arena_take_text(Arena *arena, Text *text) {
+    char *copy = arena_copy(arena, text_chars(text), text->length + 1);
+    text_free(text);
+    return copy;
+}
+
+char *arena_format_list(Arena *arena, const char *format, va_list arguments) {
     Text text = {0};
+    text_add_list(&text, format, arguments);
+    return arena_take_text(arena, &text);
+}
+
+char *arena_format(Arena *arena, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    text_add_list(&text, format, arguments);
+    char *formatted = arena_format_list(arena, format, arguments);
     va_end(arguments);
-    char *copy = arena_copy(arena, text.chars, text.length + 1);
-    text_free(&text);
-    return copy;
+    return formatted;
 }
 
 void arena_free(Arena *arena) {

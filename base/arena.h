@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 
 // Starts as {0}.
 typedef struct Arena {
@@ -16,6 +17,10 @@ typedef struct Arena {
 void *arena_allocate(Arena *arena, size_t bytes) __attribute__((returns_nonnull));
 void *arena_copy(Arena *arena, const void *data, size_t bytes) __attribute__((returns_nonnull));
 char *arena_format(Arena *arena, const char *format, ...) PRINTF_LIKE(2, 3) __attribute__((returns_nonnull));
+char *arena_format_list(Arena *arena, const char *format, va_list arguments) PRINTF_LIKE(2, 0)
+    __attribute__((returns_nonnull));
+// Copies the text into the arena, and frees it.
+char *arena_take_text(Arena *arena, Text *text) __attribute__((returns_nonnull));
 void arena_free(Arena *arena);
 
 #define ARENA_NEW(arena, type, count) ((type *)arena_allocate(arena, sizeof(type) * (size_t)(count)))

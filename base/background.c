@@ -59,7 +59,10 @@ void background_post(Background *background, Task *task, bool urgent) {
     pthread_mutex_lock(&background->mutex);
     task->pending = true;
     task->next = NULL;
-    *(background->first ? &background->last->next : &background->first) = task;
+    if (background->first)
+        background->last->next = task;
+    else
+        background->first = task;
     background->last = task;
     pthread_mutex_unlock(&background->mutex);
     if (urgent) pthread_cond_signal(&background->posted);

@@ -72,7 +72,7 @@ static int64_t to_integer(double value) {
     }                                                                                                                  \
     break
 
-static void read_floats(double *values, const char *from, DType dtype, int count) {
+static void read_doubles(double *values, const char *from, DType dtype, int count) {
     switch (dtype) {
     case DTYPE_F32: READ(float, x);
     case DTYPE_F16: READ(uint16_t, from_short_float(x, F16_FRACTION));
@@ -90,7 +90,7 @@ static void read_floats(double *values, const char *from, DType dtype, int count
     }
 }
 
-static void write_floats(char *to, DType dtype, const double *values, int count) {
+static void write_doubles(char *to, DType dtype, const double *values, int count) {
     switch (dtype) {
     case DTYPE_F32: WRITE(float, values[i]);
     case DTYPE_F16: WRITE(uint16_t, to_short_float(values[i], F16_FRACTION));
@@ -107,21 +107,26 @@ static void write_floats(char *to, DType dtype, const double *values, int count)
     }
 }
 
+// Being little-endian, an integer wraps into a narrower type by keeping its first bytes.
+static void copy_low_bytes(char *to, int64_t to_size, const char *from, int64_t from_size, int64_t count) {
+    if (to_size != from_size)
+        for (int64_t i = 0; i < count; i++) memcpy(to + i * to_size, from + i * from_size, (size_t)to_size);
+    else if (count)
+        memcpy(to, from, (size_t)(count * to_size));
+}
+
 void dtype_convert(void *to, DType to_type, const void *from, DType from_type, int64_t count) {
     enum { CHUNK = 256 };
     int64_t to_size = dtype_size(to_type), from_size = dtype_size(from_type);
-    // A double cannot carry 64-bit integers, whose low bytes are already the wrapped value.
-    if (to_type == from_type ||
-        (from_size == 8 && !dtype_is_float(from_type) && dtype_computed(to_type) == DTYPE_I64)) {
-        if (to_size == from_size && count) memcpy(to, from, (size_t)(count * to_size));
-        for (int64_t i = 0; to_size != from_size && i < count; i++)
-            memcpy((char *)to + i * to_size, (const char *)from + i * from_size, (size_t)to_size);
+    bool exceeds_doubles = (from_type == DTYPE_I64 || from_type == DTYPE_U64) && dtype_computed(to_type) == DTYPE_I64;
+    if (to_type == from_type || exceeds_doubles) {
+        copy_low_bytes(to, to_size, from, from_size, count);
         return;
     }
     for (int64_t first = 0; first < count; first += CHUNK) {
         double values[CHUNK];
         int chunk = (int)min64(CHUNK, count - first);
-        read_floats(values, (const char *)from + first * from_size, from_type, chunk);
-        write_floats((char *)to + first * to_size, to_type, values, chunk);
+        read_doubles(values, (const char *)from + first * from_size, from_type, chunk);
+        write_doubles((char *)to + first * to_size, to_type, values, chunk);
     }
 }

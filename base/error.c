@@ -29,20 +29,16 @@ Error *error_failure(const char *format, ...) {
     return error;
 }
 
-void error_prefix(Error *error, const char *format, va_list arguments) {
+Error *error_wrap(Error *error, const char *format, ...) {
+    if (!error) return NULL;
     Text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
     text_add_list(&text, format, arguments);
+    va_end(arguments);
     text_add(&text, ": %s", error->message);
     free(error->message);
     error->message = text.chars;
-}
-
-Error *error_wrap(Error *error, const char *format, ...) {
-    if (!error) return NULL;
-    va_list arguments;
-    va_start(arguments, format);
-    error_prefix(error, format, arguments);
-    va_end(arguments);
     return error;
 }
 

@@ -20,7 +20,6 @@ Error *error_failure(const char *format, ...) PRINTF_LIKE(1, 2) __attribute__((r
 Error *error_new(Status status, const char *format, va_list arguments) PRINTF_LIKE(2, 0)
     __attribute__((returns_nonnull));
 
-void error_prefix(Error *error, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
 // Puts "context: " before the message. NULL passes through.
 Error *error_wrap(Error *error, const char *format, ...) PRINTF_LIKE(2, 3);
 // Keeps the earlier of two outcomes and frees the other, for clean-up that may itself fail.

@@ -10,8 +10,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/text.h"
-
 Error *input_open(InputFile *file, const char *path) {
     *file = (InputFile){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat status;
@@ -44,12 +42,12 @@ void input_close(InputFile *file) {
     file->descriptor = -1;
 }
 
-static Error *cannot_write(const char *path) { return error_failure("cannot write %s: %s", path, strerror(errno)); }
+Error *file_write_error(const char *path) { return error_failure("cannot write %s: %s", path, strerror(errno)); }
 
 Error *descriptor_write(int descriptor, const char *path, const void *data, int64_t bytes) {
     for (int64_t done = 0; done < bytes;) {
         ssize_t put = write(descriptor, (const char *)data + done, (size_t)(bytes - done));
-        if (put < 0 && errno != EINTR) return cannot_write(path);
+        if (put < 0 && errno != EINTR) return file_write_error(path);
         done += max64(put, 0);
     }
     return NULL;
@@ -61,7 +59,7 @@ Error *output_open(OutputFile *file, const char *path) {
     text_add(&temporary, "%s.part", path);
     *file = (OutputFile){final.chars, temporary.chars, -1};
     file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    return file->descriptor < 0 ? output_close(file, cannot_write(path)) : NULL;
+    return file->descriptor < 0 ? output_close(file, file_write_error(path)) : NULL;
 }
 
 Error *output_write(OutputFile *file, const void *data, int64_t bytes) {
@@ -71,9 +69,9 @@ Error *output_write(OutputFile *file, const void *data, int64_t bytes) {
 Error *output_close(OutputFile *file, Error *error) {
     if (!file->path) return error;
     if (file->descriptor >= 0) {
-        if (!error && fsync(file->descriptor)) error = cannot_write(file->path);
-        if (close(file->descriptor) && !error) error = cannot_write(file->path);
-        if (!error && rename(file->temporary, file->path)) error = cannot_write(file->path);
+        if (!error && fsync(file->descriptor)) error = file_write_error(file->path);
+        if (close(file->descriptor) && !error) error = file_write_error(file->path);
+        if (!error && rename(file->temporary, file->path)) error = file_write_error(file->path);
         if (error) unlink(file->temporary);
     }
     free(file->path);
@@ -88,17 +86,30 @@ Error *file_write_whole(const char *path, const void *data, int64_t bytes) {
     return output_close(&file, output_write(&file, data, bytes));
 }
 
+Error *file_write_text(const char *path, Text *text) {
+    Error *error = file_write_whole(path, text->chars, (int64_t)text->length);
+    text_free(text);
+    return error;
+}
+
 bool file_exists(const char *path) { return !access(path, F_OK); }
+
+// Returns 0 once the folder is there, or else the reason.
+static int make_one_folder(const char *path) {
+    if (!mkdir(path, 0777)) return 0;
+    int refusal = errno;
+    struct stat status;
+    if (stat(path, &status)) return refusal;
+    return S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
+}
 
 Error *folder_create(const char *path) {
     Text prefix = {0};
     text_add(&prefix, "%s/", path);
     int reason = 0;
     for (char *slash = strchr(prefix.chars + 1, '/'); slash && !reason; slash = strchr(slash + 1, '/')) {
-        struct stat status;
         *slash = '\0';
-        int refusal = mkdir(prefix.chars, 0777) ? errno : 0;
-        if (refusal) reason = stat(prefix.chars, &status) ? refusal : S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
+        reason = make_one_folder(prefix.chars);
         *slash = '/';
     }
     text_free(&prefix);

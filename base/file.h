@@ -1,4 +1,4 @@
-// base/file.h: reading parts of files, and writing files that appear whole or not at all.
+// base/file.h: reading parts of files, writing files that appear whole or not at all, and their paths.
 #pragma once
 
 #include <stdbool.h>
@@ -30,7 +30,11 @@ Error *output_write(OutputFile *file, const void *data, int64_t bytes);
 // With no `error` so far: syncs and renames into place. Otherwise removes the temporary and returns `error`.
 Error *output_close(OutputFile *file, Error *error);
 Error *file_write_whole(const char *path, const void *data, int64_t bytes);
+// The same, and frees the text.
+Error *file_write_text(const char *path, Text *text);
 
+// The failure "cannot write PATH: " with errno's reason, so call it straight after the system call.
+Error *file_write_error(const char *path) __attribute__((returns_nonnull));
 // Writes all the bytes at the descriptor's position; `path` is for the message.
 Error *descriptor_write(int descriptor, const char *path, const void *data, int64_t bytes);
 bool file_exists(const char *path);
@@ -39,6 +43,7 @@ Error *folder_create(const char *path);
 
 // `name` unchanged where it is absolute.
 char *path_join(Arena *arena, const char *folder, const char *name);
+// Like dirname.
 char *path_folder(Arena *arena, const char *path);
 // FOLDER/NAME.npy, with each character of the name outside A-Za-z0-9._- as '_'.
 char *path_for_tensor(Arena *arena, const char *folder, const char *name);

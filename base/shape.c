@@ -106,8 +106,9 @@ int64_t view_bytes(const View *view) { return shape_count(view->shape) * dtype_s
 
 bool view_equal(const View *a, const View *b) {
     if (a->dtype != b->dtype || !shape_equal(a->shape, b->shape)) return false;
+    if (!shape_count(a->shape)) return true;
     for (int i = 0; i < a->shape.rank; i++)
-        if (a->shape.dims[i] > 1 && a->strides[i] != b->strides[i]) return !shape_count(a->shape);
+        if (a->shape.dims[i] > 1 && a->strides[i] != b->strides[i]) return false;
     return true;
 }
 
@@ -115,8 +116,6 @@ bool view_has_order(const View *view, AxisOrder order) {
     View dense = view_dense(view->dtype, view->shape, order);
     return view_equal(view, &dense);
 }
-
-bool view_is_dense(const View *view) { return view_has_order(view, view_order(view)); }
 
 View view_broadcast(const View *view, Shape shape) {
     View result = {.dtype = view->dtype, .shape = shape};

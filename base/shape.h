@@ -57,7 +57,6 @@ View view_row_major(DType dtype, Shape shape);
 int64_t view_bytes(const View *view); // of its elements, were they dense
 // Whether the elements fill one block of memory, in that order.
 bool view_has_order(const View *view, AxisOrder order);
-bool view_is_dense(const View *view); // in any order
 bool view_equal(const View *a, const View *b);
 // The view repeated to a shape that it broadcasts to.
 View view_broadcast(const View *view, Shape shape);

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -30,6 +31,15 @@ void text_add(Text *text, const char *format, ...) {
 void text_free(Text *text) {
     free(text->chars);
     *text = (Text){0};
+}
+
+NumberText number_text(double number) {
+    NumberText text;
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(text.chars, sizeof text.chars, "%.*g", digits, number);
+        if (strtod(text.chars, NULL) == number) break;
+    }
+    return text;
 }
 
 // Insertions, deletions, substitutions and swaps of neighbours, over the first LONGEST characters.

@@ -1,4 +1,4 @@
-// base/text.h: strings that grow, and suggestions for mistyped names.
+// base/text.h: strings that grow, numbers as exact text, and suggestions for mistyped names.
 #pragma once
 
 #include <stddef.h>
@@ -15,6 +15,12 @@ void text_add(Text *text, const char *format, ...) PRINTF_LIKE(2, 3);
 void text_add_list(Text *text, const char *format, va_list arguments) PRINTF_LIKE(2, 0);
 static inline const char *text_chars(const Text *text) { return text->chars ? text->chars : ""; }
 void text_free(Text *text);
+
+// In 15 significant digits, or in 16 or 17 where it takes those to read back the same double. Allocates nothing.
+typedef struct NumberText {
+    char chars[32];
+} NumberText;
+NumberText number_text(double number);
 
 // Finds the candidate that is the fewest edits from `typed`, ignoring case. Start as {typed} and offer each one.
 typedef struct Nearest {

@@ -1,7 +1,6 @@
 #include "orchestrator/output/checkpoint_files.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -42,8 +41,10 @@ uint64_t checkpoint_checksum(const void *data, int64_t bytes, int64_t offset) {
     for (int64_t at = 0; at < bytes; at += CHECKPOINT_BLOCK) {
         char padded[CHECKPOINT_BLOCK];
         const char *block = (const char *)data + at;
-        if (bytes - at < CHECKPOINT_BLOCK)
-            block = memcpy(memset(padded, 0, sizeof padded), block, (size_t)(bytes - at));
+        if (bytes - at < CHECKPOINT_BLOCK) {
+            memset(padded, 0, sizeof padded);
+            block = memcpy(padded, block, (size_t)(bytes - at));
+        }
         sum += XXH3_64bits_withSeed(block, CHECKPOINT_BLOCK, (uint64_t)(offset + at));
     }
     return sum;
@@ -58,8 +59,8 @@ static void remove_files(Arena *arena, const char *path) {
 
 // It loses its name first, so that a crash in between leaves no checkpoint that is half there.
 static void remove_checkpoint(Arena *arena, const char *folder, int64_t step) {
-    const char *whole = checkpoint_path(arena, folder, step, true),
-               *hidden = checkpoint_path(arena, folder, step, false);
+    const char *whole = checkpoint_path(arena, folder, step, true);
+    const char *hidden = checkpoint_path(arena, folder, step, false);
     remove_files(arena, rename(whole, hidden) ? whole : hidden);
 }
 
@@ -72,16 +73,14 @@ void checkpoints_remove_after(const char *folder, int64_t step) {
     arena_free(&arena);
 }
 
-static Error *cannot_write(const char *path) { return error_failure("cannot write %s: %s", path, strerror(errno)); }
-
 Error *checkpoint_create(const char *folder, int64_t step, int64_t bytes) {
     Arena arena = {0};
-    const char *hidden = checkpoint_path(&arena, folder, step, false),
-               *path = path_join(&arena, hidden, CHECKPOINT_TENSORS);
+    const char *hidden = checkpoint_path(&arena, folder, step, false);
+    const char *path = path_join(&arena, hidden, CHECKPOINT_TENSORS);
     Error *error = folder_create(hidden);
     int descriptor = error ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
     if (error) error->status = STATUS_FAILURE;
-    if (!error && (descriptor < 0 || ftruncate(descriptor, bytes))) error = cannot_write(path);
+    if (!error && (descriptor < 0 || ftruncate(descriptor, bytes))) error = file_write_error(path);
     if (descriptor >= 0) close(descriptor);
     arena_free(&arena);
     return error;
@@ -103,44 +102,50 @@ static void sync_folder(const char *path) {
 
 Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int64_t keep) {
     Arena arena = {0};
-    const char *hidden = checkpoint_path(&arena, folder, step, false),
-               *whole = checkpoint_path(&arena, folder, step, true);
+    const char *hidden = checkpoint_path(&arena, folder, step, false);
+    const char *whole = checkpoint_path(&arena, folder, step, true);
     json_object_set_new(manifest, "manifest_hash", hash_of(manifest));
     char *text = json_dumps(manifest, JSON_INDENT(1));
     Error *error = file_write_whole(path_join(&arena, hidden, MANIFEST), text, (int64_t)strlen(text));
     free(text);
     sync_folder(hidden);
-    if (!error && rename(hidden, whole)) error = cannot_write(whole);
+    if (!error && rename(hidden, whole)) error = file_write_error(whole);
     sync_folder(folder);
     Steps steps = checkpoint_steps(&arena, folder);
-    for (int i = 0; i < steps.count && !error; i++)
-        if (i >= keep) remove_checkpoint(&arena, folder, steps.items[i]);
+    for (int64_t i = keep; i < steps.count && !error; i++) remove_checkpoint(&arena, folder, steps.items[i]);
     arena_free(&arena);
     return error;
 }
 
-static Error *load_manifest(const char *path, json_t **manifest) {
+// Not json_loadfd, which makes a system call for each byte.
+static Error *parse_manifest(Arena *arena, const InputFile *file, json_t **manifest) {
     enum { LARGEST = 64 << 20 };
+    if (file->size > LARGEST) return error_input("%s is larger than %d MB", file->path, LARGEST >> 20);
+    char *text = arena_allocate(arena, (size_t)file->size);
+    TRY(input_read(file, 0, file->size, text));
+    json_error_t fault;
+    *manifest = json_loadb(text, (size_t)file->size, JSON_REJECT_DUPLICATES, &fault);
+    return *manifest ? NULL : error_input("%s:%d: %s", file->path, fault.line, fault.text);
+}
+
+static Error *load_manifest(const char *checkpoint, json_t **manifest) {
+    Arena arena = {0};
     InputFile file;
-    json_error_t fault = {0};
-    TRY(input_open(&file, path));
-    *manifest = file.size > LARGEST ? NULL : json_loadfd(file.descriptor, JSON_REJECT_DUPLICATES, &fault);
+    Error *error = input_open(&file, path_join(&arena, checkpoint, MANIFEST));
+    if (!error) error = parse_manifest(&arena, &file, manifest);
     input_close(&file);
-    if (file.size > LARGEST) return error_input("%s is larger than %d MB", path, LARGEST >> 20);
-    return *manifest ? NULL : error_input("%s:%d: %s", path, fault.line, fault.text);
+    arena_free(&arena);
+    return error;
 }
 
 Error *checkpoint_read_manifest(const char *path, json_t **manifest, bool *too_new) {
-    Arena arena = {0};
     *manifest = NULL;
-    Error *error = load_manifest(path_join(&arena, path, MANIFEST), manifest);
-    arena_free(&arena);
-    if (error) return error;
+    TRY(load_manifest(path, manifest));
     json_t *stated = json_incref(json_object_get(*manifest, "manifest_hash"));
     json_object_del(*manifest, "manifest_hash");
     json_t *found = hash_of(*manifest);
     json_int_t format = json_integer_value(json_object_get(*manifest, "format"));
-    if (!json_equal(stated, found)) error = error_input("its manifest does not match its hash");
+    Error *error = json_equal(stated, found) ? NULL : error_input("its manifest does not match its hash");
     *too_new = !error && format > CHECKPOINT_FORMAT;
     if (*too_new)
         error = error_input("%s has format %lld, and this tutti reads up to %d; use a newer one", path,

@@ -1,7 +1,6 @@
 #include "orchestrator/output/event_file.h"
 
 #include <assert.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <isa-l/crc.h>
 #include <math.h>
@@ -69,9 +68,9 @@ static Error *write_event(const EventFile *file, int64_t step, const char *versi
 static Error *open_and_rewind(EventFile *file, int64_t step) {
     int64_t kept = 0;
     file->descriptor = open(file->path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    for (int64_t size; file->descriptor >= 0 && (size = kept_record_bytes(file, kept, step));) kept += size;
-    if (file->descriptor < 0 || ftruncate(file->descriptor, kept))
-        return error_failure("cannot write %s: %s", file->path, strerror(errno));
+    if (file->descriptor < 0) return file_write_error(file->path);
+    for (int64_t size; (size = kept_record_bytes(file, kept, step));) kept += size;
+    if (ftruncate(file->descriptor, kept)) return file_write_error(file->path);
     return kept ? NULL : write_event(file, 0, "brain.Event:2", NULL);
 }
 

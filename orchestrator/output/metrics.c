@@ -1,6 +1,5 @@
 #include "orchestrator/output/metrics.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
@@ -11,18 +10,8 @@
 
 #include "base/file.h"
 
-typedef struct Number {
-    char chars[32];
-} Number;
-
-// The fewest digits that read back as the same double. Lines are formatted by hand because a step allocates nothing.
-static Number number(double value) {
-    Number text = {"null"};
-    for (int digits = 15; digits <= 17 && isfinite(value) && (digits == 15 || strtod(text.chars, NULL) != value);
-         digits++)
-        snprintf(text.chars, sizeof text.chars, "%.*g", digits, value);
-    return text;
-}
+// Lines are formatted by hand because a step allocates nothing.
+static NumberText number(double value) { return isfinite(value) ? number_text(value) : (NumberText){"null"}; }
 
 static void note_step_time(Metrics *metrics, double milliseconds) {
     if (metrics->seen++ % metrics->spacing) return;
@@ -52,22 +41,20 @@ static int64_t read_kept_lines(Metrics *metrics, int64_t step) {
     return length;
 }
 
-static Error *cannot_write(const Metrics *metrics) {
-    return error_failure("cannot write %s: %s", metrics->path, strerror(errno));
-}
-
 Error *metrics_open(Metrics *metrics, const char *path, int64_t step) {
     *metrics = (Metrics){path, .best_eval_loss = INFINITY, .spacing = 1};
     int64_t length = read_kept_lines(metrics, step);
     metrics->descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return metrics->descriptor < 0 || ftruncate(metrics->descriptor, length) ? cannot_write(metrics) : NULL;
+    return metrics->descriptor < 0 || ftruncate(metrics->descriptor, length) ? file_write_error(path) : NULL;
 }
 
 void metrics_close(Metrics *metrics) {
     if (metrics->path && metrics->descriptor >= 0) close(metrics->descriptor);
 }
 
-Error *metrics_sync(const Metrics *metrics) { return fdatasync(metrics->descriptor) ? cannot_write(metrics) : NULL; }
+Error *metrics_sync(const Metrics *metrics) {
+    return fdatasync(metrics->descriptor) ? file_write_error(metrics->path) : NULL;
+}
 
 Error *metrics_add_step(Metrics *metrics, const StepReport *report, double seconds) {
     char line[512];
@@ -96,38 +83,35 @@ Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores) 
     return error;
 }
 
-static Error *write_and_free(const char *path, Text *text) {
-    Error *error = file_write_whole(path, text->chars, (int64_t)text->length);
-    text_free(text);
-    return error;
-}
-
 Error *write_scores(const char *path, const Scores *scores) {
     Text text = {0};
     text_add(&text, "{");
     add_scores(&text, scores);
-    return write_and_free(path, &text);
+    return file_write_text(path, &text);
 }
 
 static int ascending(const void *a, const void *b) {
     return (*(const float *)a > *(const float *)b) - (*(const float *)a < *(const float *)b);
 }
 
-Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts, const double *peak_mb,
-                     const Fingerprint *fingerprint) {
+static double median_step_ms(Metrics *metrics) {
     float *times = metrics->step_ms;
     qsort(times, (size_t)metrics->kept, sizeof *times, ascending);
+    return metrics->kept ? (times[(metrics->kept - 1) / 2] + times[metrics->kept / 2]) / 2.0 : 0;
+}
+
+Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts, const double *peak_mb,
+                     const Fingerprint *fingerprint) {
     json_t *peaks = json_array();
     for (int i = 0; i < facts->ranks; i++) json_array_append_new(peaks, json_real(peak_mb[i]));
     json_t *summary =
         json_pack("{s:I, s:i, s:i, s:i, s:i, s:f, s:o, s:s}", "steps", (json_int_t)facts->step, "ranks", facts->ranks,
                   "replicas", facts->blueprint->replicas, "stages", facts->blueprint->stages, "threads", facts->threads,
-                  "step_ms", metrics->kept ? (times[(metrics->kept - 1) / 2] + times[metrics->kept / 2]) / 2.0 : 0.0,
-                  "peak_mb", peaks, "fingerprint", fingerprint->chars);
+                  "step_ms", median_step_ms(metrics), "peak_mb", peaks, "fingerprint", fingerprint->chars);
     char *dump = json_dumps(summary, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     Text text = {0};
     text_add(&text, "%s\n", dump);
     free(dump);
     json_decref(summary);
-    return write_and_free(path, &text);
+    return file_write_text(path, &text);
 }

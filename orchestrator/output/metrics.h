@@ -21,7 +21,8 @@ Error *metrics_add_step(Metrics *metrics, const StepReport *report, double secon
 Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores);
 Error *metrics_sync(const Metrics *metrics);
 
+// eval.json
 Error *write_scores(const char *path, const Scores *scores);
-// `peak_mb` is by rank.
+// summary.json. `peak_mb` is by rank.
 Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts, const double *peak_mb,
                      const Fingerprint *fingerprint);

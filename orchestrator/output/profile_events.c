@@ -1,3 +1,4 @@
+// trace.json, for Perfetto.
 #include <jansson.h>
 #include <math.h>
 
@@ -29,8 +30,8 @@ static json_t *slice(const Profile *profile, const char *name, double begin, dou
 }
 
 static void add_step(const Profile *profile, int rank, int step, Text *text) {
-    const Stretch *first = profile->trace.stretches + profile->starts[step],
-                  *end = profile->trace.stretches + profile->starts[step + 1];
+    const Stretch *first = profile->trace.stretches + profile->starts[step];
+    const Stretch *end = profile->trace.stretches + profile->starts[step + 1];
     if (first == end) return;
     Arena arena = {0};
     const char *name = arena_format(&arena, "step %lld", (long long)profile->first_step + step);

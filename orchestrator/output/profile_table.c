@@ -1,3 +1,4 @@
+// profile.txt, for people.
 #include <inttypes.h>
 #include <string.h>
 
@@ -14,9 +15,7 @@ const char *stretch_shapes(Arena *arena, const Stretch *stretch) {
     for (int i = 0; kernel && i < kernel->input_count + kernel->output_count; i++)
         text_add(&text, "%s%s%s", i ? " " : "", i == kernel->input_count ? "-> " : "",
                  shape_text(kernel->views[i].shape).chars);
-    const char *shapes = arena_format(arena, "%s", text_chars(&text));
-    text_free(&text);
-    return shapes;
+    return arena_take_text(arena, &text);
 }
 
 typedef struct Row {
@@ -46,6 +45,10 @@ static int slowest_first(const void *a, const void *b) {
     return (first < second) - (first > second);
 }
 
+static void tally_sort(Tally *tally) {
+    if (tally->rows.count) qsort(tally->rows.items, (size_t)tally->rows.count, sizeof(Row *), slowest_first);
+}
+
 // Adds the columns that both tables have.
 static void add_row(Text *text, const Row *row, int steps, double all_seconds) {
     text_add(text, "%-20s %10.3f %6.1f%% %11.1f %10.1f", stretch_name(row->first), 1e3 * row->seconds / steps,
@@ -65,8 +68,8 @@ void profile_table(const Profile *profile, const RankFacts *facts, Text *text) {
         if (stretch->kernel) tally_add(&arena, &kernels, &stretch->kernel, sizeof stretch->kernel, stretch);
         seconds += stretch->end - stretch->begin;
     }
-    if (operators.rows.count) qsort(operators.rows.items, (size_t)operators.rows.count, sizeof(Row *), slowest_first);
-    if (kernels.rows.count) qsort(kernels.rows.items, (size_t)kernels.rows.count, sizeof(Row *), slowest_first);
+    tally_sort(&operators);
+    tally_sort(&kernels);
 
     text_add(text, "stage %d (rank %d), %ssteps %" PRId64 "-%" PRId64 ": %.3f ms a step\n\n%-20s %s\n", facts->stage,
              facts->rank, end == stretches + profile->trace.capacity ? "only the start of " : "", profile->first_step,

@@ -24,14 +24,15 @@ static bool same_file(const char *a, const char *b) {
 }
 
 static Error *take_lock(RunFolder *folder) {
+    enum { MOST_TRIES = 20, PAUSE_MICROSECONDS = 100000 };
     const char *path = run_folder_file(folder, LOCK);
     folder->lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
     if (folder->lock < 0) return error_input("cannot write in %s: %s", folder->path, strerror(errno));
     // The ranks of a job that was just killed may take a moment to go. A file system without locks cannot tell.
     for (int tries = 0; flock(folder->lock, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK; tries++) {
-        if (tries == 20)
+        if (tries == MOST_TRIES)
             return error_input("%s is in use by another job; wait for it, or choose another folder", folder->path);
-        usleep(100000);
+        usleep(PAUSE_MICROSECONDS);
     }
     return NULL;
 }
@@ -71,8 +72,8 @@ Error *run_folder_claim(const char *folder, const char *name) {
     Arena arena = {0};
     const char *path = path_join(&arena, folder, CLAIMS), *line = arena_format(&arena, "%s\n", name);
     int descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    Error *error = descriptor < 0 ? error_failure("cannot write %s: %s", path, strerror(errno))
-                                  : descriptor_write(descriptor, path, line, (int64_t)strlen(line));
+    Error *error =
+        descriptor < 0 ? file_write_error(path) : descriptor_write(descriptor, path, line, (int64_t)strlen(line));
     if (descriptor >= 0) close(descriptor);
     arena_free(&arena);
     return error;
@@ -104,7 +105,6 @@ Error *run_folder_rewind(RunFolder *folder, const Job *job, int64_t step) {
     TRY(run_folder_claim(folder->path, "job.cfg"));
     Text text = {0};
     job_write(job, &text);
-    Error *error = file_write_whole(run_folder_file(folder, "job.cfg"), text.chars, (int64_t)text.length);
-    text_free(&text);
-    return error ? error : folder_create(run_folder_file(folder, "logs"));
+    TRY(file_write_text(run_folder_file(folder, "job.cfg"), &text));
+    return folder_create(run_folder_file(folder, "logs"));
 }

@@ -61,6 +61,18 @@ Test(containers, text_grows) {
     text_free(&text);
 }
 
+Test(containers, numbers_are_exact_in_few_digits) {
+    static const struct {
+        double number;
+        const char *text;
+    } cases[] = {
+        {0.1, "0.1"}, {-3, "-3"}, {1e-8, "1e-08"}, {1.0 / 3, "0.3333333333333333"}, {0.1 + 0.2, "0.30000000000000004"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        NumberText text = number_text(cases[i].number);
+        cr_expect_str_eq(text.chars, cases[i].text, "row %d", i);
+    }
+}
+
 Test(containers, the_nearest_name_is_suggested) {
     static const char *const known[] = {"sgd", "adam", "adamw", "lamb"};
     static const struct {

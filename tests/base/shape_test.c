@@ -118,7 +118,8 @@ Test(shape, a_dense_view_is_rebuilt_from_its_order) {
     for (int trial = 0; trial < TRIALS; trial++) {
         View view = random_view(), rebuilt = view_dense(DTYPE_F32, view.shape, view_order(&view));
         bool dense = fills_a_block(&view);
-        if (!fills_a_block(&rebuilt) || view_is_dense(&view) != dense || same_places(&view, &rebuilt) != dense)
+        if (!fills_a_block(&rebuilt) || view_has_order(&view, view_order(&view)) != dense ||
+            same_places(&view, &rebuilt) != dense)
             cr_assert_fail("trial %d: %s", trial, shape_text(view.shape).chars);
         dense_views += dense;
     }
@@ -134,5 +135,5 @@ Test(shape, channels_last_broadcast_and_empty_views) {
     cr_expect_arr_eq(repeated.strides, ((int64_t[]){0, 1, 0}), 3 * sizeof(int64_t));
 
     View empty = view_row_major(DTYPE_F32, SHAPE(0, 3)), reshaped;
-    cr_expect(view_reshape(&empty, SHAPE(5, 0), &reshaped) && view_is_dense(&reshaped));
+    cr_expect(view_reshape(&empty, SHAPE(5, 0), &reshaped) && view_has_order(&reshaped, order_row_major()));
 }
