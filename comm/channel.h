@@ -26,8 +26,10 @@ void *channel_buffer(Channel *channel);
 void channel_send(Channel *channel, int64_t bytes);
 // Starts receiving that many messages. The earlier ones must all have been released.
 void channel_expect(Channel *channel, int64_t messages);
+// The receiver is done with its buffer, which may now take a later message.
 void channel_release(Channel *channel);
 
+// Drives the transfers along, without waiting.
 void channel_poll(Channel *channel);
 // Waits until all that was sent has left.
 void channel_flush(Channel *channel);

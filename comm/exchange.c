@@ -11,10 +11,10 @@
 #include "comm/shared.h"
 
 // `factor` replicas, `distance` apart, divide `whole`; this one is number `own` among them.
-typedef struct Split {
+typedef struct Division {
     int factor, distance, own;
     Span whole;
-} Split;
+} Division;
 
 typedef struct Transfer {
     int peer;
@@ -30,7 +30,7 @@ typedef struct Addition {
 
 // All that a round does is settled when the exchange opens.
 typedef struct Round {
-    Split split;
+    Division division;
     Pages received;
     LIST(Transfer) transfers;
     LIST(Addition) additions;
@@ -53,30 +53,31 @@ struct Exchange {
     Request *requests;     // for gathering
 };
 
-static Span part_of(const Split *split, int64_t block, int index) {
-    int64_t blocks = split->whole.count / block, first = blocks * index / split->factor;
-    return (Span){split->whole.first + first * block, (blocks * (index + 1) / split->factor - first) * block};
+static Span part_of(const Division *division, int64_t block, int index) {
+    int64_t blocks = division->whole.count / block, first = blocks * index / division->factor;
+    return (Span){division->whole.first + first * block, (blocks * (index + 1) / division->factor - first) * block};
 }
 
-static int peer_of(const Exchange *exchange, const Split *split, int index) {
-    return exchange->replica + (index - split->own) * split->distance;
+static int peer_of(const Exchange *exchange, const Division *division, int index) {
+    return exchange->replica + (index - division->own) * division->distance;
 }
 
-static int plan_splits(Span span, int64_t block, int replica, int replicas, int neighbours, Split splits[MOST_ROUNDS]) {
+static int plan_divisions(Span span, int64_t block, int replica, int replicas, int neighbours,
+                          Division divisions[MOST_ROUNDS]) {
     int count = 0;
-    for (int distance = 1; distance < replicas; distance *= splits[count++].factor) {
+    for (int distance = 1; distance < replicas; distance *= divisions[count++].factor) {
         int factor = distance == 1 && neighbours > 1 ? neighbours : 2;
         while (replicas / distance % factor) factor++;
-        splits[count] = (Split){factor, distance, replica / distance % factor, span};
-        span = part_of(&splits[count], block, splits[count].own);
+        divisions[count] = (Division){factor, distance, replica / distance % factor, span};
+        span = part_of(&divisions[count], block, divisions[count].own);
     }
     return count;
 }
 
 Span exchange_slice(Span span, int64_t block, int replica, int replicas, int neighbours) {
-    Split splits[MOST_ROUNDS];
-    int count = plan_splits(span, block, replica, replicas, neighbours, splits);
-    return count ? part_of(&splits[count - 1], block, splits[count - 1].own) : span;
+    Division divisions[MOST_ROUNDS];
+    int count = plan_divisions(span, block, replica, replicas, neighbours, divisions);
+    return count ? part_of(&divisions[count - 1], block, divisions[count - 1].own) : span;
 }
 
 static bool is_shared(const Exchange *exchange, int round) { return round == 0 && exchange->neighbours > 1; }
@@ -84,49 +85,89 @@ static float *own_stack(const Exchange *exchange) {
     return exchange->spec.stacks[exchange->replica % exchange->neighbours];
 }
 
-// The subtrees that a member of the split has finished before it.
-static LaneStack subtrees_of(const Exchange *exchange, const Split *split, int index) {
-    const int64_t *lanes = exchange->spec.first_lanes;
-    int first = peer_of(exchange, split, index) / split->distance * split->distance;
-    return lane_stack_over(lanes[group_size(exchange->spec.replicas)], lanes[first], lanes[first + split->distance]);
+static int64_t count_lanes(const Exchange *exchange) {
+    return exchange->spec.first_lanes[group_size(exchange->spec.replicas)];
 }
 
-// `held` has where this replica's subtrees lie, at the start of the split's span; it is updated for the next round.
-static Error *plan_round(Exchange *exchange, Round *round, bool shared, float *held[DEEPEST_STACK]) {
+// The subtrees that a member of the division has finished before it.
+static LaneStack subtrees_of(const Exchange *exchange, const Division *division, int index) {
+    const int64_t *lanes = exchange->spec.first_lanes;
+    int first = peer_of(exchange, division, index) / division->distance * division->distance;
+    return lane_stack_over(count_lanes(exchange), lanes[first], lanes[first + division->distance]);
+}
+
+// A round's merges, as they are being planned.
+typedef struct Merging {
+    LaneStack stack;
+    float *sums[DEEPEST_STACK]; // where this replica's part of each subtree on the stack lies
+} Merging;
+
+static void plan_merges(Exchange *exchange, Round *round, Merging *merging, Subtree subtree, float *values) {
+    float **sums = merging->sums;
+    int top = merging->stack.count;
+    sums[top] = values;
+    for (int merges = lane_stack_push(&merging->stack, subtree); merges && top; merges--, top--)
+        LIST_PUSH(&exchange->arena, round->additions, (Addition){sums[top - 1], sums[top - 1], sums[top]});
+}
+
+static void plan_transfer(Exchange *exchange, Round *round, Transfer transfer) {
+    if (transfer.count) LIST_PUSH(&exchange->arena, round->transfers, transfer);
+}
+
+// Neighbours' subtrees are read where they lie.
+static void plan_shared_round(Exchange *exchange, Round *round, Merging *merging) {
     const ExchangeSpec *spec = &exchange->spec;
-    const Split *split = &round->split;
-    Span own = part_of(split, spec->block, split->own);
-    LaneStack mine = subtrees_of(exchange, split, split->own), merged = {mine.lanes};
-    int64_t foreign = 0;
-    for (int j = 0; j < split->factor && !shared; j++)
-        foreign += j == split->own ? 0 : subtrees_of(exchange, split, j).count;
+    const Division *division = &round->division;
+    Span own = part_of(division, spec->block, division->own);
+    for (int j = 0; j < division->factor; j++) {
+        LaneStack theirs = subtrees_of(exchange, division, j);
+        for (int i = 0; i < theirs.count; i++)
+            plan_merges(exchange, round, merging, theirs.subtrees[i], spec->stacks[j] + i * spec->stride + own.first);
+    }
+}
+
+// Sends each peer its part of the subtrees that are `held`, and receives this replica's part of the peer's.
+static Error *plan_message_round(Exchange *exchange, Round *round, float *const *held, Merging *merging) {
+    const Division *division = &round->division;
+    Span own = part_of(division, exchange->spec.block, division->own);
+    LaneStack mine = subtrees_of(exchange, division, division->own);
+    int64_t foreign = -mine.count;
+    for (int j = 0; j < division->factor; j++) foreign += subtrees_of(exchange, division, j).count;
     TRY(pages_reserve(&round->received, (size_t)(foreign * own.count) * sizeof(float)));
-    float *room = round->received.data, *sums[DEEPEST_STACK] = {0};
-    for (int j = 0; j < split->factor; j++) {
-        LaneStack theirs = subtrees_of(exchange, split, j);
-        Span part = part_of(split, spec->block, j);
-        int peer = peer_of(exchange, split, j);
-        bool by_message = !shared && j != split->own;
-        for (int i = 0; i < mine.count && by_message && part.count; i++)
-            LIST_PUSH(&exchange->arena, round->transfers,
-                      (Transfer){peer, true, held[i] + (part.first - split->whole.first), part.count});
-        for (int i = 0; i < theirs.count; i++) {
-            float *values = shared       ? spec->stacks[j] + i * spec->stride + own.first
-                            : by_message ? room
-                                         : held[i] + (own.first - split->whole.first);
-            if (by_message && own.count)
-                LIST_PUSH(&exchange->arena, round->transfers, (Transfer){peer, false, room, own.count});
-            if (by_message) room += own.count;
-            int top = merged.count;
-            sums[top] = values;
-            for (int merges = lane_stack_push(&merged, theirs.subtrees[i]); merges && top; merges--, top--)
-                LIST_PUSH(&exchange->arena, round->additions, (Addition){sums[top - 1], sums[top - 1], sums[top]});
+    float *room = round->received.data;
+    for (int j = 0; j < division->factor; j++) {
+        Span part = part_of(division, exchange->spec.block, j);
+        int64_t offset = part.first - division->whole.first;
+        if (j == division->own) {
+            for (int i = 0; i < mine.count; i++)
+                plan_merges(exchange, round, merging, mine.subtrees[i], held[i] + offset);
+            continue;
+        }
+        int peer = peer_of(exchange, division, j);
+        LaneStack theirs = subtrees_of(exchange, division, j);
+        for (int i = 0; i < mine.count; i++)
+            plan_transfer(exchange, round, (Transfer){peer, true, held[i] + offset, part.count});
+        for (int i = 0; i < theirs.count; i++, room += own.count) {
+            plan_transfer(exchange, round, (Transfer){peer, false, room, own.count});
+            plan_merges(exchange, round, merging, theirs.subtrees[i], room);
         }
     }
-    memcpy(held, sums, sizeof sums);
-    if (merged.count == 1 && merged.subtrees[0].end - merged.subtrees[0].first == merged.lanes &&
-        round->additions.count)
+    return NULL;
+}
+
+// `held` has where this replica's subtrees lie, at the start of the divided span; it is updated for the next round.
+static Error *plan_round(Exchange *exchange, Round *round, bool shared, float *held[DEEPEST_STACK]) {
+    Merging merging = {{count_lanes(exchange)}};
+    if (shared)
+        plan_shared_round(exchange, round, &merging);
+    else
+        TRY(plan_message_round(exchange, round, held, &merging));
+    memcpy(held, merging.sums, sizeof merging.sums);
+    const Subtree *root = &merging.stack.subtrees[0];
+    if (root->end - root->first == count_lanes(exchange) && round->additions.count) { // the whole sum goes to buffer 0
+        Span own = part_of(&round->division, exchange->spec.block, round->division.own);
         round->additions.items[round->additions.count - 1].sum = own_stack(exchange) + own.first;
+    }
     return NULL;
 }
 
@@ -134,15 +175,15 @@ static Error *plan_bucket(Exchange *exchange, int index) {
     const ExchangeSpec *spec = &exchange->spec;
     const Bucket *bucket = &spec->buckets[index];
     Progress *progress = &exchange->buckets[index];
-    Split splits[MOST_ROUNDS];
+    Division divisions[MOST_ROUNDS];
     float *held[DEEPEST_STACK] = {0};
-    exchange->round_count = plan_splits(bucket->span, spec->block, exchange->replica, group_size(spec->replicas),
-                                        exchange->neighbours, splits);
-    for (int i = 0; exchange->round_count && i < subtrees_of(exchange, splits, splits->own).count; i++)
+    exchange->round_count = plan_divisions(bucket->span, spec->block, exchange->replica, group_size(spec->replicas),
+                                           exchange->neighbours, divisions);
+    for (int i = 0; exchange->round_count && i < subtrees_of(exchange, divisions, divisions->own).count; i++)
         held[i] = own_stack(exchange) + i * spec->stride + bucket->span.first;
     progress->round = IDLE;
     for (int i = 0; i < exchange->round_count; i++) {
-        progress->rounds[i].split = splits[i];
+        progress->rounds[i].division = divisions[i];
         if (bucket->reduces) TRY(plan_round(exchange, &progress->rounds[i], is_shared(exchange, i), held));
     }
     return NULL;
@@ -206,7 +247,7 @@ static bool finish_round(Exchange *exchange, int bucket) {
     if (is_shared(exchange, index) && !neighbours_have_counted(exchange, bucket)) return false;
     for (int i = 0; i < round->transfers.count; i++)
         if (!request_done(&round->transfers.items[i].request)) return false;
-    int64_t count = part_of(&round->split, exchange->spec.block, round->split.own).count;
+    int64_t count = part_of(&round->division, exchange->spec.block, round->division.own).count;
     for (const Addition *a = round->additions.items; a < round->additions.items + round->additions.count; a++)
         exchange->spec.add(exchange->spec.context, a->sum, a->left, a->right, count);
     return true;
@@ -233,12 +274,12 @@ static void gather_by_messages(Exchange *exchange, int round, float *array) {
     const ExchangeSpec *spec = &exchange->spec;
     Request *next = exchange->requests;
     for (int i = 0; i < spec->bucket_count; i++) {
-        const Split *split = &exchange->buckets[i].rounds[round].split;
-        Span own = part_of(split, spec->block, split->own);
-        for (int j = 0; j < split->factor; j++) {
-            Span part = part_of(split, spec->block, j);
-            int peer = peer_of(exchange, split, j);
-            if (j == split->own) continue;
+        const Division *division = &exchange->buckets[i].rounds[round].division;
+        Span own = part_of(division, spec->block, division->own);
+        for (int j = 0; j < division->factor; j++) {
+            Span part = part_of(division, spec->block, j);
+            int peer = peer_of(exchange, division, j);
+            if (j == division->own) continue;
             if (part.count)
                 *next++ = message_start_receive(spec->replicas, peer, i, array + part.first,
                                                 part.count * (int64_t)sizeof(float));
@@ -256,7 +297,7 @@ static void gather_from_neighbours(Exchange *exchange, float *const *copies, flo
     for (int polls = 0; !neighbours_have_counted(exchange, spec->bucket_count);) wait_alive(&polls);
     for (int i = 0; i < spec->bucket_count; i++) {
         for (int j = 0; j < exchange->neighbours; j++) {
-            Span part = part_of(&exchange->buckets[i].rounds[0].split, spec->block, j);
+            Span part = part_of(&exchange->buckets[i].rounds[0].division, spec->block, j);
             if (copies[j] != array)
                 memcpy(array + part.first, copies[j] + part.first, (size_t)part.count * sizeof(float));
         }

@@ -41,6 +41,7 @@ Span exchange_slice(Span span, int64_t block, int replica, int replicas, int nei
 
 // The bucket's finished subtrees are on the stack. Buckets may start in any order.
 void exchange_start(Exchange *exchange, int bucket);
+// Takes the started buckets as far as they can go without waiting.
 void exchange_poll(Exchange *exchange);
 // Starts the buckets that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum.
 void exchange_finish(Exchange *exchange);

@@ -8,6 +8,7 @@
 
 #include "base/file.h"
 
+// The file may be absent, or say "max".
 static int64_t lower_to_limit(int64_t bytes, const char *path) {
     char line[32];
     FILE *file = fopen(path, "re");
@@ -28,9 +29,9 @@ int64_t host_memory_bytes(void) {
         if (!path || (!unified && !strstr(line, ":memory:"))) continue;
         for (char *end = path + strcspn(path, "\n"); end; end = strrchr(path, '/')) {
             *end = '\0';
-            bytes = lower_to_limit(
-                bytes, unified ? arena_format(&arena, "/sys/fs/cgroup%s/memory.max", path)
-                               : arena_format(&arena, "/sys/fs/cgroup/memory%s/memory.limit_in_bytes", path));
+            const char *file = unified ? arena_format(&arena, "/sys/fs/cgroup%s/memory.max", path)
+                                       : arena_format(&arena, "/sys/fs/cgroup/memory%s/memory.limit_in_bytes", path);
+            bytes = lower_to_limit(bytes, file);
         }
     }
     if (groups) fclose(groups);
@@ -40,6 +41,8 @@ int64_t host_memory_bytes(void) {
 
 enum { MOST_CORES = 4096, WORDS = MOST_CORES / 64 };
 typedef uint64_t CoreSet[WORDS];
+
+static bool has_core(const CoreSet set, int core) { return set[core / 64] >> core % 64 & 1; }
 
 // Counts cores and not hardware threads, since two threads on one core multiply no faster than one.
 static void find_own_cores(Host *host, CoreSet own) {
@@ -68,8 +71,8 @@ Host host_survey(Group *ranks) {
     group_merge(ranks, sets, host.ranks * (int64_t)sizeof *sets);
     double share = 0;
     for (int core = 0; core < host.cores; core++) {
-        int users = 0, mine = own[core / 64] >> core % 64 & 1;
-        for (int i = 0; i < host.ranks; i++) users += (int)(sets[i][core / 64] >> core % 64 & 1);
+        int users = 0, mine = has_core(own, core);
+        for (int i = 0; i < host.ranks; i++) users += has_core(sets[i], core);
         host.used_cores += users > 0;
         host.own_cores += mine;
         share += mine ? 1.0 / users : 0;

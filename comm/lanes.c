@@ -40,9 +40,8 @@ Fold lane_stack_fold(LaneStack *stack, LaneTree tree, int64_t micro_batch) {
 
 int lane_buffers(LaneTree tree, int replica, int replicas) {
     LaneStack stack = {tree.lanes};
+    int64_t first = first_micro_batch(tree, replica, replicas), end = first_micro_batch(tree, replica + 1, replicas);
     int buffers = 1;
-    for (int64_t m = first_micro_batch(tree, replica, replicas); m < first_micro_batch(tree, replica + 1, replicas);
-         m++)
-        buffers = max_int(buffers, lane_stack_fold(&stack, tree, m).target + 1);
+    for (int64_t m = first; m < end; m++) buffers = max_int(buffers, lane_stack_fold(&stack, tree, m).target + 1);
     return buffers;
 }

@@ -36,7 +36,7 @@ LaneStack lane_stack_over(int64_t lanes, int64_t first, int64_t end);
 // buffer[target] = g + buffer[target + count - 1] + ... + buffer[target], added from the left.
 typedef struct Fold {
     int target, count;
-    bool starts_lane;
+    bool starts_lane; // the micro-batch is its lane's first
 } Fold;
 
 // Call it for each of a replica's micro-batches in turn.
