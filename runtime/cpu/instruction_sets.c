@@ -41,6 +41,20 @@ const char *cpu_instruction_set(int index, bool *usable) {
     return sets[index].name;
 }
 
+static Error *none_fits(const char *wanted) {
+    Text usable = {0};
+    for (int i = 0; i < COUNT_OF(sets); i++)
+        if (cpu_has(sets[i].needs)) text_add(&usable, "%s\"%s\"", usable.length ? ", " : "", sets[i].name);
+    if (!usable.length)
+        return error_input(
+            "this CPU can run none of this build's kernels; build with baseline in TUTTI_INSTRUCTION_SETS");
+    Error *error = error_input("this build and this CPU have no instruction set \"%s\" in common; unset "
+                               "TUTTI_INSTRUCTION_SET, or choose from %s",
+                               wanted, usable.chars);
+    text_free(&usable);
+    return error;
+}
+
 Error *instruction_set_choose(const char **name, const CpuKernelSet **kernels) {
     for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
         if (!cpu_has(sets[i].needs) || (*name && strcasecmp(*name, sets[i].name) != 0)) continue;
@@ -48,5 +62,5 @@ Error *instruction_set_choose(const char **name, const CpuKernelSet **kernels) {
         *kernels = sets[i].kernels;
         return NULL;
     }
-    return error_input("this build and this CPU have no instruction set \"%s\" in common", *name ? *name : "at all");
+    return none_fits(*name);
 }

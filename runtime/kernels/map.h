@@ -1,4 +1,4 @@
-// runtime/kernels/map.h: elementwise formulas.
+// runtime/kernels/map.h: elementwise formulas, and copies between layouts.
 #pragma once
 
 #include <stdint.h>
@@ -10,11 +10,11 @@
 #define MAP_CODES(X)                                                                                                   \
     X(COPY, 1) X(NEG, 1) X(ABS, 1) X(SIGN, 1) X(RELU, 1) X(SQRT, 1) X(EXP, 1) X(LOG, 1) X(TANH, 1) X(SIGMOID, 1)       \
     X(SOFTPLUS, 1) X(ERF, 1) X(GELU, 1) X(GELU_SLOPE, 1) X(GELU_TANH, 1) X(GELU_TANH_SLOPE, 1)                         \
-    X(HARD_SWISH, 1) X(HARD_SWISH_SLOPE, 1) \
+    X(HARD_SWISH, 1) X(HARD_SWISH_SLOPE, 1)                                                                            \
     X(FLOOR, 1) X(CEIL, 1) X(ROUND, 1) X(SIN, 1) X(COS, 1) X(TAN, 1) X(ASIN, 1) X(ACOS, 1) X(ATAN, 1)                  \
     X(SINH, 1) X(COSH, 1) X(ASINH, 1) X(ACOSH, 1) X(ATANH, 1) X(NOT, 1) X(IS_NAN, 1)                                   \
     X(ADD, 2) X(SUB, 2) X(MUL, 2) X(DIV, 2) X(POW, 2) X(MIN, 2) X(MAX, 2) X(MOD, 2) X(FMOD, 2)                         \
-    X(EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(AND, 2) X(OR, 2) X(XOR, 2) X(GATE, 2)                                               \
+    X(EQUAL, 2) X(LESS, 2) X(LESS_EQUAL, 2) X(AND, 2) X(OR, 2) X(XOR, 2) X(GATE, 2)                                    \
     X(WHERE, 3) X(NORMALIZE, 4)
 // clang-format on
 
@@ -43,6 +43,8 @@ typedef struct MapParams {
     MapStep steps[MAP_MAX_STEPS];
     uint8_t results[MAP_MAX_OUTPUTS]; // the step behind each output, counted from 0
 } MapParams;
+
+// "Copy": (..., x) -> x, in the output's strides. Inputs before the last are not read.
 
 // "Assemble": pieces -> a dense tensor. Piece i lies at starts[i], starts[i] + step, ... along the axis; what no piece
 // covers is zero. Pieces do not overlap.

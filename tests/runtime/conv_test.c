@@ -1,7 +1,7 @@
 // The convolution kernels against the plain sum.
 #include "runtime/kernels/conv.h"
 
-#include "tests/support/support.h"
+#include "tests/support/kernels.h"
 #include "tests/support/windows.h"
 
 TestSuite(conv_kernels, .timeout = 300);
@@ -12,48 +12,44 @@ typedef struct Case {
     TestAxis axes[WINDOW_AXES]; // input, size, stride, dilation, before, after
 } Case;
 
-typedef struct Operand {
-    View view;
-    float *given;
-    double *expected; // from the other two
-} Operand;
-
-static Operand new_operand(View view) {
-    int64_t count = shape_count(view.shape);
-    return (Operand){view, test_floats(count), ARENA_NEW(test_arena(), double, count)};
+// Its values are given, and what it expects comes from the other two operands' values.
+static TestOperand new_operand(View view) {
+    TestOperand operand = test_input(view);
+    operand.expected = test_output(view).expected;
+    return operand;
 }
 
-static void convolve_plainly(const ConvParams *p, Operand x, Operand w, Operand y) {
-    int64_t taps = window_taps(&p->window), all_filters = p->groups * p->filters;
+static void convolve_plainly(const ConvParams *p, TestOperand x, TestOperand w, TestOperand y) {
+    int64_t taps = window_taps(&p->window), next_channel = shape_span(x.view.shape, 2, x.view.shape.rank);
     for (int64_t output = 0; output < window_outputs(&p->window); output++) {
         for (int64_t tap = 0; tap < taps; tap++) {
             int64_t pixel = test_pixel_under(&p->window, output, tap);
-            for (int64_t filter = 0; filter < all_filters && pixel >= 0; filter++) {
-                int64_t i = (pixel * p->groups + filter / p->filters) * p->channels;
-                int64_t j = filter * p->channels * taps + tap, k = output * all_filters + filter;
-                for (int64_t channel = 0; channel < p->channels; channel++, i++, j += taps) {
-                    y.expected[k] += (double)x.given[i] * w.given[j];
-                    x.expected[i] += (double)y.given[k] * w.given[j];
-                    w.expected[j] += (double)x.given[i] * y.given[k];
+            for (int64_t filter = 0; filter < p->groups * p->filters && pixel >= 0; filter++) {
+                int64_t i = test_element(&x.view, pixel, filter / p->filters * p->channels);
+                int64_t j = filter * p->channels * taps + tap, k = test_element(&y.view, output, filter);
+                for (int64_t channel = 0; channel < p->channels; channel++, i += next_channel, j += taps) {
+                    y.expected[k] += x.values[i] * w.values[j];
+                    x.expected[i] += y.values[k] * w.values[j];
+                    w.expected[j] += x.values[i] * y.values[k];
                 }
             }
         }
     }
 }
 
-static void check_direction(const char *row, const char *name, const ConvParams *params, Operand a, Operand b,
-                            Operand result) {
-    Kernel kernel = {name, params, 2, 1, (View[]){a.view, b.view, result.view}};
-    expect_window_kernel(&kernel, (float *[]){a.given, b.given}, &result.expected, 1e-5, row);
+static void check_direction(const char *row, const char *name, const ConvParams *params, TestOperand a, TestOperand b,
+                            TestOperand result) {
+    TestOperand operands[] = {{a.view, a.values}, {b.view, b.values}, {result.view, .expected = result.expected}};
+    expect_kernel(&(KernelCase){name, params, 2, 1, operands, 1e-5, test_largest(&result)}, "%s", row);
 }
 
 static void check(const Case *row) {
     ConvParams params = {test_window(row->batch, row->axes), row->groups, row->channels, row->filters};
     Shape weights = SHAPE(row->groups * row->filters, row->channels);
     for (int64_t i = 0; i < params.window.rank; i++) weights.dims[weights.rank++] = row->axes[i].size;
-    Operand x = new_operand(test_input_view(&params.window, row->groups * row->channels));
-    Operand y = new_operand(test_output_view(&params.window, row->groups * row->filters));
-    Operand w = new_operand(view_row_major(DTYPE_F32, weights));
+    TestOperand x = new_operand(test_input_view(&params.window, row->groups * row->channels));
+    TestOperand y = new_operand(test_output_view(&params.window, row->groups * row->filters));
+    TestOperand w = new_operand(view_row_major(DTYPE_F32, weights));
     convolve_plainly(&params, x, w, y);
     check_direction(row->name, "Conv", &params, x, w, y);
     check_direction(row->name, "ConvInputGradient", &params, y, w, x);

@@ -44,8 +44,8 @@ Test(device, the_pool_runs_each_task_once) {
 
 static void check_add(Device *device) {
     enum { COUNT = 33001 };
-    float *a = test_floats(COUNT + 1), *b = test_floats(COUNT),
-          *sum = arena_copy(test_arena(), a, sizeof(float[COUNT + 1]));
+    float *a = test_floats(COUNT + 1), *b = test_floats(COUNT);
+    float *sum = arena_copy(test_arena(), a, sizeof(float[COUNT + 1]));
     for (int i = 0; i < COUNT; i++) sum[i] += b[i];
     device->ops->add(device, a, a, b, COUNT);
     cr_expect_arr_eq(a, sum, sizeof(float[COUNT + 1]), "%s", device->description);
@@ -68,5 +68,5 @@ Test(device, each_instruction_set_adds_or_is_refused) {
         device_destroy(device);
     }
     Device *device = NULL;
-    expect_refusal(cpu_device_create(1, "mmx", &device), "\"mmx\"");
+    expect_refusal(cpu_device_create(1, "mmx", &device), "\"mmx\"", "TUTTI_INSTRUCTION_SET", "\"wide\"");
 }

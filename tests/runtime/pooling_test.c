@@ -1,7 +1,7 @@
 // The pooling kernels against plain loops.
 #include <math.h>
 
-#include "tests/support/support.h"
+#include "tests/support/kernels.h"
 #include "tests/support/windows.h"
 
 TestSuite(pooling_kernels, .timeout = 120);
@@ -21,60 +21,62 @@ static const struct {
     {"three axes", 2, 9, {{6, 2, 1, 1, 1, 0}, {7, 3, 2, 1, 1, 1}, {5, 2, 1, 2, 0, 2}}},
 };
 
-static double *zeros(const View *view) { return ARENA_NEW(test_arena(), double, shape_count(view->shape)); }
+// The last operand's largest magnitude scales the tolerance.
+static void check(int row, const char *name, const Window *window, int inputs, int outputs, TestOperand *operands,
+                  double tolerance) {
+    double scale = test_largest(&operands[inputs + outputs - 1]);
+    expect_kernel(&(KernelCase){name, window, inputs, outputs, operands, tolerance, scale}, "%s", cases[row].name);
+}
 
 Test(pooling_kernels, sum) {
     for (int row = 0; row < COUNT_OF(cases); row++) {
         Window window = test_window(cases[row].batch, cases[row].axes);
         int64_t channels = cases[row].channels;
         View in = test_input_view(&window, channels), out = test_output_view(&window, channels);
-        float *x = test_floats(shape_count(in.shape)), *dy = test_floats(shape_count(out.shape));
-        double *y = zeros(&out), *dx = zeros(&in);
+        TestOperand x = test_input(in), y = test_output(out), dy = test_input(out), dx = test_output(in);
         for (int64_t i = 0; i < shape_count(out.shape); i++) {
+            int64_t output = i / channels, channel = i % channels, to = test_element(&out, output, channel);
             for (int64_t tap = 0; tap < window_taps(&window); tap++) {
-                int64_t pixel = test_pixel_under(&window, i / channels, tap);
+                int64_t pixel = test_pixel_under(&window, output, tap);
                 if (pixel < 0) continue;
-                y[i] += x[pixel * channels + i % channels];
-                dx[pixel * channels + i % channels] += dy[i];
+                y.expected[to] += x.values[test_element(&in, pixel, channel)];
+                dx.expected[test_element(&in, pixel, channel)] += dy.values[to];
             }
         }
-        expect_window_kernel(&(Kernel){"SumPool", &window, 1, 1, (View[]){in, out}}, &x, &y, 1e-6, cases[row].name);
-        expect_window_kernel(&(Kernel){"SumPoolGradient", &window, 1, 1, (View[]){out, in}}, &dy, &dx, 1e-6,
-                             cases[row].name);
+        check(row, "SumPool", &window, 1, 1, (TestOperand[]){x, y}, 1e-6);
+        check(row, "SumPoolGradient", &window, 1, 1, (TestOperand[]){dy, dx}, 1e-6);
     }
 }
 
 // Few values, so that most windows hold a tie.
-static float *awkward_floats(int64_t count) {
-    static const float values[] = {-INFINITY, -INFINITY, -1, 0, 2, 2};
-    float *x = test_floats(count);
-    for (int64_t i = 0; i < count; i++) x[i] = test_below(30) ? values[test_below(COUNT_OF(values))] : NAN;
+static TestOperand awkward_input(View view) {
+    static const double values[] = {-INFINITY, -INFINITY, -1, 0, 2, 2};
+    TestOperand x = test_input(view);
+    for (int64_t i = 0; i < shape_count(view.shape); i++)
+        x.values[i] = test_below(30) ? values[test_below(COUNT_OF(values))] : NAN;
     return x;
 }
 
 Test(pooling_kernels, max_goes_to_the_first_of_a_tie) {
     for (int row = 0; row < COUNT_OF(cases); row++) {
         Window window = test_window(cases[row].batch, cases[row].axes);
-        int64_t channels = cases[row].channels, count = window_outputs(&window) * channels;
+        int64_t channels = cases[row].channels;
         View in = test_input_view(&window, channels), out = test_output_view(&window, channels);
-        float *x = awkward_floats(shape_count(in.shape)), *dy = test_floats(count), *given_winners = test_floats(count);
-        double *y = zeros(&out), *winners = zeros(&out), *dx = zeros(&in);
-        for (int64_t i = 0; i < count; i++) {
-            int64_t best = -1;
-            winners[i] = -1;
+        TestOperand x = awkward_input(in), y = test_output(out), winners = test_output(out);
+        TestOperand dy = test_input(out), dx = test_output(in);
+        for (int64_t i = 0; i < shape_count(out.shape); i++) {
+            int64_t output = i / channels, channel = i % channels, to = test_element(&out, output, channel), best = -1;
+            winners.expected[to] = -1;
             for (int64_t tap = 0; tap < window_taps(&window); tap++) {
-                int64_t pixel = test_pixel_under(&window, i / channels, tap), at = pixel * channels + i % channels;
-                if (pixel < 0 || !(best < 0 || x[at] > x[best] || isnan(x[at]))) continue;
+                int64_t pixel = test_pixel_under(&window, output, tap), at = test_element(&in, pixel, channel);
+                if (pixel < 0 || !(best < 0 || x.values[at] > x.values[best] || isnan(x.values[at]))) continue;
                 best = at;
-                winners[i] = (double)tap;
+                winners.expected[to] = (double)tap;
             }
-            y[i] = best < 0 ? -INFINITY : x[best];
-            given_winners[i] = (float)winners[i];
-            if (best >= 0) dx[best] += dy[i];
+            y.expected[to] = best < 0 ? -INFINITY : x.values[best];
+            if (best >= 0) dx.expected[best] += dy.values[to];
         }
-        expect_window_kernel(&(Kernel){"MaxPool", &window, 1, 2, (View[]){in, out, out}}, &x, (double *[]){y, winners},
-                             0, cases[row].name);
-        expect_window_kernel(&(Kernel){"MaxPoolGradient", &window, 2, 1, (View[]){out, out, in}},
-                             (float *[]){dy, given_winners}, &dx, 1e-6, cases[row].name);
+        check(row, "MaxPool", &window, 1, 2, (TestOperand[]){x, y, winners}, 0);
+        check(row, "MaxPoolGradient", &window, 2, 1, (TestOperand[]){dy, {out, winners.expected}, dx}, 1e-6);
     }
 }

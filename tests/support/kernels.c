@@ -23,6 +23,13 @@ TestOperand test_output(View view) {
     return (TestOperand){view, .expected = ARENA_NEW(test_arena(), double, shape_count(view.shape))};
 }
 
+double test_largest(const TestOperand *output) {
+    double largest = 0;
+    for (int64_t i = 0, count = shape_count(output->view.shape); i < count; i++)
+        if (isfinite(output->expected[i])) largest = fmax(largest, fabs(output->expected[i]));
+    return largest;
+}
+
 View test_view(DType dtype, Shape shape, Layout layout) {
     AxisOrder order = order_row_major();
     int last = (int)shape.rank - 1;
@@ -64,7 +71,8 @@ static Image image_of(const TestOperand *operand) {
     Image image = {.places = allocate((size_t)count, sizeof(int64_t))};
     for (int axis = 0; axis < view->shape.rank && count; axis++) {
         int64_t reach = (view->shape.dims[axis] - 1) * view->strides[axis] * item;
-        *(reach < 0 ? &image.origin : &highest) += llabs(reach);
+        image.origin += max64(-reach, 0);
+        highest += max64(reach, 0);
     }
     image.size = count ? (size_t)(image.origin + highest + item) : 0;
     image.bytes = memset(allocate(image.size, 1), 0xFF, image.size);
@@ -91,22 +99,33 @@ static int owner_of(const Trial *trial, int index) {
     return base ? (int)(base - trial->test->operands) : index;
 }
 
-// Each block has `margin` guard bytes after it, since the sanitizer does not see masked stores.
-static char **launch(const Trial *trial, Device *device, size_t margin) {
-    void *operands[MOST_OPERANDS], *prepared = NULL;
-    char **blocks = ARENA_NEW(test_arena(), char *, trial->count);
+static void launch_once(const Trial *trial, Device *device, void *prepared, char **blocks) {
+    void *operands[MOST_OPERANDS];
     for (int i = 0; i < trial->count; i++) {
-        const Image *image = &trial->images[i];
-        blocks[i] = memcpy(allocate(image->size + margin, 1), image->bytes, image->size);
-        memset(blocks[i] + image->size, 0xFF, margin);
-        operands[i] = blocks[owner_of(trial, i)] + image->origin;
+        memcpy(blocks[i], trial->images[i].bytes, trial->images[i].size);
+        operands[i] = blocks[owner_of(trial, i)] + trial->images[i].origin;
     }
-    assert_ok(device->ops->prepare(device, &trial->kernel, &prepared));
     Error *error = device->ops->launch(device, prepared, operands);
     if (trial->test->fault)
         expect_refusal(error, trial->test->fault);
     else
         assert_ok(error);
+}
+
+// One thread gets blocks of the exact size, for the sanitizer. More threads get guard bytes after each, since it does
+// not see masked stores. The most threads launch twice, in case a launch spoils what was prepared.
+static char **launch(const Trial *trial, int set, const char *name, int threads) {
+    Device *device = device_for(set, name, threads);
+    size_t margin = threads > 1 ? CACHE_LINE : 0;
+    char **blocks = ARENA_NEW(test_arena(), char *, trial->count);
+    for (int i = 0; i < trial->count; i++) {
+        blocks[i] = allocate(trial->images[i].size + margin, 1);
+        memset(blocks[i] + trial->images[i].size, 0xFF, margin);
+    }
+    void *prepared = NULL;
+    assert_ok(device->ops->prepare(device, &trial->kernel, &prepared));
+    launch_once(trial, device, prepared, blocks);
+    if (threads == MOST_THREADS) launch_once(trial, device, prepared, blocks);
     for (int i = 0; i < trial->count; i++)
         for (size_t at = trial->images[i].size; at < trial->images[i].size + margin; at++)
             if (blocks[i][at] != (char)0xFF) cr_assert_fail("%s: operand %d is overrun", trial->row, i);
@@ -136,9 +155,9 @@ static void check_and_undo(const Trial *trial, int index, char **blocks, const c
 }
 
 static void check_on(const Trial *trial, int set, const char *name) {
-    char **blocks = launch(trial, device_for(set, name, 1), 0);
+    char **blocks = launch(trial, set, name, 1);
     for (int threads = 2; threads <= MOST_THREADS; threads++) {
-        char **others = launch(trial, device_for(set, name, threads), CACHE_LINE);
+        char **others = launch(trial, set, name, threads);
         for (int i = 0; i < trial->count; i++) {
             if (memcmp(blocks[i], others[i], trial->images[i].size) != 0)
                 cr_expect_fail("%s on %s: operand %d differs on %d threads", trial->row, name, i, threads);

@@ -26,6 +26,8 @@ typedef struct KernelCase {
 TestOperand test_input(View view);
 // Expects zeros, until the caller fills in `expected`.
 TestOperand test_output(View view);
+// The largest finite magnitude that it expects, as a `scale` for sums that may cancel.
+double test_largest(const TestOperand *output);
 #define FLOATS(...) view_row_major(DTYPE_F32, SHAPE(__VA_ARGS__))
 #define INTEGERS(...) view_row_major(DTYPE_I64, SHAPE(__VA_ARGS__))
 

@@ -1,7 +1,7 @@
-// tests/support/windows.h: sliding windows the slow way, and running their kernels on every device.
+// tests/support/windows.h: sliding windows the slow way.
 #pragma once
 
-#include "runtime/device.h"
+#include "base/shape.h"
 #include "runtime/kernels/window.h"
 
 // An axis as a model states it. A list of them ends at the first with no input.
@@ -12,10 +12,8 @@ typedef struct TestAxis {
 Window test_window(int64_t batch, const TestAxis axes[WINDOW_AXES]);
 // The input pixel under a tap of an output pixel, or -1.
 int64_t test_pixel_under(const Window *window, int64_t output, int64_t tap);
+// Images with their channels last.
 View test_input_view(const Window *window, int64_t channels);
 View test_output_view(const Window *window, int64_t channels);
-
-// Runs a kernel of float32 operands on each usable instruction set, with 1, 2 and 3 threads. The threads must agree
-// bit for bit, and each output with `expected` to within `tolerance` times its largest expected magnitude.
-void expect_window_kernel(const Kernel *kernel, float *const *inputs, double *const *expected, double tolerance,
-                          const char *row);
+// Where a channel of a pixel stands among the images' values in row-major order.
+int64_t test_element(const View *images, int64_t pixel, int64_t channel);

@@ -32,8 +32,12 @@ static void run_accumulate(const CpuLaunch *launch) {
     const int64_t *plan = launch->data[1];
     float *target = (float *)launch->data[2] + plan[FOLD_TARGET] * plan[FOLD_STRIDE];
     if (target == launch->data[0]) return;
-    Fold fold = {target,           launch->data[0],   target,
-                 plan[FOLD_COUNT], plan[FOLD_STRIDE], shape_count(launch->views[0].shape)};
+    Fold fold = {.sum = target,
+                 .first = launch->data[0],
+                 .terms = target,
+                 .count = plan[FOLD_COUNT],
+                 .stride = plan[FOLD_STRIDE],
+                 .length = shape_count(launch->views[0].shape)};
     pool_run(launch->cpu->pool, divide_up(fold.length, TASK_ELEMENTS), fold_task, &fold);
 }
 

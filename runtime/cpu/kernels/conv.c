@@ -20,7 +20,7 @@ void gemm_in_blocks(const Product *product, Packed b) {
     }
 }
 
-// Than oneDNN, as bench/conv.c finds.
+// The shapes where bench/conv.c finds our own methods faster than oneDNN's.
 static bool ours_is_faster(const Conv *conv) {
     enum { FEW = 8, MANY = 32 };
     const ConvParams *params = conv->params;

@@ -134,8 +134,8 @@ static void forward_task(const void *context, int64_t task, int thread) {
     for (int64_t group = 0; group < conv->params->groups; group++) {
         Patches patches = patches_of(conv, &piece, group, 0, thread);
         for (int64_t done = 0, all = window_outputs(&piece.window); done < all; done += BLOCK_PIXELS) {
-            Matrix y = outputs_from(conv, piece.first_output + done, group),
-                   rows = {patches.rows, patches.row_stride, 1};
+            Matrix y = outputs_from(conv, piece.first_output + done, group);
+            Matrix rows = {patches.rows, patches.row_stride, 1};
             int64_t pixels = min64(BLOCK_PIXELS, all - done);
             unfold(&patches, pixels);
             gemm_in_blocks(&(Product){pixels, plan->columns, plan->depth, rows, (float *)y.data, y.row_stride},

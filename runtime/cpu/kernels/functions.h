@@ -1,4 +1,5 @@
-// runtime/cpu/kernels/functions.h: elementary functions of vectors, good to a few units in the last place.
+// runtime/cpu/kernels/functions.h: elementary functions of vectors, good to a few units in the last place, and the
+// passes over a row that kernels share.
 #pragma once
 
 #include <stdbool.h>

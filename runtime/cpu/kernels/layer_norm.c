@@ -24,7 +24,7 @@ static void forward_row(const CpuLaunch *launch, int64_t row, int64_t length) {
 enum { BLOCK_ROWS = 64 };
 
 static int64_t count_blocks(const CpuLaunch *launch) { return divide_up(count_rows(&launch->views[0]), BLOCK_ROWS); }
-static int64_t padded_length(const CpuLaunch *launch) { return round_up(last_dim(&launch->views[0]), 16); }
+static int64_t padded_length(const CpuLaunch *launch) { return round_up(last_dim(&launch->views[0]), MOST_LANES); }
 
 static float *block_sums(const CpuLaunch *launch, int64_t block) {
     return (float *)launch->cpu->shared_scratch.data + 2 * block * padded_length(launch);

@@ -58,7 +58,7 @@ static void plan_axes(MapPlan *plan, const View *views) {
 
 static void plan_blocks(MapPlan *plan) {
     int64_t columns = max64(plan->dims[0], 1);
-    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, BLOCK)), 16), columns);
+    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, BLOCK)), MOST_LANES), columns);
     plan->block_rows = BLOCK / plan->block_columns;
     int64_t whole_vectors = plan->block_rows;
     while (whole_vectors * plan->block_columns % LANES) whole_vectors--;
@@ -136,11 +136,14 @@ static void move_block(const MapPlan *plan, const Operand *operand, const Block 
     }
 }
 
+static int64_t block_extent(const MapPlan *plan, int axis) {
+    return axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
+}
+
 static Block find_block(const MapPlan *plan, int64_t index) {
     Block block;
     for (int axis = 0; axis < plan->rank; axis++) {
-        int64_t extent = axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
-        int64_t count = divide_up(plan->dims[axis], extent);
+        int64_t extent = block_extent(plan, axis), count = divide_up(plan->dims[axis], extent);
         block.at[axis] = index % count * extent;
         index /= count;
     }
@@ -149,7 +152,7 @@ static Block find_block(const MapPlan *plan, int64_t index) {
 
 static void advance(const MapPlan *plan, Block *block) {
     for (int axis = 0; axis < plan->rank; axis++) {
-        block->at[axis] += axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
+        block->at[axis] += block_extent(plan, axis);
         if (block->at[axis] < plan->dims[axis]) return;
         block->at[axis] = 0;
     }

@@ -114,12 +114,12 @@ static void parts_task(const void *context, int64_t task, int thread) {
         int64_t row = block * plan->block_rows, rows = min64(plan->block_rows, shape->reduced - row);
         int64_t first = (outer * shape->reduced + row) * shape->inner + column;
         const float *a = launch->data[0], *b = launch->data[launch->input_count > 1];
-        Part part = {a + first,
-                     b + first,
-                     (rows - 1) * shape->inner + columns,
-                     columns,
-                     columns * plan->joined,
-                     shape->inner * plan->joined};
+        Part part = {.a = a + first,
+                     .b = b + first,
+                     .count = (rows - 1) * shape->inner + columns,
+                     .columns = columns,
+                     .width = columns * plan->joined,
+                     .stride = shape->inner * plan->joined};
         Row results[2];
         reduce_part(launch, part, rows, outer * shape->inner + column, results);
         if (shape->kind == REDUCE_MOMENTS && plan->blocks == 1)

@@ -29,11 +29,16 @@ static Error *prepare(Conv *conv) {
     if (!winograd_pays(params)) return NULL;
     const WindowAxis *down = &params->window.axes[1], *across = &params->window.axes[2];
     const int64_t tiles_down = tiles_along(down->output), tiles_across = tiles_along(across->output);
-    float *zeros = ARENA_NEW(&conv->cpu->arena, float, STRIP);
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
-    plan->x = (Tiled){NULL,       down->input,  across->input, params->channels, down->padding, across->padding,
-                      tiles_down, tiles_across, zeros};
-    plan->dy = (Tiled){NULL, down->output, across->output, params->filters, 0, 0, tiles_down, tiles_across, zeros};
+    plan->x = (Tiled){.height = down->input,
+                      .width = across->input,
+                      .pixel_stride = params->channels,
+                      .above = down->padding,
+                      .before = across->padding};
+    plan->dy = (Tiled){.height = down->output, .width = across->output, .pixel_stride = params->filters};
+    plan->x.tiles_down = plan->dy.tiles_down = tiles_down;
+    plan->x.tiles_across = plan->dy.tiles_across = tiles_across;
+    plan->x.outside = plan->dy.outside = ARENA_NEW(&conv->cpu->arena, float, STRIP);
     plan->tiles = params->window.batch * tiles_down * tiles_across;
     plan->part_tiles = divide_up(plan->tiles, min64(max64(plan->tiles / PART_TILES, 1), MOST_PARTS));
     int64_t channels = strip_width(params->channels);
@@ -92,8 +97,8 @@ static void part_task(const void *context, int64_t task, int thread) {
     const int64_t all_filters = conv->params->filters;
     int64_t first_filter = task % plan->filter_strips * plan->strip_filters;
     int64_t filters = min64(plan->strip_filters, all_filters - first_filter);
-    int64_t strip = task / plan->filter_strips % plan->parts.strips,
-            part = task / plan->filter_strips / plan->parts.strips;
+    int64_t strip = task / plan->filter_strips % plan->parts.strips;
+    int64_t part = task / plan->filter_strips / plan->parts.strips;
     Strip channels = strip_of(strip, plan->parts.strip_channels, conv->params->channels);
     Tiled x = plan->x, dy = plan->dy;
     x.data = conv->x + channels.first;
