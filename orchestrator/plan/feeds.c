@@ -14,11 +14,10 @@ static const char *key_of(Blueprint *blueprint, int stream) {
 }
 
 static const char *input_names(Blueprint *blueprint) {
-    const char *names = "";
+    Text names = {0};
     for (int i = 0; i < blueprint->model.inputs.count; i++)
-        names =
-            arena_format(&blueprint->arena, "%s%s\"%s\"", names, i ? ", " : "", blueprint->model.inputs.items[i].name);
-    return names;
+        text_add(&names, "%s\"%s\"", i ? ", " : "", blueprint->model.inputs.items[i].name);
+    return arena_take_text(&blueprint->arena, &names);
 }
 
 Error *feeds_check_names(Blueprint *blueprint) {
@@ -48,8 +47,12 @@ static bool fit_sample(Shape *sample, Shape stored) {
     bool by_axis = added == 0 || (open > 1 && added > 0); // as in [1, ?, ?] for a grey image
     for (int i = 0; i < sample->rank; i++) {
         if (sample->dims[i] >= 0) continue;
-        if (!by_axis && (open > 1 || !fixed || shape_count(stored) % fixed)) return false;
-        sample->dims[i] = !by_axis ? shape_count(stored) / fixed : i >= added ? stored.dims[i - added] : 1;
+        if (by_axis)
+            sample->dims[i] = i >= added ? stored.dims[i - added] : 1;
+        else if (open == 1 && fixed && shape_count(stored) % fixed == 0)
+            sample->dims[i] = shape_count(stored) / fixed;
+        else
+            return false;
     }
     return true;
 }
@@ -107,8 +110,12 @@ Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
         const StreamUse *use = &compiled->streams[i];
         if (!use->used) continue;
         bool has_classes = i == blueprint->target && job->loss.kind == LOSS_CROSS_ENTROPY;
-        SampleFormat format = {use->dtype,  shape_remove(use->shape, 0), use->limit, use->counted,
-                               has_classes, job->loss.ignore_index};
+        SampleFormat format = {.dtype = use->dtype,
+                               .shape = shape_remove(use->shape, 0),
+                               .limit = use->limit,
+                               .counted = use->counted,
+                               .has_exception = has_classes,
+                               .exception = job->loss.ignore_index};
         TRY(dataset_bind(blueprint->data[split], i, &format));
     }
     return NULL;

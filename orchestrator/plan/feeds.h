@@ -5,8 +5,7 @@
 
 // Each input needs a stream, and each stream is an input or the target. Sets blueprint->target.
 Error *feeds_check_names(Blueprint *blueprint);
-// The inputs' shapes for a micro-batch of `samples`, with the dimensions that the model leaves open taken from the
-// data.
+// The inputs' shapes for a micro-batch of `samples`. The data gives the dimensions that the model leaves open.
 Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **result);
 // Tells the dataset what the graph wants of each stream.
 Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled);

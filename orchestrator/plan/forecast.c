@@ -19,8 +19,8 @@ static void describe_rank(Forecast *forecast, int replica, int stage, int neighb
 
 static void simulate(Forecast *forecast) {
     Blueprint *blueprint = &forecast->blueprint;
-    double(*seconds)[PHASE_COUNT] = arena_allocate(&blueprint->arena, (size_t)blueprint->stages * sizeof *seconds),
-    ending = 0;
+    double(*seconds)[PHASE_COUNT] = arena_allocate(&blueprint->arena, (size_t)blueprint->stages * sizeof *seconds);
+    double ending = 0; // of the step: summing the gradients, and the update
     for (int r = 0; r < blueprint->replicas; r++)
         forecast->micro_batches = max_int(forecast->micro_batches, (int)replica_share(blueprint, r).count);
     forecast->tables = ARENA_NEW(&blueprint->arena, Timetable, blueprint->stages);
@@ -43,8 +43,8 @@ Error *forecast_open(Forecast *forecast, Job *job, int ranks) {
     TRY(blueprint_open(blueprint, job, PURPOSE_TRAIN, ranks));
     forecast->stages = ARENA_NEW(&blueprint->arena, StagePlan, blueprint->stages);
     forecast->ranks = ARENA_NEW(&blueprint->arena, RankForecast, ranks);
-    int neighbours =
-        ranks <= sysconf(_SC_NPROCESSORS_ONLN) ? blueprint->replicas : 1; // on this host, if it can hold them
+    bool fits_this_host = ranks <= sysconf(_SC_NPROCESSORS_ONLN);
+    int neighbours = fits_this_host ? blueprint->replicas : 1;
     for (int s = 0; s < blueprint->stages; s++) {
         TRY(stage_plan_open(&forecast->stages[s], blueprint, s));
         for (int r = 0; r < blueprint->replicas; r++) describe_rank(forecast, r, s, neighbours);
@@ -81,6 +81,6 @@ int suggest_stages(Job *job, int ranks, int64_t rank_bytes) {
         error_free(error);
         forecast_close(&forecast);
     }
-    job->arena = trial.arena;
+    job->arena = trial.arena; // with whatever the trials have added
     return best;
 }

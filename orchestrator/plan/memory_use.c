@@ -30,8 +30,8 @@ static void count_weights(const StagePlan *plan, int replica, int neighbours, Me
     }
     if (!summed) return;
     // A replica touches its slice of its neighbours' subtrees, and receives about as much again from other hosts.
-    int64_t borrowed = summed - summed / neighbours,
-            received = blueprint->replicas > neighbours ? summed / neighbours : 0;
+    int64_t borrowed = summed - summed / neighbours;
+    int64_t received = blueprint->replicas > neighbours ? summed / neighbours : 0;
     use->bytes[MEMORY_GRADIENTS] =
         lane_buffers(blueprint->tree, replica, blueprint->replicas) * summed + borrowed + received;
     use->shared += borrowed;

@@ -14,14 +14,14 @@ int prefetch_depth(const StagePlan *plan) {
 
 UpdateParams update_params(const Job *job, bool decays) {
     OptimizerKind kind = job->optimizer.kind;
-    return (UpdateParams){kind,
-                          job->optimizer.nesterov,
-                          decays ? job->optimizer.weight_decay : 0,
-                          job->optimizer.momentum,
-                          job->optimizer.beta1,
-                          kind == OPTIMIZER_RMSPROP ? job->optimizer.alpha : job->optimizer.beta2,
-                          job->optimizer.eps,
-                          1};
+    return (UpdateParams){.kind = kind,
+                          .nesterov = job->optimizer.nesterov,
+                          .weight_decay = decays ? job->optimizer.weight_decay : 0,
+                          .momentum = job->optimizer.momentum,
+                          .beta1 = job->optimizer.beta1,
+                          .beta2 = kind == OPTIMIZER_RMSPROP ? job->optimizer.alpha : job->optimizer.beta2,
+                          .eps = job->optimizer.eps,
+                          .gradient_scale = 1};
 }
 
 static Error *compile_programs(StagePlan *plan) {
@@ -115,9 +115,9 @@ static void place_weights(StagePlan *plan) {
     for (int i = 0; i < trained.count; i++) {
         const Weight *weight = trained.items[i], *previous = i ? trained.items[i - 1] : NULL;
         const Buckets *set = &plan->sets[weight->grouping + 1];
+        bool has_room = set->count && set->items[set->count - 1].span.count < full_bucket;
         place_trained(plan, weight,
-                      previous && set->count && !is_tied(blueprint, previous) && !is_tied(blueprint, weight) &&
-                          set->items[set->count - 1].span.count < full_bucket);
+                      has_room && previous && !is_tied(blueprint, previous) && !is_tied(blueprint, weight));
     }
 }
 

@@ -41,4 +41,5 @@ void stage_plan_close(StagePlan *plan);
 Span replica_share(const Blueprint *blueprint, int replica);
 // How many micro-batches of samples are read ahead.
 int prefetch_depth(const StagePlan *plan);
+// The optimizer's keys as its kernel takes them, for a weight that `decays` or not.
 UpdateParams update_params(const Job *job, bool decays);

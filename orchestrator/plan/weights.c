@@ -89,7 +89,8 @@ static Error *read_starts(Blueprint *blueprint, const char *path) {
     return NULL;
 }
 
-Error *weights_describe(Blueprint *blueprint, const bool **result) {
+// A constant that a pattern names becomes a parameter too.
+static void list_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     for (int i = 0; i < job->model.trainable.count; i++)
         model_adopt_constants(&blueprint->model, job->model.trainable.items[i]);
@@ -99,14 +100,19 @@ Error *weights_describe(Blueprint *blueprint, const bool **result) {
     blueprint->weights = ARENA_NEW(&blueprint->arena, Weight, blueprint->weight_count);
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Parameter *parameter = &blueprint->model.parameters.items[i];
-        blueprint->weights[i] = (Weight){parameter->name,
-                                         parameter->value.shape,
-                                         shape_count(parameter->value.shape),
-                                         parameter->value,
-                                         1,
+        blueprint->weights[i] = (Weight){.name = parameter->name,
+                                         .shape = parameter->value.shape,
+                                         .count = shape_count(parameter->value.shape),
+                                         .start = parameter->value,
+                                         .start_copies = 1,
                                          .grouping = -1,
                                          .copies = 1};
     }
+}
+
+// Settles which weights may be trained, and which decay.
+static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
+    const Job *job = blueprint->job;
     bool *frozen, *trainable, *exempt;
     TRY(match_patterns(blueprint, "model.frozen", job->model.frozen.items, job->model.frozen.count, &frozen));
     TRY(match_patterns(blueprint, "model.trainable", job->model.trainable.items, job->model.trainable.count,
@@ -119,6 +125,13 @@ Error *weights_describe(Blueprint *blueprint, const bool **result) {
         blueprint->weights[i].decays = !exempt[i];
     }
     *result = trainable;
+    return NULL;
+}
+
+Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
+    const Job *job = blueprint->job;
+    list_weights(blueprint);
+    TRY(apply_patterns(blueprint, trainable));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
     const char *trained = job->output.dir ? path_join(&blueprint->arena, job->output.dir, "weights.safetensors") : "";
     if (blueprint->purpose != PURPOSE_TRAIN && file_exists(trained)) return read_starts(blueprint, trained);

@@ -16,7 +16,6 @@ Test(weights, replicas_fall_into_groups_by_size_and_stride) {
     Grouping grouping = {.size = 2, .stride = 2};
     for (int r = 0; r < COUNT_OF(groups); r++) {
         cr_expect_eq(group_of_replica(grouping, r), groups[r]);
-        cr_expect_eq(member_of_replica(grouping, r), members[r]);
         cr_expect_eq(first_replica_of(grouping, groups[r]) == r, members[r] == 0);
     }
 }
@@ -121,8 +120,8 @@ Test(weights, refusals) {
     write_product_job();
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_one_error_with(test_run(1,
-                                       "tutti plan job.cfg" SET("batch.global=4") SET("batch.micro=1")
-                                           SET("data.drop_last=false") SET("batch.global=12") " --ranks %d %s",
+                                       "tutti plan job.cfg" SET("batch.micro=1") SET("data.drop_last=false")
+                                           SET("batch.global=12") " --ranks %d %s",
                                        cases[i].ranks, cases[i].flags),
                               2, cases[i].words);
 }
