@@ -16,6 +16,7 @@ from torch.nn import functional
 CLASSES = 10
 BYTE_VALUES = 256
 CONTEXT = 64  # the `window` of transformer/job.cfg
+HEAT_WINDOW = 17  # as in examples/heat/heat.c
 
 
 def perceptron() -> nn.Module:
@@ -40,6 +41,10 @@ def convnet() -> nn.Module:
             head=nn.Linear(96, CLASSES),
         )
     )
+
+
+def heat_surrogate() -> nn.Module:
+    return nn.Sequential(OrderedDict(hidden=nn.Linear(HEAT_WINDOW, 64), tanh=nn.Tanh(), head=nn.Linear(64, 1)))
 
 
 class Layer(nn.Module):
@@ -80,7 +85,7 @@ class Transformer(nn.Module):
         return self.head(self.final_norm(self.layers(self.embedding(text) + self.positions)))
 
 
-def export(model: nn.Module, input_name: str, example: torch.Tensor, path: Path) -> None:
+def export(model: nn.Module, input_name: str, output_name: str, example: torch.Tensor, path: Path) -> None:
     exported = io.BytesIO()
     torch.onnx.export(
         model.train(),
@@ -89,8 +94,8 @@ def export(model: nn.Module, input_name: str, example: torch.Tensor, path: Path)
         dynamo=False,
         opset_version=17,
         input_names=[input_name],
-        output_names=["logits"],
-        dynamic_axes={input_name: {0: "batch"}, "logits": {0: "batch"}},  # leaves batch.micro to the job
+        output_names=[output_name],
+        dynamic_axes={input_name: {0: "batch"}, output_name: {0: "batch"}},  # leaves batch.micro to the job
         training=torch.onnx.TrainingMode.TRAINING,  # keeps Dropout and BatchNormalization
         do_constant_folding=False,  # folding renames weights and bakes them into others
         keep_initializers_as_inputs=True,  # or equal weights, such as fresh LayerNorm scales, may be merged
@@ -110,13 +115,14 @@ def export(model: nn.Module, input_name: str, example: torch.Tensor, path: Path)
 
 def main() -> None:
     images, text = torch.zeros(2, 1, 28, 28), torch.zeros(2, CONTEXT, dtype=torch.int64)
-    for folder, build, input_name, example in (
-        ("mlp", perceptron, "image", images),
-        ("convnet", convnet, "image", images),
-        ("transformer", Transformer, "text", text),
+    for folder, build, input_name, output_name, example in (
+        ("mlp", perceptron, "image", "logits", images),
+        ("convnet", convnet, "image", "logits", images),
+        ("transformer", Transformer, "text", "logits", text),
+        ("../examples/heat", heat_surrogate, "window", "change", torch.zeros(2, HEAT_WINDOW)),
     ):
         torch.manual_seed(0)
-        export(build(), input_name, example, Path(__file__).parent / folder / "model.onnx")
+        export(build(), input_name, output_name, example, Path(__file__).parent / folder / "model.onnx")
 
 
 if __name__ == "__main__":

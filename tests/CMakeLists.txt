@@ -13,6 +13,26 @@ file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS program_sources)
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE tutti_orchestrator)
+  if(name STREQUAL "library_check")
+    target_link_libraries(${name} PRIVATE tutti_shared Threads::Threads m)
+  else()
+    target_link_libraries(${name} PRIVATE tutti_orchestrator)
+  endif()
   add_dependencies(unit_tests ${name})
 endforeach()
+
+# tests/install runs the example. Building it here too puts it before the compiler's warnings and the linter.
+add_executable(heat_c ${PROJECT_SOURCE_DIR}/examples/heat/heat.c)
+target_include_directories(heat_c PRIVATE ${PROJECT_SOURCE_DIR}/orchestrator)
+target_link_libraries(heat_c PRIVATE tutti_shared m)
+
+# Built by hand, since the project's compile options are C's. Without mpifort its test fails.
+find_program(MPIFORT mpifort)
+if(MPIFORT)
+  set(fortran_sources ${PROJECT_SOURCE_DIR}/orchestrator/api/tutti.f90 ${CMAKE_CURRENT_SOURCE_DIR}/programs/fortran_check.f90)
+  add_custom_command(OUTPUT fortran_check DEPENDS ${fortran_sources} tutti_shared COMMAND_EXPAND_LISTS
+    COMMAND ${MPIFORT} -std=f2018 -Wall -Wextra -Werror $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=address,undefined>
+            ${fortran_sources} $<TARGET_FILE:tutti_shared> -Wl,-rpath,$<TARGET_FILE_DIR:tutti_shared> -o fortran_check)
+  add_custom_target(fortran_program DEPENDS fortran_check)
+  add_dependencies(unit_tests fortran_program)
+endif()

@@ -35,24 +35,6 @@ module tutti
     end type
 
     abstract interface
-        integer(c_int) function collective(run) bind(c)
-            import
-            type(c_ptr), value :: run
-        end function
-        subroutine action(run) bind(c)
-            import
-            type(c_ptr), value :: run
-        end subroutine
-        type(c_ptr) function query(run) bind(c)
-            import
-            type(c_ptr), value :: run
-        end function
-        integer(c_int) function read_by_name(run, name, array) bind(c)
-            import
-            type(c_ptr), value :: run
-            character(kind=c_char), intent(in) :: name(*)
-            type(tutti_array), intent(out) :: array
-        end function
         ! `rows` count from 0.
         integer(c_int) function tutti_reader(context, rows, count, values) bind(c)
             import
@@ -62,20 +44,60 @@ module tutti
         end function
     end interface
 
-    procedure(collective), bind(c, name="tutti_step") :: tutti_step
-    procedure(collective), bind(c, name="tutti_evaluate") :: tutti_evaluate
-    procedure(collective), bind(c, name="tutti_predict") :: tutti_predict
-    procedure(collective), bind(c, name="tutti_checkpoint") :: tutti_checkpoint
-    procedure(collective), bind(c, name="tutti_save") :: tutti_save
-    procedure(action), bind(c, name="tutti_close") :: tutti_close
-    procedure(action), bind(c, name="tutti_request_stop") :: tutti_request_stop
-    procedure(query), bind(c, name="tutti_about") :: c_about
-    procedure(query), bind(c, name="tutti_message") :: c_message
-    procedure(query), bind(c, name="tutti_next_warning") :: c_next_warning
-    procedure(read_by_name), bind(c, name="tutti_read_weight") :: c_read_weight
-    procedure(read_by_name), bind(c, name="tutti_read_anchor") :: c_read_anchor
-
+    ! Each is spelled out: through a shared abstract interface, gfortran 12 does not always pass `run` by value.
     interface
+        integer(c_int) function tutti_step(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function tutti_evaluate(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function tutti_predict(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function tutti_checkpoint(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function tutti_save(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end function
+        subroutine tutti_close(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end subroutine
+        subroutine tutti_request_stop(run) bind(c)
+            import
+            type(c_ptr), value :: run
+        end subroutine
+        type(c_ptr) function c_about(run) bind(c, name="tutti_about")
+            import
+            type(c_ptr), value :: run
+        end function
+        type(c_ptr) function c_message(run) bind(c, name="tutti_message")
+            import
+            type(c_ptr), value :: run
+        end function
+        type(c_ptr) function c_next_warning(run) bind(c, name="tutti_next_warning")
+            import
+            type(c_ptr), value :: run
+        end function
+        integer(c_int) function c_read_weight(run, name, array) bind(c, name="tutti_read_weight")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: name(*)
+            type(tutti_array), intent(out) :: array
+        end function
+        integer(c_int) function c_read_anchor(run, name, array) bind(c, name="tutti_read_anchor")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: name(*)
+            type(tutti_array), intent(out) :: array
+        end function
         ! With mpi_f08, pass communicator%MPI_VAL.
         type(c_ptr) function tutti_create(communicator) bind(c, name="tutti_create_fortran")
             import

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -119,7 +120,11 @@ static Error *parse(Arena *arena, const char *text, config_t *config, int *line)
     Scan scan = {.next = copy, .last_token = copy, .line = 1};
     Error *error = scan_text(&scan);
     *line = scan.line;
-    if (error || config_read_string(config, copy)) return error;
+    TRY(error);
+    locale_t own = uselocale((locale_t)0);
+    bool parsed = config_read_string(config, copy);
+    uselocale(own); // libconfig leaves the thread in the process's locale, which may write decimal commas
+    if (parsed) return NULL;
     *line = config_error_line(config);
     if (strstr(config_error_text(config), "duplicate")) return error_input("a key is given twice; remove one");
     return error_input("%s; keys look like this: group = { number = 0.5; text = \"quoted\"; list = [1, 2]; };",

@@ -1,0 +1,108 @@
+// libtutti, called by tests/programs/library_check.c, beside the command on the same job's files.
+#include <string.h>
+
+#include "tests/support/runs.h"
+
+static void write_job_and_locale(void) {
+    test_job_files(&PERCEPTRON);
+    test_text_file("commas.def", "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \"\"\ngrouping -1\nEND LC_NUMERIC\n");
+    test_text_file("commas.map", "<code_set_name> COMMAS\nCHARMAP\n<U002C> \\x2c\nEND CHARMAP\n");
+    test_run(1, "localedef --force -f ./commas.map -i ./commas.def ./commas"); // it complains of all that is left out
+}
+
+TestSuite(library, .init = write_job_and_locale, .timeout = 600);
+
+// One more rank is launched, and stays out of the communicator.
+static void call_library(int ranks, const char *scenario, const char *folder, const char *settings) {
+    Outcome outcome = test_run(ranks + 1, "LOCPATH=. library_check %s output.dir=%s %s", scenario, folder, settings);
+    assert_status(outcome, 0);
+    cr_expect(!*outcome.out && !*outcome.err, "it printed: %s%s", outcome.out, outcome.err);
+}
+
+#define ANCHORS "'anchors=({name=\"a2\"; kind=\"every\"; every=3;}, {name=\"grad:w3\"; kind=\"sum\";})'"
+#define NO_FILES "data.streams.x.train=absent data.streams.label.eval=absent "
+
+Test(library, fed_samples_give_the_bits_of_files_on_any_layout) {
+    test_train(1, "files", " --set " ANCHORS SET("batch.global=20") SET("data.drop_last=false"));
+    static const struct {
+        int ranks;
+        const char *scenario, *settings;
+    } cases[] = {
+        {1, "memory", NO_FILES}, {3, "memory", NO_FILES}, {4, "memory", "parallel.stages=2"}, {3, "callback", ""}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *folder = arena_format(test_arena(), "fed-%d", i);
+        call_library(cases[i].ranks, cases[i].scenario, folder,
+                     arena_format(test_arena(), ANCHORS " batch.global=20 data.drop_last=false %s", cases[i].settings));
+        cr_expect(test_same_runs("files", folder), "row %d", i);
+    }
+}
+
+Test(library, fed_streams_obey_the_keys_of_streams) {
+    static const char *const keys[] = {"data.eval_fraction=0.2",
+                                       "data.streams.x.eval=", "data.streams.label.eval=", "data.streams.x.offset=1",
+                                       "data.streams.x.scale=2"};
+    const char *flags = "", *settings = "";
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        flags = arena_format(test_arena(), "%s --set %s", flags, keys[i]);
+        settings = arena_format(test_arena(), "%s %s", settings, keys[i]);
+    }
+    test_train(1, "files", flags);
+    call_library(3, "callback", "fed", settings);
+    cr_expect(test_same_training("files", "fed"));
+}
+
+Test(library, memory_may_change_between_steps) {
+    test_train(1, "files", IN_ORDER SET("train.steps=3"));
+    call_library(3, "batches", "fed", "data.shuffle=false");
+    cr_expect(test_same_files("files/weights.safetensors", "fed/weights.safetensors"));
+}
+
+Test(library, stops_and_failures_lose_nothing) {
+    test_train(1, "files", "");
+    call_library(3, "interruptions", "fed", "");
+    cr_expect(test_same_training("files", "fed"));
+}
+
+Test(library, fortran_gives_the_bits_of_files) {
+    test_train(1, "files", "");
+    assert_status(test_run(2, "fortran_check"), 0);
+    cr_expect(test_same_training("files", "fed"));
+}
+
+Test(library, one_ranks_mistake_reaches_all) { call_library(3, "mistakes", "fed", ""); }
+
+static void expect_dump(const char *name, int rank, const char *shape, const float *values, int64_t count) {
+    size_t bytes;
+    const char *dump = test_read(test_path(arena_format(test_arena(), "%s-%d", name, rank)), &bytes);
+    cr_assert(!strncmp(dump, shape, strlen(shape)), "%s is not %s", name, shape);
+    cr_assert_eq(bytes, strlen(shape) + (size_t)count * sizeof *values);
+    cr_expect_arr_eq(dump + strlen(shape), values, (size_t)count * sizeof *values, "%s on rank %d", name, rank);
+}
+
+Test(library, every_rank_reads_what_the_files_hold) {
+    test_train(1, "run", " --set " ANCHORS);
+    assert_status(test_run(1, "tutti predict job.cfg"), 0);
+    call_library(4, "reading", "read", ANCHORS " parallel.stages=2");
+    Floats weight = test_weight("run/weights.safetensors", "w3"), activation = test_array("run/anchors/a2.npy");
+    Floats sum = test_array("run/anchors/grad_w3.npy"), y = test_array("run/predictions/y.npy");
+    for (int rank = 0; rank < 4; rank++) {
+        int64_t rows = TEST_EVAL_SAMPLES - 2 * rank;
+        expect_dump("w3", rank, "131,3,\n", weight.values, weight.count);
+        expect_dump("a2", rank, "8,2,131,\n", activation.values, activation.count);
+        expect_dump("sum", rank, "131,3,\n", sum.values, sum.count);
+        expect_dump("y", rank, arena_format(test_arena(), "%d,3,\n", (int)rows), y.values + 3L * rank, 3 * rows);
+    }
+}
+
+Test(library, shows_only_its_own_names_and_leaves_the_process_alone) {
+    static const char *const forbidden[] = {
+        "exit",   "_exit",     "_Exit",  "printf",    "puts",  "stdout",          "stderr",       "perror",
+        "signal", "sigaction", "setenv", "setlocale", "chdir", "MPI_Init_thread", "MPI_Finalize", "MPI_Abort"};
+    const char *nm = "nm --dynamic --format=just-symbols --without-symbol-versions " TUTTI_BINARY_DIR "/libtutti.so";
+    Outcome defined = test_run(1, "%s --defined-only", nm), used = test_run(1, "%s --undefined-only", nm);
+    cr_assert(strstr(defined.out, "\ntutti_open\n") && strstr(used.out, "\nMPI_Comm_dup\n"), "%s", defined.err);
+    for (const char *line = defined.out; *line; line = strchr(line, '\n') + 1)
+        cr_expect(!strncmp(line, "tutti_", strlen("tutti_")), "%.40s", line);
+    for (int i = 0; i < COUNT_OF(forbidden); i++)
+        cr_expect_null(strstr(used.out, arena_format(test_arena(), "\n%s\n", forbidden[i])), "%s", forbidden[i]);
+}
