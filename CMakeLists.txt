@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(tutti VERSION 0.1.0 LANGUAGES C)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -49,13 +49,15 @@ tutti_layer(base LINKS PkgConfig::BASE Threads::Threads m)
 tutti_layer(comm LINKS tutti_base MPI::MPI_C PkgConfig::HWLOC)
 tutti_layer(runtime EXCLUDE "/runtime/cpu/kernels/" SOURCES ${KERNEL_OBJECTS} LINKS tutti_base onednn)
 tutti_layer(compiler LINKS tutti_runtime onnx_proto)
-tutti_layer(orchestrator EXCLUDE "/orchestrator/(api/[^/]*|cli/main\\.c)$" LINKS tutti_compiler tutti_comm event_proto PkgConfig::ORCHESTRATOR)
+tutti_layer(orchestrator EXCLUDE "/orchestrator/(api/[^/]*|cli/main\\.c)$"
+  LINKS tutti_compiler tutti_comm event_proto PkgConfig::ORCHESTRATOR)
 
 include(cmake/library.cmake)
 # It holds the library's objects itself, so that one file is all that a host needs of tutti.
 add_executable(tutti orchestrator/cli/main.c)
 target_link_libraries(tutti PRIVATE tutti_api)
 
+add_subdirectory(packaging)
 if(TUTTI_TESTS)
   add_subdirectory(tests)
   add_subdirectory(bench)
