@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "tests/support/rig.h"
+#include "tests/support/nodes.h"
 
 TestSuite(alias, .timeout = 60);
 

@@ -294,3 +294,14 @@ Test(calls, branches_may_run_on_a_later_stage_than_their_condition) {
     cr_expect_str_eq(rig_training_values(&rig), "36 24 36");
     rig_close(&rig);
 }
+
+Test(calls, a_nested_branch_may_lie_on_a_later_stage_than_its_conditions) {
+    Rig rig;
+    rig_run(&rig,
+        "g () => (y) <float x = {3}, float flag = {1}> { c = Cast<to = 9, __pipeline_stage = 0>(flag) "
+        "y = If<else_branch = no () => (x) {}, then_branch = outer () => (r) { r = If<else_branch = no () => (x) {}, "
+        "then_branch = inner () => (p) { p = Mul<__pipeline_stage = 1>(x, x) }>(c) }>(c) }",
+        (RigSetup){MODE_TRAIN, .stages = 2});
+    cr_expect_str_eq(rig_training_values(&rig), "9 6");
+    rig_close(&rig);
+}

@@ -1,9 +1,8 @@
 // Einsum.
-#include "tests/support/graphs.h"
+#include "tests/support/operator_rows.h"
 
-#define MODEL(initializers, nodes) "<opset: 24> g () => (y) <" initializers "> { " nodes " }"
 #define EINSUM(initializers, equation, inputs)                                                                         \
-    MODEL(initializers, "y = Einsum<equation = \"" equation "\">(" inputs ")")
+    initializers, "y = Einsum<equation = \"" equation "\">(" inputs ")"
 #define SMALL(equation, inputs)                                                                                        \
     EINSUM("float[2,2] m = {1, 2, 3, 4}, int32[2,2] n = {1, 2, 3, 4}, float[2] v = {1, 10}, float[1,2] row = {2, 3}",  \
            equation, inputs)
@@ -11,9 +10,7 @@
 TestSuite(einsum, .timeout = 60);
 
 Test(einsum, values) {
-    static const struct {
-        const char *model, *shape, *values;
-    } cases[] = {
+    static const OperatorRow rows[] = {
         {SMALL("ij->ji", "m"), "[2,2]", "1 3 2 4"},
         {SMALL("ba", "m"), "[2,2]", "1 3 2 4"},
         {SMALL("aB", "m"), "[2,2]", "1 3 2 4"},
@@ -31,33 +28,31 @@ Test(einsum, values) {
         {EINSUM("float[2,2,2] x = {1, 2, 3, 4, 5, 6, 7, 8}", "iji->ji", "x"), "[2,2]", "1 6 3 8"},
         {EINSUM("float k = {3}, float[2] v = {1, 2}", ",i", "k, v"), "[2]", "3 6"},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) expect_output(cases[i].model, cases[i].shape, cases[i].values);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }
 
 Test(einsum, gradients) {
-    static const char *const models[] = {
-        EINSUM("float[2,3,2,2] q, float[2,4,2,2] k", "bqhd,bkhd->bhqk", "q, k"),
-        EINSUM("float[2,1,2,3] x, float[3,3,2] w", "...ij,...jk", "x, w"),
-        EINSUM("float[3,2,3] x, float[2,4] w, float[4] v", "iji,jk,k->i", "x, w, v"),
+    static const OperatorRow rows[] = {
+        {EINSUM("float[2,3,2,2] q, float[2,4,2,2] k", "bqhd,bkhd->bhqk", "q, k")},
+        {EINSUM("float[2,1,2,3] x, float[3,3,2] w", "...ij,...jk", "x, w")},
+        {EINSUM("float[3,2,3] x, float[2,4] w, float[4] v", "iji,jk,k->i", "x, w, v")},
     };
-    for (int i = 0; i < COUNT_OF(models); i++) expect_gradients(models[i]);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }
 
 Test(einsum, refusals) {
-    static const struct {
-        const char *model, *words;
-    } cases[] = {
-        {MODEL("float[2] v", "y = Einsum(v)"), "\"equation\" is missing"},
-        {SMALL("ij,jk", "m"), "has 2 operands, and the node has 1"},
-        {SMALL("ijk", "m"), "\"ijk\" does not describe [2,2]"},
-        {SMALL("...ijk", "m"), "does not describe [2,2]"},
-        {SMALL("i1", "m"), "\"i1\" is not letters"},
-        {SMALL("...i...", "m"), "at most one \"...\""},
-        {SMALL("abcdefghi", "m"), "more than 8 dimensions"},
-        {SMALL("ij->k", "m"), "the result's \"k\""},
-        {SMALL("ij->ii", "m"), "the result's \"i\""},
-        {SMALL("ii", "row"), "the axes \"i\" of [1,2] differ"},
-        {EINSUM("float[2] v, float[3] w", "i,i", "v, w"), "axis 0 of [3] should be 2 long"},
+    static const OperatorRow rows[] = {
+        {"float[2] v", "y = Einsum(v)", .refusal = "\"equation\" is missing"},
+        {SMALL("ij,jk", "m"), .refusal = "has 2 operands, and the node has 1"},
+        {SMALL("ijk", "m"), .refusal = "\"ijk\" does not describe [2,2]"},
+        {SMALL("...ijk", "m"), .refusal = "does not describe [2,2]"},
+        {SMALL("i1", "m"), .refusal = "\"i1\" is not letters"},
+        {SMALL("...i...", "m"), .refusal = "at most one \"...\""},
+        {SMALL("abcdefghi", "m"), .refusal = "more than 8 dimensions"},
+        {SMALL("ij->k", "m"), .refusal = "the result's \"k\""},
+        {SMALL("ij->ii", "m"), .refusal = "the result's \"i\""},
+        {SMALL("ii", "row"), .refusal = "the axes \"i\" of [1,2] differ"},
+        {EINSUM("float[2] v, float[3] w", "i,i", "v, w"), .refusal = "axis 0 of [3] should be 2 long"},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) expect_model_refusal(cases[i].model, cases[i].words);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }

@@ -1,19 +1,10 @@
-// Each operator's gradient against central differences.
-#include "tests/support/graphs.h"
+// The common operators' gradients, against central differences.
+#include "tests/support/operator_rows.h"
 
 TestSuite(gradients, .timeout = 120);
 
-// A model whose output is y.
-typedef struct Row {
-    const char *initializers, *nodes;
-} Row;
-
 static void check(const char *initializers, const char *nodes) {
-    expect_gradients(arena_format(test_arena(), "<opset: 20> g () => (y) <%s> { %s }", initializers, nodes));
-}
-
-static void check_rows(const Row *rows, int count) {
-    for (int i = 0; i < count; i++) check(rows[i].initializers, rows[i].nodes);
+    check_operator_rows(20, &(OperatorRow){initializers, nodes}, 1);
 }
 
 Test(gradients, unary) {
@@ -58,7 +49,7 @@ Test(gradients, binary_with_broadcasting) {
 }
 
 Test(gradients, other_arithmetic) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[4] x", "y = Mul(x, x)"},
         {"float[4] x", "h = Tanh(x) p = Mul(h, x) y = Add(p, h)"},
         {"float[2,3] a, float[3] b, float[2,1] c", "y = Max(a, b, c)"},
@@ -73,14 +64,14 @@ Test(gradients, other_arithmetic) {
         {"float[3] x, float[3] unused", "y = Neg(x)"},
     };
     static const char *const exponents[] = {"0.0", "0.5", "1.0", "2.0", "3.0", "4.0", "-0.5", "-1.0", "-2.0", "1.7"};
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
     for (int i = 0; i < COUNT_OF(exponents); i++)
         check("float[3] x = {0.6, 1, 1.7}",
               arena_format(test_arena(), "n = Constant<value_float = %s>() y = Pow(x, n)", exponents[i]));
 }
 
 Test(gradients, views) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[2,3,4] x, int64[2] s = {0, -1}", "y = Reshape(x, s)"},
         {"float[2,3,4] x", "y = Flatten<axis = 2>(x)"},
         {"float[2,1,3] x", "y = Squeeze(x)"},
@@ -111,11 +102,11 @@ Test(gradients, views) {
         {"float[4,3] x", "y = Trilu<upper = 0>(x)"},
         {"float[2,3] x", "s = Shape(x) c = ConstantOfShape<value = float[1] {2}>(s) y = Mul(x, c)"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 Test(gradients, lookups) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[4,3] w, int64[2,3] i = {0, 3, 3, -1, 1, 0}", "y = Gather(w, i)"},
         {"float[2,4,3] w, int64[3] i = {2, 2, 0}", "y = Gather<axis = 1>(w, i)"},
         {"float[3,4] w, int64[2] i = {3, 1}", "t = Transpose(w) y = Gather(t, i)"},
@@ -124,7 +115,7 @@ Test(gradients, lookups) {
         {"float[4,3] w, int64[2] i = {3, 1}, int64[2] j = {1, 1}", "a = Gather(w, i) b = Gather(w, j) y = Mul(a, b)"},
         {"float[4,3] w, float[2] const_i = {2, 0}", "i = Cast<to = 7>(const_i) y = Gather(w, i)"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 Test(gradients, products) {
@@ -133,7 +124,7 @@ Test(gradients, products) {
         {"[2,2,3]", "[3,4]"}, {"[2,3]", "[2,3,4]"},     {"[2,2,3]", "[2,3,4]"}, {"[2,1,2,3]", "[3,3,2]"},
         {"[3]", "[2,3,2]"},   {"[2,2,3]", "[1,1,3,2]"}, {"[2,1]", "[1,3]"},     {"[2,0]", "[0,3]"},
     };
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[2,3] a, float[3,4] b, float[4] c", "y = Gemm(a, b, c)"},
         {"float[3,2] a, float[3,4] b, float[2,1] c", "y = Gemm<transA = 1, alpha = 0.5>(a, b, c)"},
         {"float[2,3] a, float[4,3] b, float c", "y = Gemm<transB = 1, beta = -2.0>(a, b, c)"},
@@ -145,7 +136,7 @@ Test(gradients, products) {
     };
     for (int i = 0; i < COUNT_OF(shapes); i++)
         check(arena_format(test_arena(), "float%s a, float%s b", shapes[i][0], shapes[i][1]), "y = MatMul(a, b)");
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 Test(gradients, reductions) {
@@ -166,22 +157,22 @@ Test(gradients, reductions) {
 }
 
 Test(gradients, softmax_and_dropout) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[2,5] x", "y = Softmax(x)"},
         {"float[2,3,2] x", "y = Softmax<axis = 1>(x)"},
         {"float[2,5] x", "y = LogSoftmax(x)"},
         {"float[3,2,2] x", "y = LogSoftmax<axis = 0>(x)"},
         {"float[4,5] x", "y = Dropout(x)"},
         {"float[4,5] x, bool on = {1}", "r = Constant<value_float = 0.4>() t = Transpose(x) y = Dropout(t, r, on)"},
+        {"float[2,3,2] x", "y = Softmax(x)", .opset = 11},
     };
-    check_rows(rows, COUNT_OF(rows));
-    expect_gradients("<opset: 11> g () => (y) <float[2,3,2] x> { y = Softmax(x) }");
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 #define STATISTICS "float[3] s, float[3] b, float[3] const_mean, float[3] const_variance = {0.5, 1, 2}"
 
 Test(gradients, normalization) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[3,5] x, float[5] s, float[5] b", "y = LayerNormalization(x, s, b)"},
         {"float[2,2,19] x, float[19] s", "y = LayerNormalization<epsilon = 0.1>(x, s)"},
         {"float[2,3,4] x, float[3,4] s, float[4] b", "y = LayerNormalization<axis = 1>(x, s, b)"},
@@ -196,7 +187,7 @@ Test(gradients, normalization) {
          "t = Transpose<perm = [0, 2, 1]>(x) "
          "y, m, v = BatchNormalization<training_mode = 1>(t, s, b, const_mean, const_variance)"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 #define BRANCHES                                                                                                       \
@@ -204,7 +195,7 @@ Test(gradients, normalization) {
 #define AT_RUN_TIME "c = Cast<to = 9>(const_c) "
 
 Test(gradients, control) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {"float[2,3] x, float[3,3] w, bool c = {1}", "y = If" BRANCHES "(c)"},
         {"float[2,3] x, float[3,3] w, float const_c = {1}", AT_RUN_TIME "y = If" BRANCHES "(c)"},
         {"float[2,3] x, float[3,3] w, float const_c = {0}", AT_RUN_TIME "y = If" BRANCHES "(c)"},
@@ -233,16 +224,7 @@ Test(gradients, control) {
          "scan_output_axes = [1], scan_output_directions = [1], "
          "body = step (s, e, f) => (t, t) { m = Mul(s, f) t = Add(m, e) }>(h, x, z) y = MatMul(last, all)"},
     };
-    check_rows(rows, COUNT_OF(rows));
-}
-
-Test(gradients, a_nested_branch_may_lie_on_a_later_stage_than_its_conditions) {
-    assert_ok(test_training_placement(
-        "g () => (y) <float[3] x, float const_c = {1}> { c = Cast<to = 9, __pipeline_stage = 0>(const_c) "
-        "y = If<else_branch = no () => (x) {}, then_branch = outer () => (r) { "
-        "r = If<else_branch = no () => (x) {}, then_branch = inner () => (p) { p = Tanh<__pipeline_stage = 1>(x) }>(c) "
-        "}>(c) }",
-        2));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 Test(gradients, local_functions) {

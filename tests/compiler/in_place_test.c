@@ -1,5 +1,4 @@
 // Where an elementwise result is written, and what broadcasting and layouts make of it.
-
 #include "tests/support/graphs.h"
 #include "tests/support/rig.h"
 

@@ -1,3 +1,4 @@
+// Reading ONNX files: sound, damaged, huge, and of other formats.
 #include <math.h>
 #include <string.h>
 #include <unistd.h>

@@ -1,3 +1,4 @@
+// Writing the trained model: its weights, its external data, and the switch to inference.
 #include <string.h>
 #include <unistd.h>
 

@@ -1,3 +1,4 @@
+// Each way in which ONNX stores a tensor's values.
 #include <unistd.h>
 
 #include "compiler/onnx/onnx_file.h"

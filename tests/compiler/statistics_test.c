@@ -1,57 +1,52 @@
 // Norms and logarithms of sums, and the places of extremes.
-#include "tests/support/graphs.h"
+#include "tests/support/operator_rows.h"
 
-#define MODEL(initializers, nodes) "<opset: 24> g () => (y) <" initializers "> { " nodes " }"
-#define ON_ROWS(nodes) MODEL("float[2,2] x = {3, -4, 0, 0}, int64[1] last = {-1}", nodes)
-#define ON_TIES(op) MODEL("float[2,3] x = {1, 5, 5, 7, 2, 2}", "y = " op "(x)")
+#define ON_ROWS(nodes) "float[2,2] x = {3, -4, 0, 0}, int64[1] last = {-1}", nodes
+#define ON_TIES(op) "float[2,3] x = {1, 5, 5, 7, 2, 2}", "y = " op "(x)"
 
 TestSuite(statistics, .timeout = 60);
 
 Test(statistics, values) {
-    static const struct {
-        const char *model, *shape, *values;
-    } cases[] = {
+    static const OperatorRow rows[] = {
         {ON_ROWS("y = ReduceL1(x, last)"), "[2,1]", "7 0"},
         {ON_ROWS("y = ReduceL2<keepdims = 0>(x, last)"), "[2]", "5 0"},
         {ON_ROWS("y = ReduceSumSquare(x)"), "[1,1]", "25"},
         {ON_ROWS("y = ReduceSumSquare<noop_with_empty_axes = 1>(x)"), "[2,2]", "9 16 0 0"},
-        {"<opset: 11> g () => (y) <int32[2] x = {3, -4}> { y = ReduceL2<axes = [0]>(x) }", "[1]", "5"},
-        {MODEL("float[2] x = {3, 5}", "y = ReduceLogSum(x)"), "[1]", "2.0794415"},
-        {MODEL("float[4,2] x = {1000, 1000, -inf, -inf, inf, 1, 0, -inf}, int64[1] a = {1}",
-               "y = ReduceLogSumExp(x, a)"),
+        {"int32[2] x = {3, -4}", "y = ReduceL2<axes = [0]>(x)", "[1]", "5", .opset = 11},
+        {"float[2] x = {3, 5}", "y = ReduceLogSum(x)", "[1]", "2.0794415"},
+        {"float[4,2] x = {1000, 1000, -inf, -inf, inf, 1, 0, -inf}, int64[1] a = {1}",
+               "y = ReduceLogSumExp(x, a)",
          "[4,1]", "1000.693147 -inf inf 0"},
-        {MODEL("float[2,0] x, int64[1] a = {1}", "y = ReduceLogSumExp(x, a)"), "[2,1]", "-inf -inf"},
+        {"float[2,0] x, int64[1] a = {1}", "y = ReduceLogSumExp(x, a)", "[2,1]", "-inf -inf"},
         {ON_TIES("ArgMax<axis = 1>"), "[2,1]", "1 0"},
         {ON_TIES("ArgMax<axis = -1, select_last_index = 1, keepdims = 0>"), "[2]", "2 0"},
         {ON_TIES("ArgMin"), "[1,3]", "0 1 1"},
-        {MODEL("float[4] x = {1, nan, 9, nan}", "y = ArgMax(x)"), "[1]", "1"},
-        {MODEL("int64[3] x = {4, -7, -7}", "y = ArgMin(x)"), "[1]", "1"},
+        {"float[4] x = {1, nan, 9, nan}", "y = ArgMax(x)", "[1]", "1"},
+        {"int64[3] x = {4, -7, -7}", "y = ArgMin(x)", "[1]", "1"},
         {ON_TIES("Hardmax"), "[2,3]", "0 1 0 1 0 0"},
-        {"<opset: 11> g () => (y) <float[1,2,2] x = {1, 2, 4, 3}> { y = Hardmax(x) }", "[1,2,2]", "0 0 1 0"},
+        {"float[1,2,2] x = {1, 2, 4, 3}", "y = Hardmax(x)", "[1,2,2]", "0 0 1 0", .opset = 11},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) expect_output(cases[i].model, cases[i].shape, cases[i].values);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }
 
 Test(statistics, gradients) {
-    static const char *const models[] = {
-        ON_ROWS("y = ReduceL1(x, last)"),
-        ON_ROWS("y = ReduceL2(x, last)"), // the second row is at the origin
-        ON_ROWS("y = ReduceSumSquare(x, last)"),
-        ON_ROWS("y = ReduceLogSumExp(x, last)"),
-        MODEL("float[3] x = {1, 2, 3}", "y = ReduceLogSum(x)"),
-        MODEL("float[2,3] x = {1, 2, 3, 6, 5, 4}", "best = Hardmax(x) y = Mul(best, x)"),
+    static const OperatorRow rows[] = {
+        {ON_ROWS("y = ReduceL1(x, last)")},
+        {ON_ROWS("y = ReduceL2(x, last)")}, // the second row is at the origin
+        {ON_ROWS("y = ReduceSumSquare(x, last)")},
+        {ON_ROWS("y = ReduceLogSumExp(x, last)")},
+        {"float[3] x = {1, 2, 3}", "y = ReduceLogSum(x)"},
+        {"float[2,3] x = {1, 2, 3, 6, 5, 4}", "best = Hardmax(x) y = Mul(best, x)"},
     };
-    for (int i = 0; i < COUNT_OF(models); i++) expect_gradients(models[i]);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }
 
 Test(statistics, refusals) {
-    static const struct {
-        const char *model, *words;
-    } cases[] = {
-        {MODEL("float[2] x, int64[1] a = {1}", "y = ReduceL1(x, a)"), "axis 1 is not one of 1 dimensions"},
-        {MODEL("bool[1] x = {1}", "y = ReduceL2(x)"), "does not apply to bool"},
-        {MODEL("float x", "y = ArgMax(x)"), "axis 0 is not one of 0 dimensions"},
-        {MODEL("float[2,0] x", "y = ArgMin<axis = 1>(x)"), "axis 1 of [2,0] is empty"},
+    static const OperatorRow rows[] = {
+        {"float[2] x, int64[1] a = {1}", "y = ReduceL1(x, a)", .refusal = "axis 1 is not one of 1 dimensions"},
+        {"bool[1] x = {1}", "y = ReduceL2(x)", .refusal = "does not apply to bool"},
+        {"float x", "y = ArgMax(x)", .refusal = "axis 0 is not one of 0 dimensions"},
+        {"float[2,0] x", "y = ArgMin<axis = 1>(x)", .refusal = "axis 1 of [2,0] is empty"},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) expect_model_refusal(cases[i].model, cases[i].words);
+    check_operator_rows(24, rows, COUNT_OF(rows));
 }

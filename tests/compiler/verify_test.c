@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "compiler/ops/call.h"
-#include "tests/support/rig.h"
+#include "tests/support/nodes.h"
 
 TestSuite(verify, .timeout = 60);
 

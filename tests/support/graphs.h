@@ -1,5 +1,4 @@
-// tests/support/graphs.h: compiles and runs small models, given in the text form of onnx_text.h, in this process.
-// Every pass is verified.
+// tests/support/graphs.h: checks what a small model, in the text form of onnx_text.h, computes or is refused for.
 #pragma once
 
 #include "base/tensor_ref.h"
@@ -19,5 +18,3 @@ void expect_model_refusal(const char *text, const char *words);
 void expect_gradients(const char *text);
 // What stage_print gives for training on the first output.
 const char *test_training_listing(const char *text);
-// Compiles that far, and gives each node a stage.
-Error *test_training_placement(const char *text, int stages);

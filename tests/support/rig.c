@@ -1,19 +1,25 @@
 #include "tests/support/rig.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "tests/support/onnx_text.h"
 
 static GraphRequest request_for(const Rig *rig) {
-    static const LossSpec loss = {LOSS_OUTPUT};
+    static const LossSpec own_loss = {LOSS_OUTPUT}, distance = {LOSS_MSE, .target = "(target)"};
     const Model *model = &rig->model;
-    Feed *feeds = ARENA_NEW(test_arena(), Feed, model->inputs.count);
+    Feed *feeds = ARENA_NEW(test_arena(), Feed, model->inputs.count + 1);
     for (int i = 0; i < model->inputs.count; i++)
         feeds[i] = (Feed){model->inputs.items[i].name, model->inputs.items[i].shape};
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
-    for (int i = 0; i < model->parameters.count; i++) trainable[i] = true;
-    return (GraphRequest){rig->setup.mode,    1,           feeds,         model->inputs.count, &loss, trainable,
-                          rig->setup.anchors, RIG_ANCHORS, .verify = true};
+    for (int i = 0; i < model->parameters.count; i++) trainable[i] = !NAME_IS(model->parameters.items[i].name, "const*");
+    GraphRequest request = {rig->setup.mode, 1, feeds, model->inputs.count, &own_loss, trainable, rig->setup.anchors, RIG_ANCHORS, .verify = true};
+    if (!rig->setup.fits_target) return request;
+    feeds[request.feed_count++].name = distance.target;
+    request.loss = &distance;
+    request.anchors = model->outputs.items;
+    request.anchor_count = 1;
+    return request;
 }
 
 // Parsing draws the weights that the text leaves open, so each text is parsed once.
@@ -38,14 +44,20 @@ Error *rig_compile(Rig *rig, const char *text, RigSetup setup) {
     return NULL;
 }
 
-// Full of NaN, so that a read of what nothing wrote shows.
-static void *poisoned(int64_t bytes) {
-    return memset(arena_allocate(test_arena(), (size_t)bytes), 0xFF, (size_t)bytes);
+// Zeros of exactly that size, so that the sanitizer sees an overrun.
+static void *add_buffer(Rig *rig, int64_t bytes) {
+    void *buffer = allocate((size_t)bytes, 1);
+    LIST_PUSH(test_arena(), rig->buffers, buffer);
+    return buffer;
 }
 
-static void *fed_streams(const Rig *rig, const Stage *stage) {
-    char *streams = poisoned(stage->stream_bytes);
-    for (int i = 0; i < rig->model.inputs.count; i++) {
+// Full of NaN, so that a read of what nothing wrote shows.
+static void *poisoned(void *buffer, int64_t bytes) { return memset(buffer, 0xFF, (size_t)bytes); }
+static void *add_poisoned(Rig *rig, int64_t bytes) { return poisoned(add_buffer(rig, bytes), bytes); }
+
+static void *fed_streams(Rig *rig, const Stage *stage) {
+    char *streams = add_poisoned(rig, stage->stream_bytes);
+    for (int i = 0; i < rig->compiled.request.feed_count; i++) {
         const StreamUse *use = &rig->compiled.streams[i];
         for (int64_t j = 0; j < shape_count(use->shape) && stage->stream_offsets[i] >= 0; j++)
             dtype_convert(streams + stage->stream_offsets[i] + j * dtype_size(use->dtype), use->dtype,
@@ -54,57 +66,68 @@ static void *fed_streams(const Rig *rig, const Stage *stage) {
     return streams;
 }
 
-static void bind_slots(const Rig *rig, const Stage *stage, void **slots) {
-    slots[SLOT_FRAME] = poisoned(stage->frame_bytes);
-    slots[SLOT_SCRATCH] = poisoned(stage->scratch_bytes);
-    slots[SLOT_RESULTS] = poisoned(stage->result_bytes);
+static Error *open_stage(Rig *rig, int index) {
+    const Stage *stage = &rig->stages[index];
+    TRY(executor_open(&rig->executors[index], rig->device, &stage->executable));
+    void **slots = rig->executors[index].slots;
+    slots[SLOT_FRAME] = add_poisoned(rig, stage->frame_bytes);
+    slots[SLOT_SCRATCH] = add_buffer(rig, stage->scratch_bytes);
+    slots[SLOT_RESULTS] = add_poisoned(rig, stage->result_bytes);
     slots[SLOT_STREAMS] = fed_streams(rig, stage);
-    StepSettings *settings = slots[SLOT_SETTINGS] = arena_allocate(test_arena(), sizeof *settings + sizeof(float));
+    StepSettings *settings = slots[SLOT_SETTINGS] = add_buffer(rig, sizeof *settings + sizeof(float));
     settings->loss_weights[0] = 1;
+    for (Direction direction = 0; direction < DIRECTION_COUNT; direction++)
+        rig->outboxes[index][direction] = add_poisoned(rig, stage->outbox_bytes[direction]);
     for (int i = 0; i < rig->model.parameters.count; i++) {
         const TensorRef *value = &rig->model.parameters.items[i].value;
+        int64_t count = shape_count(value->shape);
         for (int slot = variable_slot(i); slot < variable_slot(i + 1); slot++)
-            slots[slot] = ARENA_NEW(test_arena(), float, shape_count(value->shape));
-        assert_ok(tensor_ref_read(value, 0, shape_count(value->shape), DTYPE_F32, slots[variable_slot(i)]));
+            slots[slot] = add_buffer(rig, count * (int64_t)sizeof(float));
+        TRY(tensor_ref_read(value, 0, count, DTYPE_F32, slots[variable_slot(i)]));
     }
+    return NULL;
+}
+
+Error *rig_open(Rig *rig, const char *text, RigSetup setup) {
+    TRY(rig_compile(rig, text, setup));
+    TRY(cpu_device_create(1, NULL, &rig->device));
+    for (int i = 0; i < rig->setup.stages; i++) TRY(open_stage(rig, i));
+    return NULL;
 }
 
 // Each stage's message goes to the next one that runs.
-static void run_phase(Rig *rig, Phase phase) {
+Error *rig_run_phase(Rig *rig, Phase phase) {
     Direction direction = phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT;
     void *message = NULL;
     for (int i = 0; i < rig->setup.stages; i++) {
         int stage = direction == TOWARD_LOSS ? i : rig->setup.stages - 1 - i;
         void **slots = rig->executors[stage].slots;
         slots[SLOT_INBOX] = message;
-        slots[SLOT_OUTBOX] = message = poisoned(rig->stages[stage].outbox_bytes[direction]);
-        slots[SLOT_SCRATCH] = poisoned(rig->stages[stage].scratch_bytes);
-        assert_ok(executor_run(&rig->executors[stage], phase));
+        slots[SLOT_OUTBOX] = message = poisoned(rig->outboxes[stage][direction], rig->stages[stage].outbox_bytes[direction]);
+        poisoned(slots[SLOT_SCRATCH], rig->stages[stage].scratch_bytes);
+        TRY(executor_run(&rig->executors[stage], phase));
     }
+    return NULL;
 }
 
 void rig_run(Rig *rig, const char *text, RigSetup setup) {
-    assert_ok(error_wrap(rig_compile(rig, text, setup), "%s", text));
-    assert_ok(cpu_device_create(1, NULL, &rig->device));
-    for (int i = 0; i < rig->setup.stages; i++) {
-        assert_ok(executor_open(&rig->executors[i], rig->device, &rig->stages[i].executable));
-        bind_slots(rig, &rig->stages[i], rig->executors[i].slots);
-    }
-    for (Phase phase = 0; phase < PHASE_COUNT; phase++) run_phase(rig, phase);
+    assert_ok(error_wrap(rig_open(rig, text, setup), "%s", text));
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(rig, phase));
 }
 
 void rig_close(Rig *rig) {
     for (int i = 0; i < RIG_STAGES; i++) executor_close(&rig->executors[i]);
     device_destroy(rig->device);
+    for (int i = 0; i < rig->buffers.count; i++) free(rig->buffers.items[i]);
     for (int i = 0; i < RIG_STAGES; i++) stage_free(&rig->stages[i]);
     compiled_free(&rig->compiled);
     model_close(&rig->model);
 }
 
-const char *kept_text(Text *text) {
-    const char *chars = arena_format(test_arena(), "%s", text_chars(text));
-    text_free(text);
-    return chars;
+TensorRef rig_tensor(const Rig *rig, const Result *result) {
+    cr_assert_not_null(result);
+    const char *results = rig->executors[result->stage].slots[SLOT_RESULTS];
+    return (TensorRef){result->dtype, result->shape, results + result->offset};
 }
 
 static void add_values(Text *text, const char *data, DType dtype, Shape shape) {
@@ -116,10 +139,9 @@ static void add_values(Text *text, const char *data, DType dtype, Shape shape) {
 }
 
 const char *rig_values(const Rig *rig, const Result *result) {
-    cr_assert_not_null(result);
+    TensorRef tensor = rig_tensor(rig, result);
     Text text = {0};
-    add_values(&text, (char *)rig->executors[result->stage].slots[SLOT_RESULTS] + result->offset, result->dtype,
-               result->shape);
+    add_values(&text, tensor.data, tensor.dtype, tensor.shape);
     return kept_text(&text);
 }
 
@@ -144,37 +166,3 @@ const char *rig_training_values(const Rig *rig) {
     return kept_text(&text);
 }
 
-Nodes nodes_of(const Graph *graph, const char *op) {
-    Nodes nodes = {0};
-    FOR_NODES (node, graph)
-        if (!strcmp(node->op->name, op)) LIST_PUSH(test_arena(), nodes, node);
-    return nodes;
-}
-
-Node *node_named(const Graph *graph, const char *name) {
-    Node *node = graph->first;
-    while (node && (node->op->is_view || strcmp(node->origin.name, name) != 0)) node = node->next;
-    cr_assert_not_null(node, "no node is named %s", name);
-    return node;
-}
-
-const char *ops_in_order(const Graph *graph) {
-    Text text = {0};
-    FOR_NODES (node, graph) text_add(&text, "%s%s", node->previous ? " " : "", node->op->name);
-    return kept_text(&text);
-}
-
-void start_over(Builder *b) {
-    *b = (Builder){graph_new(test_arena(), "main", NULL), .origin = {"", .stage = -1, .site_stage = -1},
-                   .escape = b->escape};
-}
-
-Tensor *named_leaf(Builder *b, TensorKind kind, const char *name, Shape shape) {
-    return named(name, graph_add_tensor(b->graph, kind, DTYPE_F32, shape));
-}
-
-Tensor *named(const char *name, Tensor *tensor) {
-    assert_ok(graph_name_tensor(tensor, name));
-    if (tensor->producer) tensor->producer->origin.name = name;
-    return tensor;
-}
