@@ -2,7 +2,7 @@
 #pragma once
 
 // AttributeProto.AttributeType
-enum {
+typedef enum AttributeKind {
     ONNX_ATTRIBUTE_FLOAT = 1,
     ONNX_ATTRIBUTE_INT = 2,
     ONNX_ATTRIBUTE_STRING = 3,
@@ -12,7 +12,7 @@ enum {
     ONNX_ATTRIBUTE_INTS = 7,
     ONNX_ATTRIBUTE_STRINGS = 8,
     ONNX_ATTRIBUTE_SPARSE_TENSOR = 11,
-};
+} AttributeKind;
 
 // TensorProto.DataLocation
 enum { ONNX_LOCATION_EXTERNAL = 1 };

@@ -38,8 +38,26 @@ const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *nam
                : named(scope->function->attribute_proto, scope->function->n_attribute_proto, attribute->ref_attr_name);
 }
 
-int64_t onnx_int(const OnnxNode *node, const char *name, int64_t fallback) {
+static const char *kind_name(int kind) {
+    static const char *const names[] = {
+        [ONNX_ATTRIBUTE_FLOAT] = "a float",           [ONNX_ATTRIBUTE_INT] = "an integer",
+        [ONNX_ATTRIBUTE_STRING] = "a string",         [ONNX_ATTRIBUTE_TENSOR] = "a tensor",
+        [ONNX_ATTRIBUTE_GRAPH] = "a graph",           [ONNX_ATTRIBUTE_FLOATS] = "a list of floats",
+        [ONNX_ATTRIBUTE_INTS] = "a list of integers", [ONNX_ATTRIBUTE_STRINGS] = "a list of strings",
+    };
+    return kind > 0 && kind < COUNT_OF(names) ? names[kind] : "of another kind";
+}
+
+// Each kind has a field of its own, so reading the wrong one would quietly give 0 or nothing. Old files state no kind.
+const Onnx__AttributeProto *onnx_attribute_of(const OnnxNode *node, const char *name, AttributeKind kind) {
     const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    REQUIRE(node->builder, !attribute || !attribute->type || attribute->type == (int)kind,
+            "its attribute \"%s\" is %s, where %s is needed", name, kind_name(attribute->type), kind_name(kind));
+    return attribute;
+}
+
+int64_t onnx_int(const OnnxNode *node, const char *name, int64_t fallback) {
+    const Onnx__AttributeProto *attribute = onnx_attribute_of(node, name, ONNX_ATTRIBUTE_INT);
     return attribute ? attribute->i : fallback;
 }
 
@@ -50,11 +68,13 @@ int64_t onnx_required_int(const OnnxNode *node, const char *name) {
 
 float onnx_float(const OnnxNode *node, const char *name, float fallback) {
     const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
-    return !attribute ? fallback : attribute->has_f ? attribute->f : (float)attribute->i;
+    if (!attribute) return fallback;
+    if (attribute->type == ONNX_ATTRIBUTE_INT) return (float)attribute->i;
+    return onnx_attribute_of(node, name, ONNX_ATTRIBUTE_FLOAT)->f;
 }
 
 const char *onnx_string(const OnnxNode *node, const char *name, const char *fallback) {
-    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    const Onnx__AttributeProto *attribute = onnx_attribute_of(node, name, ONNX_ATTRIBUTE_STRING);
     if (!attribute) return fallback;
     return attribute->s.len
                ? arena_format(node->builder->graph->arena, "%.*s", (int)attribute->s.len, attribute->s.data)
@@ -65,11 +85,14 @@ int onnx_choice(const OnnxNode *node, const char *name, const char *const *choic
     const char *value = onnx_string(node, name, choices[0]);
     for (int i = 0; choices[i]; i++)
         if (!strcmp(value, choices[i])) return i;
-    FAIL(node->builder, "tutti does not have %s \"%s\"", name, value);
+    const char *known = "";
+    for (int i = 0; choices[i]; i++)
+        known = arena_format(node->builder->graph->arena, "%s%s\"%s\"", known, i ? ", " : "", choices[i]);
+    FAIL(node->builder, "tutti does not have %s \"%s\"; it has %s", name, value, known);
 }
 
 Integers onnx_ints(const OnnxNode *node, const char *name) {
-    const Onnx__AttributeProto *attribute = onnx_attribute(node, name);
+    const Onnx__AttributeProto *attribute = onnx_attribute_of(node, name, ONNX_ATTRIBUTE_INTS);
     if (!attribute) return (Integers){0};
     return (Integers){arena_copy(node->builder->graph->arena, attribute->ints, attribute->n_ints * sizeof(int64_t)),
                       (int)attribute->n_ints};

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "compiler/graph/builder.h"
+#include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_file.h"
 #include "compiler/request.h"
 
@@ -45,8 +46,10 @@ static inline void onnx_declare(OnnxNode *node, int output, DType dtype) { node-
 // Whether a node's own training_mode counts. It does not in evaluation and prediction.
 static inline bool onnx_may_train(const OnnxNode *node) { return node->mode == MODE_TRAIN || node->mode == MODE_RUN; }
 
-// Attributes, with references to a function's attributes followed. NULL, or the fallback, where absent.
-const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name);
+// Attributes, with references to a function's attributes followed. NULL, or the fallback, where absent. One of another
+// kind than is asked for fails, except that an integer serves as a float.
+const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name); // of any kind
+const Onnx__AttributeProto *onnx_attribute_of(const OnnxNode *node, const char *name, AttributeKind kind);
 int64_t onnx_int(const OnnxNode *node, const char *name, int64_t fallback);
 int64_t onnx_required_int(const OnnxNode *node, const char *name);
 float onnx_float(const OnnxNode *node, const char *name, float fallback);

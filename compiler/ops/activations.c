@@ -45,11 +45,6 @@ static Tensor *hard_sigmoid(Builder *b, Tensor *x, const float settings[]) {
     return saturated(b, affine(b, x, settings), emit_float(b, 0), emit_float(b, 1));
 }
 
-static Tensor *hard_swish(Builder *b, Tensor *x, const float settings[]) {
-    (void)settings;
-    return MAP(b, HARD_SWISH, x);
-}
-
 static Tensor *leaky_relu(Builder *b, Tensor *x, const float settings[]) {
     return MAP(b, WHERE, exceeds(b, x, 0), x, emit_scaled(b, x, settings[0]));
 }
@@ -78,6 +73,7 @@ static Tensor *thresholded_relu(Builder *b, Tensor *x, const float settings[]) {
 
 #define WITHOUT_SETTINGS(name, formula)                                                                                \
     static Tensor *name(Builder *b, Tensor *x, const float settings[]) { return (void)settings, (formula); }
+WITHOUT_SETTINGS(hard_swish, MAP(b, HARD_SWISH, x))
 WITHOUT_SETTINGS(mish, MAP(b, MUL, x, MAP(b, TANH, MAP(b, SOFTPLUS, x))))
 WITHOUT_SETTINGS(relu, MAP(b, RELU, x))
 WITHOUT_SETTINGS(sigmoid, MAP(b, SIGMOID, x))
@@ -111,11 +107,16 @@ Activation activation_named(Builder *b, const char *name) {
     FAIL(b, "tutti does not have the activation \"%s\"", name);
 }
 
+enum { FLOATS_ONLY, INTEGERS_TOO };
+
 static void import_activation(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
+    REQUIRE(b, x->dtype == DTYPE_F32 || node->op->variant == INTEGERS_TOO, "it does not apply to %s",
+            dtype_name(x->declared));
     Activation activation = activation_named(b, node->op->name);
     for (int i = 0; i < ACTIVATION_MAX_SETTINGS && activation.attributes[i]; i++)
         activation.settings[i] = onnx_float(node, activation.attributes[i], activation.settings[i]);
-    node->outputs[0] = activation.emit(b, onnx_input(node, 0), activation.settings);
+    node->outputs[0] = activation.emit(b, x, activation.settings);
 }
 
 // An attribute before opset 11, and an input since.
@@ -152,10 +153,11 @@ const OnnxOp activations_operators[] = {
     {"Elu", import_activation},
     {"HardSigmoid", import_activation},
     {"HardSwish", import_activation},
+    {"LeakyRelu", import_activation},
     {"Mish", import_activation},
     {"PRelu", import_prelu, .since = 7},
     {"Selu", import_activation, .since = 6},
-    {"Shrink", import_activation},
+    {"Shrink", import_activation, INTEGERS_TOO},
     {"Softsign", import_activation},
     {"Swish", import_activation},
     {"ThresholdedRelu", import_activation},

@@ -9,22 +9,30 @@ static void give(OnnxNode *node, Tensor *result, DType declared) {
     onnx_declare(node, 0, declared);
 }
 
+static Tensor *tensor_attribute(Builder *b, const OnnxNode *node) {
+    const Onnx__AttributeProto *value = onnx_attribute_of(node, "value", ONNX_ATTRIBUTE_TENSOR);
+    return value && value->t ? onnx_constant(b, node->file, value->t) : NULL;
+}
+
+static Tensor *constant_value(Builder *b, const OnnxNode *node) {
+    const Onnx__AttributeProto *floats = onnx_attribute_of(node, "value_floats", ONNX_ATTRIBUTE_FLOATS);
+    const Onnx__AttributeProto *ints = onnx_attribute_of(node, "value_ints", ONNX_ATTRIBUTE_INTS);
+    if (floats) return emit_constant(b, DTYPE_F32, SHAPE((int64_t)floats->n_floats), floats->floats);
+    if (ints) return emit_constant(b, DTYPE_I64, SHAPE((int64_t)ints->n_ints), ints->ints);
+    if (onnx_attribute(node, "value_float")) return emit_float(b, onnx_float(node, "value_float", 0));
+    if (onnx_attribute(node, "value_int")) return emit_integer(b, onnx_int(node, "value_int", 0));
+    return tensor_attribute(b, node);
+}
+
 static void import_constant(Builder *b, OnnxNode *node) {
-    const Onnx__AttributeProto *a;
-    Tensor *y = NULL;
-    if ((a = onnx_attribute(node, "value")) && a->t) y = onnx_constant(b, node->file, a->t);
-    if ((a = onnx_attribute(node, "value_float"))) y = emit_float(b, a->f);
-    if ((a = onnx_attribute(node, "value_int"))) y = emit_integer(b, a->i);
-    if ((a = onnx_attribute(node, "value_floats")))
-        y = emit_constant(b, DTYPE_F32, SHAPE((int64_t)a->n_floats), a->floats);
-    if ((a = onnx_attribute(node, "value_ints"))) y = emit_constant(b, DTYPE_I64, SHAPE((int64_t)a->n_ints), a->ints);
+    Tensor *y = constant_value(b, node);
     REQUIRE(b, y, "it holds no dense tensor of numbers");
     give(node, y, y->declared);
 }
 
 static void import_constant_of_shape(Builder *b, OnnxNode *node) {
-    const Onnx__AttributeProto *attribute = onnx_attribute(node, "value");
-    Tensor *value = attribute && attribute->t ? onnx_constant(b, node->file, attribute->t) : emit_float(b, 0);
+    Tensor *value = tensor_attribute(b, node);
+    if (!value) value = emit_float(b, 0);
     Shape shape = builder_shape(b, builder_integers(b, onnx_input(node, 0), "the shape"));
     give(node, emit_expand(b, emit_reshape(b, value, (Shape){0}), shape), value->declared);
 }

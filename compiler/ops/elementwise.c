@@ -1,6 +1,7 @@
 // The elementwise primitive: its types, layouts and derivatives.
 #include "compiler/ops/elementwise.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <math.h>
 
@@ -188,7 +189,7 @@ static Tensor *emit_step(Builder *b, MapCode code, Tensor *const *operands, int 
 }
 
 Tensor *emit_map(Builder *b, MapCode code, Tensor *const *operands, int count) {
-    REQUIRE(b, count == map_arity(code), "it takes %d inputs, not %d", map_arity(code), count);
+    assert(count == map_arity(code));
     DType dtype = operands[count - 1]->dtype;
     for (int i = 0; i < count; i++) {
         DType wanted = code == MAP_WHERE && i == 0 ? DTYPE_BOOL : dtype;

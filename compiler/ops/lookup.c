@@ -26,7 +26,7 @@ const Op op_gather = {"Gather", .infer = infer_gather, .gradient = gather_gradie
 Tensor *emit_gather(Builder *b, Tensor *table, Tensor *indices, int64_t axis) {
     LookupParams params = {axis, tensor_dim(table, axis)};
     double number;
-    if (indices->shape.rank || !builder_is_number(b, indices, &number))
+    if (indices->shape.rank || indices->dtype != DTYPE_I64 || !builder_is_number(b, indices, &number))
         return EMIT(b, &op_gather, &params, table, indices);
     REQUIRE(b, number >= (double)-params.size && number < (double)params.size,
             "index %.0f is outside an axis of %" PRId64, number, params.size);

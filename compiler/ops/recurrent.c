@@ -73,7 +73,7 @@ static Layer read_layer(Builder *b, const OnnxNode *node) {
 // The listed alphas and betas go, in order, to the activations that take one.
 static Activation read_activation(Builder *b, Layer *layer, int direction, int index) {
     static const char *const lists[ACTIVATION_MAX_SETTINGS] = {"activation_alpha", "activation_beta"};
-    const Onnx__AttributeProto *names = onnx_attribute(layer->node, "activations");
+    const Onnx__AttributeProto *names = onnx_attribute_of(layer->node, "activations", ONNX_ATTRIBUTE_STRINGS);
     if (!names || !names->n_strings) return activation_named(b, kinds[layer->kind].activations[index]);
     int count = kinds[layer->kind].activation_count;
     REQUIRE(b, (int64_t)names->n_strings >= layer->directions * count, "it lists %zu activations where %d are needed",
@@ -82,7 +82,7 @@ static Activation read_activation(Builder *b, Layer *layer, int direction, int i
     Activation activation =
         activation_named(b, name.len ? arena_format(b->graph->arena, "%.*s", (int)name.len, name.data) : "");
     for (int i = 0; i < ACTIVATION_MAX_SETTINGS && activation.attributes[i]; i++) {
-        const Onnx__AttributeProto *list = onnx_attribute(layer->node, lists[i]);
+        const Onnx__AttributeProto *list = onnx_attribute_of(layer->node, lists[i], ONNX_ATTRIBUTE_FLOATS);
         if (list && layer->settings_used[i] < list->n_floats)
             activation.settings[i] = list->floats[layer->settings_used[i]++];
     }

@@ -97,7 +97,7 @@ static Tensor *given(const OnnxNode *node, int index) {
 }
 
 static Tensor *given_scales(Builder *b, const OnnxNode *node) {
-    const Onnx__AttributeProto *attribute = onnx_attribute(node, "scales"); // before opset 9
+    const Onnx__AttributeProto *attribute = onnx_attribute_of(node, "scales", ONNX_ATTRIBUTE_FLOATS); // before opset 9
     if (attribute) return emit_constant(b, DTYPE_F32, SHAPE((int64_t)attribute->n_floats), attribute->floats);
     return given(node, has_old_form(node) ? 1 : 2);
 }

@@ -16,7 +16,8 @@ static void import_reshape(Builder *b, OnnxNode *node) {
     for (int i = 0; i < dims.count; i++) {
         if (dims.items[i] == 0 && !onnx_int(node, "allowzero", 0) && i < x->shape.rank)
             dims.items[i] = x->shape.dims[i];
-        if (dims.items[i] != -1 || open >= 0) continue;
+        if (dims.items[i] != -1) continue;
+        REQUIRE(b, open < 0, "the shape has more than one -1, on axes %d and %d", open, i);
         dims.items[i] = 1;
         open = i;
     }
@@ -43,6 +44,7 @@ static void import_squeeze(Builder *b, OnnxNode *node) {
 
 static void import_unsqueeze(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
+    REQUIRE(b, onnx_optional(node, 1) || onnx_attribute(node, "axes"), "it has no axes");
     Integers listed = onnx_ints_or_input(node, "axes", 1);
     Shape shape = x->shape;
     REQUIRE(b, shape.rank + listed.count <= MAX_RANK, "the result would have more than %d dimensions", MAX_RANK);
@@ -77,6 +79,7 @@ static int64_t bounded(int64_t index, int64_t size, int64_t lowest, int64_t high
 
 static void import_slice(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
+    REQUIRE(b, onnx_optional(node, 1) || onnx_attribute(node, "starts"), "it has no starts");
     Integers starts = onnx_ints_or_input(node, "starts", 1), ends = onnx_ints_or_input(node, "ends", 2);
     Integers axes = onnx_ints_or_input(node, "axes", 3), steps = onnx_ints_or_input(node, "steps", 4);
     REQUIRE(b,

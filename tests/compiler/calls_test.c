@@ -297,7 +297,8 @@ Test(calls, branches_may_run_on_a_later_stage_than_their_condition) {
 
 Test(calls, a_nested_branch_may_lie_on_a_later_stage_than_its_conditions) {
     Rig rig;
-    rig_run(&rig,
+    rig_run(
+        &rig,
         "g () => (y) <float x = {3}, float flag = {1}> { c = Cast<to = 9, __pipeline_stage = 0>(flag) "
         "y = If<else_branch = no () => (x) {}, then_branch = outer () => (r) { r = If<else_branch = no () => (x) {}, "
         "then_branch = inner () => (p) { p = Mul<__pipeline_stage = 1>(x, x) }>(c) }>(c) }",

@@ -1,8 +1,7 @@
 // Einsum.
 #include "tests/support/operator_rows.h"
 
-#define EINSUM(initializers, equation, inputs)                                                                         \
-    initializers, "y = Einsum<equation = \"" equation "\">(" inputs ")"
+#define EINSUM(initializers, equation, inputs) initializers, "y = Einsum<equation = \"" equation "\">(" inputs ")"
 #define SMALL(equation, inputs)                                                                                        \
     EINSUM("float[2,2] m = {1, 2, 3, 4}, int32[2,2] n = {1, 2, 3, 4}, float[2] v = {1, 10}, float[1,2] row = {2, 3}",  \
            equation, inputs)

@@ -1,22 +1,19 @@
 // Instance, group, RMS, Lp, mean-variance and local response normalisation.
 #include "tests/support/operator_rows.h"
 
-
 TestSuite(norms, .timeout = 60);
 
 Test(norms, values) {
     static const OperatorRow rows[] = {
         {"float[1,2,2] x = {1, 3, 8, 0}, float[2] s = {2, 3}, float[2] c = {10, 20}",
-               "y = InstanceNormalization<epsilon = 0.0>(x, s, c)",
-         "[1,2,2]", "8 12 23 17"},
+         "y = InstanceNormalization<epsilon = 0.0>(x, s, c)", "[1,2,2]", "8 12 23 17"},
         // The mean is 10 and the variance 25.
         {"float[1,2,2] x = {3, 11, 9, 17}, float[2] s = {5, 10}, float[2] c = {0, 1}",
-               "y = GroupNormalization<num_groups = 1, epsilon = 0.0>(x, s, c)",
-         "[1,2,2]", "-7 1 -1 15"},
-        {"float[1,4] x = {1, 3, 8, 0}, float[2] s = {2, 3}, float[2] c = {10, 20}", "y = GroupNormalization<num_groups = 2, epsilon = 0.0>(x, s, c)",
-         "[1,4]", "8 12 23 17", .opset = 18},
-        {"float[2,2] x = {1, 7, 2, -2}, float[2] s = {5, 10}", "y = RMSNormalization<epsilon = 0.0>(x, s)",
-         "[2,2]", "1 14 5 -10"},
+         "y = GroupNormalization<num_groups = 1, epsilon = 0.0>(x, s, c)", "[1,2,2]", "-7 1 -1 15"},
+        {"float[1,4] x = {1, 3, 8, 0}, float[2] s = {2, 3}, float[2] c = {10, 20}",
+         "y = GroupNormalization<num_groups = 2, epsilon = 0.0>(x, s, c)", "[1,4]", "8 12 23 17", .opset = 18},
+        {"float[2,2] x = {1, 7, 2, -2}, float[2] s = {5, 10}", "y = RMSNormalization<epsilon = 0.0>(x, s)", "[2,2]",
+         "1 14 5 -10"},
         {"float[2,2] x = {3, -4, 0, 0}", "y = LpNormalization(x)", "[2,2]", "0.6 -0.8 0 0"},
         {"float[2,1] x = {1, -3}", "y = LpNormalization<p = 1, axis = 0>(x)", "[2,1]", "0.25 -0.75"},
         {"float[2,2,1,1] x = {1, 5, 3, 5}", "y = MeanVarianceNormalization(x)", "[2,2,1,1]", "-1 0 1 0"},
@@ -44,9 +41,12 @@ Test(norms, gradients) {
 Test(norms, refusals) {
     static const OperatorRow rows[] = {
         {"float[2] x", "y = InstanceNormalization(x, x, x)", .refusal = "[2] has no channels"},
-        {"float[1,2,2] x, float[3] s", "y = InstanceNormalization(x, s, s)", .refusal = "its scale is [3] where [2] is needed"},
-        {"float[1,4] x, float[4] s", "y = GroupNormalization<num_groups = 3>(x, s, s)", .refusal = "4 channels do not make 3 groups"},
-        {"float[1,4] x, float[4] s", "y = GroupNormalization<num_groups = 0>(x, s, s)", .refusal = "do not make 0 groups"},
+        {"float[1,2,2] x, float[3] s", "y = InstanceNormalization(x, s, s)",
+         .refusal = "its scale is [3] where [2] is needed"},
+        {"float[1,4] x, float[4] s", "y = GroupNormalization<num_groups = 3>(x, s, s)",
+         .refusal = "4 channels do not make 3 groups"},
+        {"float[1,4] x, float[4] s", "y = GroupNormalization<num_groups = 0>(x, s, s)",
+         .refusal = "do not make 0 groups"},
         {"float[2] x, float[2,2] s", "y = RMSNormalization(x, s)", .refusal = "cannot broadcast [2,2] to [2]"},
         {"float[2] x", "y = LpNormalization<p = 3>(x)", .refusal = "its p is 3"},
         {"float[2,2] x", "y = MeanVarianceNormalization(x)", .refusal = "axis 2 is not one of 2 dimensions"},

@@ -1,21 +1,7 @@
-// What each operator computes, worked out by hand, and what it refuses.
-#include "tests/support/graphs.h"
+// What the common operators compute, and what they refuse.
+#include "tests/support/operator_rows.h"
 
 TestSuite(operators, .timeout = 120);
-
-// A model whose output is y.
-typedef struct Row {
-    const char *initializers, *nodes, *shape, *values;
-} Row;
-
-static const char *model_text(const char *initializers, const char *nodes) {
-    return arena_format(test_arena(), "<opset: 20> g () => (y) <%s> { %s }", initializers, nodes);
-}
-
-static void check_rows(const Row *rows, int count) {
-    for (int i = 0; i < count; i++)
-        expect_output(model_text(rows[i].initializers, rows[i].nodes), rows[i].shape, rows[i].values);
-}
 
 #define X "float[2,3] x = {1, 2, 3, 4, 5, 6}"
 #define PAIRS "float[4] a = {1, 2, 3, nan}, float[4] b = {2, 2, 2, 2}"
@@ -23,7 +9,7 @@ static void check_rows(const Row *rows, int count) {
 #define INTEGERS "int64[4] a = {7, -7, 7, -7}, int64[4] b = {2, 2, -2, -2}"
 
 Test(operators, arithmetic) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {X ", float[3] b = {10, 20, 30}", "y = Add(x, b)", "[2,3]", "11 22 33 14 25 36"},
         {"float[2,1] a = {1, 2}, float[2] b = {10, 20}", "y = Sub(a, b)", "[2,2]", "-9 -19 -8 -18"},
         {"float[3] a = {1, -1, 0}, float b = {0}", "y = Div(a, b)", "[3]", "inf -inf nan"},
@@ -59,11 +45,11 @@ Test(operators, arithmetic) {
         {"float[2] x = {2, 0}", "i = Cast<to = 7>(x) c = Cast<to = 9>(i) y = Not(c)", "[2]", "0 1"},
         {"int64[2] x = {200, -129}", "y = Cast<to = 3>(x)", "[2]", "-56 127"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 Test(operators, shapes_and_constants) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {X, "y = Identity(x)", "[2,3]", "1 2 3 4 5 6"},
         {X, "y = Transpose(x)", "[3,2]", "1 4 2 5 3 6"},
         {X ", int64[3] s = {0, -1, 1}", "t = Transpose(x) y = Reshape(t, s)", "[3,2,1]", "1 4 2 5 3 6"},
@@ -82,6 +68,7 @@ Test(operators, shapes_and_constants) {
         {X ", int64 i = {-1}", "y = Gather(x, i)", "[3]", "4 5 6"},
         {X, "y = Shape<start = -1>(x)", "[1]", "3"},
         {X, "y = Size(x)", "[]", "6"},
+        {X, "y = Constant<value_float = 3>()", "[]", "3"},
         {X, "y = Constant<value_ints = [4, -5]>()", "[2]", "4 -5"},
         {"int64[2] s = {1, 2}", "y = ConstantOfShape<value = int32[1] {7}>(s)", "[1,2]", "7 7"},
         {"int64 a = {10}, int64 b = {3}, int64 d = {-3}", "y = Range(a, b, d)", "[3]", "10 7 4"},
@@ -91,13 +78,13 @@ Test(operators, shapes_and_constants) {
          "s = Shape(x) n = Gather(s, i) u = Unsqueeze(n, a) t = Concat<axis = 0>(u, rest) y = Reshape(x, t)", "[3,2]",
          "1 2 3 4 5 6"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 #define STATISTICS "float[3] s = {1, 2, 3}, float[3] b = {0, 0, 10}, float[3] m = {1, 1, 1}, float[3] v = {4, 1, 9}"
 
 Test(operators, sums) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {X ", float[3] v = {1, 0, -1}", "y = MatMul(x, v)", "[2]", "-2 -2"},
         {X ", float[2] v = {1, -1}", "y = MatMul(v, x)", "[3]", "-3 -3 -3"},
         {"float[2,0] a, float[0,2] b", "y = MatMul(a, b)", "[2,2]", "0 0 0 0"},
@@ -123,16 +110,15 @@ Test(operators, sums) {
         {X ", " STATISTICS, "y, p, q = BatchNormalization<epsilon = 0.0, training_mode = 1>(x, s, b, m, v)", "[2,3]",
          "0 2 12 1.5 8 15"}, // prediction never trains
         {X ", bool on = {1}", "y = Dropout(x, , on)", "[2,3]", "1 2 3 4 5 6"},
+        {"float[1,2,2] x = {3, 3, 3, 3}", "y = Softmax(x)", "[1,2,2]", "0.25 0.25 0.25 0.25", .opset = 11},
     };
-    check_rows(rows, COUNT_OF(rows));
-    expect_output("<opset: 11> g () => (y) <float[1,2,2] x = {3, 3, 3, 3}> { y = Softmax(x) }", "[1,2,2]",
-                  "0.25 0.25 0.25 0.25");
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
 #define IF "y = If<then_branch = yes () => (p) { p = Neg(x) }, else_branch = no () => (q) { q = Mul(x, x) }>(c)"
 
 Test(operators, control) {
-    static const Row rows[] = {
+    static const OperatorRow rows[] = {
         {X ", bool c = {0}", IF, "[2,3]", "1 4 9 16 25 36"},
         {X ", float f = {0}", "c = Cast<to = 9>(f) " IF, "[2,3]", "1 4 9 16 25 36"},
         {X ", float[1] f = {3}", "c = Cast<to = 9>(f) " IF, "[2,3]", "-1 -2 -3 -4 -5 -6"},
@@ -147,64 +133,69 @@ Test(operators, control) {
          "body = step (s, e) => (t, t) { t = Add(s, e) }>(h, x)",
          "[3,2]", "3 6 5 11 6 15"},
     };
-    check_rows(rows, COUNT_OF(rows));
+    check_operator_rows(20, rows, COUNT_OF(rows));
     expect_output("g () => (y) <float[2] x = {-8, 8}> { h = local.Leak(x) y = local.Leak<slope = 0.25>(h) }"
                   "<domain: \"local\"> Leak <slope = 0.5> (x) => (y) { y = LeakyRelu<alpha = @slope>(x) }",
                   "[2]", "-1 8");
 }
 
 Test(operators, refusals) {
-    static const struct {
-        const char *initializers, *nodes, *words;
-    } rows[] = {
-        {X ", float[2] b", "y = Add(x, b)", "node \"make_y\" (Add): cannot broadcast [2,3] with [2]"},
-        {X ", int64 i = {1}", "y = Add(x, i)", "input 0 is float32 where int64 is needed"},
-        {"int64 i = {1}", "y = Exp(i)", "does not apply to int64"},
-        {X, "y = Add(x)", "input"},
-        {X, "y = Neg(z)", "\"z\" is used, but no earlier node"},
-        {X, "y = Neg(x) y = Abs(x)", "\"y\""},
-        {X, "y = Frobnicate(x)", "Frobnicate"},
-        {X, "y = Gelu<approximate = \"fast\">(x)", "fast"},
-        {X, "y = Cast(x)", "\"to\""},
-        {X ", int64[2] s = {4, -1}", "y = Reshape(x, s)", "cannot reshape [2,3]"},
-        {X ", int64[2] s = {-1, -1}", "y = Reshape(x, s)", "-1"},
-        {X ", float[1] f = {6}", "s = Cast<to = 7>(f) y = Reshape(x, s)", "the shape"},
-        {X, "y = Transpose<perm = [0]>(x)", "perm has 1 axes"},
-        {X, "y = Transpose<perm = [0, 1, 1]>(x)", "(Transpose)"},
-        {X ", int64[1] a = {0}", "y = Squeeze(x, a)", "not of size 1"},
-        {X ", int64[7] a = {0, 1, 2, 3, 4, 5, 6}", "y = Unsqueeze(x, a)", "more than 8 dimensions"},
-        {X ", int64[2] a = {0, 0}", "y = Unsqueeze(x, a)", "(Unsqueeze)"},
-        {X ", int64[1] s = {2}", "y = Expand(x, s)", "cannot broadcast"},
-        {X ", int64[1] z = {0}", "y = Slice(x, z, z, z, z)", "a step is 0"},
-        {X ", int64[2] n = {1, 1}", "a, y = Split<axis = 1>(x, n)", "add up to 2"},
-        {X ", float[3,3] b", "y = Concat<axis = 1>(x, b)", "cannot join"},
-        {X ", float b", "y = Concat<axis = 1>(x, b)", "cannot join"},
-        {X ", int64 i = {2}", "y = Gather(x, i)", "index 2 is outside"},
-        {X ", int64[1] i = {-3}", "y = Gather(x, i)", "index -3 is outside"},
-        {X, "y = Gather(x, x)", "not integers"},
-        {X, "y = MatMul(x, x)", "inner dimensions differ: [2,3] x [2,3]"},
-        {"float[2,1,1] a, float[3,1,1] b", "y = MatMul(a, b)", "leading dimensions differ"},
-        {X ", float[3] v", "y = Gemm(x, v)", "two matrices"},
-        {X ", float[3,1] w, float[5] c", "y = Gemm(x, w, c)", "cannot broadcast"},
-        {X, "y = Softmax<axis = 2>(x)", "axis"},
-        {X ", float[2] s", "y = LayerNormalization(x, s)", "cannot broadcast"},
-        {X ", float[2] s", "y = BatchNormalization(x, s, s, s, s)", "[2]"},
-        {"int64 a = {0}, int64 b = {5}", "y = Range(a, b, a)", "no end"},
-        {"int64[1] s = {-2}", "y = ConstantOfShape(s)", "-2"},
+    static const OperatorRow rows[] = {
+        {X ", float[2] b", "y = Add(x, b)", .refusal = "node \"make_y\" (Add): cannot broadcast [2,3] with [2]"},
+        {X ", int64 i = {1}", "y = Add(x, i)", .refusal = "input 0 is float32 where int64 is needed"},
+        {"int64 i = {1}", "y = Exp(i)", .refusal = "does not apply to int64"},
+        {X, "y = Add(x)", .refusal = "its input 1 is missing"},
+        {X, "y = Add(x, x, x)", .refusal = "it has 3 inputs, and takes 2"},
+        {X, "y = Greater(x, x, x)", .refusal = "it has 3 inputs, and takes 2"},
+        {X, "y = ReduceSum<axes = 1>(x)", .refusal = "\"axes\" is an integer, where a list of integers", .opset = 11},
+        {X, "y = Softmax<axis = 1.0>(x)", .refusal = "\"axis\" is a float, where an integer"},
+        {X, "y = Gemm<transB = 1, alpha = [2.0]>(x, x)", .refusal = "\"alpha\" is a list of floats, where a float"},
+        {X, "y = Constant<value_ints = [1.5]>()", .refusal = "\"value_ints\" is a list of floats"},
+        {X, "y = Slice(x)", .refusal = "it has no starts"},
+        {X, "y = Unsqueeze(x)", .refusal = "it has no axes"},
+        {X, "y = Neg(z)", .refusal = "\"z\" is used, but no earlier node"},
+        {X, "y = Neg(x) y = Abs(x)", .refusal = "\"y\""},
+        {X, "y = Frobnicate(x)", .refusal = "Frobnicate"},
+        {X, "y = Gelu<approximate = \"fast\">(x)", .refusal = "approximate \"fast\"; it has \"none\", \"tanh\""},
+        {X, "y = Cast(x)", .refusal = "\"to\""},
+        {X ", int64[2] s = {4, -1}", "y = Reshape(x, s)", .refusal = "cannot reshape [2,3]"},
+        {X ", int64[2] s = {-1, -1}", "y = Reshape(x, s)", .refusal = "the shape has more than one -1"},
+        {X ", float[1] f = {6}", "s = Cast<to = 7>(f) y = Reshape(x, s)", .refusal = "the shape"},
+        {X, "y = Transpose<perm = [0]>(x)", .refusal = "perm has 1 axes"},
+        {X, "y = Transpose<perm = [0, 1, 1]>(x)", .refusal = "(Transpose)"},
+        {X ", int64[1] a = {0}", "y = Squeeze(x, a)", .refusal = "not of size 1"},
+        {X ", int64[7] a = {0, 1, 2, 3, 4, 5, 6}", "y = Unsqueeze(x, a)", .refusal = "more than 8 dimensions"},
+        {X ", int64[2] a = {0, 0}", "y = Unsqueeze(x, a)", .refusal = "(Unsqueeze)"},
+        {X ", int64[1] s = {2}", "y = Expand(x, s)", .refusal = "cannot broadcast"},
+        {X ", int64[1] z = {0}", "y = Slice(x, z, z, z, z)", .refusal = "a step is 0"},
+        {X ", int64[2] n = {1, 1}", "a, y = Split<axis = 1>(x, n)", .refusal = "add up to 2"},
+        {X ", float[3,3] b", "y = Concat<axis = 1>(x, b)", .refusal = "cannot join"},
+        {X ", float b", "y = Concat<axis = 1>(x, b)", .refusal = "cannot join"},
+        {X ", int64 i = {2}", "y = Gather(x, i)", .refusal = "index 2 is outside"},
+        {X ", int64[1] i = {-3}", "y = Gather(x, i)", .refusal = "index -3 is outside"},
+        {X, "i = Constant<value_float = 0.5>() y = Gather(x, i)", .refusal = "not integers"},
+        {X, "y = Gather(x, x)", .refusal = "not integers"},
+        {X, "y = MatMul(x, x)", .refusal = "inner dimensions differ: [2,3] x [2,3]"},
+        {"float[2,1,1] a, float[3,1,1] b", "y = MatMul(a, b)", .refusal = "leading dimensions differ"},
+        {X ", float[3] v", "y = Gemm(x, v)", .refusal = "two matrices"},
+        {X ", float[3,1] w, float[5] c", "y = Gemm(x, w, c)", .refusal = "cannot broadcast"},
+        {X, "y = Softmax<axis = 2>(x)", .refusal = "axis"},
+        {X ", float[2] s", "y = LayerNormalization(x, s)", .refusal = "cannot broadcast"},
+        {X ", float[2] s", "y = BatchNormalization(x, s, s, s, s)", .refusal = "[2]"},
+        {"int64 a = {0}, int64 b = {5}", "y = Range(a, b, a)", .refusal = "no end"},
+        {"int64[1] s = {-2}", "y = ConstantOfShape(s)", .refusal = "-2"},
         {"int64[2] s = {4294967296, 0}, int64[1] a = {1}", "c = ConstantOfShape(s) y = ReduceMin(c, a)",
-         "limits are 8 GB"},
-        {"int64[2] s = {20000, 20000}", "c = ConstantOfShape(s) y = MatMul(c, c)", "1.6e+13 operations"},
+         .refusal = "limits are 8 GB"},
+        {"int64[2] s = {20000, 20000}", "c = ConstantOfShape(s) y = MatMul(c, c)", .refusal = "1.6e+13 operations"},
         {X ", float f = {1}",
          "c = Cast<to = 9>(f) y = If<then_branch = yes () => (x) {}, else_branch = no () => (f) {}>(c)",
-         "in one branch"},
-        {X, "y = Loop<body = step (i, go, h) => (go, h) {}>(, , x)", "neither a trip count nor a condition"},
+         .refusal = "in one branch"},
+        {X, "y = Loop<body = step (i, go, h) => (go, h) {}>(, , x)", .refusal = "neither a trip count nor a condition"},
         {X ", float f = {3}", "n = Cast<to = 7>(f) y = Loop<body = step (i, go, h) => (go, h) {}>(n, , x)",
-         "the trip count"},
-        {X ", float[3] z", "y = Scan<num_scan_inputs = 2, body = step (a, b) => (a) {}>(x, z)", "differ in length"},
+         .refusal = "the trip count"},
+        {X ", float[3] z", "y = Scan<num_scan_inputs = 2, body = step (a, b) => (a) {}>(x, z)",
+         .refusal = "differ in length"},
+        {X, "y = Add(x, x)", .refusal = "opset 6", .opset = 6},
     };
-    for (int i = 0; i < COUNT_OF(rows); i++)
-        expect_model_refusal(model_text(rows[i].initializers, rows[i].nodes), rows[i].words);
-    expect_model_refusal("<opset: 6> g () => (y) <" X "> { y = Add(x, x) }", "opset 6");
-    expect_model_refusal("g () => (y) <" X "> { y = local.F(x) } <domain: \"local\"> F (x) => (y) { y = local.F(x) }",
-                         "calls itself");
+    check_operator_rows(20, rows, COUNT_OF(rows));
 }

@@ -29,4 +29,3 @@ Test(padding, pad) {
     };
     check_operator_rows(20, rows, COUNT_OF(rows));
 }
-

@@ -7,13 +7,12 @@
 // With a linear activation, h = 10 h + x.
 #define SUMS(more, nodes) "float[3,1,1] x = {1, 2, 3}, float[1,1,1] w = {1}, float[1,1,1] r = {10}" more, nodes
 #define ONE_GRU_STEP(linear)                                                                                           \
-    "float[1,1,1] x = {1}, float[1,3,1] w = {1, 1, 3}, float[1,3,1] r = {1, 2, 3}, float[1,6] c = {0, 0, 0, 0, " \
-          "0, 1}, float[1,1,1] h = {2}",                                                                               \
-          "y = GRU<activations = [\"Affine\", \"Affine\"], linear_before_reset = " linear ">(x, w, r, c, , h)"
+    "float[1,1,1] x = {1}, float[1,3,1] w = {1, 1, 3}, float[1,3,1] r = {1, 2, 3}, float[1,6] c = {0, 0, 0, 0, "       \
+    "0, 1}, float[1,1,1] h = {2}",                                                                                     \
+        "y = GRU<activations = [\"Affine\", \"Affine\"], linear_before_reset = " linear ">(x, w, r, c, , h)"
 #define ONE_LSTM_STEP(outputs, coupled)                                                                                \
-    "float[1,1,1] x = {1}, float[1,4,1] w = {1, 2, 3, 4}, float[1,1,1] m = {2}, float[1,3] p = {1, 2, 3}",       \
-          outputs " = LSTM<activations = [\"Affine\", \"Affine\", \"Affine\"], input_forget = " coupled                \
-                  ">(x, w, w, , , , m, p)"
+    "float[1,1,1] x = {1}, float[1,4,1] w = {1, 2, 3, 4}, float[1,1,1] m = {2}, float[1,3] p = {1, 2, 3}", outputs     \
+        " = LSTM<activations = [\"Affine\", \"Affine\", \"Affine\"], input_forget = " coupled ">(x, w, w, , , , m, p)"
 
 TestSuite(recurrent, .timeout = 60);
 
@@ -29,8 +28,8 @@ Test(recurrent, values) {
          "21 2 0"},
         {SUMS(", int32[1] n = {2}", "all, y = RNN<" LINEAR ">(x, w, r, , n)"), "[1,1,1]", "12"},
         {"float[2,1,1] x = {1, 2}, float[2,1,1] w = {1, -1}, float[2,1,1] r = {10, 10}",
-               "y = RNN<direction = \"bidirectional\", activations = [\"Relu\", \"LeakyRelu\"], activation_alpha = "
-               "[0.5]>(x, w, r)",
+         "y = RNN<direction = \"bidirectional\", activations = [\"Relu\", \"LeakyRelu\"], activation_alpha = "
+         "[0.5]>(x, w, r)",
          "[2,2,1,1]", "1 -5.5 12 -1"},
         // z = 3 and r = 5. The candidate is 3 + 5 * 2 * 3 + 1, or 3 + 5 * (2 * 3 + 1).
         {ONE_GRU_STEP("0"), "[1,1,1,1]", "-62"},
@@ -47,17 +46,16 @@ Test(recurrent, values) {
 
 Test(recurrent, gradients) {
     static const OperatorRow rows[] = {
-        {"float[3,2,2] x, float[1,3,2] w, float[1,3,3] r, float[1,6] c, float[1,2,3] h",
-              "y = RNN(x, w, r, c, , h)"},
+        {"float[3,2,2] x, float[1,3,2] w, float[1,3,3] r, float[1,6] c, float[1,2,3] h", "y = RNN(x, w, r, c, , h)"},
         {"float[3,2,2] x, float[1,6,2] w, float[1,6,2] r, float[1,12] c", "y = GRU(x, w, r, c)"},
         {"float[2,3,2] x, float[2,6,2] w, float[2,6,2] r, float[2,12] c",
-              "all, y = GRU<linear_before_reset = 1, layout = 1, direction = \"bidirectional\">(x, w, r, c)"},
+         "all, y = GRU<linear_before_reset = 1, layout = 1, direction = \"bidirectional\">(x, w, r, c)"},
         {"float[3,2,2] x, float[2,8,2] w, float[2,8,2] r, float[2,16] c, int32[2] n = {3, 1}, float[2,2,2] h, "
-              "float[2,2,2] m, float[2,6] p",
-              "all, last, memory = LSTM<direction = \"bidirectional\">(x, w, r, c, n, h, m, p) y = Sum(all, last, "
-              "memory)"},
+         "float[2,2,2] m, float[2,6] p",
+         "all, last, memory = LSTM<direction = \"bidirectional\">(x, w, r, c, n, h, m, p) y = Sum(all, last, "
+         "memory)"},
         {"float[1,1,2] x, float[1,4,2] w, float[1,4,1] r, float[1,1,1] h",
-              "y = LSTM<input_forget = 1>(x, w, r, , , h)"},
+         "y = LSTM<input_forget = 1>(x, w, r, , , h)"},
         {"float[300,1,1] x, float[1,1,1] w, float[1,1,1] r = {0.5}", "y = RNN(x, w, r)"},
     };
     check_operator_rows(24, rows, COUNT_OF(rows));

@@ -5,9 +5,9 @@
 #define EVEN(more, nodes) "float[1,1,2,1] z = {0, 0}, float[1,1,2,1] v = {2, 6}" more, nodes
 // Turns the first pair by a right angle, and the second not at all.
 #define TURN(attributes)                                                                                               \
-    "float[1,1,1,5] x = {1, 2, 3, 4, 5}, float[2,2] c = {1, 1, 0, 1}, float[2,2] s = {0, 0, 1, 0}, int64[1,1] "  \
-          "at = {1}",                                                                                                  \
-          "y = RotaryEmbedding" attributes "(x, c, s, at)"
+    "float[1,1,1,5] x = {1, 2, 3, 4, 5}, float[2,2] c = {1, 1, 0, 1}, float[2,2] s = {0, 0, 1, 0}, int64[1,1] "        \
+    "at = {1}",                                                                                                        \
+        "y = RotaryEmbedding" attributes "(x, c, s, at)"
 
 TestSuite(transformer, .timeout = 60);
 
@@ -28,12 +28,10 @@ Test(transformer, values) {
         {EVEN("", "a, , , y = Attention<scale = 0.5>(v, v, v)"), "[1,1,2,2]", "2 6 6 18"},
         // With one key, each head gives its group's value.
         {"float[1,1,4] q, float[1,1,2] k, float[1,1,2] v = {2, 6}",
-               "y = Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v)",
-         "[1,1,4]", "2 2 6 6"},
+         "y = Attention<q_num_heads = 4, kv_num_heads = 2>(q, k, v)", "[1,1,4]", "2 2 6 6"},
         {TURN("<rotary_embedding_dim = 4>"), "[1,1,1,5]", "-3 2 1 4 5"},
         {"float[1,1,4] x = {1, 2, 3, 4}, float[1,1,2] c = {0, 1}, float[1,1,2] s = {1, 0}",
-               "y = RotaryEmbedding<num_heads = 1, interleaved = 1>(x, c, s)",
-         "[1,1,4]", "-2 1 3 4"},
+         "y = RotaryEmbedding<num_heads = 1, interleaved = 1>(x, c, s)", "[1,1,4]", "-2 1 3 4"},
     };
     check_operator_rows(24, rows, COUNT_OF(rows));
 }
@@ -42,14 +40,14 @@ Test(transformer, gradients) {
     static const OperatorRow rows[] = {
         {"float[2,4,3,2] q, float[2,2,3,2] k, float[2,2,3,3] v", "y = Attention<is_causal = 1>(q, k, v)"},
         {"float[2,3,4] q, float[2,2,2] k, float[2,2,3] v, float[2,3,2] m",
-              "y = Attention<q_num_heads = 2, kv_num_heads = 1>(q, k, v, m)"},
+         "y = Attention<q_num_heads = 2, kv_num_heads = 1>(q, k, v, m)"},
         {"float[1,2,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v, float[1,1,1,2] pk, float[1,1,1,2] pv",
-              "y = Attention<is_causal = 1>(q, k, v, , pk, pv)"},
+         "y = Attention<is_causal = 1>(q, k, v, , pk, pv)"},
         {"float[1,1,2,2] q, float[1,1,2,2] k, float[1,1,2,2] v, bool[2,2] m = {1, 1, 0, 0}",
-              "y = Attention<softcap = 0.5>(q, k, v, m)"},
+         "y = Attention<softcap = 0.5>(q, k, v, m)"},
         {TURN("<rotary_embedding_dim = 4>")},
         {"float[2,2,8] x, float[1,2,2] c, float[1,2,2] s",
-              "y = RotaryEmbedding<num_heads = 2, interleaved = 1>(x, c, s)"},
+         "y = RotaryEmbedding<num_heads = 2, interleaved = 1>(x, c, s)"},
     };
     check_operator_rows(24, rows, COUNT_OF(rows));
 }
@@ -59,7 +57,8 @@ Test(transformer, refusals) {
         {"float[2,2] x", "y = Attention(x, x, x)", .refusal = "3 or 4 dimensions"},
         {"float[1,2,4] x", "y = Attention(x, x, x)", .refusal = "\"q_num_heads\" is missing"},
         {"float[1,2,4] x", "y = Attention<q_num_heads = 3>(x, x, x)", .refusal = "q_num_heads is 3"},
-        {"float[1,3,1,1] q, float[1,2,1,1] k", "y = Attention(q, k, k)", .refusal = "3 heads of queries cannot share 2"},
+        {"float[1,3,1,1] q, float[1,2,1,1] k", "y = Attention(q, k, k)",
+         .refusal = "3 heads of queries cannot share 2"},
         {EVEN(", float[1,1,3,1] k", "y = Attention(z, k, v)"), .refusal = "do not go together"},
         {EVEN(", float[3,2] m", "y = Attention(z, z, v, m)"), .refusal = "its mask [3,2] does not broadcast"},
         {EVEN("", "y = Attention(z, z, v, , z)"), .refusal = "both past_key and past_value"},

@@ -3,11 +3,16 @@
 
 TestSuite(window_operators, .timeout = 120);
 
-#define SIGNALS "float[1,1,4] x = {1, 2, 3, 4}, float[1,1,2] w = {10, 1}, float[1] b = {100}, " "float[1,2,2] pair = {1, 2, 3, 4}, float[2,1,2] w_pair = {10, 1, 1, 10}"
-#define POOLED "float[1,1,5] x = {3, -4, 0, 6, -8}, uint8[1,1,3] bytes = {255, 0, 9}, " "float[1,2,2,3] planes = {1, 7, 0, 2, 7, 1, 0, 1, 0, 4, 1, 6}"
+#define SIGNALS                                                                                                        \
+    "float[1,1,4] x = {1, 2, 3, 4}, float[1,1,2] w = {10, 1}, float[1] b = {100}, "                                    \
+    "float[1,2,2] pair = {1, 2, 3, 4}, float[2,1,2] w_pair = {10, 1, 1, 10}"
+#define POOLED                                                                                                         \
+    "float[1,1,5] x = {3, -4, 0, 6, -8}, uint8[1,1,3] bytes = {255, 0, 9}, "                                           \
+    "float[1,2,2,3] planes = {1, 7, 0, 2, 7, 1, 0, 1, 0, 4, 1, 6}"
 #define IMAGES "float[2,3,4,5] x"
 #define DISTINCT "float[1,2,2,3] x = {1, 7, 0, 2, 5, 3, -1, 4, 8, 9, -2, 6}"
-#define MISFITS "float[1,2,5] x, float[4,2,3] w, float[2,1,3] narrow, float[2,2] flat, int64[1,2,3] whole = {1, 2, 3, 4, 5, 6}"
+#define MISFITS                                                                                                        \
+    "float[1,2,5] x, float[4,2,3] w, float[2,1,3] narrow, float[2,2] flat, int64[1,2,3] whole = {1, 2, 3, 4, 5, 6}"
 
 // With these weights, a result's digits show which inputs it met.
 Test(window_operators, convolution) {
@@ -27,7 +32,8 @@ Test(window_operators, convolution) {
         {SIGNALS, "y = ConvTranspose<auto_pad = \"SAME_UPPER\">(x, w)", "[1,1,4]", "10 21 32 43"},
         {SIGNALS, "y = ConvTranspose<auto_pad = \"SAME_LOWER\">(x, w)", "[1,1,4]", "21 32 43 4"},
         {SIGNALS, "y = ConvTranspose<output_shape = [2]>(x, w)", "[1,1,2]", "32 43"},
-        {SIGNALS, "y = ConvTranspose<strides = [2], output_shape = [1, 1, 9]>(x, w)", "[1,1,9]", "10 1 20 2 30 3 40 4 0"},
+        {SIGNALS, "y = ConvTranspose<strides = [2], output_shape = [1, 1, 9]>(x, w)", "[1,1,9]",
+         "10 1 20 2 30 3 40 4 0"},
         {SIGNALS, "y = ConvTranspose<group = 2>(pair, w_pair)", "[1,2,3]", "10 21 2 3 34 40"},
     };
     check_operator_rows(19, rows, COUNT_OF(rows));
@@ -45,9 +51,10 @@ Test(window_operators, pooling) {
         {POOLED, "v, y = MaxPool<kernel_shape = [2], dilations = [2], pads = [1, 1]>(x)", "[1,1,5]", "1 0 3 2 3"},
         {POOLED, "y = AveragePool<kernel_shape = [2], strides = [2]>(x)", "[1,1,2]", "-0.5 3"},
         {POOLED, "y = AveragePool<kernel_shape = [2], strides = [2], pads = [1, 0]>(x)", "[1,1,3]", "3 -2 -1"},
-        {POOLED, "y = AveragePool<kernel_shape = [2], strides = [2], pads = [1, 0], count_include_pad = 1>(x)", "[1,1,3]",
-         "1.5 -2 -1"},
-        {POOLED, "y = AveragePool<kernel_shape = [3], strides = [2], pads = [0, 1], ceil_mode = 1, count_include_pad = 1>(x)",
+        {POOLED, "y = AveragePool<kernel_shape = [2], strides = [2], pads = [1, 0], count_include_pad = 1>(x)",
+         "[1,1,3]", "1.5 -2 -1"},
+        {POOLED,
+         "y = AveragePool<kernel_shape = [3], strides = [2], pads = [0, 1], ceil_mode = 1, count_include_pad = 1>(x)",
          "[1,1,3]", "-0.333333 -0.666667 -4"},
         {POOLED, "y = LpPool<kernel_shape = [2]>(x)", "[1,1,4]", "5 4 6 10"},
         {POOLED, "y = LpPool<kernel_shape = [1], p = 3>(x)", "[1,1,5]", "3 4 0 6 8"},
@@ -89,14 +96,16 @@ Test(window_operators, mistakes) {
         {MISFITS, "y = Conv<pads = [1]>(x, w)", .refusal = "pads has length 1"},
         {MISFITS, "y = Conv<pads = [-1, 0]>(x, w)", .refusal = "pads holds -1"},
         {MISFITS, "y = Conv<dilations = [4000000000000]>(x, w)", .refusal = "dilations holds 4000000000000"},
-        {MISFITS, "y = Conv<dilations = [3]>(x, w)", .refusal = "the kernel spans 7, but the input with its padding only 5"},
+        {MISFITS, "y = Conv<dilations = [3]>(x, w)",
+         .refusal = "the kernel spans 7, but the input with its padding only 5"},
         {MISFITS, "y = Conv<auto_pad = \"SAME\">(x, w)", .refusal = "auto_pad \"SAME\""},
         {MISFITS, "y = Conv(whole, w)", .refusal = "not int64"},
         {MISFITS, "y = ConvTranspose(x, w)", .refusal = "take 4"},
         {MISFITS, "y = ConvTranspose<pads = [3, 2]>(w, narrow)", .refusal = "leave nothing"},
         {MISFITS, "y = MaxPool(x)", .refusal = "kernel_shape is missing"},
         {MISFITS, "y = MaxPool<kernel_shape = [2, 2]>(x)", .refusal = "has length 2"},
-        {MISFITS, "y = MaxPool<kernel_shape = [20000000], pads = [10000000, 10000000]>(x)", .refusal = "at most 16777216"},
+        {MISFITS, "y = MaxPool<kernel_shape = [20000000], pads = [10000000, 10000000]>(x)",
+         .refusal = "at most 16777216"},
         {MISFITS, "y = AveragePool<kernel_shape = [2]>(flat)", .refusal = "the input is [2,2]"},
         {MISFITS, "y = AveragePool<kernel_shape = [2]>(whole)", .refusal = "not int64"},
         {MISFITS, "y = LpPool<kernel_shape = [2], p = 0>(x)", .refusal = "p is 0"},

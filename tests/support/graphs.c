@@ -12,7 +12,9 @@ static const StageOptions variants[] = {
     {.several_in_flight = true, .defer_weight_gradients = true, .recompute = true},
 };
 
-static RigSetup training_with(StageOptions options) { return (RigSetup){MODE_TRAIN, .options = options, .fits_target = true}; }
+static RigSetup training_with(StageOptions options) {
+    return (RigSetup){MODE_TRAIN, .options = options, .fits_target = true};
+}
 
 static size_t bytes_of(const TensorRef *tensor) {
     return (size_t)(shape_count(tensor->shape) * dtype_size(tensor->dtype));

@@ -130,4 +130,3 @@ Onnx__TensorProto *parse_tensor(Parser *parser) {
     SET(tensor, raw_data, ((ProtobufCBinaryData){bytes, data}));
     return tensor;
 }
-

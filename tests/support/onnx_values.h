@@ -12,7 +12,7 @@
 void *field_with_room(void *items, size_t count, size_t item_size);
 #define APPEND(message, field, value)                                                                                  \
     do {                                                                                                               \
-        (message)->field = field_with_room((message)->field, (message)->n_##field, sizeof *(message)->field);                \
+        (message)->field = field_with_room((message)->field, (message)->n_##field, sizeof *(message)->field);          \
         (message)->field[(message)->n_##field++] = (value);                                                            \
     } while (0)
 

@@ -12,8 +12,10 @@ static GraphRequest request_for(const Rig *rig) {
     for (int i = 0; i < model->inputs.count; i++)
         feeds[i] = (Feed){model->inputs.items[i].name, model->inputs.items[i].shape};
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
-    for (int i = 0; i < model->parameters.count; i++) trainable[i] = !NAME_IS(model->parameters.items[i].name, "const*");
-    GraphRequest request = {rig->setup.mode, 1, feeds, model->inputs.count, &own_loss, trainable, rig->setup.anchors, RIG_ANCHORS, .verify = true};
+    for (int i = 0; i < model->parameters.count; i++)
+        trainable[i] = !NAME_IS(model->parameters.items[i].name, "const*");
+    GraphRequest request = {rig->setup.mode,    1,           feeds,         model->inputs.count, &own_loss, trainable,
+                            rig->setup.anchors, RIG_ANCHORS, .verify = true};
     if (!rig->setup.fits_target) return request;
     feeds[request.feed_count++].name = distance.target;
     request.loss = &distance;
@@ -103,7 +105,8 @@ Error *rig_run_phase(Rig *rig, Phase phase) {
         int stage = direction == TOWARD_LOSS ? i : rig->setup.stages - 1 - i;
         void **slots = rig->executors[stage].slots;
         slots[SLOT_INBOX] = message;
-        slots[SLOT_OUTBOX] = message = poisoned(rig->outboxes[stage][direction], rig->stages[stage].outbox_bytes[direction]);
+        slots[SLOT_OUTBOX] = message =
+            poisoned(rig->outboxes[stage][direction], rig->stages[stage].outbox_bytes[direction]);
         poisoned(slots[SLOT_SCRATCH], rig->stages[stage].scratch_bytes);
         TRY(executor_run(&rig->executors[stage], phase));
     }
@@ -165,4 +168,3 @@ const char *rig_training_values(const Rig *rig) {
     }
     return kept_text(&text);
 }
-
