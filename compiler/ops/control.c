@@ -5,7 +5,7 @@
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
 
-enum { MOST_TRIPS = 1 << 16 };
+enum { MOST_TRIPS = 1 << 16, DEEPEST_TRIAL = 12 };
 
 static void give(OnnxNode *node, int index, Tensor *result, const Tensor *like) {
     if (index >= node->output_count) return;
@@ -72,8 +72,9 @@ static bool callee_fits(const Loop *loop) {
     return true;
 }
 
+// Finding out takes a trial, so a faulty body is imported twice for each loop around it. Deep loops get no trial.
 static void import_body(Builder *b, Loop *loop) {
-    if (!loop->each_trip) {
+    if (!loop->each_trip && loop->node->scope->depth < DEEPEST_TRIAL) {
         if (loop->callee && callee_fits(loop)) return;
         Error *error = import_subgraph(loop->node, "body", loop->arguments, loop->count, &loop->callee);
         if (!error) return;

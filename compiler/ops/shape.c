@@ -86,6 +86,7 @@ static void import_slice(Builder *b, OnnxNode *node) {
             ends.count == starts.count && (!axes.count || axes.count == starts.count) &&
                 (!steps.count || steps.count == starts.count),
             "starts, ends, axes and steps differ in length");
+    onnx_axes(node, axes, x->shape.rank); // refuses a repeated one
     for (int i = 0; i < starts.count; i++) {
         int64_t axis = onnx_axis(node, axes.count ? axes.items[i] : i, x->shape.rank), size = tensor_dim(x, axis);
         int64_t step = steps.count ? min64(max64(steps.items[i], -MAX_ELEMENTS), MAX_ELEMENTS) : 1;

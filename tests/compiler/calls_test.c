@@ -187,6 +187,17 @@ Test(calls, faulty_functions_are_refused) {
             arena_format(test_arena(), "g () => (y) <float x> { y = f.F(x) }" FUNCTION "%s", rows[i][0]), rows[i][1]);
 }
 
+static const char *in_nested_loops(const char *node) {
+    for (int depth = 0; depth < 30; depth++)
+        node = arena_format(test_arena(), "y = Loop<body = step (i, go, x) => (go, y) { %s }>(n, , x)", node);
+    return arena_format(test_arena(), "g () => (y) <float[1,2] x = {1, 2}, int64 n = {1}> { %s }", node);
+}
+
+Test(calls, deeply_nested_loops_run_or_are_refused_in_good_time) {
+    expect_output(in_nested_loops("y = Neg(x)"), "[1,2]", "-1 -2");
+    expect_model_refusal(in_nested_loops("y = MatMul(x, x)"), "inner dimensions differ");
+}
+
 // Softmax keeps the additions from fusing. Of one element it gives 1.
 #define INCREMENT FUNCTION "Increment (a) => (b) { one = Softmax(a) b = Add(a, one) }"
 

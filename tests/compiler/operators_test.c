@@ -151,6 +151,7 @@ Test(operators, refusals) {
         {X, "y = Softmax<axis = 1.0>(x)", .refusal = "\"axis\" is a float, where an integer"},
         {X, "y = Gemm<transB = 1, alpha = [2.0]>(x, x)", .refusal = "\"alpha\" is a list of floats, where a float"},
         {X, "y = Constant<value_ints = [1.5]>()", .refusal = "\"value_ints\" is a list of floats"},
+        {X ", int64[2] a = {1, 1}", "y = Slice(x, a, a, a)", .refusal = "axis 1 is given twice"},
         {X, "y = Slice(x)", .refusal = "it has no starts"},
         {X, "y = Unsqueeze(x)", .refusal = "it has no axes"},
         {X, "y = Neg(z)", .refusal = "\"z\" is used, but no earlier node"},
