@@ -28,13 +28,16 @@ static bool apart_modulo(Tensor *a, Tensor *b, int64_t period) {
     return x.length < gap && gap + y.length < period;
 }
 
+// Whether they lie apart modulo one of a's strides, as the columns of a matrix do.
+static bool interleave(Tensor *a, Tensor *b) {
+    for (int i = 0; i < a->shape.rank; i++)
+        if (a->strides[i] && apart_modulo(a, b, llabs(a->strides[i]))) return true;
+    return false;
+}
+
 bool tensors_overlap(Tensor *a, Tensor *b) {
     if (tensor_storage(a, NULL) != tensor_storage(b, NULL) || !tensor_count(a) || !tensor_count(b)) return false;
-    if (apart_modulo(a, b, 0)) return false;
-    for (Tensor *from = a; from; from = from == b ? NULL : b)
-        for (int i = 0; i < from->shape.rank; i++)
-            if (from->strides[i] && apart_modulo(a, b, llabs(from->strides[i]))) return false;
-    return true;
+    return !apart_modulo(a, b, 0) && !interleave(a, b) && !interleave(b, a);
 }
 
 AliasClass alias_class_of(Arena *arena, Tensor *tensor) {

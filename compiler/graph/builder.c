@@ -21,8 +21,7 @@ Error *builder_try(const Builder *b, Graph *graph, void (*body)(Builder *, void 
 }
 
 Error *builder_run(Graph *graph, void (*body)(Builder *, void *), void *context) {
-    return builder_try(&(Builder){.graph = graph, .origin = {.name = "", .stage = -1, .site_stage = -1}}, graph, body,
-                       context);
+    return builder_try(&(Builder){.graph = graph, .origin = origin_unplaced("", PHASE_FORWARD)}, graph, body, context);
 }
 
 void builder_stand_before(Builder *b, Node *node) {

@@ -50,9 +50,6 @@ Tensor *builder_capture(Builder *b, Tensor *tensor);
 
 // The row-major data is copied.
 Tensor *emit_constant(Builder *b, DType dtype, Shape shape, const void *data);
-// A constant of any shape from one number, converted as dtype_convert does. A number that the type cannot hold fails.
-Tensor *emit_filled(Builder *b, DType dtype, Shape shape, double value);
-static inline Tensor *emit_float(Builder *b, double value) { return emit_filled(b, DTYPE_F32, (Shape){0}, value); }
 Tensor *emit_integer(Builder *b, int64_t value);
 
 typedef struct Integers {

@@ -12,6 +12,11 @@ Graph *graph_new(Arena *arena, const char *name, Graph *outer) {
     return graph;
 }
 
+Graph *graph_outermost(Graph *graph) {
+    while (graph->caller) graph = graph->caller;
+    return graph;
+}
+
 Tensor *graph_add_tensor(Graph *graph, TensorKind kind, DType dtype, Shape shape) {
     Tensor *tensor = ARENA_NEW(graph->arena, Tensor, 1);
     *tensor = (Tensor){.graph = graph, .id = graph->tensors.count, .kind = kind, .declared = dtype};
@@ -97,6 +102,11 @@ static void forget_use(Tensor *tensor, const Node *node, int slot) {
     memmove(&tensor->uses.items[at], &tensor->uses.items[at + 1], (size_t)(--tensor->uses.count - at) * sizeof(Use));
 }
 
+Tensor *node_operand(const Node *node, int index) {
+    if (index < node->input_count) return node->inputs[index];
+    return index < node->input_count + node->output_count ? node->outputs[index - node->input_count] : node_guard(node);
+}
+
 void node_set_input(Node *node, int slot, Tensor *tensor) {
     if (node->inputs[slot]) forget_use(node->inputs[slot], node, slot);
     node->inputs[slot] = tensor;
@@ -109,11 +119,6 @@ void node_add_output(Node *node, Tensor *tensor) {
         node->outputs = list_make_room(tensor->graph->arena, node->outputs, capacity, &capacity, sizeof(Tensor *));
     node->outputs[node->output_count++] = tensor;
     tensor->producer = node;
-}
-
-double node_flops(const Node *node) {
-    if (!node_has_kernel(node) || !node->output_count) return 0;
-    return node->op->flops ? node->op->flops(node) : (double)tensor_count(node->outputs[0]);
 }
 
 void tensor_replace(Tensor *tensor, Tensor *replacement) {

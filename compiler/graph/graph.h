@@ -50,8 +50,8 @@ struct Tensor {
     const void *data; // its row-major value, for a constant and for whatever has been evaluated
     bool needs_gradient;
     Tensor *laid_like; // the layout that it would like: a gradient's is its tensor's
-    Tensors elements;  // of a sequence, which exists only while importing
-    bool is_sequence;
+    bool is_sequence;  // only while importing; nothing then counts but its type and its `elements`
+    Tensors elements;
 
     // A view or an in-place result lies `offset` elements from the first of `base`.
     Tensor *base;
@@ -71,6 +71,10 @@ typedef struct Origin {
     Priority priority;
     int stage, site_stage; // -1 until placed; before that, what the model's attributes ask for
 } Origin;
+
+static inline Origin origin_unplaced(const char *name, Phase phase) {
+    return (Origin){name, .phase = phase, .stage = -1, .site_stage = -1};
+}
 
 struct Node {
     const Op *op;
@@ -105,6 +109,8 @@ struct Graph {
 #define FOR_NODES_REVERSED(node, graph) for (Node * (node) = (graph)->last; (node); (node) = (node)->previous)
 
 Graph *graph_new(Arena *arena, const char *name, Graph *outer);
+// The graph that all of its callers lead back to.
+Graph *graph_outermost(Graph *graph);
 
 Tensor *graph_add_tensor(Graph *graph, TensorKind kind, DType dtype, Shape shape);
 // A taken name is an error.
@@ -125,6 +131,9 @@ int graph_number_nodes(Graph *graph);
 // The inputs, and the guard if there is one.
 static inline int node_read_count(const Node *node) { return node->input_count + node->guarded; }
 static inline Tensor *node_guard(const Node *node) { return node->guarded ? node->inputs[node->input_count] : NULL; }
+// Its operands in its kernel's order: inputs, outputs, guard.
+static inline int node_operand_count(const Node *node) { return node_read_count(node) + node->output_count; }
+Tensor *node_operand(const Node *node, int index);
 // What must run before it: the producer of each tensor that it reads, which may be NULL, and then `after`.
 static inline int node_predecessor_count(const Node *node) { return node_read_count(node) + node->after.count; }
 static inline Node *node_predecessor(const Node *node, int index) {
@@ -141,6 +150,8 @@ Tensor *tensor_current(Tensor *tensor);
 Tensor *tensor_storage(Tensor *tensor, int64_t *offset);
 // The tensor that a chain of views starts from.
 Tensor *tensor_viewed(Tensor *tensor);
+// Whether it is a stream of the data, and not of settings.
+static inline bool tensor_is_fed(const Tensor *tensor) { return tensor->kind == TENSOR_STREAM && tensor->index >= 0; }
 static inline int64_t tensor_count(const Tensor *tensor) { return shape_count(tensor->shape); }
 // A negative axis counts from the end.
 static inline int64_t tensor_dim(const Tensor *tensor, int64_t axis) {

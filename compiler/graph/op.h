@@ -20,6 +20,7 @@ struct Op {
     void (*describe)(const Node *node, Text *text); // the params, for the printer
 
     unsigned overwritable; // a bit for each input that the first output may lie exactly on
+    bool is_elementwise;   // any output may lie exactly on any input
     bool is_view;          // has no kernel: `arrange` lays its output on its input
     bool is_effect;        // kept even if nothing reads its outputs
     bool is_opaque;        // never folded, even where its inputs are constants
@@ -28,14 +29,21 @@ struct Op {
 
 static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->is_hollow; }
 double node_flops(const Node *node);
+// A rough time on one core, from the node's arithmetic and its traffic.
+double node_seconds(const Node *node);
 
 static inline void set_output(Node *node, int index, DType dtype, Shape shape) {
     node->outputs[index]->dtype = dtype;
     node->outputs[index]->shape = shape;
 }
 
-// Copies the input first, unless it is already dense in that order.
+// An `infer` for one output with the first input's type and shape.
+void infer_like_input(Builder *b, Node *node);
+// An `arrange` for a kernel that reads its inputs as they lie, and writes row-major.
+void arrange_any_strides(Builder *b, Node *node);
+
+// For writing an `arrange`. This one copies the input first, unless it is already dense in that order.
 void arrange_input(Builder *b, Node *node, int slot, AxisOrder order);
-void arrange_output(Node *node, int index, AxisOrder order);
+void arrange_output(Node *node, int index, AxisOrder order); // dense, in that order
 // Lays the only output on the first input.
 void arrange_view(Node *node, const View *view, int64_t offset);

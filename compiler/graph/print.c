@@ -68,7 +68,7 @@ static void print_node(const Node *node, Text *text) {
 
 static void print_graph(const Graph *graph, Arena *arena, Table *printed, Text *text) {
     static const char *const phases[] = {"forward", "backward", "weight gradients"};
-    table_put_bytes(arena, printed, graph, sizeof *graph, text);
+    table_put(arena, printed, graph->name, text);
     text_add(text, "%s(", graph->name);
     print_list(graph->inputs.items, graph->inputs.count, print_typed, text);
     text_add(text, ")%s", graph->outputs.count ? " -> " : "");
@@ -80,8 +80,7 @@ static void print_graph(const Graph *graph, Arena *arena, Table *printed, Text *
         print_node(node, text);
     }
     FOR_NODES (node, graph) {
-        if (node->callee && !table_get_bytes(printed, node->callee, sizeof *graph))
-            print_graph(node->callee, arena, printed, text);
+        if (node->callee && !table_get(printed, node->callee->name)) print_graph(node->callee, arena, printed, text);
     }
 }
 

@@ -1,45 +1,13 @@
 #include "compiler/onnx/clues.h"
 
-#include <fnmatch.h>
 #include <string.h>
 
 #include "compiler/onnx/message.h"
-#include "compiler/onnx/onnx_node.h"
-
-const char *metadata_get(Onnx__StringStringEntryProto *const *entries, size_t count, const char *key) {
-    for (size_t i = 0; i < count; i++)
-        if (!strcmp(entries[i]->key, key)) return entries[i]->value;
-    return NULL;
-}
-
-bool node_is(const Onnx__NodeProto *node, const char *op_type) {
-    return !strcmp(node->op_type, op_type) && onnx_is_default_domain(node->domain);
-}
-
-bool name_matches(const char *name, const char *const *patterns) {
-    for (; *patterns; patterns++)
-        if (!fnmatch(*patterns, name, 0)) return true;
-    return false;
-}
+#include "compiler/ops/families.h"
 
 static Reading reading_of(const Onnx__NodeProto *node, size_t input) {
-    static const struct {
-        const char *op_type;
-        size_t first, last;
-        Reading reading;
-    } slots[] = {
-        {"MatMul", 0, 1, READ_AS_MATRIX},   {"Gemm", 0, 2, READ_AS_MATRIX},
-        {"Conv", 1, 2, READ_AS_MATRIX},     {"ConvTranspose", 1, 2, READ_AS_MATRIX},
-        {"LSTM", 1, 3, READ_AS_MATRIX},     {"GRU", 1, 3, READ_AS_MATRIX},
-        {"RNN", 1, 3, READ_AS_MATRIX},      {"Gather", 0, 0, READ_AS_TABLE},
-        {"Resize", 1, 2, READ_AS_SETTING},  {"Upsample", 1, 1, READ_AS_SETTING},
-        {"Dropout", 1, 1, READ_AS_SETTING}, {"Range", 0, 2, READ_AS_SETTING},
-        {"OneHot", 1, 1, READ_AS_SETTING},  {"BatchNormalization", 3, 4, READ_AS_STATISTIC},
-    };
-    for (int i = 0; i < COUNT_OF(slots); i++)
-        if (input >= slots[i].first && input <= slots[i].last && node_is(node, slots[i].op_type))
-            return slots[i].reading;
-    return READ_AS_OPERAND;
+    const OnnxOp *op = onnx_op_find(node->domain, node->op_type);
+    return op && input < COUNT_OF(op->reads) ? op->reads[input] : 0;
 }
 
 typedef struct Tracing {

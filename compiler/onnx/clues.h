@@ -3,23 +3,16 @@
 
 #include "base/table.h"
 #include "compiler/onnx/onnx_file.h"
+#include "compiler/onnx/proto.h"
+#include "compiler/onnx/reading.h"
 
 // PyTorch's two are dynamo=False and dynamo=True.
 typedef enum Exporter { EXPORTER_OTHER, EXPORTER_TORCHSCRIPT, EXPORTER_DYNAMO } Exporter;
 
-// The ways in which nodes read an initializer, directly or through Identity and Cast.
-typedef enum Reading {
-    READ_AS_OPERAND = 1,
-    READ_AS_MATRIX = 2,    // by a product, a convolution or a recurrent layer, or as their bias
-    READ_AS_TABLE = 4,     // by Gather
-    READ_AS_STATISTIC = 8, // BatchNormalization's running mean or variance
-    READ_AS_SETTING = 16,  // needed when compiling, as Resize's scales are
-} Reading;
-
 typedef struct Initializer {
     Onnx__TensorProto *proto;
     TensorRef value;
-    unsigned readings;
+    unsigned readings;           // how nodes read it, directly or through Identity and Cast
     bool is_folded;              // dynamo says what it computed this from ...
     const struct Member *origin; // ... and this parameter is among that
 } Initializer;
@@ -45,12 +38,3 @@ Error *clues_gather(OnnxFile *file, Clues *clues);
 bool clues_is_anonymous(const Clues *clues, const char *name);
 // Whether its first thousands of values are all equal.
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform);
-
-// NULL where the key is absent.
-const char *metadata_get(Onnx__StringStringEntryProto *const *entries, size_t count, const char *key);
-#define METADATA(message, key) metadata_get((message)->metadata_props, (message)->n_metadata_props, key)
-
-bool node_is(const Onnx__NodeProto *node, const char *op_type);
-// `patterns` are globs, and end with NULL.
-bool name_matches(const char *name, const char *const *patterns);
-#define NAME_IS(name, ...) name_matches(name, (const char *const[]){__VA_ARGS__, NULL})

@@ -44,12 +44,6 @@ static Finding *report(Examination *e, const char *kind, const char *damage, con
     return &e->findings.items[e->findings.count - 1];
 }
 
-static const Onnx__AttributeProto *attribute_named(const Onnx__NodeProto *node, const char *name) {
-    for (size_t i = 0; i < node->n_attribute; i++)
-        if (!strcmp(node->attribute[i]->name, name)) return node->attribute[i];
-    return NULL;
-}
-
 // A switch that cannot be read here counts as on; importing the model reports what is wrong with it.
 static bool is_switched_off(const Examination *e, const Onnx__NodeProto *dropout) {
     if (dropout->n_input < 3 || !dropout->input[2][0]) return true;
@@ -78,7 +72,7 @@ static bool holds_batchnorm(const Examination *e, const Onnx__NodeProto *node) {
 static Error *examine_node(void *message, void *context) {
     const Onnx__NodeProto *node = message;
     Examination *e = context;
-    const Onnx__AttributeProto *value = attribute_named(node, "value"), *mode = attribute_named(node, "training_mode");
+    const Onnx__AttributeProto *value = ATTRIBUTE(node, "value"), *mode = ATTRIBUTE(node, "training_mode");
     if (node_is(node, "Constant") && node->n_output && value)
         table_put(e->arena, &e->constants, node->output[0], value->t);
     if (holds_batchnorm(e, node)) tally(&e->folded, node->input[1]);

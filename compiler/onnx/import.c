@@ -40,8 +40,8 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
         output->is_sequence = true;
         output->elements = elements;
     } else {
-        output =
-            wrap_around(b, output->name || output->graph != b->graph ? emit_identity(b, output) : output, declared);
+        if (output->name || output->graph != b->graph) output = emit_identity(b, output);
+        output = wrap_around(b, output, declared);
     }
     output->declared = declared;
     builder_check(b, graph_name_tensor(output, node->proto->output[index]));
@@ -97,12 +97,6 @@ void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_
         Error *error = builder_try(b, b->graph, import_node, &node);
         builder_check(b, error_wrap(error, "node \"%s\" (%s)", b->origin.name, nodes[i]->op_type));
     }
-}
-
-int64_t default_opset(Onnx__OperatorSetIdProto *const *imports, size_t count, int64_t fallback) {
-    for (size_t i = 0; i < count; i++)
-        if (onnx_is_default_domain(imports[i]->domain)) return imports[i]->version;
-    return fallback;
 }
 
 static void add_leaf(Builder *b, const char *name, TensorKind kind, DType declared, Shape shape, int index) {

@@ -18,9 +18,8 @@ typedef struct Scope {
 
 // The first pass. Its context is a ModelWork.
 void import_model(Builder *b, void *model_work);
+// Appends the nodes' primitives, and names their outputs. An error names its node.
 void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
-// The version of the default domain, or `fallback`.
-int64_t default_opset(Onnx__OperatorSetIdProto *const *imports, size_t count, int64_t fallback);
 // A name that an earlier node, or an enclosing graph, has defined.
 Tensor *import_lookup(Builder *b, const char *name);
 
@@ -35,4 +34,5 @@ Error *import_subgraph(const OnnxNode *node, const char *attribute, const Argume
                        Graph **callee);
 // Calls a callee that was imported for such arguments, and returns its outputs. Known outputs come back as constants.
 Tensor **import_call(Builder *b, Graph *callee, const Argument *arguments, int count, Tensor *guard);
+// Imports the function unless that was done for such arguments, calls it, and sets the node's outputs.
 void import_function_call(Builder *b, OnnxNode *node, const Onnx__FunctionProto *function);

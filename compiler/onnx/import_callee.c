@@ -3,6 +3,7 @@
 
 #include "compiler/onnx/import.h"
 #include "compiler/ops/call.h"
+#include "compiler/ops/emit.h"
 
 enum { DEEPEST_CALL = 64 };
 

@@ -1,3 +1,5 @@
+// Sets a model for inference before it is saved.
+//
 // Names are looked up across the whole model, not by scope. A name that two scopes share can then only keep
 // something that was not needed.
 #include <string.h>
@@ -6,6 +8,7 @@
 #include "compiler/onnx/message.h"
 #include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_save.h"
+#include "compiler/onnx/proto.h"
 
 enum { DROPOUT_TRAINING_MODE = 2, BATCHNORM_MEAN = 3, BATCHNORM_VARIANCE = 4, BATCHNORM_INPUTS = 5 };
 
@@ -15,12 +18,8 @@ typedef struct Rewrite {
     Table used;
 } Rewrite;
 
-static bool is_op(const Onnx__NodeProto *node, const char *op_type) {
-    return !strcmp(node->op_type, op_type) && (!node->domain[0] || !strcmp(node->domain, "ai.onnx"));
-}
-
 static bool is_batchnorm(const Onnx__NodeProto *node) {
-    return is_op(node, "BatchNormalization") && node->n_input == BATCHNORM_INPUTS && node->n_output;
+    return node_is(node, "BatchNormalization") && node->n_input == BATCHNORM_INPUTS && node->n_output;
 }
 
 static void add_name(Arena *arena, Table *names, char *name) {
@@ -47,7 +46,7 @@ static void drop_statistics_from_outputs(Arena *arena, Onnx__GraphProto *graph) 
 static Error *switch_off(void *message, void *context) {
     Onnx__NodeProto *node = message;
     Rewrite *rewrite = context;
-    if (is_op(node, "Dropout") && node->n_input > DROPOUT_TRAINING_MODE) {
+    if (node_is(node, "Dropout") && node->n_input > DROPOUT_TRAINING_MODE) {
         add_name(rewrite->arena, &rewrite->for_training, node->input[DROPOUT_TRAINING_MODE]);
         node->n_input = node->input[1][0] ? 2 : 1;
     }
@@ -87,7 +86,7 @@ static void prune_nodes(const Rewrite *rewrite, Onnx__NodeProto ***nodes, size_t
     LIST(Onnx__NodeProto *) kept = {0};
     for (size_t i = 0; i < *count; i++) {
         Onnx__NodeProto *node = (*nodes)[i];
-        if (is_op(node, "Constant") && node->n_output && is_left_over(rewrite, node->output[0])) continue;
+        if (node_is(node, "Constant") && node->n_output && is_left_over(rewrite, node->output[0])) continue;
         LIST_PUSH(rewrite->arena, kept, node);
         if (!is_batchnorm(node)) continue;
         for (size_t j = 1; j < node->n_output; j++)

@@ -3,39 +3,36 @@
 #include <inttypes.h>
 
 #include "compiler/onnx/import.h"
+#include "compiler/ops/emit.h"
 
-Tensor *onnx_optional(const OnnxNode *node, int index) {
-    Tensor *input = index < node->input_count ? node->inputs[index] : NULL;
-    REQUIRE(node->builder, !input || !input->is_sequence, "its input %d is a sequence, where a tensor is needed",
-            index);
-    return input;
+Tensor *onnx_input_or_sequence(const OnnxNode *node, int index) {
+    REQUIRE(node->builder, index < node->input_count && node->inputs[index], "its input %d is missing", index);
+    return node->inputs[index];
 }
 
 Tensor *onnx_input(const OnnxNode *node, int index) {
-    Tensor *input = onnx_optional(node, index);
-    REQUIRE(node->builder, input, "its input %d is missing", index);
+    Tensor *input = onnx_input_or_sequence(node, index);
+    REQUIRE(node->builder, !input->is_sequence, "its input %d is a sequence, where a tensor is needed", index);
     return input;
+}
+
+Tensor *onnx_optional(const OnnxNode *node, int index) {
+    return index < node->input_count && node->inputs[index] ? onnx_input(node, index) : NULL;
 }
 
 bool onnx_wants(const OnnxNode *node, int output) {
     return output < node->output_count && node->proto->output[output][0];
 }
 
-static const Onnx__AttributeProto *named(Onnx__AttributeProto *const *attributes, size_t count, const char *name) {
-    for (size_t i = 0; i < count; i++)
-        if (!strcmp(attributes[i]->name, name)) return attributes[i];
-    return NULL;
-}
-
 const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name) {
-    const Onnx__AttributeProto *attribute = named(node->proto->attribute, node->proto->n_attribute, name);
+    const Onnx__AttributeProto *attribute = ATTRIBUTE(node->proto, name);
     if (!attribute || !attribute->ref_attr_name[0]) return attribute;
     const Scope *scope = node->scope;
     REQUIRE(node->builder, scope->site, "its attribute \"%s\" refers to a function's, outside any function", name);
     const Onnx__AttributeProto *given = onnx_attribute(scope->site, attribute->ref_attr_name);
-    return given
-               ? given
-               : named(scope->function->attribute_proto, scope->function->n_attribute_proto, attribute->ref_attr_name);
+    if (given) return given;
+    return attribute_find(scope->function->attribute_proto, scope->function->n_attribute_proto,
+                          attribute->ref_attr_name);
 }
 
 static const char *kind_name(int kind) {
@@ -139,4 +136,9 @@ uint32_t onnx_axes(const OnnxNode *node, Integers axes, int64_t rank) {
         bits |= bit;
     }
     return bits;
+}
+
+uint32_t onnx_reduced_axes(const OnnxNode *node, int64_t rank) {
+    uint32_t axes = onnx_axes(node, onnx_ints_or_input(node, "axes", 1), rank);
+    return axes || onnx_int(node, "noop_with_empty_axes", 0) ? axes : axes_from(0, rank);
 }

@@ -6,6 +6,8 @@
 #include "compiler/graph/builder.h"
 #include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_file.h"
+#include "compiler/onnx/proto.h"
+#include "compiler/onnx/reading.h"
 #include "compiler/request.h"
 
 typedef struct OnnxNode OnnxNode;
@@ -18,6 +20,7 @@ typedef struct OnnxOp {
     int variant;      // tells apart operators that share a function
     int since;        // the oldest opset whose meaning it implements, where an older one had another
     bool keeps_types; // its outputs' declared types are right as they are
+    Reading reads[5]; // by input, for the floats among them that are not plain operands
 } OnnxOp;
 
 struct OnnxNode {
@@ -35,13 +38,14 @@ struct OnnxNode {
     DType declared[8]; // DTYPE_COUNT where not set
 };
 
-static inline bool onnx_is_default_domain(const char *domain) { return !domain[0] || !strcmp(domain, "ai.onnx"); }
-
-// Fails where the input is missing.
+// These fail where the input is missing.
 Tensor *onnx_input(const OnnxNode *node, int index);
-// NULL where it is.
+Tensor *onnx_input_or_sequence(const OnnxNode *node, int index);
+// NULL where it is missing.
 Tensor *onnx_optional(const OnnxNode *node, int index);
+// Whether the model names that output.
 bool onnx_wants(const OnnxNode *node, int output);
+// Gives an output its type in the model, such as int32, where its inputs do not tell.
 static inline void onnx_declare(OnnxNode *node, int output, DType dtype) { node->declared[output] = dtype; }
 // Whether a node's own training_mode counts. It does not in evaluation and prediction.
 static inline bool onnx_may_train(const OnnxNode *node) { return node->mode == MODE_TRAIN || node->mode == MODE_RUN; }
@@ -61,7 +65,7 @@ Integers onnx_ints(const OnnxNode *node, const char *name); // empty where absen
 Integers onnx_ints_or_input(const OnnxNode *node, const char *name, int index);
 // From an ONNX element type.
 DType onnx_type(const OnnxNode *node, int64_t element_type);
-// A tensor in the file as a constant.
+// A tensor in a file as a constant, from where its values lie or from its message.
 Tensor *constant_from_file(Builder *b, const TensorRef *value);
 Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto);
 
@@ -69,3 +73,5 @@ Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto
 int64_t onnx_axis(const OnnxNode *node, int64_t axis, int64_t rank);
 // The same for a list, as a bit for each axis. A repeated axis fails.
 uint32_t onnx_axes(const OnnxNode *node, Integers axes, int64_t rank);
+// The axes of a Reduce operator: those that it lists, or else all.
+uint32_t onnx_reduced_axes(const OnnxNode *node, int64_t rank);

@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_file.h"
+#include "compiler/onnx/proto.h"
 
 Error *onnx_tensor_layout(const Onnx__TensorProto *proto, DType *dtype, Shape *shape) {
     TRY(onnx_dtype(proto->data_type, dtype));
@@ -25,9 +26,7 @@ bool onnx_is_on_disk(const Onnx__TensorProto *proto) {
 }
 
 static const char *external_entry(const Onnx__TensorProto *proto, const char *key) {
-    for (size_t i = 0; i < proto->n_external_data; i++)
-        if (!strcmp(proto->external_data[i]->key, key)) return proto->external_data[i]->value;
-    return NULL;
+    return entry_find(proto->external_data, proto->n_external_data, key);
 }
 
 // Leaves `number` alone where the key is absent.

@@ -1,8 +1,10 @@
 #include "compiler/onnx/stochastic_depth.h"
 
-#include "compiler/onnx/clues.h"
-#include "compiler/onnx/import.h"
+#include <string.h>
+
+#include "base/table.h"
 #include "compiler/onnx/message.h"
+#include "compiler/onnx/proto.h"
 
 enum { OPSET_WITH_DROPOUT_SWITCH = 12 };
 
@@ -31,12 +33,9 @@ static Onnx__NodeProto *followed_by(const Rewrite *r, const Onnx__NodeProto *nod
 }
 
 static bool draws_from_unit_interval(const Onnx__NodeProto *node) {
-    for (size_t i = 0; i < node->n_attribute; i++) {
-        const Onnx__AttributeProto *bound = node->attribute[i];
-        if ((!strcmp(bound->name, "low") && bound->f != 0) || (!strcmp(bound->name, "high") && bound->f != 1))
-            return false;
-    }
-    return node_is(node, "RandomUniformLike") && node->n_input == 1;
+    if (!node_is(node, "RandomUniformLike") || node->n_input != 1) return false;
+    const Onnx__AttributeProto *low = ATTRIBUTE(node, "low"), *high = ATTRIBUTE(node, "high");
+    return (!low || low->f == 0) && (!high || high->f == 1);
 }
 
 static char *add_node(Rewrite *r, const Onnx__NodeProto *less, char *op_type, char **inputs, size_t count) {

@@ -1,3 +1,5 @@
+// Reads a file of protocol buffers that may be far larger than memory.
+//
 // protobuf-c needs its whole input in memory, and recurses and allocates without bound. So the file is first scanned
 // into a skeleton: the same message, within limits and without its large tensors' values.
 #include <inttypes.h>

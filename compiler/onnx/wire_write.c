@@ -1,3 +1,5 @@
+// Writes a message whose large tensors stream from elsewhere.
+//
 // A message's fields may come in any order. So protobuf-c packs each message without its children, and the children
 // and a tensor's payload follow.
 #include <assert.h>

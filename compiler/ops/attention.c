@@ -78,8 +78,7 @@ static Tensor *mask_gradient(Builder *b, const Node *node, Tensor *dy) {
     const AttentionParams *params = node->params;
     Tensor *const *x = node->inputs, *saved = node->outputs[1];
     int64_t last = dy->shape.rank - 1;
-    Tensor *scores =
-        MAP(b, ADD, emit_scaled(b, emit_matmul(b, x[0], emit_swap_axes(b, x[1], -1, -2)), params->scale), x[3]);
+    Tensor *scores = MAP(b, ADD, emit_scaled(b, emit_matmul(b, x[0], emit_flip(b, x[1])), params->scale), x[3]);
     Tensor *p = MAP(b, EXP, MAP(b, SUB, scores, emit_slice(b, saved, last, 0, 1, 1)));
     p = MAP(b, MUL, p, emit_slice(b, saved, last, 1, 1, 1));
     if (params->causal) {
@@ -87,7 +86,7 @@ static Tensor *mask_gradient(Builder *b, const Node *node, Tensor *dy) {
         p = MAP(b, WHERE, seen, p, emit_float(b, 0));
     }
     Tensor *mean = emit_reduce(b, REDUCE_SUM, MAP(b, MUL, dy, node->outputs[0]), 1U << last);
-    Tensor *slopes = emit_matmul(b, dy, emit_swap_axes(b, x[2], -1, -2));
+    Tensor *slopes = emit_matmul(b, dy, emit_flip(b, x[2]));
     if (params->keep_scale != 0)
         slopes = MAP(b, MUL, slopes, emit_scaled(b, emit_cast(b, x[4], DTYPE_F32), params->keep_scale));
     return MAP(b, MUL, p, MAP(b, SUB, slopes, mean));

@@ -51,18 +51,22 @@ static void build_backward(Builder *b, void *context) {
 
 static const Backward *backward_of(Builder *b, const Node *site, Tensor *const dy[]) {
     Graph *forward = site->callee;
-    bool *key = BUILDER_NEW(b, bool, site->input_count + site->output_count), *given = key + site->input_count;
+    // The key is `wanted` and then `given`, cut after the last that is, since sites differ in how many outputs they
+    // have.
+    bool *key = BUILDER_NEW(b, bool, site->input_count + site->output_count);
+    bool *wanted = key, *given = key + site->input_count;
     int given_count = 0;
-    for (int i = 0; i < site->input_count; i++) key[i] = site->inputs[i]->needs_gradient;
-    for (int i = 0; i < site->output_count; i++)
-        if ((given[i] = dy[i] != NULL)) given_count = i + 1;
+    for (int i = 0; i < site->input_count; i++) wanted[i] = site->inputs[i]->needs_gradient;
+    for (int i = 0; i < site->output_count; i++) {
+        given[i] = dy[i] != NULL;
+        if (given[i]) given_count = i + 1;
+    }
     size_t key_size = (size_t)site->input_count + (size_t)given_count;
     Backward *backward = table_get_bytes(&forward->gradients, key, key_size);
     if (backward) return backward;
+    Graph *graph = callee_new(b, arena_format(forward->arena, "%s'", forward->name), false);
     backward = BUILDER_NEW(b, Backward, 1);
-    *backward = (Backward){forward,     callee_new(b, arena_format(forward->arena, "%s'", forward->name), false),
-                           key,         given,
-                           given_count, BUILDER_NEW(b, bool, site->input_count)};
+    *backward = (Backward){forward, graph, wanted, given, given_count, BUILDER_NEW(b, bool, site->input_count)};
     builder_check(b, builder_try(b, backward->graph, build_backward, backward));
     table_put_bytes(forward->arena, &forward->gradients, key, key_size, backward);
     return backward;
@@ -114,8 +118,7 @@ const Op op_call = {"Call", .infer = infer_call, .gradient = call_gradient, .des
                     .is_effect = true};
 
 Graph *callee_new(Builder *b, const char *name, bool captures_names) {
-    Graph *root = b->graph;
-    while (root->caller) root = root->caller;
+    Graph *root = graph_outermost(b->graph);
     Graph *callee = graph_new(root->arena, arena_format(root->arena, "%s#%d", name, ++root->callee_count),
                               captures_names ? b->graph : NULL);
     callee->caller = b->graph;

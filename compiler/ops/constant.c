@@ -1,8 +1,29 @@
-// ONNX operators whose results are settled when the job is compiled.
+// Tensors that are settled when the job is compiled, and the ONNX operators that make them.
+#include <inttypes.h>
 #include <math.h>
 
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
+
+Tensor *emit_filled(Builder *b, DType dtype, Shape shape, double value) {
+    int64_t stored, computed;
+    REQUIRE(b, dtype_holds(dtype, value), "%g does not fit in %s", value, dtype_name(dtype));
+    dtype_convert(&stored, dtype, &value, DTYPE_F64, 1);
+    dtype_convert(&computed, dtype_computed(dtype), &stored, dtype, 1);
+    Tensor *filled = emit_expand(b, emit_constant(b, dtype_computed(dtype), (Shape){0}, &computed), shape);
+    filled->declared = dtype;
+    return filled;
+}
+
+Tensor *emit_iota(Builder *b, int64_t count, int64_t axis, int64_t rank) {
+    enum { LONGEST = 1 << 27 };
+    REQUIRE(b, count <= LONGEST, "a run of %" PRId64 " indices is needed; tutti allows %d", count, LONGEST);
+    Shape shape = {.rank = rank};
+    for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? count : 1;
+    int64_t *values = BUILDER_NEW(b, int64_t, count);
+    for (int64_t i = 0; i < count; i++) values[i] = i;
+    return emit_constant(b, DTYPE_I64, shape, values);
+}
 
 static void give(OnnxNode *node, Tensor *result, DType declared) {
     node->outputs[0] = result;
@@ -37,11 +58,13 @@ static void import_constant_of_shape(Builder *b, OnnxNode *node) {
     give(node, emit_expand(b, emit_reshape(b, value, (Shape){0}), shape), value->declared);
 }
 
+static int64_t clamped_axis(int64_t axis, int64_t rank) { return min64(max64(axis < 0 ? axis + rank : axis, 0), rank); }
+
 static void import_shape(Builder *b, OnnxNode *node) {
     Shape shape = onnx_input(node, 0)->shape;
-    int64_t bounds[2] = {onnx_int(node, "start", 0), onnx_int(node, "end", shape.rank)};
-    for (int i = 0; i < 2; i++) bounds[i] = min64(max64(bounds[i] + (bounds[i] < 0 ? shape.rank : 0), 0), shape.rank);
-    give(node, emit_constant(b, DTYPE_I64, SHAPE(max64(bounds[1] - bounds[0], 0)), shape.dims + bounds[0]), DTYPE_I64);
+    int64_t start = clamped_axis(onnx_int(node, "start", 0), shape.rank);
+    int64_t end = clamped_axis(onnx_int(node, "end", shape.rank), shape.rank);
+    give(node, emit_constant(b, DTYPE_I64, SHAPE(max64(end - start, 0)), shape.dims + start), DTYPE_I64);
 }
 
 static void import_size(Builder *b, OnnxNode *node) {
@@ -72,7 +95,7 @@ static void import_trilu(Builder *b, OnnxNode *node) {
 const OnnxOp constant_operators[] = {
     {"Constant", import_constant},
     {"ConstantOfShape", import_constant_of_shape},
-    {"Range", import_range},
+    {"Range", import_range, .reads = {READ_AS_SETTING, READ_AS_SETTING, READ_AS_SETTING}},
     {"Shape", import_shape},
     {"Size", import_size},
     {"Trilu", import_trilu},

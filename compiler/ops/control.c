@@ -109,6 +109,8 @@ static Tensor *stacked(Builder *b, Loop *loop, int output, int64_t axis, bool re
     return reversed ? emit_slice(b, all, axis, trips.count - 1, trips.count, -1) : all;
 }
 
+enum { TRIP, CONDITION, FIRST_CARRIED }; // the inputs of Loop, and of its body
+
 static bool may_hold(Builder *b, Tensor *condition) {
     return !condition || !condition->known || builder_number(b, condition, "the condition") != 0;
 }
@@ -118,7 +120,7 @@ static Tensor *guard_for_trip(Builder *b, const Loop *loop, Tensor *condition, d
     if (!condition || condition->known) return NULL;
     REQUIRE(b, trips <= MOST_TRIPS,
             "its condition depends on the data or the weights, so it needs a trip count of at most %d", MOST_TRIPS);
-    REQUIRE(b, loop->node->output_count <= loop->count - 2,
+    REQUIRE(b, loop->node->output_count <= loop->count - FIRST_CARRIED,
             "its condition depends on the data or the weights, so it cannot have scan outputs");
     return as_guard(b, condition);
 }
@@ -134,30 +136,35 @@ static Tensor *after_trip(Builder *b, Tensor *guard, Tensor *result, Tensor *bef
     return either;
 }
 
+// With its body imported for the first trip.
+static Loop start_loop(Builder *b, OnnxNode *node) {
+    int count = max_int(node->input_count, FIRST_CARRIED);
+    Loop loop = {node, BUILDER_NEW(b, Argument, count), count};
+    loop.arguments[TRIP].tensor = emit_integer(b, 0);
+    loop.arguments[CONDITION] = (Argument){emit_filled(b, DTYPE_BOOL, (Shape){0}, 1), .bound = true};
+    for (int i = FIRST_CARRIED; i < count; i++) loop.arguments[i].tensor = onnx_input_or_sequence(node, i);
+    import_body(b, &loop);
+    return loop;
+}
+
 // The body takes (trip, condition, carried...) and gives (condition, carried..., scanned...).
 static void import_loop(Builder *b, OnnxNode *node) {
-    Tensor *limit = onnx_optional(node, 0), *condition = onnx_optional(node, 1);
+    Tensor *limit = onnx_optional(node, TRIP), *condition = onnx_optional(node, CONDITION);
     REQUIRE(b, limit || condition, "it has neither a trip count nor a condition");
     double trips = limit ? builder_number(b, limit, "the trip count") : MOST_TRIPS + 1;
-    int carried = max_int(node->input_count - 2, 0);
-    Loop loop = {node, BUILDER_NEW(b, Argument, carried + 2), carried + 2};
-    loop.arguments[0].tensor = emit_integer(b, 0);
-    loop.arguments[1] = (Argument){emit_filled(b, DTYPE_BOOL, (Shape){0}, 1), true};
-    for (int i = 0; i < carried; i++)
-        loop.arguments[2 + i].tensor =
-            node->inputs[2 + i] ? node->inputs[2 + i] : onnx_input(node, 2 + i); // may be a sequence
-    import_body(b, &loop);
+    Loop loop = start_loop(b, node);
+    Argument *values = loop.arguments + FIRST_CARRIED;
+    int carried = loop.count - FIRST_CARRIED;
     if (condition && loop.callee->outputs.count && !loop.callee->outputs.items[0]->known) loop.each_trip = true;
     for (int64_t trip = 0; (double)trip < trips && may_hold(b, condition); trip++) {
-        loop.arguments[0].tensor = emit_integer(b, trip);
+        loop.arguments[TRIP].tensor = emit_integer(b, trip);
         Tensor *guard = guard_for_trip(b, &loop, condition, trips);
         Tensor **results = run_trip(b, &loop, trip, 1 + carried, guard);
         if (condition) condition = guard ? after_trip(b, guard, as_guard(b, results[0]), guard) : results[0];
-        for (int i = 0; i < carried; i++)
-            loop.arguments[2 + i].tensor = after_trip(b, guard, results[1 + i], loop.arguments[2 + i].tensor);
+        for (int i = 0; i < carried; i++) values[i].tensor = after_trip(b, guard, results[1 + i], values[i].tensor);
     }
     for (int i = 0; i + 1 < loop.callee->outputs.count && i < node->output_count; i++)
-        give(node, i, i < carried ? loop.arguments[2 + i].tensor : stacked(b, &loop, i + 1, 0, false),
+        give(node, i, i < carried ? values[i].tensor : stacked(b, &loop, i + 1, 0, false),
              loop.callee->outputs.items[i + 1]);
 }
 
@@ -189,10 +196,11 @@ static void import_scan(Builder *b, OnnxNode *node) {
         Tensor **results = run_trip(b, &loop, trip, carried, NULL);
         for (int i = 0; i < carried; i++) loop.arguments[i].tensor = results[i];
     }
-    for (int i = 0, scan = -carried; i < loop.callee->outputs.count; i++, scan++) {
-        Tensor *result = scan < 0 ? loop.arguments[i].tensor
-                                  : stacked(b, &loop, i, entry(node, "scan_output_axes", scan),
-                                            entry(node, "scan_output_directions", scan));
+    for (int i = 0; i < loop.callee->outputs.count; i++) {
+        int scan = i - carried;
+        Tensor *result = i < carried ? loop.arguments[i].tensor
+                                     : stacked(b, &loop, i, entry(node, "scan_output_axes", scan),
+                                               entry(node, "scan_output_directions", scan));
         give(node, i, result, loop.callee->outputs.items[i]);
     }
 }

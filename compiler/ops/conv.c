@@ -117,8 +117,9 @@ static void import_conv(Builder *b, OnnxNode *node) {
     REQUIRE(b, groups >= 1 && groups <= max64(all_filters, 1) && all_filters % groups == 0,
             "group is %" PRId64 ", which does not divide the first axis of the weights %s", groups,
             shape_text(w->shape).chars);
-    ConvParams conv = {transposed ? onnx_transposed_window(node, x, sizes) : onnx_window(node, x, sizes, NULL), groups,
-                       w->shape.dims[1], all_filters / groups};
+    ConvParams conv = {transposed ? onnx_transposed_window(node, x->shape, sizes)
+                                  : onnx_window(node, x->shape, sizes, NULL),
+                       groups, w->shape.dims[1], all_filters / groups};
     int64_t channels = groups * (transposed ? conv.filters : conv.channels);
     REQUIRE(b, x->shape.dims[1] == channels,
             "the input %s has %" PRId64 " channels, but weights %s with group = %" PRId64 " take %" PRId64,
@@ -127,4 +128,8 @@ static void import_conv(Builder *b, OnnxNode *node) {
     node->outputs[0] = bias ? add_bias(b, y, bias) : y;
 }
 
-const OnnxOp conv_operators[] = {{"Conv", import_conv, PLAIN}, {"ConvTranspose", import_conv, TRANSPOSED}, {0}};
+const OnnxOp conv_operators[] = {
+    {"Conv", import_conv, PLAIN, .reads = {[1] = READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"ConvTranspose", import_conv, TRANSPOSED, .reads = {[1] = READ_AS_MATRIX, READ_AS_MATRIX}},
+    {0},
+};

@@ -34,4 +34,4 @@ static void import_dropout(Builder *b, OnnxNode *node) {
     node->outputs[1] = keep;
 }
 
-const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .since = 7}, {0}};
+const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .since = 7, .reads = {[1] = READ_AS_SETTING}}, {0}};

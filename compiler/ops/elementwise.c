@@ -98,6 +98,7 @@ static Tensor *through_power(Builder *b, Tensor *const *x, int slot, Tensor *y, 
     return only_where(b, emit_cast(b, x[!slot], DTYPE_BOOL), MAP(b, MUL, dy, slope)); // 0 * inf is 0 here
 }
 
+// dy times the derivative of y = f(x[0], x[1], ...) by x[slot], or NULL where that is zero.
 static Tensor *through(Builder *b, MapCode code, Tensor *const *x, int slot, Tensor *y, Tensor *dy) {
     switch (code) {
     case MAP_ADD: return dy;
@@ -140,7 +141,7 @@ const Op op_map = {"Map",
                    .arrange = arrange_map,
                    .flops = map_flops,
                    .describe = describe_map,
-                   .overwritable = ~0U};
+                   .is_elementwise = true};
 
 const Node *map_behind(const Tensor *tensor, MapCode code) {
     const Node *node = tensor->producer;
@@ -214,13 +215,19 @@ Tensor *emit_scaled(Builder *b, Tensor *x, double factor) {
 
 Tensor *emit_shifted(Builder *b, Tensor *x, double addend) { return MAP(b, ADD, x, emit_like(b, x, addend)); }
 
+// NULL where there is no short cut.
+static Tensor *simple_power(Builder *b, Tensor *x, double n) {
+    if (n == 0.5) return MAP(b, SQRT, x);
+    if (n == 1) return x;
+    if (n == 2) return square(b, x);
+    if (n == 3) return MAP(b, MUL, square(b, x), x);
+    return n == 4 ? square(b, square(b, x)) : NULL;
+}
+
 Tensor *emit_power(Builder *b, Tensor *x, Tensor *exponent) {
     double n;
     if (x->dtype == DTYPE_F32 && exponent->shape.rank <= x->shape.rank && builder_is_number(b, exponent, &n)) {
-        double size = fabs(n);
-        Tensor *y = size == 0.5 ? MAP(b, SQRT, x) : size == 1 ? x : size == 2 ? square(b, x) : NULL;
-        if (size == 3) y = MAP(b, MUL, square(b, x), x);
-        if (size == 4) y = square(b, square(b, x));
+        Tensor *y = simple_power(b, x, fabs(n));
         if (y) return n < 0 ? MAP(b, DIV, emit_float(b, 1), y) : y;
     }
     if (x->dtype == exponent->dtype) return MAP(b, POW, x, exponent);

@@ -7,15 +7,21 @@
 #include "runtime/kernels/reduce.h"
 #include "runtime/kernels/rows.h"
 
-// elementwise.c. Operands broadcast, and must agree in type. Comparisons give bool. On int64, NOT, AND, OR and XOR
-// are bitwise. Chains of these fuse into one pass over memory, so composing them costs little.
-Tensor *emit_map(Builder *b, MapCode code, Tensor *const *operands, int count);
-#define MAP(b, code, ...) emit_map(b, MAP_##code, TENSORS(__VA_ARGS__))
-Tensor *emit_cast(Builder *b, Tensor *x, DType dtype); // to F32, I64 or BOOL
+// constant.c. Any shape from one number, converted as dtype_convert does. A number that the type cannot hold fails.
+Tensor *emit_filled(Builder *b, DType dtype, Shape shape, double value);
+static inline Tensor *emit_float(Builder *b, double value) { return emit_filled(b, DTYPE_F32, (Shape){0}, value); }
 // A scalar of x's type.
 static inline Tensor *emit_like(Builder *b, const Tensor *x, double value) {
     return emit_filled(b, x->dtype, (Shape){0}, value);
 }
+// 0, 1, ... count - 1 as int64, shaped to broadcast along `axis` of a tensor of that rank.
+Tensor *emit_iota(Builder *b, int64_t count, int64_t axis, int64_t rank);
+
+// elementwise.c. Operands broadcast, and must agree in type. Comparisons give bool. On int64, NOT, AND, OR and XOR
+// are bitwise. Chains of these fuse into one pass over memory, so composing them costs little.
+Tensor *emit_map(Builder *b, MapCode code, Tensor *const *operands, int count);
+#define MAP(b, code, ...) emit_map(b, MAP_##code, TENSORS(__VA_ARGS__))
+Tensor *emit_cast(Builder *b, Tensor *x, DType dtype);     // to F32, I64 or BOOL
 Tensor *emit_scaled(Builder *b, Tensor *x, double factor); // x itself for a factor of 1
 Tensor *emit_shifted(Builder *b, Tensor *x, double addend);
 // Short cuts for constant exponents, such as 2 and 0.5.
@@ -25,11 +31,13 @@ Tensor *emit_power(Builder *b, Tensor *x, Tensor *exponent);
 Tensor *emit_identity(Builder *b, Tensor *x); // always a new tensor
 Tensor *emit_stop_gradient(Builder *b, Tensor *x);
 Tensor *emit_reshape(Builder *b, Tensor *x, Shape shape);
+Tensor *emit_flatten(Builder *b, Tensor *x, int64_t axis); // to a matrix, whose columns start at that axis
 Tensor *emit_unsqueeze(Builder *b, Tensor *x, int64_t axis);
 Tensor *emit_transpose(Builder *b, Tensor *x, AxisOrder from);             // the result's axis i is x's from.axes[i]
 Tensor *emit_swap_axes(Builder *b, Tensor *x, int64_t one, int64_t other); // either may be negative
 Tensor *emit_move_axis(Builder *b, Tensor *x, int64_t from, int64_t to);   // likewise
-Tensor *emit_expand(Builder *b, Tensor *x, Shape shape);                   // x must broadcast to exactly that
+static inline Tensor *emit_flip(Builder *b, Tensor *x) { return emit_swap_axes(b, x, -1, -2); } // each matrix
+Tensor *emit_expand(Builder *b, Tensor *x, Shape shape); // x must broadcast to exactly that
 Tensor *emit_slice(Builder *b, Tensor *x, int64_t axis, int64_t start, int64_t count, int64_t step);
 Tensor *emit_pick(Builder *b, Tensor *x, int64_t axis, int64_t index); // one entry; the axis goes
 
@@ -52,7 +60,10 @@ typedef struct Moments {
 Moments emit_moments(Builder *b, Tensor *x, uint32_t axes);
 // The sums, down to the center's shape, of a and of a * (x - center).
 void emit_centered_sums(Builder *b, Tensor *a, Tensor *x, Tensor *center, Tensor *sums[2]);
+// The bits of that axis and all after it.
 static inline uint32_t axes_from(int64_t first, int64_t rank) { return (1U << rank) - (1U << first); }
+// Of [batch, channels, ...].
+static inline uint32_t axes_but_channels(int64_t rank) { return axes_from(0, rank) & ~(1U << 1); }
 
 // matmul.c: numpy's matmul.
 Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y);
@@ -68,12 +79,12 @@ Tensor *emit_softmax(Builder *b, Tensor *x, int64_t axis, bool logarithm);
 // Classes are the logits' last axis, and the labels have the shape of the others. The outputs are the kernel's.
 Node *emit_cross_entropy(Builder *b, Tensor *logits, Tensor *labels, CrossEntropyParams params);
 
-// normalize.c: (x - mean) / sqrt(variance + epsilon) * scale + bias, where the four broadcast to x and are all of
+// normalize.c. The shape of one number for each channel of x, which must have channels: [1, channels, 1, ...].
+Shape channel_shape(Builder *b, const Tensor *x);
+// (x - mean) / sqrt(variance + epsilon) * scale + bias, where the four broadcast to x and are all of
 // one shape after broadcasting among themselves.
 Tensor *emit_normalize(Builder *b, Tensor *x, Moments moments, Tensor *scale, Tensor *bias, float epsilon);
 
 // lookup.c: ONNX's Gather, and its gradient for a table whose axis is `size` long.
 Tensor *emit_gather(Builder *b, Tensor *table, Tensor *indices, int64_t axis);
 Tensor *emit_scatter_add(Builder *b, Tensor *updates, Tensor *indices, int64_t axis, int64_t size);
-// 0, 1, ... count - 1 as int64, shaped to broadcast along `axis` of a tensor of that rank.
-Tensor *emit_iota(Builder *b, int64_t count, int64_t axis, int64_t rank);

@@ -11,11 +11,6 @@ static Tensor *checked(Builder *b, Tensor *indices, int64_t size) {
     return emit_gather(b, emit_iota(b, size, 0, 1), indices, 0);
 }
 
-// A row for each combination of the first `indexed` axes.
-static Tensor *as_table(Builder *b, Tensor *x, int64_t indexed) {
-    return emit_reshape(b, x, SHAPE(shape_span(x->shape, 0, indexed), shape_span(x->shape, indexed, x->shape.rank)));
-}
-
 static Tensor *as_vector(Builder *b, Tensor *x) { return emit_reshape(b, x, SHAPE(tensor_count(x))); }
 
 // Each index picks along `axis`, and stays in its own place on the other axes.
@@ -76,12 +71,13 @@ static void import_gather_elements(Builder *b, OnnxNode *node) {
 static void import_gather_nd(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     Selection slices = select_slices(b, x->shape, onnx_input(node, 1), onnx_int(node, "batch_dims", 0));
-    node->outputs[0] = emit_reshape(b, emit_gather(b, as_table(b, x, slices.indexed), slices.rows, 0), slices.shape);
+    node->outputs[0] =
+        emit_reshape(b, emit_gather(b, emit_flatten(b, x, slices.indexed), slices.rows, 0), slices.shape);
 }
 
 static void scatter_into(Builder *b, OnnxNode *node, Selection selection, Tensor *updates) {
     static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL}; // as ScatterKind
-    Tensor *x = onnx_input(node, 0), *table = as_table(b, x, selection.indexed);
+    Tensor *x = onnx_input(node, 0), *table = emit_flatten(b, x, selection.indexed);
     REQUIRE(b, updates->dtype == x->dtype && shape_equal(updates->shape, selection.shape),
             "its updates are %s%s, and the indices select %s%s", dtype_name(onnx_input(node, 2)->declared),
             shape_text(updates->shape).chars, dtype_name(x->declared), shape_text(selection.shape).chars);
@@ -127,7 +123,7 @@ static void import_reverse_sequence(Builder *b, OnnxNode *node) {
     Tensor *step = emit_iota(b, steps, time_axis, 2), *mirrored = emit_shifted(b, MAP(b, SUB, lengths, step), -1);
     Tensor *source = MAP(b, WHERE, MAP(b, LESS, step, lengths), mirrored, step);
     Tensor *rows = element_rows(b, source->shape, source, time_axis);
-    node->outputs[0] = emit_reshape(b, emit_gather(b, as_table(b, x, 2), rows, 0), x->shape);
+    node->outputs[0] = emit_reshape(b, emit_gather(b, emit_flatten(b, x, 2), rows, 0), x->shape);
 }
 
 const OnnxOp indexing_operators[] = {

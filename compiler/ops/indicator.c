@@ -30,4 +30,8 @@ static void import_eye_like(Builder *b, OnnxNode *node) {
     onnx_declare(node, 0, dtype);
 }
 
-const OnnxOp indicator_operators[] = {{"EyeLike", import_eye_like}, {"OneHot", import_one_hot}, {0}};
+const OnnxOp indicator_operators[] = {
+    {"EyeLike", import_eye_like},
+    {"OneHot", import_one_hot, .reads = {[1] = READ_AS_SETTING}},
+    {0},
+};

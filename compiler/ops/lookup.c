@@ -53,20 +53,10 @@ Tensor *emit_scatter_add(Builder *b, Tensor *updates, Tensor *indices, int64_t a
     return EMIT(b, &op_scatter_add, &params, updates, indices);
 }
 
-Tensor *emit_iota(Builder *b, int64_t count, int64_t axis, int64_t rank) {
-    enum { LONGEST = 1 << 27 };
-    REQUIRE(b, count <= LONGEST, "a run of %" PRId64 " indices is needed; tutti allows %d", count, LONGEST);
-    Shape shape = {.rank = rank};
-    for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? count : 1;
-    int64_t *values = BUILDER_NEW(b, int64_t, count);
-    for (int64_t i = 0; i < count; i++) values[i] = i;
-    return emit_constant(b, DTYPE_I64, shape, values);
-}
-
 static void import_gather(Builder *b, OnnxNode *node) {
     Tensor *table = onnx_input(node, 0);
     node->outputs[0] =
         emit_gather(b, table, onnx_input(node, 1), onnx_axis(node, onnx_int(node, "axis", 0), table->shape.rank));
 }
 
-const OnnxOp lookup_operators[] = {{"Gather", import_gather}, {0}};
+const OnnxOp lookup_operators[] = {{"Gather", import_gather, .reads = {READ_AS_TABLE}}, {0}};

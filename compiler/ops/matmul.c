@@ -11,33 +11,29 @@ static void infer_matmul(Builder *b, Node *node) {
     set_output(node, 0, DTYPE_F32, shape);
 }
 
-static Tensor *flipped(Builder *b, Tensor *x) { return emit_swap_axes(b, x, -1, -2); }
-
 // x y, computed as (y' x')' where it is the gradient of a transposed tensor, so that it lies as the original does.
 static Tensor *gradient_for(Builder *b, Tensor *tensor, Tensor *x, Tensor *y) {
     const Node *view = without_identities(tensor)->producer;
     int last = (int)tensor->shape.rank - 1;
     if (view && view->op == &op_transpose && ((const AxisOrder *)view->params)->axes[last - 1] == last)
-        return flipped(b, EMIT_PLAIN(b, &op_matmul, flipped(b, y), flipped(b, x)));
+        return emit_flip(b, EMIT_PLAIN(b, &op_matmul, emit_flip(b, y), emit_flip(b, x)));
     return EMIT_PLAIN(b, &op_matmul, x, y);
 }
 
 static void matmul_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
     Tensor *x = node->inputs[0], *y = node->inputs[1];
-    if (y->needs_gradient) dx[1] = gradient_for(b, y, flipped(b, x), dy[0]);
-    if (x->needs_gradient) dx[0] = gradient_for(b, x, dy[0], flipped(b, y));
+    if (y->needs_gradient) dx[1] = gradient_for(b, y, emit_flip(b, x), dy[0]);
+    if (x->needs_gradient) dx[0] = gradient_for(b, x, dy[0], emit_flip(b, y));
 }
-
-static void arrange_matmul(Builder *b, Node *node) { (void)b, (void)node; }
 
 static double matmul_flops(const Node *node) {
     return 2 * (double)tensor_count(node->outputs[0]) * (double)tensor_dim(node->inputs[0], -1);
 }
 
-const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradient, .arrange = arrange_matmul,
+const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradient, .arrange = arrange_any_strides,
                       .flops = matmul_flops};
 
-const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arrange_matmul, .flops = matmul_flops};
+const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arrange_any_strides, .flops = matmul_flops};
 
 static Shape leading(Shape shape) { return shape_remove(shape_remove(shape, shape.rank - 1), shape.rank - 2); }
 static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
@@ -63,7 +59,8 @@ Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y) {
     REQUIRE(b, x->shape.rank && y->shape.rank, "it does not multiply scalars");
     bool row = x->shape.rank == 1, column = y->shape.rank == 1;
     Tensor *product = emit_batched(b, row ? emit_unsqueeze(b, x, 0) : x, column ? emit_unsqueeze(b, y, 1) : y);
-    return emit_drop_axes(b, product, (uint32_t)(row | column << 1) << (product->shape.rank - 2));
+    int64_t last = product->shape.rank - 1;
+    return emit_drop_axes(b, product, (row ? 1U << (last - 1) : 0) | (column ? 1U << last : 0));
 }
 
 static void import_matmul(Builder *b, OnnxNode *node) {
@@ -74,8 +71,8 @@ static void import_gemm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *y = onnx_input(node, 1), *bias = onnx_optional(node, 2);
     REQUIRE(b, x->shape.rank == 2 && y->shape.rank == 2, "it needs two matrices, not %s and %s",
             shape_text(x->shape).chars, shape_text(y->shape).chars);
-    if (onnx_int(node, "transA", 0)) x = flipped(b, x);
-    if (onnx_int(node, "transB", 0)) y = flipped(b, y);
+    if (onnx_int(node, "transA", 0)) x = emit_flip(b, x);
+    if (onnx_int(node, "transB", 0)) y = emit_flip(b, y);
     Tensor *product = emit_scaled(b, emit_matmul(b, x, y), onnx_float(node, "alpha", 1));
     node->outputs[0] = product;
     if (!bias) return;
@@ -84,4 +81,8 @@ static void import_gemm(Builder *b, OnnxNode *node) {
             shape_text(bias->shape).chars, shape_text(product->shape).chars);
 }
 
-const OnnxOp matmul_operators[] = {{"Gemm", import_gemm}, {"MatMul", import_matmul}, {0}};
+const OnnxOp matmul_operators[] = {
+    {"Gemm", import_gemm, .reads = {READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"MatMul", import_matmul, .reads = {READ_AS_MATRIX, READ_AS_MATRIX}},
+    {0},
+};

@@ -41,8 +41,8 @@ static Tensor *as_row(Builder *b, Tensor *factor, Shape shape, int64_t axis) {
 static void import_layer_norm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *scale = onnx_input(node, 1), *bias = onnx_optional(node, 2);
     Shape shape = x->shape, rows = shape, statistics = shape;
-    int64_t axis = onnx_axis(node, onnx_int(node, "axis", -1), shape.rank),
-            length = shape_span(shape, axis, shape.rank);
+    int64_t axis = onnx_axis(node, onnx_int(node, "axis", -1), shape.rank);
+    int64_t length = shape_span(shape, axis, shape.rank);
     while (rows.rank > axis) rows = shape_remove(rows, rows.rank - 1);
     for (int64_t i = axis; i < shape.rank; i++) statistics.dims[i] = 1;
     Tensor *scale_row = as_row(b, scale, shape, axis), *bias_row = scale_row ? as_row(b, bias, shape, axis) : NULL;
@@ -60,6 +60,14 @@ static void import_layer_norm(Builder *b, OnnxNode *node) {
     }
 }
 
+Shape channel_shape(Builder *b, const Tensor *x) {
+    REQUIRE(b, x->shape.rank >= 2, "its input %s has no channels", shape_text(x->shape).chars);
+    Shape shape = x->shape;
+    for (int i = 0; i < shape.rank; i++)
+        if (i != 1) shape.dims[i] = 1;
+    return shape;
+}
+
 Tensor *emit_normalize(Builder *b, Tensor *x, Moments moments, Tensor *scale, Tensor *bias, float epsilon) {
     Tensor *factor = MAP(b, DIV, scale, MAP(b, SQRT, emit_shifted(b, moments.variance, epsilon)));
     return MAP(b, NORMALIZE, x, emit_expand(b, moments.mean, factor->shape), factor,
@@ -71,19 +79,14 @@ static bool normalizes_by_batch(const OnnxNode *node) {
     return onnx_may_train(node) && (node->opset < 14 ? onnx_wants(node, 1) : onnx_int(node, "training_mode", 0));
 }
 
-static void import_batch_norm(Builder *b, OnnxNode *node) {
-    Tensor *x = onnx_input(node, 0), *inputs[5];
-    REQUIRE(b, x->shape.rank >= 2, "its input %s has no channels", shape_text(x->shape).chars);
-    Shape channels = x->shape;
-    for (int i = 0; i < channels.rank; i++) channels.dims[i] = i == 1 ? channels.dims[i] : 1;
-    for (int i = 1; i < 5; i++) inputs[i] = emit_reshape(b, onnx_input(node, i), channels);
-    Moments moments = {emit_stop_gradient(b, inputs[3]), emit_stop_gradient(b, inputs[4])};
-    if (normalizes_by_batch(node)) moments = emit_moments(b, x, axes_from(0, channels.rank) & ~2U);
-    node->outputs[0] = emit_normalize(b, x, moments, inputs[1], inputs[2], onnx_float(node, "epsilon", 1e-5F));
+enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE }; // BatchNormalization's inputs
+
+// Its further outputs are the new running mean and variance, and then the batch's own.
+static void give_statistics(Builder *b, OnnxNode *node, Moments moments) {
     float momentum = onnx_float(node, "momentum", 0.9F);
     for (int i = 0; i < 2; i++) {
-        Tensor *running = onnx_input(node, 3 + i),
-               *now = emit_reshape(b, i ? moments.variance : moments.mean, running->shape);
+        Tensor *running = onnx_input(node, RUNNING_MEAN + i);
+        Tensor *now = emit_reshape(b, i ? moments.variance : moments.mean, running->shape);
         node->outputs[1 + i] = running;
         node->outputs[3 + i] = now;
         if (!normalizes_by_batch(node)) continue;
@@ -92,8 +95,19 @@ static void import_batch_norm(Builder *b, OnnxNode *node) {
     }
 }
 
+static void import_batch_norm(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0), *inputs[RUNNING_VARIANCE + 1];
+    for (int i = SCALE; i <= RUNNING_VARIANCE; i++)
+        inputs[i] = emit_reshape(b, onnx_input(node, i), channel_shape(b, x));
+    Moments moments = {emit_stop_gradient(b, inputs[RUNNING_MEAN]), emit_stop_gradient(b, inputs[RUNNING_VARIANCE])};
+    if (normalizes_by_batch(node)) moments = emit_moments(b, x, axes_but_channels(x->shape.rank));
+    node->outputs[0] = emit_normalize(b, x, moments, inputs[SCALE], inputs[BIAS], onnx_float(node, "epsilon", 1e-5F));
+    give_statistics(b, node, moments);
+}
+
 const OnnxOp normalize_operators[] = {
-    {"BatchNormalization", import_batch_norm, .since = 9},
+    {"BatchNormalization", import_batch_norm, .since = 9,
+     .reads = {[RUNNING_MEAN] = READ_AS_STATISTIC, READ_AS_STATISTIC}},
     {"LayerNormalization", import_layer_norm},
     {0},
 };

@@ -4,11 +4,7 @@
 #include "compiler/ops/families.h"
 #include "compiler/ops/statistics.h"
 
-static Tensor *input_with_channels(Builder *b, const OnnxNode *node) {
-    Tensor *x = onnx_input(node, 0);
-    REQUIRE(b, x->shape.rank >= 2, "its input %s has no channels", shape_text(x->shape).chars);
-    return x;
-}
+static int64_t channel_count(Builder *b, const OnnxNode *node) { return channel_shape(b, onnx_input(node, 0)).dims[1]; }
 
 // Pools the moments of single channels. That is little work, and leaves x in any layout without a copy.
 static Moments moments_of_groups(Builder *b, Moments channels, int64_t groups) {
@@ -24,8 +20,7 @@ static Moments moments_of_groups(Builder *b, Moments channels, int64_t groups) {
 static Tensor *per_channel(Builder *b, Tensor *factor, const char *name, int64_t count, const Tensor *x) {
     REQUIRE(b, tensor_count(factor) == count, "its %s is %s where [%" PRId64 "] is needed", name,
             shape_text(factor->shape).chars, count);
-    Shape channels = x->shape;
-    for (int i = 0; i < channels.rank; i++) channels.dims[i] = i == 1 ? channels.dims[i] : 1;
+    Shape channels = channel_shape(b, x);
     if (count != channels.dims[1])
         factor = emit_expand(b, emit_reshape(b, factor, SHAPE(count, 1)), SHAPE(count, channels.dims[1] / count));
     return emit_reshape(b, factor, channels);
@@ -40,13 +35,13 @@ static void normalize_channels(Builder *b, OnnxNode *node, int64_t groups, int64
 }
 
 static void import_instance_norm(Builder *b, OnnxNode *node) {
-    int64_t channels = tensor_dim(input_with_channels(b, node), 1);
+    int64_t channels = channel_count(b, node);
     normalize_channels(b, node, channels, channels);
 }
 
 // Before opset 21 the scale and the bias had one entry for each group.
 static void import_group_norm(Builder *b, OnnxNode *node) {
-    int64_t channels = tensor_dim(input_with_channels(b, node), 1), groups = onnx_required_int(node, "num_groups");
+    int64_t channels = channel_count(b, node), groups = onnx_required_int(node, "num_groups");
     REQUIRE(b, groups > 0 && groups <= channels && channels % groups == 0,
             "%" PRId64 " channels do not make %" PRId64 " groups", channels, groups);
     bool per_group = node->opset < 21 && tensor_count(onnx_input(node, 1)) != channels;
@@ -79,14 +74,14 @@ static void import_mean_variance_norm(Builder *b, OnnxNode *node) {
     Integers listed = onnx_attribute(node, "axes") ? onnx_ints(node, "axes") : (Integers){(int64_t[]){0, 2, 3}, 3};
     Moments moments =
         emit_moments(b, x, listed.count ? onnx_axes(node, listed, x->shape.rank) : axes_from(0, x->shape.rank));
-    Tensor *deviation = emit_shifted(b, emit_root(b, moments.variance), 1e-9);
+    Tensor *deviation = emit_shifted(b, emit_root(b, moments.variance, 2), 1e-9);
     node->outputs[0] = MAP(b, DIV, MAP(b, SUB, x, moments.mean), deviation);
 }
 
 static void import_local_response_norm(Builder *b, OnnxNode *node) {
     enum { WIDEST = 1 << 12 };
-    Tensor *x = input_with_channels(b, node);
-    int64_t channels = tensor_dim(x, 1), size = onnx_required_int(node, "size");
+    Tensor *x = onnx_input(node, 0);
+    int64_t channels = channel_count(b, node), size = onnx_required_int(node, "size");
     REQUIRE(b, size >= 1 && size <= WIDEST, "its size is %" PRId64 "; tutti allows 1 to %d", size, WIDEST);
     Tensor *squares = emit_place(b, MAP(b, MUL, x, x), 1, channels + size - 1, (size - 1) / 2, 1);
     Tensor *sum = emit_slice(b, squares, 1, 0, channels, 1);

@@ -18,18 +18,13 @@ static double top_k_flops(const Node *node) { return (double)tensor_count(node->
 
 static const Op op_top_k = {"TopK", .infer = infer_top_k, .flops = top_k_flops};
 
-static void infer_cum_sum(Builder *b, Node *node) {
-    (void)b;
-    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
-}
-
 static void cum_sum_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
     CumSumParams backward = *(const CumSumParams *)node->params;
     backward.reverse = !backward.reverse;
     dx[0] = EMIT(b, node->op, &backward, dy[0]);
 }
 
-static const Op op_cum_sum = {"CumSum", .infer = infer_cum_sum, .gradient = cum_sum_gradient};
+static const Op op_cum_sum = {"CumSum", .infer = infer_like_input, .gradient = cum_sum_gradient};
 
 static Tensor *numbers_in(Builder *b, const OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);

@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-#include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
+#include "compiler/ops/statistics.h"
 #include "compiler/ops/window.h"
 
 static void infer_pool(Builder *b, Node *node) {
@@ -52,7 +52,7 @@ static const Op op_max_pool = POOLING_OP(.name = "MaxPool", .infer = infer_pool,
 static Window pooling_window(Builder *b, const OnnxNode *node, Window *padded) {
     Integers sizes = onnx_ints(node, "kernel_shape");
     REQUIRE(b, sizes.count, "the attribute kernel_shape is missing");
-    Window window = onnx_window(node, onnx_input(node, 0), sizes, padded);
+    Window window = onnx_window(node, onnx_input(node, 0)->shape, sizes, padded);
     Shape kernel = builder_shape(b, sizes);
     REQUIRE(b, shape_count(kernel) <= MAX_POOL_TAPS, "kernel_shape is %s, but a window may hold at most %d elements",
             shape_text(kernel).chars, MAX_POOL_TAPS);
@@ -117,17 +117,10 @@ static Tensor *emit_norm_terms(Builder *b, Tensor *x, double p) {
     return emit_power(b, MAP(b, ABS, x), emit_float(b, p));
 }
 
-// The root's slope at zero is infinite; as in PyTorch, the gradient there is zero.
-static Tensor *emit_norm_root(Builder *b, Tensor *sum, double p) {
-    Tensor *zero = emit_float(b, 0), *is_zero = MAP(b, EQUAL, sum, zero);
-    Tensor *root = emit_power(b, MAP(b, WHERE, is_zero, emit_float(b, 1), sum), emit_float(b, 1 / p));
-    return MAP(b, WHERE, is_zero, zero, root);
-}
-
 static void import_lp_pool(Builder *b, OnnxNode *node) {
     Window window = pooling_window(b, node, NULL);
     double p = norm_order(b, node);
-    node->outputs[0] = emit_norm_root(b, EMIT(b, &op_sum_pool, &window, emit_norm_terms(b, onnx_input(node, 0), p)), p);
+    node->outputs[0] = emit_root(b, EMIT(b, &op_sum_pool, &window, emit_norm_terms(b, onnx_input(node, 0), p)), p);
 }
 
 static uint32_t image_axes(Builder *b, const Tensor *x) {
@@ -161,7 +154,7 @@ static void import_global_max_pool(Builder *b, OnnxNode *node) {
 static void import_global_lp_pool(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     double p = norm_order(b, node);
-    node->outputs[0] = emit_norm_root(b, emit_reduce(b, REDUCE_SUM, emit_norm_terms(b, x, p), image_axes(b, x)), p);
+    node->outputs[0] = emit_root(b, emit_reduce(b, REDUCE_SUM, emit_norm_terms(b, x, p), image_axes(b, x)), p);
 }
 
 const OnnxOp pooling_operators[] = {

@@ -51,8 +51,8 @@ static Tensor *mask_padding(Builder *b, Layer *layer, Tensor *x) {
 }
 
 static Layer read_layer(Builder *b, const OnnxNode *node) {
-    Tensor *x = onnx_input(node, SEQUENCE), *w = onnx_input(node, INPUT_WEIGHTS),
-           *r = onnx_input(node, RECURRENT_WEIGHTS);
+    Tensor *x = onnx_input(node, SEQUENCE), *w = onnx_input(node, INPUT_WEIGHTS);
+    Tensor *r = onnx_input(node, RECURRENT_WEIGHTS);
     REQUIRE(b, x->shape.rank == 3 && w->shape.rank == 3 && r->shape.rank == 3,
             "its X, W and R need 3 dimensions each, not %s, %s and %s", shape_text(x->shape).chars,
             shape_text(w->shape).chars, shape_text(r->shape).chars);
@@ -171,8 +171,11 @@ static void import_recurrent(Builder *b, OnnxNode *node) {
 }
 
 const OnnxOp recurrent_operators[] = {
-    {"GRU", import_recurrent, CELL_GRU, 7},
-    {"LSTM", import_recurrent, CELL_LSTM, 7},
-    {"RNN", import_recurrent, CELL_RNN, 7},
+    {"GRU", import_recurrent, CELL_GRU, .since = 7,
+     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"LSTM", import_recurrent, CELL_LSTM, .since = 7,
+     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"RNN", import_recurrent, CELL_RNN, .since = 7,
+     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
     {0},
 };

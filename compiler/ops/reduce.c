@@ -29,20 +29,32 @@ static bool split_extents(Shape shape, AxisOrder order, ReduceParams *params) {
         int64_t size = shape.dims[order.axes[i]];
         bool reduces = params->axes >> order.axes[i] & 1;
         if (reduces && size != 1 && params->inner != 1) return false;
-        *(reduces ? &params->reduced : params->reduced == 1 ? &params->outer : &params->inner) *= size;
+        if (reduces)
+            params->reduced *= size;
+        else if (params->reduced == 1)
+            params->outer *= size;
+        else
+            params->inner *= size;
     }
     return true;
 }
 
+static AxisOrder reduced_first(AxisOrder mixed, uint32_t axes, int64_t rank) {
+    AxisOrder order = mixed;
+    int next = 0;
+    for (int i = 0; i < rank; i++)
+        if (axes >> mixed.axes[i] & 1) order.axes[next++] = mixed.axes[i];
+    for (int i = 0; i < rank; i++)
+        if (!(axes >> mixed.axes[i] & 1)) order.axes[next++] = mixed.axes[i];
+    return order;
+}
+
 static void arrange_reduce(Builder *b, Node *node) {
     ReduceParams *params = node->params;
-    const Tensor *x = node->inputs[params->kind == REDUCE_CENTERED_DOT];
+    const Tensor *x = node->inputs[params->kind == REDUCE_CENTERED_DOT ? 1 : 0];
     AxisOrder order = view_order(&x->view);
     if (!split_extents(x->shape, order, params)) {
-        AxisOrder mixed = order;
-        for (int next = 0, reduces = 1; reduces >= 0; reduces--)
-            for (int i = 0; i < x->shape.rank; i++)
-                if ((int)(params->axes >> mixed.axes[i] & 1) == reduces) order.axes[next++] = mixed.axes[i];
+        order = reduced_first(order, params->axes, x->shape.rank);
         split_extents(x->shape, order, params);
     }
     for (int i = 0; i < node->input_count; i++) arrange_input(b, node, i, order);
@@ -113,13 +125,17 @@ static uint32_t stretched_axes(Shape whole, Shape part) {
     return axes;
 }
 
+// Adding the lowest bit carries through its neighbours, and so clears them.
+static uint32_t first_run(uint32_t axes) { return axes & ~(axes + (axes & -axes)); }
+
 // One run of neighbouring axes at a time, which a row-major tensor can do without a copy.
 Tensor *emit_sum_to(Builder *b, Tensor *x, Shape shape) {
     uint32_t axes = stretched_axes(x->shape, shape);
-    bool per_channel = x->shape.rank > 2 && axes == (axes_from(0, x->shape.rank) & ~2U); // likely channels-last
-    for (uint32_t run; axes; axes &= ~run) {
-        run = per_channel ? axes : axes & ~(axes + (axes & -axes));
+    bool per_channel = x->shape.rank > 2 && axes == axes_but_channels(x->shape.rank); // likely channels-last
+    while (axes) {
+        uint32_t run = per_channel ? axes : first_run(axes);
         x = emit_reduce(b, REDUCE_SUM, x, run);
+        axes &= ~run;
     }
     return emit_reshape(b, x, shape);
 }
@@ -141,8 +157,7 @@ enum { REDUCE_MEAN = -1 };
 
 static void import_reduce(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *y = x->dtype == DTYPE_BOOL ? emit_cast(b, x, DTYPE_F32) : x;
-    uint32_t axes = onnx_axes(node, onnx_ints_or_input(node, "axes", 1), x->shape.rank);
-    if (!axes && !onnx_int(node, "noop_with_empty_axes", 0)) axes = axes_from(0, x->shape.rank);
+    uint32_t axes = onnx_reduced_axes(node, x->shape.rank);
     y = node->op->variant == REDUCE_MEAN ? emit_mean(b, y, axes) : emit_reduce(b, node->op->variant, y, axes);
     if (x->dtype == DTYPE_BOOL) y = MAP(b, LESS, emit_float(b, 0), y);
     node->outputs[0] = onnx_int(node, "keepdims", 1) ? y : emit_drop_axes(b, y, axes);

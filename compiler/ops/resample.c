@@ -110,6 +110,7 @@ Tensor *emit_resample(Builder *b, Tensor *x, int64_t axis, const Resampling *how
     if (change.to == change.from && change.scale == 1 && change.start == 0 && change.end == 1) return x;
     if (!change.to) return emit_slice(b, x, axis, 0, 0, 1);
     REQUIRE(b, change.from, "an empty axis cannot be resized to %" PRId64, change.to);
-    Tensor *y = (how->filter == FILTER_NEAREST ? emit_nearest : emit_interpolated)(b, x, axis, how, change);
+    Tensor *y = how->filter == FILTER_NEAREST ? emit_nearest(b, x, axis, how, change)
+                                              : emit_interpolated(b, x, axis, how, change);
     return how->alignment == ALIGN_CROP ? emit_extrapolated(b, y, axis, how, change) : y;
 }

@@ -6,8 +6,10 @@
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/resample.h"
 
+enum { RESIZE, UPSAMPLE };
+
 // Upsample, and Resize before opset 11, take (X, scales) and have one rule for coordinates.
-static bool has_old_form(const OnnxNode *node) { return node->op->variant || node->opset < 11; }
+static bool has_old_form(const OnnxNode *node) { return node->op->variant == UPSAMPLE || node->opset < 11; }
 
 static Resampling read_resampling(const OnnxNode *node) {
     static const char *const filters[] = {"nearest", "linear", "cubic", NULL};
@@ -129,4 +131,8 @@ static void import_resize(Builder *b, OnnxNode *node) {
     node->outputs[0] = y->dtype == x->dtype ? y : as_integers(b, y, x->declared);
 }
 
-const OnnxOp resize_operators[] = {{"Resize", import_resize}, {"Upsample", import_resize, true, .since = 7}, {0}};
+const OnnxOp resize_operators[] = {
+    {"Resize", import_resize, RESIZE, .reads = {[1] = READ_AS_SETTING, READ_AS_SETTING}},
+    {"Upsample", import_resize, UPSAMPLE, .since = 7, .reads = {[1] = READ_AS_SETTING}},
+    {0},
+};

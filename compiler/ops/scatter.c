@@ -1,11 +1,6 @@
 // The scatter primitive, and its gradient for each way of combining.
 #include "compiler/ops/indexing.h"
 
-static void infer_scatter(Builder *b, Node *node) {
-    (void)b;
-    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
-}
-
 // Of several updates to one row, only the last counts.
 static void replace_gradient(Builder *b, const Node *node, Tensor *dy, Tensor *dx[]) {
     Tensor *rows = node->inputs[1], *zero = emit_float(b, 0), *turn = emit_iota(b, tensor_count(rows), 0, 2);
@@ -47,11 +42,14 @@ static void scatter_gradient(Builder *b, const Node *node, Tensor *const dy[], T
     case SCATTER_MULTIPLY: multiply_gradient(b, node, dy[0], dx); break;
     case SCATTER_MAX:
     case SCATTER_MIN: extreme_gradient(b, node, dy[0], dx); break;
-    case SCATTER_ADD: dx[0] = dy[0]; dx[2] = emit_gather(b, dy[0], node->inputs[1], 0);
+    case SCATTER_ADD:
+        dx[0] = dy[0];
+        dx[2] = emit_gather(b, dy[0], node->inputs[1], 0);
+        break;
     }
 }
 
-static const Op op_scatter = {"Scatter", .infer = infer_scatter, .gradient = scatter_gradient};
+static const Op op_scatter = {"Scatter", .infer = infer_like_input, .gradient = scatter_gradient};
 
 Tensor *emit_scatter(Builder *b, ScatterKind kind, Tensor *table, Tensor *rows, Tensor *updates) {
     DType dtype = table->dtype == DTYPE_BOOL ? DTYPE_I64 : table->dtype;

@@ -5,8 +5,8 @@
 #include "compiler/ops/families.h"
 
 static void import_identity(Builder *b, OnnxNode *node) {
-    REQUIRE(b, node->input_count && node->inputs[0], "its input 0 is missing");
-    node->outputs[0] = node->inputs[0]; // a sequence too
+    (void)b;
+    node->outputs[0] = onnx_input_or_sequence(node, 0);
 }
 
 static void import_reshape(Builder *b, OnnxNode *node) {
@@ -31,7 +31,7 @@ static void import_flatten(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     int64_t axis = onnx_int(node, "axis", 1), rank = x->shape.rank;
     if (axis != rank) axis = onnx_axis(node, axis, rank);
-    node->outputs[0] = emit_reshape(b, x, SHAPE(shape_span(x->shape, 0, axis), shape_span(x->shape, axis, rank)));
+    node->outputs[0] = emit_flatten(b, x, axis);
 }
 
 static void import_squeeze(Builder *b, OnnxNode *node) {
@@ -77,6 +77,17 @@ static int64_t bounded(int64_t index, int64_t size, int64_t lowest, int64_t high
     return min64(max64(index < 0 ? index + size : index, lowest), highest);
 }
 
+// As Python's x[start:end:step].
+static Tensor *slice_axis(Builder *b, Tensor *x, int64_t axis, int64_t start, int64_t end, int64_t step) {
+    REQUIRE(b, step, "a step is 0");
+    step = min64(max64(step, -MAX_ELEMENTS), MAX_ELEMENTS);
+    int64_t size = tensor_dim(x, axis), highest = step > 0 ? size : size - 1;
+    start = bounded(start, size, 0, highest);
+    end = bounded(end, size, step > 0 ? 0 : -1, highest);
+    int64_t count = step > 0 ? divide_up(max64(end - start, 0), step) : divide_up(max64(start - end, 0), -step);
+    return emit_slice(b, x, axis, start, count, step);
+}
+
 static void import_slice(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     REQUIRE(b, onnx_optional(node, 1) || onnx_attribute(node, "starts"), "it has no starts");
@@ -88,13 +99,8 @@ static void import_slice(Builder *b, OnnxNode *node) {
             "starts, ends, axes and steps differ in length");
     onnx_axes(node, axes, x->shape.rank); // refuses a repeated one
     for (int i = 0; i < starts.count; i++) {
-        int64_t axis = onnx_axis(node, axes.count ? axes.items[i] : i, x->shape.rank), size = tensor_dim(x, axis);
-        int64_t step = steps.count ? min64(max64(steps.items[i], -MAX_ELEMENTS), MAX_ELEMENTS) : 1;
-        REQUIRE(b, step, "a step is 0");
-        int64_t highest = step > 0 ? size : size - 1, start = bounded(starts.items[i], size, 0, highest);
-        int64_t end = bounded(ends.items[i], size, step > 0 ? 0 : -1, highest);
-        int64_t count = step > 0 ? divide_up(max64(end - start, 0), step) : divide_up(max64(start - end, 0), -step);
-        x = emit_slice(b, x, axis, start, count, step);
+        int64_t axis = onnx_axis(node, axes.count ? axes.items[i] : i, x->shape.rank);
+        x = slice_axis(b, x, axis, starts.items[i], ends.items[i], steps.count ? steps.items[i] : 1);
     }
     node->outputs[0] = x;
 }

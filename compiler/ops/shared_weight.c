@@ -3,8 +3,6 @@
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/primitives.h"
 
-static Tensor *flipped(Builder *b, Tensor *x) { return emit_swap_axes(b, x, 0, 1); }
-
 // The products that were summed, one at a time, into `sum`, the last first. None if it was made in any other way.
 static Nodes summed_products(Builder *b, const Tensor *sum) {
     Nodes products = {0};
@@ -33,12 +31,7 @@ static void shared_gradient(Builder *b, const Node *node, Tensor *const dy[], Te
     dx[0] = dy[0];
     if (!products.count) return;
     Tensor *x = joined_operands(b, products, 0), *y = joined_operands(b, products, 1);
-    dx[0] = flipped(b, emit_matmul(b, flipped(b, y), flipped(b, x)));
-}
-
-static void infer_shared(Builder *b, Node *node) {
-    (void)b;
-    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
+    dx[0] = emit_flip(b, emit_matmul(b, emit_flip(b, y), emit_flip(b, x)));
 }
 
 static void arrange_shared(Builder *b, Node *node) {
@@ -46,9 +39,9 @@ static void arrange_shared(Builder *b, Node *node) {
     arrange_view(node, &node->inputs[0]->view, 0);
 }
 
-static const Op op_shared_weight = {"SharedWeight", .infer = infer_shared, .gradient = shared_gradient,
+static const Op op_shared_weight = {"SharedWeight", .infer = infer_like_input, .gradient = shared_gradient,
                                     .arrange = arrange_shared, .is_view = true};
 
 Tensor *emit_shared_transpose(Builder *b, Tensor *weight) {
-    return EMIT_PLAIN(b, &op_shared_weight, flipped(b, weight));
+    return EMIT_PLAIN(b, &op_shared_weight, emit_flip(b, weight));
 }

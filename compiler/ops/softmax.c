@@ -51,16 +51,18 @@ Node *emit_cross_entropy(Builder *b, Tensor *logits, Tensor *labels, CrossEntrop
     return emit_node(b, &op_cross_entropy, TENSORS(logits, labels), 3, &params, sizeof params);
 }
 
+enum { PLAIN, LOGARITHM };
+
 // Before opset 13 the axis and all after it count as one.
 static void import_softmax(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     Shape shape = x->shape;
     int64_t axis = onnx_axis(node, onnx_int(node, "axis", node->opset < 13 ? 1 : -1), shape.rank);
     if (node->opset < 13 && axis < shape.rank - 1) {
-        x = emit_reshape(b, x, SHAPE(shape_span(shape, 0, axis), shape_span(shape, axis, shape.rank)));
+        x = emit_flatten(b, x, axis);
         axis = 1;
     }
-    node->outputs[0] = emit_reshape(b, emit_softmax(b, x, axis, node->op->variant), shape);
+    node->outputs[0] = emit_reshape(b, emit_softmax(b, x, axis, node->op->variant == LOGARITHM), shape);
 }
 
-const OnnxOp softmax_operators[] = {{"LogSoftmax", import_softmax, true}, {"Softmax", import_softmax, false}, {0}};
+const OnnxOp softmax_operators[] = {{"LogSoftmax", import_softmax, LOGARITHM}, {"Softmax", import_softmax, PLAIN}, {0}};

@@ -6,9 +6,10 @@
 
 #include "compiler/ops/families.h"
 
-Tensor *emit_root(Builder *b, Tensor *squares) {
-    Tensor *zero = emit_float(b, 0), *vanishes = MAP(b, EQUAL, squares, zero);
-    return MAP(b, WHERE, vanishes, zero, MAP(b, SQRT, MAP(b, WHERE, vanishes, emit_float(b, 1), squares)));
+Tensor *emit_root(Builder *b, Tensor *powers, double p) {
+    Tensor *zero = emit_float(b, 0), *vanishes = MAP(b, EQUAL, powers, zero);
+    Tensor *root = emit_power(b, MAP(b, WHERE, vanishes, emit_float(b, 1), powers), emit_float(b, 1 / p));
+    return MAP(b, WHERE, vanishes, zero, root);
 }
 
 static Tensor *sum_of_squares(Builder *b, Tensor *x, uint32_t axes) {
@@ -18,7 +19,7 @@ static Tensor *sum_of_squares(Builder *b, Tensor *x, uint32_t axes) {
 Tensor *emit_l1_norm(Builder *b, Tensor *x, uint32_t axes) { return emit_reduce(b, REDUCE_SUM, MAP(b, ABS, x), axes); }
 
 Tensor *emit_l2_norm(Builder *b, Tensor *x, uint32_t axes) {
-    return emit_root(b, sum_of_squares(b, emit_cast(b, x, DTYPE_F32), axes));
+    return emit_root(b, sum_of_squares(b, emit_cast(b, x, DTYPE_F32), axes), 2);
 }
 
 static Tensor *log_sum(Builder *b, Tensor *x, uint32_t axes) {
@@ -43,8 +44,7 @@ static void import_statistic(Builder *b, OnnxNode *node) {
     };
     Tensor *x = onnx_input(node, 0);
     REQUIRE(b, x->dtype != DTYPE_BOOL, "it does not apply to bool");
-    uint32_t axes = onnx_axes(node, onnx_ints_or_input(node, "axes", 1), x->shape.rank);
-    if (!axes && !onnx_int(node, "noop_with_empty_axes", 0)) axes = axes_from(0, x->shape.rank);
+    uint32_t axes = onnx_reduced_axes(node, x->shape.rank);
     Tensor *y = emit_cast(b, statistics[node->op->variant](b, x, axes), x->dtype);
     node->outputs[0] = onnx_int(node, "keepdims", 1) ? y : emit_drop_axes(b, y, axes);
 }
@@ -73,7 +73,7 @@ static void import_hardmax(Builder *b, OnnxNode *node) {
     Shape shape = x->shape;
     int64_t axis = onnx_axis(node, onnx_int(node, "axis", node->opset < 13 ? 1 : -1), shape.rank);
     if (node->opset < 13) {
-        x = emit_reshape(b, x, SHAPE(shape_span(shape, 0, axis), shape_span(shape, axis, shape.rank)));
+        x = emit_flatten(b, x, axis);
         axis = 1;
     }
     Tensor *places = emit_iota(b, tensor_dim(x, axis), axis, x->shape.rank);

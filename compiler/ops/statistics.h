@@ -3,8 +3,8 @@
 
 #include "compiler/ops/emit.h"
 
-// The square root of a sum or mean of squares.
-Tensor *emit_root(Builder *b, Tensor *squares);
+// The p-th root of a sum or mean of p-th powers.
+Tensor *emit_root(Builder *b, Tensor *powers, double p);
 // The result keeps the axes, with size 1.
 Tensor *emit_l1_norm(Builder *b, Tensor *x, uint32_t axes);
 Tensor *emit_l2_norm(Builder *b, Tensor *x, uint32_t axes);

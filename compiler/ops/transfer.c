@@ -1,17 +1,11 @@
 #include "compiler/ops/transfer.h"
 
-static void infer_as_input(Builder *b, Node *node) {
-    (void)b;
-    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
-}
-
 static void infer_init(Builder *b, Node *node) {
     (void)b;
     const View *view = node->params;
     set_output(node, 0, view->dtype, view->shape);
 }
 
-static void keep_strides(Builder *b, Node *node) { (void)b, (void)node; }
 static double no_flops(const Node *node) { return (void)node, 0; }
 
 static void describe_store(const Node *node, Text *text) {
@@ -19,23 +13,17 @@ static void describe_store(const Node *node, Text *text) {
     text_add(text, "%s", kinds[((const Result *)node->params)->kind]);
 }
 
-const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .is_hollow = true};
-const Op op_host_load = {"HostLoad", "Copy", .infer = infer_as_input, .flops = no_flops};
-const Op op_host_store = {"HostStore",
-                          "Copy",
-                          .infer = infer_as_input,
-                          .arrange = keep_strides,
-                          .flops = no_flops,
-                          .describe = describe_store,
-                          .is_effect = true};
-const Op op_accumulate = {"Accumulate", .infer = infer_as_input, .is_effect = true};
-const Op op_copy = {"Copy", .infer = infer_as_input, .flops = no_flops, .is_effect = true};
+static const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .is_hollow = true};
+const Op op_host_load = {"HostLoad", .kernel = "Copy", .infer = infer_like_input, .flops = no_flops};
+const Op op_host_store = {
+    "HostStore",       .kernel = "Copy",           .infer = infer_like_input, .arrange = arrange_any_strides,
+    .flops = no_flops, .describe = describe_store, .is_effect = true};
+const Op op_accumulate = {"Accumulate", .infer = infer_like_input, .is_effect = true};
+const Op op_copy = {"Copy", .infer = infer_like_input, .flops = no_flops, .is_effect = true};
 
 // It belongs to the outermost graph, so a callee captures it.
 Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset) {
-    Graph *root = b->graph;
-    while (root->caller) root = root->caller;
-    Tensor *setting = graph_add_tensor(root, TENSOR_STREAM, dtype, SHAPE(count));
+    Tensor *setting = graph_add_tensor(graph_outermost(b->graph), TENSOR_STREAM, dtype, SHAPE(count));
     setting->index = -1;
     setting->external = true;
     setting->address = (Address){SLOT_SETTINGS, (int64_t)offset};
@@ -60,8 +48,8 @@ static void emit_store(Builder *b, Tensor *const *inputs, int count, Result resu
     result.dtype = inputs[count - 1]->dtype;
     result.declared = inputs[count - 1]->declared;
     result.shape = inputs[count - 1]->shape;
-    emit_with_priority(b, PRIORITY_EARLY, &op_host_store, inputs, count, &result, sizeof result)->outputs[0]->external =
-        true;
+    Node *store = emit_with_priority(b, PRIORITY_EARLY, &op_host_store, inputs, count, &result, sizeof result);
+    store->outputs[0]->external = true;
 }
 
 void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index) {

@@ -4,12 +4,14 @@
 #include "compiler/ops/emit.h"
 #include "compiler/stage.h"
 
-// Init gives a buffer, which HostLoad fills from a stream. HostStore's params are a Result; it stores its last
-// input, and one before that is the running statistic that the value is for. Copy crosses stages.
-extern const Op op_init, op_host_load, op_host_store, op_accumulate, op_copy;
+// HostLoad fills a fresh buffer from a stream. HostStore's params are a Result; it stores its last input, and one
+// before that is the running statistic that the value is for. Accumulate adds a weight's gradient to the step's.
+// Copy crosses stages.
+extern const Op op_host_load, op_host_store, op_accumulate, op_copy;
 
 // A field of StepSettings: a stream that is the same on every replica, and is read where it lies.
 Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset);
+// The stream in the program's own memory, where it may be overwritten.
 Tensor *emit_host_load(Builder *b, Tensor *stream);
 void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index);
 // Has the host move `running` toward `value` at the step's end.

@@ -111,7 +111,7 @@ static Tensor *attend_in_steps(Builder *b, OnnxNode *node, Tensor *const grouped
     REQUIRE(b, returned >= 0 && returned < SCORES_STAGE_COUNT, "qk_matmul_output_mode is %" PRId64 ", not 0 to 3",
             returned);
     Tensor *queries = emit_scaled(b, grouped[QUERIES], scale);
-    stages[SCORES_PLAIN] = emit_matmul(b, queries, emit_swap_axes(b, grouped[KEYS], -1, -2));
+    stages[SCORES_PLAIN] = emit_matmul(b, queries, emit_flip(b, grouped[KEYS]));
     stages[SCORES_MASKED] = mask ? MAP(b, ADD, stages[SCORES_PLAIN], mask) : stages[SCORES_PLAIN];
     stages[SCORES_CAPPED] = cap > 0 ? soft_capped(b, stages[SCORES_MASKED], cap) : stages[SCORES_MASKED];
     stages[SCORES_NORMALIZED] = softmax_of_seen(b, stages[SCORES_CAPPED]);

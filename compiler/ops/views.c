@@ -1,32 +1,7 @@
 // Primitives that look at the same memory in another way.
 #include <inttypes.h>
 
-#include "compiler/ops/elementwise.h"
 #include "compiler/ops/primitives.h"
-
-Tensor *emit_rearranged(Builder *b, Tensor *x, AxisOrder order) {
-    Tensor *copy = MAP(b, COPY, x);
-    arrange_output(copy->producer, 0, order);
-    return copy;
-}
-
-void arrange_input(Builder *b, Node *node, int slot, AxisOrder order) {
-    Tensor *x = node->inputs[slot];
-    if (view_has_order(&x->view, order)) return;
-    node_set_input(node, slot, emit_rearranged(b, x, order));
-}
-
-void arrange_output(Node *node, int index, AxisOrder order) {
-    Tensor *y = node->outputs[index];
-    y->view = view_dense(y->dtype, y->shape, order);
-}
-
-void arrange_view(Node *node, const View *view, int64_t offset) {
-    Tensor *y = node->outputs[0];
-    y->view = *view;
-    y->base = node->inputs[0];
-    y->offset = offset;
-}
 
 static void infer_reshape(Builder *b, Node *node) {
     const Shape *shape = node->params;
@@ -56,6 +31,10 @@ Tensor *emit_stop_gradient(Builder *b, Tensor *x) { return EMIT(b, &op_stop_grad
 
 Tensor *emit_reshape(Builder *b, Tensor *x, Shape shape) {
     return shape_equal(x->shape, shape) ? x : EMIT(b, &op_reshape, &shape, x);
+}
+
+Tensor *emit_flatten(Builder *b, Tensor *x, int64_t axis) {
+    return emit_reshape(b, x, SHAPE(shape_span(x->shape, 0, axis), shape_span(x->shape, axis, x->shape.rank)));
 }
 
 Tensor *emit_unsqueeze(Builder *b, Tensor *x, int64_t axis) {
@@ -122,7 +101,7 @@ Tensor *emit_move_axis(Builder *b, Tensor *x, int64_t from, int64_t to) {
     AxisOrder order = order_row_major();
     int moved = from_front(x, from), place = from_front(x, to);
     for (int i = 0, next = 0; i < x->shape.rank; i++) {
-        next += next == moved;
+        if (next == moved) next++;
         order.axes[i] = i == place ? moved : next++;
     }
     return emit_transpose(b, x, order);
@@ -147,21 +126,11 @@ static void arrange_expand(Builder *b, Node *node) {
     arrange_view(node, &view, 0);
 }
 
-const Op op_expand = {"Expand", .infer = infer_expand, .gradient = expand_gradient, .arrange = arrange_expand,
-                      .is_view = true};
+static const Op op_expand = {"Expand", .infer = infer_expand, .gradient = expand_gradient, .arrange = arrange_expand,
+                             .is_view = true};
 
 Tensor *emit_expand(Builder *b, Tensor *x, Shape shape) {
     return shape_equal(x->shape, shape) ? x : EMIT(b, &op_expand, &shape, x);
-}
-
-Tensor *emit_filled(Builder *b, DType dtype, Shape shape, double value) {
-    int64_t stored, computed;
-    REQUIRE(b, dtype_holds(dtype, value), "%g does not fit in %s", value, dtype_name(dtype));
-    dtype_convert(&stored, dtype, &value, DTYPE_F64, 1);
-    dtype_convert(&computed, dtype_computed(dtype), &stored, dtype, 1);
-    Tensor *filled = emit_expand(b, emit_constant(b, dtype_computed(dtype), (Shape){0}, &computed), shape);
-    filled->declared = dtype;
-    return filled;
 }
 
 typedef struct SliceParams {

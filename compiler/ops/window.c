@@ -35,10 +35,9 @@ static const int64_t *read_lengths(const OnnxNode *node, const char *name, int c
 
 static WindowAxis *real_axes(Window *window) { return window->axes + WINDOW_AXES - window->rank; }
 
-static Draft read_draft(const OnnxNode *node, const Tensor *x, Integers sizes) {
+static Draft read_draft(const OnnxNode *node, Shape shape, Integers sizes) {
     static const char *const auto_pads[] = {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER", NULL};
     Builder *b = node->builder;
-    Shape shape = x->shape;
     int rank = (int)shape.rank - 2;
     REQUIRE(b, rank >= 1 && rank <= WINDOW_AXES, "the input is %s, but must be [batch, channels] and 1 to %d more axes",
             shape_text(shape).chars, WINDOW_AXES);
@@ -71,13 +70,13 @@ static void count_outputs(Builder *b, WindowAxis *axis, int64_t after, bool roun
     if (rounds_up && (axis->output - 1) * axis->stride >= axis->padding + axis->input) axis->output--;
 }
 
-Window onnx_window(const OnnxNode *node, const Tensor *x, Integers sizes, Window *padded) {
-    Draft draft = read_draft(node, x, sizes);
+Window onnx_window(const OnnxNode *node, Shape input, Integers sizes, Window *padded) {
+    Draft draft = read_draft(node, input, sizes);
     bool rounds_up = onnx_int(node, "ceil_mode", 0) && draft.auto_pad == PAD_AS_GIVEN;
     Window with_padding = draft.window;
     for (int i = 0; i < draft.window.rank; i++) {
         WindowAxis *axis = real_axes(&draft.window) + i, *longer = real_axes(&with_padding) + i;
-        axis->input = x->shape.dims[2 + i];
+        axis->input = input.dims[2 + i];
         if (draft.auto_pad >= PAD_SAME_UPPER) {
             axis->output = divide_up(axis->input, axis->stride);
             int64_t padding = max64(window_overhang(axis), 0);
@@ -94,8 +93,8 @@ Window onnx_window(const OnnxNode *node, const Tensor *x, Integers sizes, Window
     return draft.window;
 }
 
-Window onnx_transposed_window(const OnnxNode *node, const Tensor *y, Integers sizes) {
-    Draft draft = read_draft(node, y, sizes);
+Window onnx_transposed_window(const OnnxNode *node, Shape output, Integers sizes) {
+    Draft draft = read_draft(node, output, sizes);
     int rank = (int)draft.window.rank;
     const int64_t *extra = read_lengths(node, "output_padding", rank, 0);
     Integers wanted = onnx_ints(node, "output_shape");
@@ -103,7 +102,7 @@ Window onnx_transposed_window(const OnnxNode *node, const Tensor *y, Integers si
     if (wanted.count) check_lengths(node->builder, "output_shape", wanted, rank, 1);
     for (int i = 0; i < rank; i++) {
         WindowAxis *axis = real_axes(&draft.window) + i;
-        axis->output = y->shape.dims[2 + i];
+        axis->output = output.dims[2 + i];
         int64_t unpadded = (axis->output - 1) * axis->stride + window_extent(axis) + extra[i];
         if (wanted.count || draft.auto_pad >= PAD_SAME_UPPER) {
             axis->input = wanted.count ? wanted.items[i] : axis->output * axis->stride;

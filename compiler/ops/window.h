@@ -4,11 +4,11 @@
 #include "compiler/onnx/onnx_node.h"
 #include "runtime/kernels/window.h"
 
-// The window over x [batch, channels, ...], with one of `sizes` for each further axis. `padded`, if given, receives
-// the same window over an input that includes the padding.
-Window onnx_window(const OnnxNode *node, const Tensor *x, Integers sizes, Window *padded);
-// The window of the convolution whose output is y, from the attributes of its transpose.
-Window onnx_transposed_window(const OnnxNode *node, const Tensor *y, Integers sizes);
+// The window over an input of [batch, channels, ...], with one of `sizes` for each further axis. `padded`, if given,
+// receives the same window over an input that includes the padding.
+Window onnx_window(const OnnxNode *node, Shape input, Integers sizes, Window *padded);
+// The window of the convolution that has this output, from the attributes of its transpose.
+Window onnx_transposed_window(const OnnxNode *node, Shape output, Integers sizes);
 
 // The axis of the window that slides along a tensor's `axis`, which is at least 2.
 static inline const WindowAxis *window_axis(const Window *window, int64_t axis) {

@@ -6,20 +6,8 @@
 #include "compiler/graph/op.h"
 #include "compiler/passes/passes.h"
 
-// Only their ratio matters much: the speed of one core, and of its memory.
-static const double FLOPS_PER_SECOND = 6e10, BYTES_PER_SECOND = 3e10;
 // How much slower than the best a stage may be, for a better cut.
 static const double SLACK = 1.03;
-
-double node_seconds(const Node *node) {
-    double bytes = 0;
-    for (int i = 0; i < node->input_count + node->output_count && node_has_kernel(node); i++) {
-        Tensor *operand = node_operand(node, i);
-        bytes += (double)min64(view_bytes(&operand->view), view_bytes(&tensor_storage(operand, NULL)->view));
-    }
-    // Most elementwise steps are fused later, and then touch no memory.
-    return node_flops(node) / FLOPS_PER_SECOND + bytes / BYTES_PER_SECOND * (node->op->overwritable == ~0U ? 0.3 : 1);
-}
 
 // A unit is all that one node of the model became, forward and backward. Sums run over the units before each one.
 typedef struct Units {

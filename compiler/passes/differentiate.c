@@ -101,6 +101,19 @@ static Gradients *side_gradients(Builder *b, const Gradients *real) {
     return side;
 }
 
+// By anchor: the tensor whose gradient it keeps, or NULL.
+static Tensor **want_anchored_gradients(Builder *b, const GraphRequest *request) {
+    Tensor **anchored = BUILDER_NEW(b, Tensor *, request->anchor_count);
+    for (int i = 0; i < request->anchor_count; i++) {
+        bool of_gradient = false;
+        Tensor *tensor = request->anchors[i] ? anchored_tensor(b, request->anchors[i], &of_gradient) : NULL;
+        if (!of_gradient) continue;
+        anchored[i] = tensor;
+        tensor->needs_gradient = true;
+    }
+    return anchored;
+}
+
 static void store_anchored_gradients(Builder *b, const Gradients *gradients, Tensor **anchored, int count) {
     Gradients *side = NULL;
     for (int i = 0; i < count; i++) {
@@ -108,7 +121,7 @@ static void store_anchored_gradients(Builder *b, const Gradients *gradients, Ten
         Tensor *gradient = gradient_of(gradients, anchored[i], TREE_DENSE);
         if (!gradient && !side) side = side_gradients(b, gradients);
         if (!gradient) gradient = gradient_of(side, anchored[i], TREE_DENSE);
-        b->origin = (Origin){LOSS_NODE, .phase = PHASE_BACKWARD, .stage = -1, .site_stage = -1};
+        b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
         emit_host_store(b, gradient ? gradient : emit_filled(b, DTYPE_F32, anchored[i]->shape, 0), RESULT_ANCHOR, i);
     }
 }
@@ -120,20 +133,14 @@ void differentiate(Builder *b, void *model_work) {
     Tensors weights = graph_list(b->graph, 1U << TENSOR_VARIABLE);
     for (int i = 0; i < weights.count; i++)
         weights.items[i]->needs_gradient = request->trainable[weights.items[i]->index];
-    Tensor **anchored = BUILDER_NEW(b, Tensor *, request->anchor_count);
-    for (int i = 0; i < request->anchor_count; i++) {
-        bool of_gradient = false;
-        Tensor *tensor = request->anchors[i] ? anchored_tensor(b, request->anchors[i], &of_gradient) : NULL;
-        if (of_gradient) (anchored[i] = tensor)->needs_gradient = true;
-    }
+    Tensor **anchored = want_anchored_gradients(b, request);
 
     Gradients *gradients = gradients_new(b, b->graph);
-    b->origin = (Origin){LOSS_NODE, .phase = PHASE_BACKWARD, .stage = -1, .site_stage = -1};
-    Origin after_sweep = b->origin;
+    b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
     gradients_add(b, gradients, work->loss,
                   emit_setting(b, DTYPE_F32, tensor_count(work->loss), offsetof(StepSettings, loss_weights)));
     gradients_propagate(b, gradients);
-    b->origin = after_sweep;
+    b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
     for (int i = 0; i < weights.count; i++) accumulate_weight(b, gradients, weights.items[i]);
     store_anchored_gradients(b, gradients, anchored, request->anchor_count);
 }

@@ -4,11 +4,6 @@
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
-Tensor *node_operand(const Node *node, int index) {
-    if (index < node->input_count) return node->inputs[index];
-    return index < node->input_count + node->output_count ? node->outputs[index - node->input_count] : node_guard(node);
-}
-
 // Equal constants are stored once.
 static void pool_constants(Builder *b, Stage *stage) {
     Table by_value = {0};
@@ -67,7 +62,7 @@ static int kernel_for(Lowering *lowering, const Node *node) {
 }
 
 static Instruction instruction_for(Lowering *lowering, const Node *node) {
-    int count = node_read_count(node) + node->output_count;
+    int count = node_operand_count(node);
     Address *operands = ARENA_NEW(&lowering->executable->arena, Address, count);
     for (int i = 0; i < count; i++) {
         int64_t offset;

@@ -47,8 +47,6 @@ void balance_stages(Builder *b, const PlaceWork *work);
 bool node_is_everywhere(const Node *node);
 // The node that computes what the tensor views, or NULL where any stage can have it for nothing.
 Node *computing_node(Tensor *tensor);
-// A rough time on one core, from the node's arithmetic and its traffic.
-double node_seconds(const Node *node);
 
 // The context of the passes over one stage.
 typedef struct StageWork {
@@ -68,5 +66,3 @@ void lower_nodes(Builder *b, void *stage_work);
 
 // Replaces repeated runs of the program's instructions with calls of one routine. nodes[i] became instruction i.
 void outline_program(Executable *executable, Program *program, Node *const *nodes);
-// A node's operands in its kernel's order: inputs, outputs, guard.
-Tensor *node_operand(const Node *node, int index);

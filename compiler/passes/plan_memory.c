@@ -50,7 +50,6 @@ static bool is_planned(const Tensor *tensor) {
     return tensor->kind == TENSOR_ACTIVATION && !tensor->external && !tensor->base;
 }
 static int64_t padded_bytes(const Tensor *tensor) { return round_up(max64(view_bytes(&tensor->view), 1), CACHE_LINE); }
-static int operand_count(const Node *node) { return node_read_count(node) + node->output_count; }
 
 // The stack belongs to one micro-batch only while its Accumulate's program runs, and must not be written afterwards.
 static void take_shortcut(Stage *stage, const Node *accumulate, Tensor *buffer) {
@@ -68,7 +67,7 @@ void plan_memory(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     const Node **last_touch = BUILDER_NEW(b, const Node *, b->graph->tensors.count);
     FOR_NODES (node, b->graph) {
-        for (int i = 0; i < operand_count(node); i++)
+        for (int i = 0; i < node_operand_count(node); i++)
             last_touch[tensor_storage(node_operand(node, i), NULL)->id] = node;
     }
     Region frame = {0}, scratch = {0};
@@ -80,7 +79,7 @@ void plan_memory(Builder *b, void *stage_work) {
             y->address =
                 (Address){brief ? SLOT_SCRATCH : SLOT_FRAME, claim(brief ? &scratch : &frame, padded_bytes(y))};
         }
-        for (int i = 0; i < operand_count(node); i++) {
+        for (int i = 0; i < node_operand_count(node); i++) {
             Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
             if (!is_planned(buffer) || last_touch[buffer->id] != node) continue;
             give_back(b->graph->arena, buffer->address.slot == SLOT_FRAME ? &frame : &scratch,

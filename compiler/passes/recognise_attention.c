@@ -144,7 +144,7 @@ static void rewrite(Builder *b, Node *node) {
     const Node *product = match_scores(b, softmax->inputs[0], &match, 0);
     if (!product) return;
     inputs.q = unscaled(b, product->inputs[0], &match.scale);
-    inputs.k = emit_swap_axes(b, unscaled(b, product->inputs[1], &match.scale), -1, -2);
+    inputs.k = emit_flip(b, unscaled(b, product->inputs[1], &match.scale));
     inputs.mask = combined_mask(b, &match);
     AttentionParams params = {(float)match.scale, match.causal, .keep_scale = inputs.keep ? (float)keep_scale : 0};
     tensor_replace(node->outputs[0], emit_attention(b, inputs, params));

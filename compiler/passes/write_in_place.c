@@ -18,7 +18,9 @@ static bool could_hold(Tensor *target, const Tensor *result) {
            view_bytes(&storage->view) == view_bytes(&result->view);
 }
 
-static bool may_overwrite(const Node *node, int slot) { return slot < 32 && node->op->overwritable >> slot & 1; }
+static bool may_overwrite(const Node *node, int slot) {
+    return node->op->is_elementwise || (slot < 32 && node->op->overwritable >> slot & 1);
+}
 
 static bool is_last_use(const Node *node, Tensor *target, AliasClass class) {
     for (int i = 0; i < node_read_count(node); i++)
@@ -51,7 +53,7 @@ void write_in_place(Builder *b, void *stage_work) {
     if (!((const StageWork *)stage_work)->options.in_place) return;
     graph_number_nodes(b->graph);
     FOR_NODES (node, b->graph) {
-        int candidates = node->op->overwritable == ~0U ? node->output_count : 1;
+        int candidates = node->op->is_elementwise ? node->output_count : 1;
         for (int i = 0; i < candidates; i++) {
             Tensor *result = node->outputs[i];
             for (int slot = 0; slot < node->input_count && !result->base; slot++)

@@ -72,7 +72,7 @@ static Life *lives_of(Graph *graph) {
     Life *lives = ARENA_NEW(test_arena(), Life, graph->tensors.count);
     graph_number_nodes(graph);
     FOR_NODES (node, graph) {
-        for (int i = 0; i < node_read_count(node) + node->output_count; i++) {
+        for (int i = 0; i < node_operand_count(node); i++) {
             const Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
             if (buffer->producer && !buffer->external) lives[buffer->id] = (Life){buffer->producer, node, buffer};
         }

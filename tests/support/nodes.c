@@ -29,7 +29,7 @@ const char *ops_in_order(const Graph *graph) {
 }
 
 void start_over(Builder *b) {
-    *b = (Builder){graph_new(test_arena(), "main", NULL), .origin = {"", .stage = -1, .site_stage = -1},
+    *b = (Builder){graph_new(test_arena(), "main", NULL), .origin = origin_unplaced("", PHASE_FORWARD),
                    .escape = b->escape};
 }
 

@@ -1,0 +1,47 @@
+#include "compiler/graph/op.h"
+
+#include "compiler/ops/emit.h"
+
+double node_flops(const Node *node) {
+    if (!node_has_kernel(node) || !node->output_count) return 0;
+    return node->op->flops ? node->op->flops(node) : (double)tensor_count(node->outputs[0]);
+}
+
+double node_seconds(const Node *node) {
+    // Only their ratio matters much: the speed of one core, and of its memory.
+    static const double FLOPS_PER_SECOND = 6e10, BYTES_PER_SECOND = 3e10;
+    double bytes = 0;
+    for (int i = 0; i < node->input_count + node->output_count && node_has_kernel(node); i++) {
+        Tensor *operand = node_operand(node, i);
+        bytes += (double)min64(view_bytes(&operand->view), view_bytes(&tensor_storage(operand, NULL)->view));
+    }
+    // Most elementwise steps are fused later, and then touch no memory.
+    return node_flops(node) / FLOPS_PER_SECOND + bytes / BYTES_PER_SECOND * (node->op->is_elementwise ? 0.3 : 1);
+}
+
+void infer_like_input(Builder *b, Node *node) {
+    (void)b;
+    set_output(node, 0, node->inputs[0]->dtype, node->inputs[0]->shape);
+}
+
+void arrange_any_strides(Builder *b, Node *node) { (void)b, (void)node; }
+
+void arrange_input(Builder *b, Node *node, int slot, AxisOrder order) {
+    Tensor *x = node->inputs[slot];
+    if (view_has_order(&x->view, order)) return;
+    Tensor *copy = MAP(b, COPY, x);
+    arrange_output(copy->producer, 0, order);
+    node_set_input(node, slot, copy);
+}
+
+void arrange_output(Node *node, int index, AxisOrder order) {
+    Tensor *y = node->outputs[index];
+    y->view = view_dense(y->dtype, y->shape, order);
+}
+
+void arrange_view(Node *node, const View *view, int64_t offset) {
+    Tensor *y = node->outputs[0];
+    y->view = *view;
+    y->base = node->inputs[0];
+    y->offset = offset;
+}
