@@ -70,7 +70,8 @@ static tutti_status feed_stream(const char *call, const char *stream, tutti_spli
                                 CallerFeed feed) {
     tutti_run *run = feed.run;
     run_enter(run);
-    Error *error = stream && samples ? run_require_unopened(run, call) : error_input("%s: an argument is NULL", call);
+    if (!stream || !samples) return run_leave_setup(run, error_input("%s: an argument is NULL", call));
+    Error *error = run_require_unopened(run, call);
     if (error) return run_leave_setup(run, error);
     feed.stream = arena_format(&run->arena, "%s", stream);
     return run_leave_setup(run, error_wrap(add_supply(run, split, samples, feed), "%s: stream \"%s\"", call, stream));

@@ -227,6 +227,7 @@ static void expect_no_open(MPI_Comm other, const char *words) {
 }
 
 // Runs in a program that traps, rounds upward, writes decimal commas, and waits for any message on the communicator.
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): a failed check ends the program without waiting
 static void run_as_guest(void (*scenario)(void)) {
     MPI_Request listening;
     int heard, done;
@@ -245,6 +246,7 @@ static void run_as_guest(void (*scenario)(void)) {
     MPI_Cancel(&listening);
     MPI_Wait(&listening, MPI_STATUS_IGNORE);
 }
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 int main(int argc, char **argv) {
     static const struct {
