@@ -77,6 +77,23 @@ Test(conv_kernels, ungrouped) {
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
 }
 
+Test(conv_kernels, one_tap) {
+    static const Case cases[] = {
+        {"few pixels", 5, 1, 67, 131, {{1, 1, 1, 1, 0, 0}, {1, 1, 1, 1, 0, 0}}},
+        {"a weight gradient in uneven parts", 5, 1, 65, 70, {{23, 1, 1, 1, 0, 0}, {21, 1, 1, 1, 0, 0}}},
+        {"wide enough to cut across", 2, 1, 401, 197, {{7, 1, 1, 1, 0, 0}, {5, 1, 1, 1, 0, 0}}},
+        {"strided, in parts", 7, 1, 64, 65, {{31, 1, 2, 1, 0, 0}, {44, 1, 3, 1, 0, 0}}},
+        {"three axes, longer than the windows reach",
+         2,
+         1,
+         70,
+         66,
+         {{5, 1, 2, 1, 0, -1}, {4, 1, 1, 1, 0, -2}, {7, 1, 3, 1, 0, -1}}},
+        {"padded", 2, 1, 64, 64, {{5, 1, 1, 1, 1, 0}, {6, 1, 2, 1, 0, 3}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
+}
+
 Test(conv_kernels, winograd) {
     static const Case cases[] = {
         {"whole tiles and vectors", 4, 1, 32, 64, {{8, 3, 1, 1, 1, 1}, {12, 3, 1, 1, 1, 1}}},

@@ -29,7 +29,7 @@ static bool ours_is_faster(const Conv *conv) {
     if (params->channels < FEW) return conv->direction == CONV_INPUT_GRADIENT;
     if (params->channels < MANY || params->filters < MANY) return false;
     const WindowAxis *last = &params->window.axes[WINDOW_AXES - 1];
-    if (last->size == 1) return conv->direction == CONV_WEIGHT_GRADIENT && params->channels > MANY;
+    if (last->size == 1) return false;
     return conv->direction == CONV_WEIGHT_GRADIENT || last->stride > 1;
 }
 
@@ -46,10 +46,13 @@ static Error *offer(Choice *choice, const ConvMethod *method) {
 }
 
 static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
+    enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, oneDNN is as fast
     Choice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, Choice, 1);
     choice->conv = (Conv){launch->cpu, launch->params, direction};
     if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
     TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
+    if (choice->conv.params->channels * choice->conv.params->filters >= WORTH_A_PRODUCT)
+        TRY(offer(choice, &pointwise_conv));
     if (!ours_is_faster(&choice->conv)) TRY(offer(choice, &onednn_conv));
     TRY(offer(choice, &depthwise_conv));
     return offer(choice, &unfolded_conv);

@@ -5,13 +5,14 @@
 #include "runtime/cpu/kernels/gemm.h"
 
 #define depthwise_conv FOR_THIS_SET(depthwise_conv)
+#define pointwise_conv FOR_THIS_SET(pointwise_conv)
 #define unfolded_conv FOR_THIS_SET(unfolded_conv)
 #define winograd_conv FOR_THIS_SET(winograd_conv)
 #define winograd_weight_gradient FOR_THIS_SET(winograd_weight_gradient)
 #define gemm_in_blocks FOR_THIS_SET(gemm_in_blocks)
 
 extern const ConvMethod unfolded_conv; // takes every shape
-extern const ConvMethod depthwise_conv;
+extern const ConvMethod depthwise_conv, pointwise_conv;
 // For 3 by 3 filters at stride 1. The first does the other two directions.
 extern const ConvMethod winograd_conv, winograd_weight_gradient;
 
