@@ -1,9 +1,12 @@
 #include "orchestrator/cli/starter_job.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "base/file.h"
-#include "orchestrator/job/phases.h"
+#include "orchestrator/job/literal.h"
+
+enum { USUAL_BATCH = 32 };
 
 // From the declared shape of the first output, where the file has one.
 static const char *guess_loss(const Model *model) {
@@ -42,7 +45,7 @@ void starter_job_write(const Model *model, Text *text) {
     text_add(text, "  );\n  eval_fraction = 0.1;\n};\nloss = { kind = \"%s\";", loss);
     if (has_target) text_add(text, " target = \"%s\";", target);
     text_add(text, " };\noptimizer = { kind = \"adamw\"; lr = 3e-4; };\n");
-    text_add(text, "batch = { global = %" PRId64 "; };\n",
-             round_up(32, min64(max64(model->fixed_batch, 1), INT32_MAX)));
+    int64_t micro = min64(max64(model->fixed_batch, 1), INT32_MAX);
+    text_add(text, "batch = { global = %" PRId64 "; };\n", round_up(USUAL_BATCH, micro));
     text_add(text, "train = { epochs = 1; };\noutput = { dir = \"run\"; };\n");
 }

@@ -4,4 +4,5 @@
 #include "base/text.h"
 #include "compiler/onnx/model.h"
 
+// Its data files are placeholders, data/NAME.npy.
 void starter_job_write(const Model *model, Text *text);

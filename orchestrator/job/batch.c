@@ -1,4 +1,4 @@
-// orchestrator/job/batch.c: how a step's samples divide into micro-batches, lanes and replicas.
+// How a step's samples divide into micro-batches, lanes and replicas.
 #include <inttypes.h>
 
 #include "orchestrator/job/phases.h"

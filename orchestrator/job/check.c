@@ -1,4 +1,4 @@
-// orchestrator/job/check.c: the checks that involve more than one key.
+// The checks that involve more than one key.
 #include <inttypes.h>
 #include <string.h>
 

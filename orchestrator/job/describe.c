@@ -1,5 +1,6 @@
-// orchestrator/job/describe.c: the table of keys as a reference for people.
-#include "orchestrator/job/phases.h"
+// The table of keys as a reference for people.
+#include "orchestrator/job/literal.h"
+#include "orchestrator/job/values.h"
 
 static void add_default(Text *text, const Key *key, const char *quote) {
     static const char *const needs[] = {[NEED_NEVER] = "",

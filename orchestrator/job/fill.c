@@ -1,24 +1,25 @@
-// orchestrator/job/fill.c: walks the table of keys and the settings together, filling in the job.
+// Walks the table of keys and the settings together, filling in the job.
 #include <string.h>
 
 #include "orchestrator/job/phases.h"
+#include "orchestrator/job/values.h"
 
 // A group of keys on its way into a record.
-typedef struct Group {
+typedef struct KeyGroup {
     const Key *key;
     const char *path;
     const config_setting_t *setting; // NULL where the user gave none
     char *record;
-} Group;
+} KeyGroup;
 
-static Error *fill_group(Job *job, Purpose purpose, const Group *group);
+static Error *fill_group(Job *job, Purpose purpose, const KeyGroup *group);
 
 static bool is_needed(const Key *key, Purpose purpose) {
     return key->need == NEED_ALWAYS || (key->need == NEED_TO_SCORE && purpose != PURPOSE_PREDICT) ||
            (key->need == NEED_TO_TRAIN && purpose == PURPOSE_TRAIN);
 }
 
-static Error *missing(const Job *job, const Key *key, const char *path) {
+static Error *missing_key(const Job *job, const Key *key, const char *path) {
     Text hint = {0};
     if (key->type == KEY_CHOICE) {
         text_add(&hint, "give one of ");
@@ -31,7 +32,7 @@ static Error *missing(const Job *job, const Key *key, const char *path) {
     return error;
 }
 
-static Error *unused(const Job *job, const Group *group, const Key *key, const char *path) {
+static Error *unused_key(const Job *job, const KeyGroup *group, const Key *key, const char *path) {
     const Key *kind = key_member(group->key, "kind");
     unsigned users = 0;
     for (const Key *row = key; row->name && !strcmp(row->name, key->name); row++) users |= row->kinds;
@@ -61,7 +62,7 @@ static Error *fill_list(Job *job, Purpose purpose, const Key *key, const char *p
     for (int i = 0; i < count; i++) {
         const config_setting_t *entry = config_setting_get_elem(list, (unsigned)i);
         char *record = entries.items + (size_t)i * key->entry_size;
-        TRY(fill_group(job, purpose, &(Group){key, entry_path(&job->arena, key, path, entry), entry, record}));
+        TRY(fill_group(job, purpose, &(KeyGroup){key, entry_path(&job->arena, key, path, entry), entry, record}));
     }
     return NULL;
 }
@@ -73,22 +74,22 @@ static const Key *row_for_kind(const Key *first, int kind) {
     return first;
 }
 
-static Error *fill_member(Job *job, Purpose purpose, const Group *group, const Key *first_row) {
+static Error *fill_member(Job *job, Purpose purpose, const KeyGroup *group, const Key *first_row) {
     int kind = key_chosen_kind(group->key, group->record);
     const Key *key = row_for_kind(first_row, kind);
     const char *path = key_path(&job->arena, group->path, key->name);
     const config_setting_t *setting = group->setting ? config_setting_get_member(group->setting, key->name) : NULL;
     void *field = group->record + key->offset;
-    if (key->type == KEY_GROUP) return fill_group(job, purpose, &(Group){key, path, setting, group->record});
+    if (key->type == KEY_GROUP) return fill_group(job, purpose, &(KeyGroup){key, path, setting, group->record});
 
     value_set_default(key, field);
-    if (!setting) return is_needed(key, purpose) && key_serves(key, kind) ? missing(job, key, path) : NULL;
+    if (!setting) return is_needed(key, purpose) && key_serves(key, kind) ? missing_key(job, key, path) : NULL;
     if (key->type == KEY_LIST) return fill_list(job, purpose, key, path, setting, field);
     TRY(job_blame(job, path, value_read(job, key, setting, field)));
-    return key_serves(key, kind) || value_is_default(key, field) ? NULL : unused(job, group, key, path);
+    return key_serves(key, kind) || value_is_default(key, field) ? NULL : unused_key(job, group, key, path);
 }
 
-static Error *check_names(Job *job, const Group *group) {
+static Error *check_names(Job *job, const KeyGroup *group) {
     if (!config_setting_is_group(group->setting))
         return job_blame(job, group->path, value_mismatch(group->setting, "a group, as in { key = value; }"));
     for (int i = 0; i < config_setting_length(group->setting); i++) {
@@ -99,7 +100,7 @@ static Error *check_names(Job *job, const Group *group) {
     return NULL;
 }
 
-static Error *fill_group(Job *job, Purpose purpose, const Group *group) {
+static Error *fill_group(Job *job, Purpose purpose, const KeyGroup *group) {
     if (group->setting) TRY(check_names(job, group));
     for (const Key *key = group->key->members; key->name; key++)
         if (key_member(group->key, key->name) == key) TRY(fill_member(job, purpose, group, key));
@@ -107,5 +108,6 @@ static Error *fill_group(Job *job, Purpose purpose, const Group *group) {
 }
 
 Error *job_fill(Job *job, Purpose purpose) {
-    return fill_group(job, purpose, &(Group){&job_root, "", config_root_setting(&job->origins->config), (char *)job});
+    return fill_group(job, purpose,
+                      &(KeyGroup){&job_root, "", config_root_setting(&job->origins->config), (char *)job});
 }

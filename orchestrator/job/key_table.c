@@ -1,4 +1,4 @@
-// orchestrator/job/key_table.c: every key of the job file. A group's "kind" comes before the keys that depend on it.
+// Every key of the job file. A group's "kind" comes before the keys that depend on it.
 #include <float.h>
 
 #include "orchestrator/job/keys.h"

@@ -1,4 +1,4 @@
-// orchestrator/job/overrides.c: --set. It edits the parsed file, so overrides are checked like everything else.
+// --set. It edits the parsed file, so overrides are checked like everything else.
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -8,7 +8,7 @@
 #include "orchestrator/job/syntax.h"
 
 static char *trimmed(Arena *arena, const char *text, size_t length) {
-    while (length && isspace((unsigned char)*text)) text++, length--;
+    for (; length && isspace((unsigned char)*text); length--) text++;
     while (length && isspace((unsigned char)text[length - 1])) length--;
     return arena_format(arena, "%.*s", (int)length, text);
 }

@@ -86,6 +86,9 @@ static Error *scan_token(Scan *scan) {
     if (isalnum(c) || strchr("+-.", c)) return skip_word(scan);
     if (c == '@') return error_input("@include is not supported; keep the job in one file, and vary it with --set");
     if (c == '\'') return error_input("strings take double quotes, not single ones");
+    if (iscntrl(c))
+        return error_input(
+            "the control character \\x%02X, as from a terminal's colours, stands outside a string; remove it", c);
     if (c > 127)
         return error_input("a character outside ASCII, such as a curly quote or a no-break space, stands outside a "
                            "string; retype it");

@@ -1,9 +1,12 @@
-// orchestrator/job/values.c: one setting to one field, by the type of its key.
+#include "orchestrator/job/values.h"
+
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
-#include "orchestrator/job/phases.h"
+#include "orchestrator/job/literal.h"
+#include "orchestrator/job/origins.h"
 
 Error *value_mismatch(const config_setting_t *setting, const char *wanted) {
     Text given = {0};
@@ -101,6 +104,12 @@ static Error *read_path(Job *job, const Key *key, const config_setting_t *settin
     if (strpbrk(typed, "\t\n\r\f"))
         return value_mismatch(setting, "a path with / between its folders (\\t, \\n, \\r and \\f are escapes)");
     const char *folder = setting_is_overridden(setting) ? "." : path_folder(&job->arena, job->path);
+    if (!strncmp(typed, "~/", 2)) { // no shell expands this in a file, and bash does not in --set output.dir=~/a
+        folder = getenv("HOME");
+        if (!folder || !folder[0])
+            return error_input("\"%s\" starts with ~, but HOME is not set; write it in full", typed);
+        typed += 1 + strspn(typed + 1, "/");
+    }
     *path = value_path_from(&job->arena, key, folder, typed);
     return NULL;
 }

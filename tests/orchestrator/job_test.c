@@ -1,6 +1,7 @@
 // The job file: what is read, what is refused and how, --set, and the job written back.
 #include <glob.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -53,10 +54,8 @@ static Error *outcome_of(const char *text, const char *const *sets, Purpose purp
 static const char *written(Job *job) {
     Text text = {0};
     job_write(job, &text);
-    const char *copy = arena_format(test_arena(), "%s", text_chars(&text));
-    text_free(&text);
     job_free(job);
-    return copy;
+    return arena_take_text(test_arena(), &text);
 }
 
 Test(job, fields_and_defaults) {
@@ -168,6 +167,7 @@ Test(job, mistakes_in_the_file) {
         {"\"sgd\"", "\"sgd", {"job.cfg:7:", "not closed"}},
         {"\"sgd\"", "'sgd'", {"job.cfg:7:", "double quotes"}},
         {"\"sgd\"", "\xE2\x80\x9Csgd\xE2\x80\x9D", {"job.cfg:7:", "curly"}},
+        {"optimizer", "\x1B[1moptimizer", {"job.cfg:7:", "control character \\x1B"}},
         {"\"sgd\"", "sgd", {"job.cfg:7:", "kind = sgd"}},
         {"output", "/* output", {"job.cfg:10:", "*/"}},
         {"output", "@include \".\"\noutput", {"job.cfg:10:", "--set"}},
@@ -268,6 +268,19 @@ Test(job, the_jobs_folder_stays_literal_in_patterns) {
     cr_expect_str_eq(y->files[SPLIT_EVAL], "here.npy");
     globfree(&matches);
     job_free(job);
+}
+
+Test(job, a_tilde_is_the_home_folder) {
+    cr_assert_not(setenv("HOME", "/home/a[1]", 1));
+    Job *job = good_job(edited("m.onnx", "~/m.onnx"),
+                        SETS("output.dir=~//runs/b", "data.streams.y.train=~/y-*.npy", "model.weights=~w"));
+    cr_expect_str_eq(job->model.file, "/home/a[1]/m.onnx");
+    cr_expect_str_eq(job->output.dir, "/home/a[1]/runs/b");
+    cr_expect_str_eq(job->data.streams.items[1].files[SPLIT_TRAIN], "/home/a\\[1]/y-*.npy");
+    cr_expect_str_eq(job->model.weights, "~w");
+    job_free(job);
+    cr_assert_not(unsetenv("HOME"));
+    expect_refusal(outcome_of(plain, SETS("output.dir=~/b"), PURPOSE_TRAIN), "output.dir", "\"~/b\"", "HOME");
 }
 
 Test(job, the_written_job_reads_back_the_same) {
