@@ -31,8 +31,7 @@ static Error *prepare_folder(Training *training) {
 
 static void log_start(Training *training) {
     const Blueprint *blueprint = training->facts->blueprint;
-    for (int i = 0; i < blueprint->warnings.count; i++)
-        rank_log_line(&training->log, "warning: %s", blueprint->warnings.items[i]);
+    for (int i = 0; i < blueprint->warnings.count; i++) rank_log_warning(&training->log, blueprint->warnings.items[i]);
     if (training->facts->step) rank_log_line(&training->log, "resuming after step %" PRId64, training->facts->step);
 }
 
@@ -80,7 +79,7 @@ static void log_progress(Training *training) {
     rank_log_progress(&training->log, training->facts, training->world, &straggler);
     training->logged_at = clock_seconds();
     if (!straggler.length) return;
-    if (training->leads) rank_log_line(&training->log, "%s", straggler.chars);
+    if (training->leads) rank_log_warning(&training->log, straggler.chars);
     if (!training->straggler) training->straggler = arena_format(&training->arena, "%s", straggler.chars);
     text_free(&straggler);
 }

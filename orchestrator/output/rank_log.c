@@ -5,6 +5,9 @@
 #include <time.h>
 
 #include "base/file.h"
+#include "orchestrator/output/straggler.h"
+
+static const char WARNING[] = "warning: ";
 
 void rank_log_line(RankLog *log, const char *format, ...) {
     if (!log->file) return;
@@ -21,6 +24,8 @@ void rank_log_line(RankLog *log, const char *format, ...) {
     fputc('\n', log->file);
     fflush(log->file);
 }
+
+void rank_log_warning(RankLog *log, const char *warning) { rank_log_line(log, "%s%s", WARNING, warning); }
 
 // getrusage would do, but its figure starts from the launcher's.
 double peak_megabytes(void) {
@@ -59,35 +64,6 @@ void rank_log_close(RankLog *log) {
     log->file = NULL;
 }
 
-typedef struct Pace {
-    double seconds; // of computing, for each micro-batch of a step
-    char host[56];
-} Pace;
-
-static void find_straggler(const RankFacts *facts, Group *world, double computing, Text *straggler) {
-    static const double SLOW = 1.3, WORTH_SAYING_SECONDS = 0.5;
-    const Blueprint *blueprint = facts->blueprint;
-    Pace *paces = allocate((size_t)facts->ranks, sizeof *paces);
-    paces[facts->rank].seconds = computing / (double)replica_share(blueprint, facts->replica).count;
-    memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);
-    group_merge(world, paces, facts->ranks * (int64_t)sizeof *paces);
-    for (int stage = 0; stage < blueprint->stages && !straggler->length; stage++) {
-        const Pace *first = &paces[rank_of(blueprint, 0, stage)], *slowest = first;
-        double total = 0;
-        for (const Pace *pace = first; pace < first + blueprint->replicas; pace++) {
-            total += pace->seconds;
-            if (pace->seconds > slowest->seconds) slowest = pace;
-        }
-        double others = (total - slowest->seconds) / (blueprint->replicas - 1);
-        double lost = (slowest->seconds - others) * (double)replica_share(blueprint, (int)(slowest - first)).count;
-        if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)
-            text_add(straggler,
-                     "rank %d on %s is a straggler: it computes %.1f times as long as the other replicas of its stage",
-                     (int)(slowest - paces), slowest->host, slowest->seconds / others);
-    }
-    free(paces);
-}
-
 void rank_log_progress(RankLog *log, const RankFacts *facts, Group *world, Text *straggler) {
     double spent[ACTIVITY_COUNT];
     if (facts->step == log->step) return;
@@ -99,5 +75,33 @@ void rank_log_progress(RankLog *log, const RankFacts *facts, Group *world, Text 
                   spent[TIME_IDLE], peak_megabytes());
     log->step = facts->step;
     memcpy(log->seconds, facts->seconds, sizeof log->seconds);
-    if (facts->blueprint->replicas > 1) find_straggler(facts, world, spent[TIME_COMPUTE], straggler);
+    if (facts->blueprint->replicas > 1) straggler_find(facts, world, spent[TIME_COMPUTE], straggler);
+}
+
+// Old logs name a straggler without calling that a warning.
+static const char *warning_in(const char *message) {
+    if (!strncmp(message, WARNING, strlen(WARNING))) return message + strlen(WARNING);
+    return strstr(message, " is a straggler") ? message : NULL;
+}
+
+static bool parse_progress(const char *message, LogLine *line) {
+    double *spent = line->seconds;
+    return sscanf(message,
+                  "steps %*[0-9-]: compute %lf s, communication %lf s, data %lf s, idle %lf s; peak memory %lf",
+                  &spent[TIME_COMPUTE], &spent[TIME_COMMUNICATION], &spent[TIME_DATA], &spent[TIME_IDLE],
+                  &line->peak_mb) == ACTIVITY_COUNT + 1;
+}
+
+LogLine rank_log_parse(const char *text) {
+    const char *after_time = strchr(text, ' '), *message = after_time ? after_time + 1 : text;
+    LogLine line = {LOGGED_OTHER, .warning = warning_in(message)};
+    if (line.warning)
+        line.kind = LOGGED_WARNING;
+    else if (sscanf(message, "rank %*d of %9d on host %255[^:]", &line.ranks, line.host) == 2)
+        line.kind = LOGGED_LAUNCH;
+    else if (sscanf(message, "replica %9d of %*d, stage %9d", &line.replica, &line.stage) == 2)
+        line.kind = LOGGED_PLACE;
+    else if (parse_progress(message, &line))
+        line.kind = LOGGED_PROGRESS;
+    return line;
 }

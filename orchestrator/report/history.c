@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "orchestrator/output/rank_log.h"
 
 enum { LONGEST_LINE = 4096, LONGEST_JOB = 1 << 20, MOST_WARNINGS = 20 };
 
@@ -97,34 +98,32 @@ typedef struct LogReader {
     RankHistory launch, last_with_progress;
 } LogReader;
 
-// The lines are those of output/rank_log.c, without their time.
-static void read_message(History *history, LogReader *reader, const char *message) {
+static void take_line(History *history, LogReader *reader, LogLine line) {
     RankHistory *launch = &reader->launch;
-    double spent[ACTIVITY_COUNT], peak_mb;
-    char host[256];
-    int ranks;
-    if (sscanf(message, "rank %*d of %9d on host %255[^:]", &ranks, host) == 2)
-        *launch = (RankHistory){ranks, .host = arena_format(&history->arena, "%s", host)};
-    sscanf(message, "replica %9d of %*d, stage %9d", &launch->replica, &launch->stage);
-    if (sscanf(message, "steps %*[0-9-]: compute %lf s, communication %lf s, data %lf s, idle %lf s; peak memory %lf",
-               &spent[TIME_COMPUTE], &spent[TIME_COMMUNICATION], &spent[TIME_DATA], &spent[TIME_IDLE],
-               &peak_mb) != ACTIVITY_COUNT + 1)
-        return;
-    for (Activity a = 0; a < ACTIVITY_COUNT; a++) launch->seconds[a] += spent[a];
-    launch->peak_mb = peak_mb;
-    reader->last_with_progress = *launch;
+    switch (line.kind) {
+    case LOGGED_LAUNCH:
+        *launch = (RankHistory){line.ranks, .host = arena_format(&history->arena, "%s", line.host)};
+        break;
+    case LOGGED_PLACE:
+        launch->replica = line.replica;
+        launch->stage = line.stage;
+        break;
+    case LOGGED_PROGRESS:
+        for (Activity a = 0; a < ACTIVITY_COUNT; a++) launch->seconds[a] += line.seconds[a];
+        launch->peak_mb = line.peak_mb;
+        reader->last_with_progress = *launch;
+        break;
+    case LOGGED_WARNING: add_warning(history, line.warning); break;
+    case LOGGED_OTHER: break;
+    }
 }
 
 static RankHistory read_log(History *history, int rank) {
-    static const char warning[] = "warning: ";
     FILE *file = open_in_run(history, arena_format(&history->arena, "logs/rank-%d.log", rank));
     LogReader reader = {0};
     char line[LONGEST_LINE], last[LONGEST_LINE] = "";
     while (file && read_line(file, line)) {
-        const char *space = strchr(line, ' '), *message = space ? space + 1 : line;
-        read_message(history, &reader, message);
-        if (!strncmp(message, warning, strlen(warning))) add_warning(history, message + strlen(warning));
-        if (strstr(message, " is a straggler")) add_warning(history, message);
+        take_line(history, &reader, rank_log_parse(line));
         memcpy(last, line, strlen(line) + 1);
     }
     if (file) fclose(file);

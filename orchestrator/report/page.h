@@ -3,12 +3,12 @@
 
 #include "orchestrator/report/history.h"
 
-// A line of the digest, as plain text.
-typedef struct Finding {
+// Both are plain text.
+typedef struct DigestLine {
     const char *label, *text;
-} Finding;
+} DigestLine;
 
-typedef LIST(Finding) Digest;
+typedef LIST(DigestLine) Digest;
 
 extern const char *const activity_names[ACTIVITY_COUNT];
 

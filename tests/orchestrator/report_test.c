@@ -1,7 +1,8 @@
-// tutti report: on a real run, on folders that are written by hand, and the thinning of long series.
+// tutti report: on a real run, on folders with the wording of old runs, and the thinning of long series.
 #include <string.h>
 
 #include "base/file.h"
+#include "orchestrator/output/rank_log.h"
 #include "orchestrator/report/page.h"
 #include "tests/support/launch.h"
 
@@ -36,6 +37,29 @@ Test(report, of_a_real_run) {
     history_free(history);
 }
 
+Test(report, reads_back_what_a_rank_logs) {
+    Blueprint blueprint = {.replicas = 1, .stages = 2};
+    RankFacts facts = {&blueprint, .ranks = 2, .stage = 1, .host = {"node-7.site"}, .device = "kernels"};
+    RankLog log;
+    write_run(STEP(1, 3), "");
+    rank_log_open(&log, test_path("run"), &facts);
+    rank_log_warning(&log, "a thing");
+    facts.step = 12;
+    for (Activity a = 0; a < ACTIVITY_COUNT; a++) facts.seconds[a] = a + 0.25;
+    rank_log_progress(&log, &facts, NULL, &(Text){0});
+    rank_log_close(&log);
+
+    History *history = NULL;
+    assert_ok(history_read(test_path("run"), &history));
+    cr_assert(history->ranks.count == 2 && history->warnings.count == 1);
+    const RankHistory *rank = &history->ranks.items[0];
+    cr_expect_str_eq(rank->host, "node-7.site");
+    cr_expect(rank->replica == 0 && rank->stage == 1 && rank->peak_mb > 0);
+    cr_expect_arr_eq(rank->seconds, facts.seconds, sizeof facts.seconds);
+    cr_expect_str_eq(history->warnings.items[0], "a thing");
+    history_free(history);
+}
+
 Test(report, digests) {
     static const struct {
         const char *metrics, *log, *expected;
@@ -51,6 +75,7 @@ Test(report, digests) {
          "4 at step 2; best 2 at step 1"},
         {STEP(1, 3), "T warning: a thing\nT the disk is full\n", "T the disk is full"},
         {STEP(1, 3), "T warning: a thing\nT done\n", "Warning      a thing"},
+        {STEP(1, 3), "T rank 1 on a is a straggler: it\nT done\n", "Warning      rank 1 on a is a straggler"},
         {STEP(1, 3), LAUNCH(0, 1, "a") PROGRESS(1.0) PROGRESS(3.0),
          "compute 40%, communication 20%, data 0%, idle 40%"},
         {STEP(1, 3), LAUNCH(0, 4, "a") PROGRESS(9.0) LAUNCH(0, 2, "a") PROGRESS(1.0) LAUNCH(0, 3, "a"),

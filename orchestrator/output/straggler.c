@@ -1,0 +1,33 @@
+#include "orchestrator/output/straggler.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct Pace {
+    double seconds; // of computing, for each micro-batch of a step
+    char host[56];
+} Pace;
+
+void straggler_find(const RankFacts *facts, Group *world, double computing, Text *straggler) {
+    static const double SLOW = 1.3, WORTH_SAYING_SECONDS = 0.5;
+    const Blueprint *blueprint = facts->blueprint;
+    Pace *paces = allocate((size_t)facts->ranks, sizeof *paces);
+    paces[facts->rank].seconds = computing / (double)replica_share(blueprint, facts->replica).count;
+    memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);
+    group_merge(world, paces, facts->ranks * (int64_t)sizeof *paces);
+    for (int stage = 0; stage < blueprint->stages && !straggler->length; stage++) {
+        const Pace *first = &paces[rank_of(blueprint, 0, stage)], *slowest = first;
+        double total = 0;
+        for (const Pace *pace = first; pace < first + blueprint->replicas; pace++) {
+            total += pace->seconds;
+            if (pace->seconds > slowest->seconds) slowest = pace;
+        }
+        double others = (total - slowest->seconds) / (blueprint->replicas - 1);
+        double lost = (slowest->seconds - others) * (double)replica_share(blueprint, (int)(slowest - first)).count;
+        if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)
+            text_add(straggler,
+                     "rank %d on %s is a straggler: it computes %.1f times as long as the other replicas of its stage",
+                     (int)(slowest - paces), slowest->host, slowest->seconds / others);
+    }
+    free(paces);
+}
