@@ -15,9 +15,12 @@ typedef struct OperatorCount {
     int count;
 } OperatorCount;
 
+typedef LIST(const Onnx__ValueInfoProto *) Values;
+
 typedef struct Inspection {
     const Model *model;
     Arena *arena;
+    Values inputs, outputs;
     LIST(OperatorCount *) operators; // in order of first use
     Table operators_by_name;
     LIST(Parameter) floats; // the parameters, then the constants
@@ -66,13 +69,7 @@ static const char *type_text(Arena *arena, const Onnx__ValueInfoProto *value) {
             text_add(&text, "%s", dim->dim_param[0] ? dim->dim_param : "?");
         if (i + 1 == type->shape->n_dim) text_add(&text, "]");
     }
-    const char *result = arena_format(arena, "%s", text.chars);
-    text_free(&text);
-    return result;
-}
-
-static bool is_filled(const Inspection *in, const Onnx__ValueInfoProto *input) {
-    return table_get(&in->model->clues.initializers, input->name);
+    return arena_take_text(arena, &text);
 }
 
 // JSON must be UTF-8, which the names in a damaged file need not be.
@@ -81,12 +78,11 @@ static json_t *json_text(const char *text) {
     return string ? string : json_string("(not UTF-8)");
 }
 
-static json_t *values_as_json(const Inspection *in, Onnx__ValueInfoProto *const *values, size_t count) {
+static json_t *values_as_json(Arena *arena, const Values *values) {
     json_t *list = json_array();
-    for (size_t i = 0; i < count; i++)
-        if (!is_filled(in, values[i]))
-            json_array_append_new(list, json_pack("{s:o, s:o}", "name", json_text(values[i]->name), "type",
-                                                  json_text(type_text(in->arena, values[i]))));
+    for (int i = 0; i < values->count; i++)
+        json_array_append_new(list, json_pack("{s:o, s:o}", "name", json_text(values->items[i]->name), "type",
+                                              json_text(type_text(arena, values->items[i]))));
     return list;
 }
 
@@ -99,7 +95,6 @@ static json_t *weight_as_json(const Inspection *in, const Parameter *tensor) {
 }
 
 static void print_json(const Inspection *in) {
-    const Onnx__GraphProto *graph = in->model->file->model->graph;
     json_t *operators = json_object(), *unsupported = json_array(), *weights = json_array(), *warnings = json_array();
     for (int i = 0; i < in->operators.count; i++)
         json_object_set_new(operators, in->operators.items[i]->name, json_integer(in->operators.items[i]->count));
@@ -109,19 +104,19 @@ static void print_json(const Inspection *in) {
     for (int i = 0; i < in->findings.count; i++)
         json_array_append_new(warnings, json_pack("{s:s, s:o}", "kind", in->findings.items[i].kind, "message",
                                                   json_text(in->findings.items[i].message)));
-    json_t *report = json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:o, s:o?}", "inputs", values_as_json(in, graph->input, graph->n_input), "outputs",
-        values_as_json(in, graph->output, graph->n_output), "operators", operators, "unsupported", unsupported,
-        "weights", weights, "warnings", warnings, "refusal", in->refusal ? json_text(in->refusal->message) : NULL);
+    json_t *report = json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o?}", "inputs", values_as_json(in->arena, &in->inputs),
+                               "outputs", values_as_json(in->arena, &in->outputs), "operators", operators,
+                               "unsupported", unsupported, "weights", weights, "warnings", warnings, "refusal",
+                               in->refusal ? json_text(in->refusal->message) : NULL);
     json_dumpf(report, stdout, JSON_INDENT(1));
     putchar('\n');
     json_decref(report);
 }
 
-static void print_values(const Inspection *in, const char *title, Onnx__ValueInfoProto *const *values, size_t count) {
+static void print_values(Arena *arena, const char *title, const Values *values) {
     puts(title);
-    for (size_t i = 0; i < count; i++)
-        if (!is_filled(in, values[i])) printf("  %s  %s\n", values[i]->name, type_text(in->arena, values[i]));
+    for (int i = 0; i < values->count; i++)
+        printf("  %s  %s\n", values->items[i]->name, type_text(arena, values->items[i]));
 }
 
 static void print_weights(const Inspection *in) {
@@ -137,9 +132,8 @@ static void print_weights(const Inspection *in) {
 }
 
 static void print_text(const Inspection *in) {
-    const Onnx__GraphProto *graph = in->model->file->model->graph;
-    print_values(in, "inputs:", graph->input, graph->n_input);
-    print_values(in, "outputs:", graph->output, graph->n_output);
+    print_values(in->arena, "inputs:", &in->inputs);
+    print_values(in->arena, "outputs:", &in->outputs);
     printf("operators:");
     for (int i = 0; i < in->operators.count; i++)
         printf("%s %s %d", i ? "," : "", in->operators.items[i]->name, in->operators.items[i]->count);
@@ -153,9 +147,19 @@ static void print_text(const Inspection *in) {
     error_free(unsupported);
 }
 
+// Some exporters list the initializers among the inputs.
+static void list_inputs_and_outputs(Inspection *in) {
+    const Onnx__GraphProto *graph = in->model->file->model->graph;
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!table_get(&in->model->clues.initializers, graph->input[i]->name))
+            LIST_PUSH(in->arena, in->inputs, graph->input[i]);
+    for (size_t i = 0; i < graph->n_output; i++) LIST_PUSH(in->arena, in->outputs, graph->output[i]);
+}
+
 static void print_report(const Model *model, bool as_json) {
     Inspection in = {model, &model->file->arena, .findings = model_diagnose(model),
                      .refusal = model_check_no_cache(model)};
+    list_inputs_and_outputs(&in);
     message_visit(&model->file->model->base, &onnx__node_proto__descriptor, count_operator, &in);
     for (int i = 0; i < model->parameters.count; i++) LIST_PUSH(in.arena, in.floats, model->parameters.items[i]);
     for (int i = 0; i < model->constants.count; i++) LIST_PUSH(in.arena, in.floats, model->constants.items[i]);
@@ -163,15 +167,19 @@ static void print_report(const Model *model, bool as_json) {
     error_free(in.refusal);
 }
 
+static void print_starter_job(const Model *model) {
+    Text job = {0};
+    starter_job_write(model, &job);
+    fputs(job.chars, stdout);
+    text_free(&job);
+}
+
 Error *inspect_command(const Arguments *arguments) {
     if (arguments->json && arguments->cfg) return error_input("give --json or --cfg, not both");
     Model model;
-    Text job = {0};
     Error *error = model_open(arguments->subject, &model);
-    if (!error && arguments->cfg) starter_job_write(&model, &job);
+    if (!error && arguments->cfg) print_starter_job(&model);
     if (!error && !arguments->cfg) print_report(&model, arguments->json);
-    printf("%s", text_chars(&job));
-    text_free(&job);
     model_close(&model);
     return error;
 }

@@ -52,6 +52,8 @@ static void print_ranks(const Forecast *forecast, int ranks) {
     puts("\n");
 }
 
+static char letter_of(Turn turn) { return (turn.micro_batch % 2 ? "fbw" : "FBW")[turn.phase]; }
+
 static void print_timetable(const Forecast *forecast) {
     enum { WIDTH = 96 };
     const Simulation *simulation = &forecast->simulation;
@@ -63,7 +65,7 @@ static void print_timetable(const Forecast *forecast) {
             double time = (column + 0.5) / WIDTH * simulation->seconds;
             while (i < table->turns.count && simulation->turns[s][i].end <= time) i++;
             bool busy = i < table->turns.count && simulation->turns[s][i].start <= time;
-            putchar(busy ? (table->turns.items[i].micro_batch % 2 ? "fbw" : "FBW")[table->turns.items[i].phase] : '.');
+            putchar(busy ? letter_of(table->turns.items[i]) : '.');
         }
         putchar('\n');
     }
@@ -94,6 +96,18 @@ static void print_programs(const Forecast *forecast) {
     }
 }
 
+// In place, and not by renaming, since the path may be a pipe or /dev/stdout.
+static Error *write_graph(const Forecast *forecast, const char *path) {
+    fflush(stdout);
+    FILE *file = fopen(path, "we");
+    if (!file) return file_write_error(path);
+    Text dot = {0};
+    compiled_print_dot(blueprint_main(&forecast->blueprint), &dot);
+    bool is_written = fputs(dot.chars, file) != EOF;
+    text_free(&dot);
+    return fclose(file) || !is_written ? file_write_error(path) : NULL;
+}
+
 static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
     for (int i = 0; i < forecast->blueprint.warnings.count; i++)
         console_warn(&(Console){.speaks = true}, forecast->blueprint.warnings.items[i]);
@@ -102,12 +116,7 @@ static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
     int suggested = ranks == 1 ? 1 : suggest_stages(forecast->blueprint.job, ranks, rank_bytes);
     (arguments->json ? print_json : print_text)(forecast, ranks, suggested);
     if (arguments->program) print_programs(forecast);
-    if (!arguments->dot) return NULL;
-    Text dot = {0};
-    compiled_print_dot(blueprint_main(&forecast->blueprint), &dot);
-    Error *error = file_write_whole(arguments->dot, dot.chars, (int64_t)dot.length);
-    text_free(&dot);
-    return error;
+    return arguments->dot ? write_graph(forecast, arguments->dot) : NULL;
 }
 
 Error *plan_command(const Arguments *arguments) {
@@ -126,6 +135,6 @@ Error *plan_command(const Arguments *arguments) {
     if (!error) error = forecast_open(&forecast, job, (int)ranks);
     if (!error) error = show(arguments, &forecast, (int)ranks);
     forecast_close(&forecast);
-    if (job) job_free(job);
+    job_free(job);
     return error;
 }

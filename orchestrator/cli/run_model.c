@@ -1,11 +1,13 @@
 #include "orchestrator/cli/run_model.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/npy.h"
 #include "compiler/compiler.h"
+#include "orchestrator/plan/blueprint.h"
 #include "runtime/executor.h"
 
 typedef struct Run {
@@ -125,10 +127,13 @@ static Error *name_output_files(Run *run, const char *folder) {
 }
 
 static Error *compile(Run *run) {
-    GraphRequest request = {MODE_RUN, .samples = 1, .feeds = run->feeds, .feed_count = run->model.inputs.count};
+    bool verify = verification_is_on();
+    GraphRequest request = {MODE_RUN, .samples = 1, .feeds = run->feeds, .feed_count = run->model.inputs.count,
+                            .verify = verify};
     TRY(compile_model(&run->model, &request, &run->compiled));
     TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
-    return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true}, &run->stage);
+    return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true, .verify = verify},
+                         &run->stage);
 }
 
 static Error *read_floats(const TensorRef *value, void *floats) {
@@ -158,7 +163,7 @@ static Error *bind_slots(Run *run) {
 static Error *execute(Run *run) {
     cpu_set_t allowed;
     int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    TRY(cpu_device_create(threads, NULL, &run->device));
+    TRY(cpu_device_create(threads, getenv("TUTTI_INSTRUCTION_SET"), &run->device));
     TRY(executor_open(&run->executor, run->device, &run->stage.executable));
     TRY(bind_slots(run));
     return executor_run(&run->executor, PHASE_FORWARD);

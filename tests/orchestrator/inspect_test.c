@@ -41,6 +41,14 @@ Test(inspect, json_lists_weights_and_warnings) {
     json_decref(report);
 }
 
+Test(inspect, an_initializer_is_no_input_but_may_be_an_output) {
+    test_model("model.onnx", "m (float[N,3] x, float[3] w) => (y, w) <float[3] w> { y = Mul(x, w) }");
+    json_t *report = json_loads(test_run(1, "tutti inspect model.onnx --json").out, 0, NULL);
+    cr_expect_str_eq(field_of_each(report, "inputs", "name"), "x ");
+    cr_expect_str_eq(field_of_each(report, "outputs", "name"), "y w ");
+    json_decref(report);
+}
+
 // In the trained model.onnx.
 static float first_value(const char *name) {
     Model model;

@@ -1,5 +1,8 @@
 // `tutti plan`, and the refusal of a job that does not fit.
+#include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "tests/support/runs.h"
 
@@ -92,6 +95,16 @@ Test(plan, shows_text_and_a_graph_and_leaves_no_run_folder) {
     const char *dot = test_read(test_path("graph.dot"), NULL);
     cr_expect(strstr(dot, "digraph") && strstr(dot, "make_j"));
     cr_expect_not(file_exists(test_path("run")));
+}
+
+Test(plan, the_graph_may_go_into_a_pipe) {
+    char start[sizeof "digraph"] = "";
+    cr_assert_not(mkfifo(test_path("pipe"), 0600));
+    int reader = open(test_path("pipe"), O_RDONLY | O_NONBLOCK);
+    assert_status(test_run(1, "tutti plan job.cfg --dot pipe"), 0);
+    cr_expect(read(reader, start, sizeof start - 1) > 0 && !strcmp(start, "digraph"), "%s", start);
+    close(reader);
+    expect_one_error(test_run(1, "tutti plan job.cfg --dot absent/graph.dot"), 1, "cannot write absent/graph.dot");
 }
 
 // An activation of 2 x 2^42 floats, from tiny files.

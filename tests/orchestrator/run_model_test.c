@@ -1,6 +1,7 @@
 // `tutti run`: what it reads, what it writes, and what it refuses.
 #include "orchestrator/cli/run_model.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -128,4 +129,10 @@ Test(run_model, refuses_and_writes_nothing) {
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_refusal(run(cases[i].model, cases[i].inputs, "out"), cases[i].words[0], cases[i].words[1]);
     cr_expect(!file_exists("out"));
+}
+
+Test(run_model, takes_the_instruction_set_from_the_environment) {
+    cr_assert_not(setenv("TUTTI_INSTRUCTION_SET", "mmx", 1));
+    expect_refusal(run("g (float[N,8] x) => (y) { y = Neg(x) }", (const char *[MOST_INPUTS]){"x=ramp.npy"}, "out"),
+                   "\"mmx\"");
 }
