@@ -28,6 +28,8 @@ static const Rule rules[] = {
     {PRODUCT, "*dnnl*", "only runtime/ calls oneDNN", .excepted_files = "runtime/*"},
     {PRODUCT, "orchestrator/cli/*", "the library does not depend on the command",
      .excepted_files = "orchestrator/cli/*"},
+    {"orchestrator/cli/@(job_commands|console|commands).[ch]", PRODUCT, "the command is a client of the library",
+     .excepted_headers = "@(orchestrator/tutti.h|orchestrator/cli/*|comm/launch.h|base/*)"},
     {"*", "*../*", "includes go from the root"},
 };
 
@@ -102,6 +104,10 @@ Test(layers, a_made_up_tree_is_judged_by_file_and_line) {
         {"orchestrator/train/a.c", "#include <mpi.h>"},
         {"orchestrator/train/a.c", "#include \"orchestrator/cli/console.h\""},
         {"orchestrator/cli/a.c", "#include \"orchestrator/cli/console.h\"", true},
+        {"orchestrator/cli/job_commands.c", "#include \"orchestrator/train/trainer.h\""},
+        {"orchestrator/cli/console.h", "#include \"comm/group.h\""},
+        {"orchestrator/cli/console.c", "#include \"comm/launch.h\"", true},
+        {"orchestrator/cli/plan_command.c", "#include \"orchestrator/plan/forecast.h\"", true},
         {"tests/a.c", "#include \"../base/error.h\""},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
