@@ -67,8 +67,7 @@ static Error *read_row(TableReader *table, const CsvRow *row) {
     const CsvHeader *header = &table->header;
     if (row->count < header->filled || row->filled > header->count)
         return error_input(
-            "%s: line %ld, which starts with \"%.40s\", has %d cell%s, but the header on line %ld has %d; "
-            "%s",
+            "%s: line %ld, which starts with \"%.40s\", has %d cell%s, but the header on line %ld has %d; %s",
             table->path, row->line, row->cells[0], row->count, row->count == 1 ? "" : "s", header->line, header->filled,
             row->count < header->filled ? "complete or remove the row"
                                         : "put quotes around any cell that holds the delimiter");

@@ -20,15 +20,17 @@ typedef struct Candidate {
 
 // The same for names that differ in letter case or in white space. Needs a UTF-8 locale for letters beyond ASCII.
 static const char *fold(Arena *arena, const char *name) {
-    size_t length = strlen(name);
-    char *folded = arena_allocate(arena, length * MB_CUR_MAX + 1), *next = folded;
+    enum { NO_BREAK_SPACE = 0xA0 };
+    char *folded = arena_allocate(arena, strlen(name) * MB_CUR_MAX + 1), *next = folded;
     for (bool after_space = false; *name;) {
         wchar_t letter;
         int bytes = mbtowc(&letter, name, MB_CUR_MAX);
-        bool is_space = bytes > 0 && (iswspace((wint_t)letter) || letter == 0xA0);
+        bool is_space = bytes > 0 && (iswspace((wint_t)letter) || letter == NO_BREAK_SPACE);
         if (after_space && !is_space && next > folded) *next++ = ' ';
-        if (bytes <= 0) *next++ = *name;
-        if (bytes > 0 && !is_space) next += max_int(wctomb(next, (wchar_t)towlower((wint_t)letter)), 0);
+        if (bytes <= 0)
+            *next++ = *name; // not UTF-8, so the byte stands for itself
+        else if (!is_space)
+            next += max_int(wctomb(next, (wchar_t)towlower((wint_t)letter)), 0);
         after_space = is_space;
         name += max_int(bytes, 1);
     }

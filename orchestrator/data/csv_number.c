@@ -52,9 +52,10 @@ bool csv_number_parse(const char *cell, CsvNumber *number) {
     if (number->value || !strcasecmp(cell, "false")) return true;
     if (strlen(cell) > LONGEST_NUMBER) return false;
     char plain[LONGEST_NUMBER + 1], *next = plain, *end;
-    size_t sign = !strncmp(cell, MINUS_SIGN, 3) ? 3 : *cell == '-' || *cell == '+';
-    if (sign && *cell != '+') *next++ = '-';
-    const char *rest = copy_whole_part(cell + sign, &next, number);
+    size_t sign_bytes =
+        !strncmp(cell, MINUS_SIGN, strlen(MINUS_SIGN)) ? strlen(MINUS_SIGN) : *cell == '-' || *cell == '+';
+    if (sign_bytes && *cell != '+') *next++ = '-';
+    const char *rest = copy_whole_part(cell + sign_bytes, &next, number);
     if (*rest == '.' || *rest == ',') {
         DecimalMark mark = *rest++ == '.' ? MARK_POINT : MARK_COMMA;
         if (number->mark && number->mark != mark) return false;

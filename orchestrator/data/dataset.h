@@ -1,4 +1,5 @@
 // orchestrator/data/dataset.h: a job's streams over one split, as numbered samples that are read on demand.
+// Streams are numbered as in job->data.streams.
 #pragma once
 
 #include "base/shape.h"
@@ -7,12 +8,12 @@
 
 typedef struct Dataset Dataset;
 
-// Streams are numbered as in job->data.streams. Whether the job gives the split any samples:
+// Whether the job gives the split any samples.
 bool dataset_has_split(const Job *job, Split split);
 // Opens every stream but `skipped` (-1 for none) and checks that their lengths agree. Reads headers, not samples,
 // where the format allows. The job must outlive the dataset.
 Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset);
-void dataset_close(Dataset *dataset);
+void dataset_close(Dataset *dataset); // accepts NULL
 
 int64_t dataset_samples(const Dataset *dataset);
 // For a stream that a program supplies: where its rows must lie before they are read. Otherwise NULL.

@@ -1,12 +1,14 @@
-// orchestrator/data/formats.h: a reader for each file format, and what they share.
+// orchestrator/data/formats.h: tells the file formats apart. A reader for each, and what they share.
 #pragma once
 
 #include "orchestrator/data/source.h"
 
-// Sets source->array. It finds source->file open and source->access set to access_in_place, which it may change.
+// Sets source->array. It finds source->file open, and changes source->access unless the array lies flat in that file.
 typedef Error *Describe(Source *source, const SourceContext *context);
 
-Describe describe_shelf, describe_npy, describe_npz, describe_idx, describe_tokens, describe_csv, describe_hdf5;
+// Recognises the format by the stream's keys, the first bytes and the extension, and calls its reader.
+Describe describe_any_file;
+Describe describe_shelf, describe_npz, describe_idx, describe_csv, describe_hdf5;
 
 // The one of `names` that the stream's `key` picks: by default the stream's name, or the only one.
 Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen);

@@ -25,8 +25,8 @@ struct Source {
     void *state;             // of an Access that needs more
 };
 
-// Flat arrays, in the user's file and in the scratch file.
-extern const Access access_in_place, access_scratch;
+// For a flat array in the scratch file.
+extern const Access access_scratch;
 // For an Access that needs no descriptor.
 Error *source_open_nothing(Source *source);
 void source_close_nothing(Source *source);

@@ -32,22 +32,22 @@ static int64_t rows_per_sample(const Stream *stream) { return max64(stream->spec
 
 // Files without rows have no say, since an empty array is often saved with no thought for its shape.
 static Error *settle_shape(Stream *stream) {
-    const Source *model = &stream->files[0].source;
+    const Source *leader = &stream->files[0].source;
     for (int i = 1; i < stream->file_count; i++) {
         const Source *source = &stream->files[i].source;
-        if (!source_rows(model)) model = source;
-        if (source_rows(source) && !shape_equal(source_row_shape(source), source_row_shape(model)))
+        if (!source_rows(leader)) leader = source;
+        if (source_rows(source) && !shape_equal(source_row_shape(source), source_row_shape(leader)))
             return error_input("%s has samples of shape %s, but %s has %s; the files of a pattern must agree",
-                               source->path, shape_text(source_row_shape(source)).chars, model->path,
-                               shape_text(source_row_shape(model)).chars);
+                               source->path, shape_text(source_row_shape(source)).chars, leader->path,
+                               shape_text(source_row_shape(leader)).chars);
     }
-    stream->dtype = model->array.dtype;
-    stream->shape = source_row_shape(model);
+    stream->dtype = leader->array.dtype;
+    stream->shape = source_row_shape(leader);
     if (stream->spec->window) stream->shape = shape_insert(stream->shape, 0, stream->spec->window);
     if (shape_is_valid(stream->shape) && shape_count(stream->shape) &&
         shape_count(stream->shape) <= MAX_SAMPLE_ELEMENTS)
         return NULL;
-    return error_input("%s has samples of shape %s; a sample must have from 1 to %" PRId64 " elements", model->path,
+    return error_input("%s has samples of shape %s; a sample must have from 1 to %" PRId64 " elements", leader->path,
                        shape_text(stream->shape).chars, MAX_SAMPLE_ELEMENTS);
 }
 
@@ -117,7 +117,10 @@ static int file_of(const Stream *stream, int64_t sample) {
     int low = 0;
     for (int high = stream->file_count; high - low > 1;) {
         int middle = low + (high - low) / 2;
-        *(stream->files[middle].first <= sample ? &low : &high) = middle;
+        if (stream->files[middle].first <= sample)
+            low = middle;
+        else
+            high = middle;
     }
     assert(sample >= 0 && sample - stream->files[low].first < stream->files[low].count);
     return low;

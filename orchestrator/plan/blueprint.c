@@ -9,25 +9,22 @@
 #include "orchestrator/plan/weights.h"
 
 void blueprint_warn(Blueprint *blueprint, const char *format, ...) {
-    Text text = {0};
     va_list arguments;
     va_start(arguments, format);
-    text_add_list(&text, format, arguments);
+    LIST_PUSH(&blueprint->arena, blueprint->warnings, arena_format_list(&blueprint->arena, format, arguments));
     va_end(arguments);
-    LIST_PUSH(&blueprint->arena, blueprint->warnings, arena_format(&blueprint->arena, "%s", text.chars));
-    text_free(&text);
 }
 
 static Error *check_loss_output(const Blueprint *blueprint) {
     const char *name = blueprint->job->loss.output;
+    if (!name) return NULL;
     Nearest nearest = {name};
-    for (int i = 0; name && i < blueprint->model.outputs.count; i++) {
+    for (int i = 0; i < blueprint->model.outputs.count; i++) {
         if (!strcmp(name, blueprint->model.outputs.items[i])) return NULL;
         nearest_offer(&nearest, blueprint->model.outputs.items[i]);
     }
-    return name ? job_error(blueprint->job, "loss.output", "the model has no output \"%s\"; the nearest is \"%s\"",
-                            name, nearest.best)
-                : NULL;
+    return job_error(blueprint->job, "loss.output", "the model has no output \"%s\"; the nearest is \"%s\"", name,
+                     nearest.best);
 }
 
 // Predicting needs no target, unless the target helps decide which of the train files' samples are held out.
@@ -163,8 +160,7 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
 
 void blueprint_close(Blueprint *blueprint) {
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free(&blueprint->compiled[variant]);
-    for (Split split = 0; split < SPLIT_COUNT; split++)
-        if (blueprint->data[split]) dataset_close(blueprint->data[split]);
+    for (Split split = 0; split < SPLIT_COUNT; split++) dataset_close(blueprint->data[split]);
     model_close(&blueprint->model);
     arena_free(&blueprint->arena);
 }

@@ -1,5 +1,4 @@
 // The model's outputs for the eval split, a row for each sample: into files, or into the caller's memory.
-#include <errno.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -96,8 +95,7 @@ static Error *write_predictions(Trainer *trainer, Arena *arena, const char *fold
     for (const Prediction *p = predictions; p < predictions + count; p++) {
         if (!p->writer) continue;
         error = error_first(error, npy_writer_close(p->writer));
-        if (!error && rename(p->temporary, p->path))
-            error = error_failure("cannot write %s: %s", p->path, strerror(errno));
+        if (!error && rename(p->temporary, p->path)) error = file_write_error(p->path);
         if (error) unlink(p->temporary);
     }
     return group_agree(rank->world, error);
