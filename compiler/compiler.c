@@ -27,6 +27,12 @@ static const Pass model_passes[] = {
     {"load-streams", load_streams},
 };
 
+static const Pass place_passes[] = {
+    {"place-nodes", place_nodes},
+    {"list-results", list_results},
+    {"list-parameter-uses", list_parameter_uses},
+};
+
 static const Pass stage_passes[] = {
     {"extract-stage", extract_stage},
     {"recompute", recompute_activations},
@@ -59,7 +65,8 @@ void compiled_free(Compiled *compiled) { arena_free(&compiled->arena); }
 
 Error *compile_place(Compiled *compiled, const Placement *placement) {
     compiled->stages = placement->stages;
-    return builder_run(compiled->graph, place_nodes, &(PlaceWork){compiled, placement});
+    PlaceWork work = {compiled, placement};
+    return run_passes(place_passes, COUNT_OF(place_passes), compiled->graph, &work, compiled->request.verify);
 }
 
 Error *compile_stage(const Compiled *compiled, const StageOptions *options, Stage *stage) {

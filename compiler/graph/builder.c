@@ -35,18 +35,6 @@ void builder_raise(Builder *b, Error *error) {
     longjmp(*b->escape, 1);
 }
 
-Tensor *clone_tensor(Graph *graph, const Tensor *tensor) {
-    Tensor *twin = graph_add_tensor(graph, tensor->kind, tensor->dtype, tensor->shape);
-    twin->view = tensor->view;
-    twin->declared = tensor->declared;
-    twin->index = tensor->index;
-    twin->known = tensor->known;
-    twin->data = tensor->data;
-    twin->external = tensor->external;
-    twin->address = tensor->address;
-    return twin;
-}
-
 Tensor *builder_capture(Builder *b, Tensor *tensor) {
     Graph *graph = b->graph;
     if (tensor->graph == graph) return tensor;
@@ -66,7 +54,7 @@ Tensor *builder_capture(Builder *b, Tensor *tensor) {
     return twin;
 }
 
-static Node *add_node(Builder *b, const Op *op, Tensor *const *inputs, int count, const void *params, size_t size) {
+Node *builder_add_node(Builder *b, const Op *op, Tensor *const *inputs, int count, const void *params, size_t size) {
     Tensor **local = BUILDER_NEW(b, Tensor *, count);
     for (int i = 0; i < count; i++) {
         REQUIRE(b, !inputs[i]->is_sequence, "a sequence is used where a tensor is needed");
@@ -79,15 +67,9 @@ static Node *add_node(Builder *b, const Op *op, Tensor *const *inputs, int count
     return node;
 }
 
-static bool is_foldable(const Node *node) {
-    for (int i = 0; i < node->input_count; i++)
-        if (!node->inputs[i]->known) return false;
-    return !node->op->is_opaque && !node->op->is_effect;
-}
-
 Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count, int output_count, const void *params,
                 size_t params_size) {
-    Node *node = add_node(b, op, inputs, input_count, params, params_size);
+    Node *node = builder_add_node(b, op, inputs, input_count, params, params_size);
     for (int i = 0; i < output_count; i++)
         node_add_output(node, graph_add_tensor(b->graph, TENSOR_ACTIVATION, DTYPE_F32, (Shape){0}));
     op->infer(b, node);
@@ -97,36 +79,16 @@ Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count
                 shape_text(output->shape).chars);
         output->view = view_row_major(output->dtype, output->shape);
         output->declared = output->dtype;
-        output->known = is_foldable(node);
+        output->known = node_is_foldable(node);
     }
     return node;
 }
 
-Node *emit_clone(Builder *b, const Node *node, Tensor *const *inputs) {
-    Node *twin = add_node(b, node->op, inputs, node->input_count, node->params, node->params_size);
-    twin->callee = node->callee;
-    for (int i = 0; i < node->output_count; i++) {
-        const Tensor *output = node->outputs[i];
-        Tensor *copy = clone_tensor(b->graph, output);
-        node_add_output(twin, copy);
-        copy->known = is_foldable(twin);
-        copy->offset = output->offset;
-        for (int j = 0; j < node->input_count && output->base; j++)
-            if (output->base == node->inputs[j]) copy->base = twin->inputs[j];
-    }
-    return twin;
-}
-
-static Tensor *add_constant(Builder *b, DType dtype, Shape shape, const void *data) {
+Tensor *emit_constant(Builder *b, DType dtype, Shape shape, const void *data) {
     Tensor *tensor = graph_add_tensor(b->graph, TENSOR_CONSTANT, dtype, shape);
     tensor->known = true;
-    tensor->data = data;
+    tensor->data = arena_copy(b->graph->arena, data, (size_t)view_bytes(&tensor->view));
     return tensor;
-}
-
-Tensor *emit_constant(Builder *b, DType dtype, Shape shape, const void *data) {
-    return add_constant(b, dtype, shape,
-                        arena_copy(b->graph->arena, data, (size_t)(shape_count(shape) * dtype_size(dtype))));
 }
 
 Tensor *emit_integer(Builder *b, int64_t value) { return emit_constant(b, DTYPE_I64, (Shape){0}, &value); }

@@ -41,10 +41,8 @@ Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count
 #define EMIT(b, op, params, ...) (emit_node(b, op, TENSORS(__VA_ARGS__), 1, params, sizeof *(params))->outputs[0])
 #define EMIT_PLAIN(b, op, ...) (emit_node(b, op, TENSORS(__VA_ARGS__), 1, NULL, 0)->outputs[0])
 
-// A twin of a node, perhaps of another graph, on other inputs. Its outputs keep their types and layouts.
-Node *emit_clone(Builder *b, const Node *node, Tensor *const *inputs);
-// A twin of a tensor, without producer, uses or name.
-Tensor *clone_tensor(Graph *graph, const Tensor *tensor);
+// The first half of emit_node: the node has no outputs yet.
+Node *builder_add_node(Builder *b, const Op *op, Tensor *const *inputs, int count, const void *params, size_t size);
 // The tensor itself if it is this graph's. Otherwise a copy of its value if that is known, or else a new input.
 Tensor *builder_capture(Builder *b, Tensor *tensor);
 

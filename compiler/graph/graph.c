@@ -25,6 +25,18 @@ Tensor *graph_add_tensor(Graph *graph, TensorKind kind, DType dtype, Shape shape
     return tensor;
 }
 
+Tensor *graph_clone_tensor(Graph *graph, const Tensor *tensor) {
+    Tensor *clone = graph_add_tensor(graph, tensor->kind, tensor->dtype, tensor->shape);
+    clone->view = tensor->view;
+    clone->declared = tensor->declared;
+    clone->index = tensor->index;
+    clone->known = tensor->known;
+    clone->data = tensor->data;
+    clone->external = tensor->external;
+    clone->address = tensor->address;
+    return clone;
+}
+
 Error *graph_name_tensor(Tensor *tensor, const char *name) {
     Graph *graph = tensor->graph;
     if (table_get(&graph->names, name)) return error_input("two tensors are named \"%s\"", name);

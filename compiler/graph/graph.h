@@ -113,6 +113,8 @@ Graph *graph_new(Arena *arena, const char *name, Graph *outer);
 Graph *graph_outermost(Graph *graph);
 
 Tensor *graph_add_tensor(Graph *graph, TensorKind kind, DType dtype, Shape shape);
+// A tensor like that one, perhaps of another graph, without producer, uses or name.
+Tensor *graph_clone_tensor(Graph *graph, const Tensor *tensor);
 // A taken name is an error.
 Error *graph_name_tensor(Tensor *tensor, const char *name);
 // Looks in this graph, then outward. Gives the tensor that now holds the named value, or NULL.

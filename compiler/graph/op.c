@@ -2,6 +2,12 @@
 
 #include "compiler/ops/emit.h"
 
+bool node_is_foldable(const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (!node->inputs[i]->known) return false;
+    return !node->op->is_opaque && !node->op->is_effect;
+}
+
 double node_flops(const Node *node) {
     if (!node_has_kernel(node) || !node->output_count) return 0;
     return node->op->flops ? node->op->flops(node) : (double)tensor_count(node->outputs[0]);

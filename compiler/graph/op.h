@@ -28,6 +28,8 @@ struct Op {
 };
 
 static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->is_hollow; }
+// Whether its outputs are known when compiling.
+bool node_is_foldable(const Node *node);
 double node_flops(const Node *node);
 // A rough time on one core, from the node's arithmetic and its traffic.
 double node_seconds(const Node *node);

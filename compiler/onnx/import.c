@@ -36,7 +36,7 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
     DType declared = declared_type(node, index);
     if (output->is_sequence) {
         Tensors elements = output->elements;
-        output = clone_tensor(b->graph, output);
+        output = graph_clone_tensor(b->graph, output);
         output->is_sequence = true;
         output->elements = elements;
     } else {

@@ -16,8 +16,8 @@ typedef struct Body {
 
 // A constant in this graph with the value of a known tensor of another. A sequence rides on a constant of no meaning.
 static Tensor *bring_over(Builder *b, Tensor *tensor) {
-    if (!tensor->is_sequence) return clone_tensor(b->graph, builder_capture(b, tensor));
-    Tensor *sequence = clone_tensor(b->graph, emit_filled(b, tensor->dtype, (Shape){0}, 0));
+    if (!tensor->is_sequence) return graph_clone_tensor(b->graph, builder_capture(b, tensor));
+    Tensor *sequence = graph_clone_tensor(b->graph, emit_filled(b, tensor->dtype, (Shape){0}, 0));
     sequence->declared = tensor->declared;
     sequence->is_sequence = true;
     for (int i = 0; i < tensor->elements.count; i++) {

@@ -1,7 +1,9 @@
 // Attention as one primitive, which never stores its scores.
 #include "compiler/ops/emit.h"
 
-enum { MOST_INPUTS = 5, GRADIENT_Q = 3 }; // the second is where q is among the gradient's inputs
+// Attention takes q, k, v, and then the mask and dropout's `keep` where there are such. Its gradient takes dy and both
+// outputs before those.
+enum { MOST_INPUTS = 5, GRADIENT_Q = 3 };
 
 static Shape with_last(Shape shape, int64_t size) {
     shape.dims[shape.rank - 1] = size;
@@ -109,23 +111,32 @@ static const Op op_attention = {"Attention",
                                 .flops = attention_flops,
                                 .describe = describe_attention};
 
+static Shape with_matrix(Shape shape, int64_t rows, int64_t columns) {
+    shape.dims[shape.rank - 2] = rows;
+    return with_last(shape, columns);
+}
+
+// The leading axes of q, k and v broadcast together, and then two of size 1.
+static Shape common_heads(Builder *b, Tensor *const inputs[3]) {
+    Shape heads = {0};
+    for (int i = 0; i < 3; i++) {
+        Shape own = inputs[i]->shape;
+        REQUIRE(b, own.rank >= 2, "attention needs matrices, not %s", shape_text(own).chars);
+        REQUIRE(b, shape_broadcast(heads, with_matrix(own, 1, 1), &heads), "the heads of %s and %s do not go together",
+                shape_text(inputs[0]->shape).chars, shape_text(own).chars);
+    }
+    return heads;
+}
+
 Tensor *emit_attention(Builder *b, AttentionInputs given, AttentionParams params) {
     Tensor *q = given.q, *k = given.k, *inputs[MOST_INPUTS] = {q, k, given.v};
     int count = 3;
     if (given.mask) inputs[count++] = given.mask;
     if (given.keep) inputs[count++] = given.keep;
     params.masked = given.mask != NULL;
-    Shape heads = {0};
-    for (int i = 0; i < 3; i++) {
-        Shape own = inputs[i]->shape;
-        REQUIRE(b, own.rank >= 2, "attention needs matrices, not %s", shape_text(own).chars);
-        own.dims[own.rank - 2] = 1;
-        REQUIRE(b, shape_broadcast(heads, with_last(own, 1), &heads), "the heads of %s and %s do not go together",
-                shape_text(q->shape).chars, shape_text(inputs[i]->shape).chars);
-    }
-    for (int i = 0; i < count; i++) {
-        heads.dims[heads.rank - 2] = tensor_dim(i < 3 ? inputs[i] : q, -2);
-        inputs[i] = emit_expand(b, inputs[i], with_last(heads, i < 3 ? tensor_dim(inputs[i], -1) : tensor_dim(k, -2)));
-    }
+    Shape heads = common_heads(b, inputs), scores = with_matrix(heads, tensor_dim(q, -2), tensor_dim(k, -2));
+    for (int i = 0; i < 3; i++)
+        inputs[i] = emit_expand(b, inputs[i], with_matrix(heads, tensor_dim(inputs[i], -2), tensor_dim(inputs[i], -1)));
+    for (int i = 3; i < count; i++) inputs[i] = emit_expand(b, inputs[i], scores);
     return emit_node(b, &op_attention, inputs, count, 2, &params, sizeof params)->outputs[0];
 }

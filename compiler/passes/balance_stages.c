@@ -76,7 +76,9 @@ static int stages_needed(const Units *units, double pace) {
     int stages = 1;
     for (int first = 0, i = 0; i < units->count; i++) {
         if (units->seconds[i + 1] - units->seconds[i] > pace) return units->count + 1;
-        if (units->seconds[i + 1] - units->seconds[first] > pace) first = i, stages++;
+        if (units->seconds[i + 1] - units->seconds[first] <= pace) continue;
+        first = i;
+        stages++;
     }
     return stages;
 }
@@ -85,14 +87,18 @@ static double best_pace(const Units *units, int stages) {
     double too_fast = 0, possible = units->seconds[units->count];
     for (int i = 0; i < 40; i++) {
         double middle = (too_fast + possible) / 2;
-        *(stages_needed(units, middle) <= stages ? &possible : &too_fast) = middle;
+        if (stages_needed(units, middle) <= stages)
+            possible = middle;
+        else
+            too_fast = middle;
     }
     return possible;
 }
 
 // Sets firsts[s] to the first unit of stage s, by dynamic programming over the stages.
 static void choose_cuts(Builder *b, const Units *units, int stages, int *firsts) {
-    int width = units->count + 1, *from = BUILDER_NEW(b, int, (int64_t)stages *width);
+    int width = units->count + 1;
+    int *from = BUILDER_NEW(b, int, stages *(int64_t)width); // by stage and end: the best first unit
     double pace = best_pace(units, stages), even_bytes = fmax(units->bytes[units->count] / stages, 1);
     double *before = BUILDER_NEW(b, double, width), *after = BUILDER_NEW(b, double, width);
     for (int i = 1; i < width; i++) before[i] = INFINITY;

@@ -3,6 +3,7 @@
 // A tensor crosses as it lies, and its views are made again on the other side, so no kernel sees a difference.
 #include <stdlib.h>
 
+#include "compiler/graph/twins.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
@@ -10,7 +11,7 @@ typedef struct Extraction {
     Builder *b;
     Stage *stage;
     int here;
-    Tensor **twins; // by the whole graph's tensor ids
+    Twins twins; // of the whole graph's tensors
 } Extraction;
 
 static int64_t take(int64_t *end, const Tensor *tensor) {
@@ -25,7 +26,7 @@ static void set_address(Tensor *tensor, Slot slot, int64_t offset) {
 }
 
 static Tensor *copy_leaf(const Extraction *extraction, const Tensor *tensor) {
-    Tensor *leaf = clone_tensor(extraction->b->graph, tensor);
+    Tensor *leaf = graph_clone_tensor(extraction->b->graph, tensor);
     leaf->name = tensor->name;
     if (leaf->kind == TENSOR_VARIABLE) set_address(leaf, variable_slot(leaf->index), 0);
     if (leaf->kind == TENSOR_STREAM && leaf->index >= 0) {
@@ -35,32 +36,30 @@ static Tensor *copy_leaf(const Extraction *extraction, const Tensor *tensor) {
     return leaf;
 }
 
-static void copy_node(const Extraction *extraction, const Node *node);
+static void copy_node(Extraction *extraction, const Node *node);
 
-static Tensor *local(const Extraction *extraction, Tensor *tensor) {
-    Tensor **twin = &extraction->twins[tensor->id];
-    if (*twin) return *twin;
-    if (!tensor->producer)
-        *twin = copy_leaf(extraction, tensor);
-    else if (tensor->producer->op->is_view && !tensor->offset && view_equal(&tensor->view, &tensor->base->view))
-        *twin = local(extraction, tensor->base);
-    else
-        copy_node(extraction, tensor->producer);
-    return *twin;
+static bool views_all_as_it_lies(const Tensor *tensor) {
+    return tensor->producer->op->is_view && !tensor->offset && view_equal(&tensor->view, &tensor->base->view);
 }
 
-static void copy_node(const Extraction *extraction, const Node *node) {
+// The tensor's twin. Leaves, views and loads are copied when this stage first reads them.
+static Tensor *local(Extraction *extraction, Tensor *tensor) {
+    Twins *twins = &extraction->twins;
+    if (twin_of(twins, tensor)) return twin_of(twins, tensor);
+    if (!tensor->producer) return twin_set(extraction->b, twins, tensor, copy_leaf(extraction, tensor));
+    if (views_all_as_it_lies(tensor)) return twin_set(extraction->b, twins, tensor, local(extraction, tensor->base));
+    copy_node(extraction, tensor->producer);
+    return twin_of(twins, tensor);
+}
+
+static void copy_node(Extraction *extraction, const Node *node) {
     Builder *b = extraction->b;
-    Tensor **inputs = BUILDER_NEW(b, Tensor *, node_read_count(node));
-    for (int i = 0; i < node_read_count(node); i++) inputs[i] = local(extraction, node->inputs[i]);
+    for (int i = 0; i < node_read_count(node); i++) local(extraction, node->inputs[i]);
     b->origin = node->origin;
     b->origin.stage = extraction->here;
-    b->guard = node->guarded && !node_is_everywhere(node) ? inputs[node->input_count] : NULL;
-    Node *copy = emit_clone(b, node, inputs);
-    for (int i = 0; i < node->output_count; i++) {
-        extraction->twins[node->outputs[i]->id] = copy->outputs[i];
-        copy->outputs[i]->name = node->outputs[i]->name;
-    }
+    b->guard = node->guarded && !node_is_everywhere(node) ? twin_of(&extraction->twins, node_guard(node)) : NULL;
+    Node *copy = emit_twin(b, &extraction->twins, node);
+    for (int i = 0; i < node->output_count; i++) copy->outputs[i]->name = node->outputs[i]->name;
 }
 
 static Tensor *emit_crossing(Builder *b, const Node *producer, Priority priority, Tensor *x) {
@@ -74,7 +73,7 @@ static Tensor *emit_crossing(Builder *b, const Node *producer, Priority priority
 }
 
 // `reach` is how many stages beyond its producer's the tensor must travel.
-static void cross(const Extraction *extraction, Tensor *tensor, int reach) {
+static void cross(Extraction *extraction, Tensor *tensor, int reach) {
     Builder *b = extraction->b;
     const Node *producer = tensor->producer;
     Direction direction = producer->origin.phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT;
@@ -83,12 +82,14 @@ static void cross(const Extraction *extraction, Tensor *tensor, int reach) {
         Tensor *message = graph_add_tensor(b->graph, TENSOR_STREAM, tensor->dtype, tensor->shape);
         message->view = tensor->view;
         set_address(message, SLOT_INBOX, take(&extraction->stage->inbox_bytes[direction], tensor));
-        extraction->twins[tensor->id] = emit_crossing(b, producer, PRIORITY_LATE, message);
-        extraction->twins[tensor->id]->name = tensor->name;
+        Tensor *received = emit_crossing(b, producer, PRIORITY_LATE, message);
+        received->name = tensor->name;
+        twin_set(b, &extraction->twins, tensor, received);
     }
-    if (travelled >= 0 && travelled < reach)
-        set_address(emit_crossing(b, producer, PRIORITY_EARLY, extraction->twins[tensor->id]), SLOT_OUTBOX,
-                    take(&extraction->stage->outbox_bytes[direction], tensor));
+    if (travelled >= 0 && travelled < reach) {
+        Tensor *sent = emit_crossing(b, producer, PRIORITY_EARLY, twin_of(&extraction->twins, tensor));
+        set_address(sent, SLOT_OUTBOX, take(&extraction->stage->outbox_bytes[direction], tensor));
+    }
 }
 
 static int *measure_reaches(Builder *b, const Graph *whole) {
@@ -107,7 +108,7 @@ void extract_stage(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     const Compiled *compiled = work->compiled;
     Stage *stage = work->stage;
-    Extraction extraction = {b, stage, work->options.stage, BUILDER_NEW(b, Tensor *, compiled->graph->tensors.count)};
+    Extraction extraction = {b, stage, work->options.stage};
     stage->stream_offsets = BUILDER_NEW(b, int64_t, compiled->request.feed_count);
     for (int i = 0; i < compiled->request.feed_count; i++) stage->stream_offsets[i] = -1;
     const int *reaches = measure_reaches(b, compiled->graph);

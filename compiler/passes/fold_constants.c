@@ -1,5 +1,6 @@
 // Computes at compile time whatever depends on constants alone. Views stay views, so a broadcast stays small.
 
+#include "compiler/graph/twins.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
@@ -12,44 +13,44 @@
 // A copy of the nodes that a tensor depends on, as a program of its own.
 typedef struct Evaluation {
     Tensor *wanted;
-    Table twins;
     Stage stage;
 } Evaluation;
 
-static Tensor *twin_of(const Evaluation *evaluation, const Tensor *tensor) {
-    return table_get_bytes(&evaluation->twins, &tensor->id, sizeof tensor->id);
-}
-
-static void set_twin(Builder *b, Evaluation *evaluation, const Tensor *tensor, Tensor *twin) {
-    table_put_bytes(b->graph->arena, &evaluation->twins, &tensor->id, sizeof tensor->id, twin);
-}
-
 // Copies the tensor's producer if its inputs are there, and otherwise adds those that are not to `pending`.
-static void copy_when_ready(Builder *b, Evaluation *evaluation, Tensor *tensor, Tensors *pending) {
-    const Node *node = tensor->producer;
+static void copy_when_ready(Builder *b, Twins *twins, Tensor *tensor, Tensors *pending) {
     if (tensor->data) {
-        Tensor *constant = clone_tensor(b->graph, tensor);
-        constant->kind = TENSOR_CONSTANT;
-        set_twin(b, evaluation, tensor, constant);
+        twin_set(b, twins, tensor, graph_clone_tensor(b->graph, tensor))->kind = TENSOR_CONSTANT;
         return;
     }
+    const Node *node = tensor->producer;
     int waiting = pending->count;
-    Tensor **inputs = BUILDER_NEW(b, Tensor *, node->input_count);
-    for (int i = 0; i < node->input_count; i++) {
-        inputs[i] = twin_of(evaluation, node->inputs[i]);
-        if (!inputs[i]) LIST_PUSH(b->graph->arena, *pending, node->inputs[i]);
-    }
+    for (int i = 0; i < node->input_count; i++)
+        if (!twin_of(twins, node->inputs[i])) LIST_PUSH(b->graph->arena, *pending, node->inputs[i]);
     if (pending->count > waiting) return;
     b->origin.name = node->origin.name;
-    Node *copy = emit_clone(b, node, inputs);
-    for (int i = 0; i < node->output_count; i++) set_twin(b, evaluation, node->outputs[i], copy->outputs[i]);
+    emit_twin(b, twins, node);
+}
+
+// Returns the tensor's twin. It does not recurse, since a loop may leave a chain of any length.
+static Tensor *copy_ancestors(Builder *b, Tensor *wanted) {
+    Twins twins = {0};
+    Tensors pending = {0};
+    LIST_PUSH(b->graph->arena, pending, wanted);
+    while (pending.count) {
+        Tensor *tensor = pending.items[pending.count - 1];
+        if (twin_of(&twins, tensor))
+            pending.count--;
+        else
+            copy_when_ready(b, &twins, tensor, &pending);
+    }
+    return twin_of(&twins, wanted);
 }
 
 // A few bytes of a model can ask for a constant of any size.
 static void check_cost(Builder *b, const Evaluation *evaluation) {
     static const double MOST_FLOPS = 1e11 * MOST_CONSTANT_GB;
     double gb = (double)(evaluation->stage.frame_bytes + view_bytes(&evaluation->wanted->view)) / 1e9, flops = 0;
-    FOR_NODES (node, b->graph) flops += node_has_kernel(node) ? node_flops(node) : 0;
+    FOR_NODES (node, b->graph) flops += node_flops(node);
     REQUIRE(b, gb <= MOST_CONSTANT_GB && flops <= MOST_FLOPS,
             "computing a constant of shape %s takes %.3g GB and %.3g operations, and the limits are %g GB and %g; "
             "store it as an initializer, or make it an input",
@@ -58,16 +59,7 @@ static void check_cost(Builder *b, const Evaluation *evaluation) {
 
 static void compile_evaluation(Builder *b, void *context) {
     Evaluation *evaluation = context;
-    Tensors pending = {0};
-    LIST_PUSH(b->graph->arena, pending, evaluation->wanted);
-    while (pending.count) {
-        Tensor *tensor = pending.items[pending.count - 1];
-        if (twin_of(evaluation, tensor))
-            pending.count--;
-        else
-            copy_when_ready(b, evaluation, tensor, &pending);
-    }
-    emit_host_store(b, twin_of(evaluation, evaluation->wanted), RESULT_OUTPUT, 0);
+    emit_host_store(b, copy_ancestors(b, evaluation->wanted), RESULT_OUTPUT, 0);
     b->graph->last->outputs[0]->address = (Address){SLOT_RESULTS, 0};
     StageWork work = {.stage = &evaluation->stage};
     settle_layouts(b, NULL);
@@ -124,7 +116,7 @@ void fold_constants(Builder *b, void *unused) {
             Tensor *tensor = tensor_viewed(node->inputs[i]);
             if (!tensor->known || !tensor->producer) continue;
             builder_value(b, tensor, "a constant");
-            Tensor *constant = clone_tensor(b->graph, tensor);
+            Tensor *constant = graph_clone_tensor(b->graph, tensor);
             constant->kind = TENSOR_CONSTANT;
             tensor_replace(tensor, constant);
         }

@@ -88,13 +88,17 @@ static Node *join(Builder *b, Node *producer, Node *consumer) {
     return fused;
 }
 
+// Returns the node that stands in its place. Each join brings new producers within reach.
+static Node *join_producers(Builder *b, Node *node) {
+    for (int slot = 0; is_fusible(node) && slot < node->input_count; slot++) {
+        Node *fused = join(b, node->inputs[slot]->producer, node);
+        if (fused) return join_producers(b, fused);
+    }
+    return node;
+}
+
 void fuse_elementwise(Builder *b, void *unused) {
     (void)unused;
     graph_number_nodes(b->graph);
-    FOR_NODES (node, b->graph) {
-        for (int slot = 0; is_fusible(node) && slot < node->input_count; slot++) {
-            Node *fused = join(b, node->inputs[slot]->producer, node);
-            if (fused) node = fused, slot = -1;
-        }
-    }
+    FOR_NODES (node, b->graph) node = join_producers(b, node);
 }

@@ -1,21 +1,11 @@
 // Copies each callee into its sites, so that layouts, stages and memory are planned over one flat graph. Kernels that
 // come out alike are shared again when the graph is lowered.
+#include "compiler/graph/twins.h"
 #include "compiler/ops/call.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/passes/passes.h"
 
 enum { MOST_TENSORS = 4 << 20 };
-
-typedef struct Site {
-    Builder *b;
-    Tensor **twins; // by the callee's tensor ids
-} Site;
-
-static Tensor *twin_of(const Site *site, const Tensor *tensor) {
-    Tensor **twin = &site->twins[tensor->id];
-    if (!*twin) *twin = clone_tensor(site->b->graph, tensor); // a constant
-    return *twin;
-}
 
 static Origin nested(Arena *arena, Origin site, Origin inner) {
     return (Origin){.name = arena_format(arena, "%s/%s", site.name, inner.name),
@@ -26,44 +16,47 @@ static Origin nested(Arena *arena, Origin site, Origin inner) {
                     .site_stage = site.site_stage >= 0 ? site.site_stage : site.stage};
 }
 
-// The backward pass takes the forward pass's conjunction. One of its own would be a gradient to the placement, which
-// could then not send it to a later stage.
+// Either may be NULL. The backward pass takes the forward pass's conjunction. One of its own would be a gradient to the
+// placement, which could then not send it to a later stage.
 static Tensor *both_guards(Builder *b, Tensor *outer, Tensor *own) {
+    if (!outer || !own) return outer ? outer : own;
     for (int i = 0; i < own->uses.count && b->origin.phase != PHASE_FORWARD; i++) {
         const Node *user = own->uses.items[i].node;
         if (user->origin.phase == PHASE_FORWARD && !user->guarded && user->output_count &&
             map_behind(user->outputs[0], MAP_AND) && user->inputs[0] == outer && user->inputs[1] == own)
             return user->outputs[0];
     }
+    b->guard = NULL; // the conjunction itself always runs
     return MAP(b, AND, outer, own);
 }
 
-static void copy_node(const Site *site, const Node *call, const Node *node) {
-    Builder *b = site->b;
-    Tensor **inputs = BUILDER_NEW(b, Tensor *, node->input_count);
-    for (int i = 0; i < node->input_count; i++) inputs[i] = twin_of(site, node->inputs[i]);
+// The site's tensor for one of the callee's. Only a constant can have none yet.
+static Tensor *at_site(Builder *b, Twins *twins, const Tensor *tensor) {
+    Tensor *twin = twin_of(twins, tensor);
+    return twin ? twin : twin_set(b, twins, tensor, graph_clone_tensor(b->graph, tensor));
+}
+
+static void copy_node(Builder *b, Twins *twins, const Node *call, const Node *node) {
+    for (int i = 0; i < node_read_count(node); i++) at_site(b, twins, node->inputs[i]);
     b->origin = nested(b->graph->arena, call->origin, node->origin);
-    b->guard = NULL;
-    Tensor *own = node->guarded ? twin_of(site, node_guard(node)) : NULL, *outer = node_guard(call);
-    b->guard = own && outer ? both_guards(b, outer, own) : own ? own : outer;
-    Node *copy = emit_clone(b, node, inputs);
+    b->guard = both_guards(b, node_guard(call), node->guarded ? twin_of(twins, node_guard(node)) : NULL);
+    Node *copy = emit_twin(b, twins, node);
     for (int i = 0; i < node->output_count; i++) {
         const Tensor *like = node->outputs[i]->laid_like;
-        site->twins[node->outputs[i]->id] = copy->outputs[i];
-        if (like) copy->outputs[i]->laid_like = site->twins[like->id];
+        if (like) copy->outputs[i]->laid_like = twin_of(twins, like);
     }
 }
 
 static void inline_call(Builder *b, Node *call) {
     const Graph *callee = call->callee;
-    Site site = {b, BUILDER_NEW(b, Tensor *, callee->tensors.count)};
     REQUIRE(b, b->graph->tensors.count < MOST_TENSORS, "its calls and loops unfold to more than %d tensors",
             MOST_TENSORS);
-    for (int i = 0; i < call->input_count; i++) site.twins[callee->inputs.items[i]->id] = call->inputs[i];
+    Twins twins = {0};
+    for (int i = 0; i < call->input_count; i++) twin_set(b, &twins, callee->inputs.items[i], call->inputs[i]);
     b->before = call;
-    FOR_NODES (node, callee) copy_node(&site, call, node);
+    FOR_NODES (node, callee) copy_node(b, &twins, call, node);
     for (int i = 0; i < call->output_count; i++)
-        tensor_replace(call->outputs[i], twin_of(&site, callee->outputs.items[i]));
+        tensor_replace(call->outputs[i], at_site(b, &twins, callee->outputs.items[i]));
     graph_remove_node(b->graph, call);
 }
 

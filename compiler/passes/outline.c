@@ -23,7 +23,9 @@ static int best_period(const Outlining *work, int first, int *repeats) {
         while (other + alike < work->count && work->flat[first + alike].kernel == work->flat[other + alike].kernel)
             alike++;
         int times = 1 + alike / period;
-        if (times > 1 && period * times > best * *repeats) best = period, *repeats = times;
+        if (times == 1 || period * times <= best * *repeats) continue;
+        best = period;
+        *repeats = times;
     }
     return best;
 }
@@ -68,9 +70,12 @@ static void outline_run(const Outlining *work, int first, int period, int repeat
         blocks[i] = make_block(work, arena, first + i * period, period);
         size_t size = (size_t)blocks[i].wiring.count * sizeof(int64_t);
         Block *same = table_get_bytes(&by_wiring, blocks[i].wiring.items, size);
-        if (same && !same->site.routine) LIST_PUSH(arena, work->executable->routines, &same->routine);
-        if (same) blocks[i].site.routine = same->site.routine = &same->routine;
-        if (!same) table_put_bytes(arena, &by_wiring, blocks[i].wiring.items, size, &blocks[i]);
+        if (!same) {
+            table_put_bytes(arena, &by_wiring, blocks[i].wiring.items, size, &blocks[i]);
+            continue;
+        }
+        if (!same->site.routine) LIST_PUSH(arena, work->executable->routines, &same->routine);
+        blocks[i].site.routine = same->site.routine = &same->routine;
     }
     for (int i = 0; i < repeats; i++) {
         if (blocks[i].site.routine) LIST_PUSH(arena, program->instructions, blocks[i].site);

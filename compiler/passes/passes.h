@@ -35,12 +35,16 @@ Error *evaluate_constant(Tensor *tensor);
 // The same value, for the caller to release.
 Error *evaluate_into_pages(Tensor *tensor, Pages *value);
 
+// The context of the passes that place the whole model.
 typedef struct PlaceWork {
     Compiled *compiled;
     const Placement *placement;
 } PlaceWork;
 
 void place_nodes(Builder *b, void *place_work);
+void list_results(Builder *b, void *place_work);
+void list_parameter_uses(Builder *b, void *place_work);
+
 // Cuts the forward nodes into runs of about equal time, and sets their stages.
 void balance_stages(Builder *b, const PlaceWork *work);
 // Views and loads belong to no stage: each stage that needs one makes its own.

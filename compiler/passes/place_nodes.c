@@ -27,8 +27,8 @@ static bool pin_nodes(Builder *b, const Placement *placement) {
         REQUIRE(b, origin->site_stage < 0 || origin->site_stage == origin->stage,
                 "node \"%s\" asks for stage %d, inside the call \"%s\" on stage %d", origin->name, origin->stage,
                 origin->site, origin->site_stage);
-        for (int i = 0;
-             i < placement->rule_count && origin->name != LOSS_NODE && node->origin.priority != PRIORITY_LATE; i++) {
+        bool is_the_models = origin->name != LOSS_NODE && origin->priority != PRIORITY_LATE;
+        for (int i = 0; i < placement->rule_count && is_the_models; i++) {
             if (!rule_matches(&placement->rules[i], origin)) continue;
             origin->stage = (int)placement->rules[i].stage;
             matched[i] = true;
@@ -58,8 +58,7 @@ static int stage_named(const Table *nodes, const char *name, int fallback) {
     return node ? node->origin.stage : fallback;
 }
 
-// An unplaced node follows its latest input. One with no placed ancestor goes with its earliest consumer.
-static void inherit_forward(Builder *b, bool pins_are_binding) {
+static void follow_latest_input(Builder *b, bool pins_are_binding) {
     FOR_NODES (node, b->graph) {
         for (int i = 0, asked = node->origin.stage; i < node_read_count(node) && is_forward(node); i++) {
             const Node *source = node->inputs[i]->producer;
@@ -70,7 +69,10 @@ static void inherit_forward(Builder *b, bool pins_are_binding) {
             node->origin.stage = source->origin.stage;
         }
     }
-    FOR_NODES_REVERSED (node, b->graph) {
+}
+
+static void join_earliest_consumer(Graph *graph) {
+    FOR_NODES_REVERSED (node, graph) {
         if (!is_forward(node) || node->origin.stage >= 0) continue;
         int earliest = INT_MAX;
         for (int i = 0; i < node->output_count; i++) {
@@ -82,6 +84,12 @@ static void inherit_forward(Builder *b, bool pins_are_binding) {
         }
         if (earliest != INT_MAX) node->origin.stage = earliest;
     }
+}
+
+// An unplaced node follows its latest input. One with no placed ancestor goes with its earliest consumer.
+static void inherit_forward(Builder *b, bool pins_are_binding) {
+    follow_latest_input(b, pins_are_binding);
+    join_earliest_consumer(b->graph);
     FOR_NODES (node, b->graph) { // what is left feeds only the host
         for (int i = 0; i < node_read_count(node) && is_forward(node); i++)
             if (computing_node(node->inputs[i]))
@@ -133,37 +141,6 @@ static void require_work_on_every_stage(Builder *b, int stages) {
         REQUIRE(b, busy[i], "parallel.stages is %d, but the placement leaves stage %d without a node", stages, i);
 }
 
-static void list_results(Builder *b, Compiled *compiled) {
-    int64_t *ends = BUILDER_NEW(b, int64_t, compiled->stages);
-    FOR_NODES (node, b->graph) {
-        if (node->op != &op_host_store) continue;
-        Result result = *(const Result *)node->params;
-        result.stage = node->origin.stage;
-        result.offset = ends[result.stage];
-        ends[result.stage] += round_up(view_bytes(&node->outputs[0]->view), sizeof(int64_t));
-        node->outputs[0]->address = (Address){SLOT_RESULTS, result.offset};
-        LIST_PUSH(b->graph->arena, compiled->results, result);
-    }
-}
-
-static void list_parameter_uses(Builder *b, Compiled *compiled) {
-    int count = compiled->model->parameters.count;
-    ParameterUse *uses = compiled->parameters = BUILDER_NEW(b, ParameterUse, count);
-    for (int i = 0; i < count; i++) uses[i] = (ParameterUse){BUILDER_NEW(b, bool, compiled->stages), {-1, -1}};
-    FOR_NODES (node, b->graph) {
-        for (int i = 0; i < node_read_count(node) && !node_is_everywhere(node); i++) {
-            const Tensor *source = tensor_viewed(node->inputs[i]);
-            if (source->kind == TENSOR_VARIABLE) uses[source->index].on_stage[node->origin.stage] = true;
-        }
-        if (node->op != &op_accumulate) continue;
-        int slot = (int)node->outputs[0]->address.slot;
-        ParameterUse *use = &uses[parameter_of_slot(slot)];
-        const Node *source = computing_node(node->inputs[0]);
-        use->gradient_stage[slot - gradient_slot(parameter_of_slot(slot), 0)] = node->origin.stage;
-        use->finished = max_int(use->finished, source ? source->position : 0);
-    }
-}
-
 void place_nodes(Builder *b, void *place_work) {
     const PlaceWork *work = place_work;
     const Placement *placement = work->placement;
@@ -184,6 +161,4 @@ void place_nodes(Builder *b, void *place_work) {
         if (work->compiled->request.mode == MODE_TRAIN) require_work_on_every_stage(b, placement->stages);
     }
     follow_forward(b, placement->stages);
-    list_results(b, work->compiled);
-    list_parameter_uses(b, work->compiled);
 }

@@ -11,14 +11,18 @@ enum { MOST_MASKS = 4 };
 // exp of this is zero in float32, with room to spare for any score.
 static const float HIDES = -1e4F;
 
+// Numbers that are added to the scores, or a condition that keeps each score or puts `fill` in its place.
+typedef struct Mask {
+    enum { ADDED, KEEPS_WHERE_TRUE, KEEPS_WHERE_FALSE } kind;
+    Tensor *tensor;
+    double factor; // what multiplies the scores after this mask
+    double fill;
+} Mask;
+
 typedef struct Match {
     double scale;
     bool causal;
-    struct {
-        Tensor *tensor;
-        double factor;  // of a mask that is added
-        int kept_where; // of a condition: the value that keeps a score; -1 for a mask that is added
-    } masks[MOST_MASKS];
+    Mask masks[MOST_MASKS];
     int mask_count;
 } Match;
 
@@ -27,76 +31,83 @@ static const Node *made_by(Tensor *tensor, const Op *op) {
     return node && node->op == op ? node : NULL;
 }
 
+// The other operand, where x is a product with a known number or a quotient by one. Otherwise NULL.
+static Tensor *without_number(Builder *b, const Tensor *x, double *number) {
+    const Node *product = map_behind(x, MAP_MUL);
+    if (!product && !map_behind(x, MAP_DIV)) return NULL;
+    if (builder_is_number(b, x->producer->inputs[1], number)) return x->producer->inputs[0];
+    return product && builder_is_number(b, product->inputs[0], number) ? product->inputs[1] : NULL;
+}
+
 // Moves constant factors into `scale`.
 static Tensor *unscaled(Builder *b, Tensor *x, double *scale) {
-    for (double factor;;) {
-        x = without_identities(x);
-        bool divides = map_behind(x, MAP_DIV);
-        if (!divides && !map_behind(x, MAP_MUL)) return x;
-        Tensor *const *operands = x->producer->inputs;
-        int number = builder_is_number(b, operands[1], &factor)               ? 1
-                     : !divides && builder_is_number(b, operands[0], &factor) ? 0
-                                                                              : -1;
-        if (number < 0 || !(factor > 0) || !shape_equal(operands[!number]->shape, x->shape)) return x;
-        *scale *= divides ? 1 / factor : factor;
-        x = operands[!number];
+    double number;
+    x = without_identities(x);
+    for (Tensor *rest; (rest = without_number(b, x, &number)); x = without_identities(rest)) {
+        if (!(number > 0) || !shape_equal(rest->shape, x->shape)) break;
+        *scale *= map_behind(x, MAP_DIV) ? 1 / number : number;
     }
+    return x;
+}
+
+// Whether that entry of a known mask leaves its score as it is or, for `seen` false, hides it.
+static bool entry_agrees(const Mask *mask, const void *values, int64_t at, bool seen) {
+    if (mask->kind != ADDED) return ((const uint8_t *)values)[at] == (seen == (mask->kind == KEEPS_WHERE_TRUE));
+    float addend = ((const float *)values)[at];
+    return seen ? addend == 0 : addend * mask->factor <= HIDES;
 }
 
 // Whether a known mask, for every head, leaves each query exactly the keys up to its own. The value is dropped again,
 // since every layer of a model may spell out its own copy.
-static bool is_causal(Builder *b, Tensor *mask, int kept_where, double factor, Shape scores) {
+static bool is_causal(Builder *b, const Mask *mask, Shape scores) {
+    Tensor *x = mask->tensor;
     int64_t queries = scores.dims[scores.rank - 2], keys = scores.dims[scores.rank - 1];
-    if (!mask->known || mask->shape.rank < 2 || tensor_dim(mask, -2) != queries || tensor_dim(mask, -1) != keys)
-        return false;
+    if (!x->known || x->shape.rank < 2 || tensor_dim(x, -2) != queries || tensor_dim(x, -1) != keys) return false;
     Pages value = {0};
-    builder_check(b, evaluate_into_pages(mask, &value));
+    builder_check(b, evaluate_into_pages(x, &value));
     bool causal = true;
-    for (int64_t row = 0, at = 0; at < tensor_count(mask) && causal; row++) {
-        for (int64_t key = 0; key < keys; key++, at++) {
-            bool seen = key <= row % queries;
-            if (kept_where >= 0)
-                causal &= (((const uint8_t *)value.data)[at] == kept_where) == seen;
-            else
-                causal &=
-                    seen ? ((const float *)value.data)[at] == 0 : ((const float *)value.data)[at] * factor <= HIDES;
-        }
-    }
+    for (int64_t row = 0, count = tensor_count(x); row * keys < count && causal; row++)
+        for (int64_t key = 0, query = row % queries; key < keys; key++)
+            causal &= entry_agrees(mask, value.data, row * keys + key, key <= query);
     pages_release(&value);
     return causal;
 }
 
-// `fill` is what a condition puts in a hidden score's place. A finite one keeps a wholly hidden row's weights even,
-// which no added mask does, so it is accepted only where no row is wholly hidden.
-static bool take_mask(Builder *b, Match *match, Tensor *mask, int kept_where, double fill, Shape scores) {
-    if (is_causal(b, mask, kept_where, match->scale, scores)) return match->causal = true;
-    if (match->mask_count == MOST_MASKS || (kept_where >= 0 && fill != -INFINITY)) return false;
-    match->masks[match->mask_count].tensor = mask;
-    match->masks[match->mask_count].factor = match->scale;
-    match->masks[match->mask_count++].kept_where = kept_where;
+// A finite fill keeps a wholly hidden row's weights even, which no added mask does, so it is accepted only where no
+// row is wholly hidden.
+static bool take_mask(Builder *b, Match *match, const Mask *mask, Shape scores) {
+    if (is_causal(b, mask, scores)) {
+        match->causal = true;
+        return true;
+    }
+    if (match->mask_count == MOST_MASKS || (mask->kind != ADDED && mask->fill != -INFINITY)) return false;
+    match->masks[match->mask_count++] = *mask;
     return true;
+}
+
+// Reads `masked` as a sum or a Where that has the scores on that side, 0 or 1. Returns them, or NULL.
+static Tensor *without_mask(Builder *b, const Tensor *masked, int side, Mask *mask) {
+    const Node *sum = map_behind(masked, MAP_ADD), *where = map_behind(masked, MAP_WHERE);
+    if (!sum && !where) return NULL;
+    Tensor *const *sides = sum ? sum->inputs : where->inputs + 1;
+    if (!shape_equal(sides[side]->shape, masked->shape)) return NULL;
+    mask->kind = sum ? ADDED : side == 0 ? KEEPS_WHERE_TRUE : KEEPS_WHERE_FALSE;
+    mask->tensor = sum ? sides[!side] : where->inputs[0];
+    if (where && !(builder_is_number(b, sides[!side], &mask->fill) && mask->fill * mask->factor <= HIDES)) return NULL;
+    return sides[side];
 }
 
 // The product behind the scores, or NULL.
 static const Node *match_scores(Builder *b, Tensor *scores, Match *match, int depth) {
     scores = unscaled(b, scores, &match->scale);
     if (made_by(scores, &op_matmul)) return scores->producer;
-    bool adds = map_behind(scores, MAP_ADD);
-    if (depth > MOST_MASKS || (!adds && !map_behind(scores, MAP_WHERE))) return NULL;
-    Tensor *const *operands = scores->producer->inputs + !adds;
-    for (int side = 0; side < 2; side++) {
-        Match inner = *match;
-        double fill = 0;
-        if (!shape_equal(operands[side]->shape, scores->shape)) continue;
-        if (!adds && !(builder_is_number(b, operands[!side], &fill) && fill * match->scale <= HIDES)) continue;
-        const Node *product = match_scores(b, operands[side], &inner, depth + 1);
-        double scale = inner.scale;
-        inner.scale = match->scale;
-        if (!product ||
-            !take_mask(b, &inner, adds ? operands[!side] : operands[-1], adds ? -1 : !side, fill, scores->shape))
-            continue;
-        inner.scale = scale;
-        *match = inner;
+    for (int side = 0; side < 2 && depth <= MOST_MASKS; side++) {
+        Match attempt = *match;
+        Mask mask = {.factor = match->scale};
+        Tensor *unmasked = without_mask(b, scores, side, &mask);
+        const Node *product = unmasked ? match_scores(b, unmasked, &attempt, depth + 1) : NULL;
+        if (!product || !take_mask(b, &attempt, &mask, scores->shape)) continue;
+        *match = attempt;
         return product;
     }
     return NULL;
@@ -112,14 +123,20 @@ static Tensor *without_nan_guard(Builder *b, Tensor *p) {
     return guards ? where->inputs[2] : p;
 }
 
+static Tensor *as_addend(Builder *b, const Mask *mask) {
+    Tensor *hidden = emit_float(b, -INFINITY), *kept = emit_float(b, 0);
+    switch (mask->kind) {
+    case KEEPS_WHERE_TRUE: return MAP(b, WHERE, mask->tensor, kept, hidden);
+    case KEEPS_WHERE_FALSE: return MAP(b, WHERE, mask->tensor, hidden, kept);
+    default: return emit_scaled(b, mask->tensor, mask->factor);
+    }
+}
+
 static Tensor *combined_mask(Builder *b, const Match *match) {
     Tensor *sum = NULL;
     for (int i = 0; i < match->mask_count; i++) {
-        Tensor *mask = match->masks[i].tensor, *values[] = {emit_float(b, -INFINITY), emit_float(b, 0)};
-        int kept = match->masks[i].kept_where;
-        mask =
-            kept < 0 ? emit_scaled(b, mask, match->masks[i].factor) : MAP(b, WHERE, mask, values[kept], values[!kept]);
-        sum = sum ? MAP(b, ADD, sum, mask) : mask;
+        Tensor *addend = as_addend(b, &match->masks[i]);
+        sum = sum ? MAP(b, ADD, sum, addend) : addend;
     }
     return sum;
 }

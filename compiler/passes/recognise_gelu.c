@@ -13,19 +13,27 @@ typedef struct Polynomial {
     double of[TERMS][2];
 } Polynomial;
 
-static bool multiply(const Polynomial *p, const Polynomial *q, Polynomial *product) {
-    for (int m = 0; m < 2 * TERMS; m++) {
-        for (int n = 0; n < 2 * TERMS; n++) {
-            int i = m / 2 + n / 2, j = m % 2 + n % 2;
-            double term = p->of[m / 2][m % 2] * q->of[n / 2][n % 2];
+// Adds factor x^i gate^j p to the sum. False where a power would be too high.
+static bool add_multiple(Polynomial *sum, double factor, int i, int j, const Polynomial *p) {
+    for (int m = 0; m < TERMS; m++) {
+        for (int n = 0; n < 2; n++) {
+            double term = factor * p->of[m][n];
             if (term == 0) continue;
-            if (i >= TERMS || j > 1) return false;
-            product->of[i][j] += term;
+            if (i + m >= TERMS || j + n > 1) return false;
+            sum->of[i + m][j + n] += term;
         }
     }
     return true;
 }
 
+static bool add_product(Polynomial *sum, const Polynomial *p, const Polynomial *q) {
+    for (int i = 0; i < TERMS; i++)
+        for (int j = 0; j < 2; j++)
+            if (!add_multiple(sum, p->of[i][j], i, j, q)) return false;
+    return true;
+}
+
+// False where the tensor is no such polynomial.
 static bool expand(Builder *b, Tensor *tensor, const Tensor *x, const Tensor *gate, int depth, Polynomial *result) {
     *result = (Polynomial){0};
     tensor = without_identities(tensor);
@@ -35,23 +43,22 @@ static bool expand(Builder *b, Tensor *tensor, const Tensor *x, const Tensor *ga
     }
     if (builder_is_number(b, tensor, &result->of[0][0])) return true;
     const Node *sum = map_behind(tensor, MAP_ADD), *quotient = map_behind(tensor, MAP_DIV), *node = tensor->producer;
-    Polynomial p, q = {0};
+    Polynomial p, q;
+    double divisor;
     if (depth == DEEPEST || !(sum || quotient || map_behind(tensor, MAP_MUL))) return false;
     if (!expand(b, node->inputs[0], x, gate, depth + 1, &p)) return false;
-    if (quotient ? !builder_is_number(b, node->inputs[1], &q.of[0][0])
-                 : !expand(b, node->inputs[1], x, gate, depth + 1, &q))
-        return false;
-    if (quotient) q.of[0][0] = 1 / q.of[0][0];
-    for (int i = 0; i < 2 * TERMS && sum; i++) result->of[i / 2][i % 2] = p.of[i / 2][i % 2] + q.of[i / 2][i % 2];
-    return sum || multiply(&p, &q, result);
+    if (quotient) return builder_is_number(b, node->inputs[1], &divisor) && add_multiple(result, 1 / divisor, 0, 0, &p);
+    if (!expand(b, node->inputs[1], x, gate, depth + 1, &q)) return false;
+    return sum ? add_multiple(result, 1, 0, 0, &p) && add_multiple(result, 1, 0, 0, &q) : add_product(result, &p, &q);
 }
 
 // Equal to within the digits that models write their constants with.
 static bool is_polynomial(Builder *b, Tensor *tensor, const Tensor *x, const Tensor *gate, Polynomial wanted) {
     Polynomial found;
     if (!expand(b, tensor, x, gate, 0, &found)) return false;
-    for (int i = 0; i < 2 * TERMS; i++)
-        if (!(fabs(found.of[i / 2][i % 2] - wanted.of[i / 2][i % 2]) <= 1e-5 * wanted.of[i / 2][i % 2])) return false;
+    for (int i = 0; i < TERMS; i++)
+        for (int j = 0; j < 2; j++)
+            if (!(fabs(found.of[i][j] - wanted.of[i][j]) <= 1e-5 * wanted.of[i][j])) return false;
     return true;
 }
 
@@ -77,19 +84,24 @@ static Tensor *as_gelu(Builder *b, Tensor *y, Tensor *x, Tensor *gate) {
     return emit_map(b, exact ? MAP_GELU : MAP_GELU_TANH, &x, 1);
 }
 
-static void rewrite(Builder *b, Node *node) {
-    Tensor *y = node->output_count ? node->outputs[0] : NULL, *factors[MOST_FACTORS];
-    if (!y || y->known || !(map_behind(y, MAP_MUL) || map_behind(y, MAP_DIV))) return;
-    int count = list_factors(node, factors);
-    for (int sum = 0; sum < count; sum++) {
-        for (int choice = 0; choice < 2 * count && map_behind(factors[sum], MAP_ADD); choice++) {
-            Tensor *gate = without_identities(factors[sum]->producer->inputs[choice % 2]);
-            Tensor *gelu = as_gelu(b, y, factors[choice / 2], gate);
-            if (!gelu) continue;
-            tensor_replace(y, gelu);
-            return;
-        }
+// Tries each factor of y as x, and each term of a factor that is a sum as the gate.
+static Tensor *find_gelu(Builder *b, Tensor *y) {
+    Tensor *factors[MOST_FACTORS], *gelu = NULL;
+    int count = list_factors(y->producer, factors);
+    for (int i = 0; i < count; i++) {
+        const Node *sum = map_behind(factors[i], MAP_ADD);
+        for (int j = 0; j < count && sum; j++)
+            for (int term = 0; term < 2 && !gelu; term++)
+                gelu = as_gelu(b, y, factors[j], without_identities(sum->inputs[term]));
     }
+    return gelu;
+}
+
+static void rewrite(Builder *b, Node *node) {
+    Tensor *y = node->output_count ? node->outputs[0] : NULL;
+    if (!y || y->known || !(map_behind(y, MAP_MUL) || map_behind(y, MAP_DIV))) return;
+    Tensor *gelu = find_gelu(b, y);
+    if (gelu) tensor_replace(y, gelu);
 }
 
 void recognise_gelu(Builder *b, void *unused) {

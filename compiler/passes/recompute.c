@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "compiler/graph/op.h"
+#include "compiler/graph/twins.h"
 #include "compiler/passes/passes.h"
 
 typedef struct Recomputation {
@@ -11,7 +12,7 @@ typedef struct Recomputation {
     int *last_read;  // by tensor id: the last forward position that reads it
     int *segment;    // by position
     int kept_segment;
-    Tensor **again; // by tensor id
+    Twins twins; // what the backward pass reads: a tensor that is kept, or its copy
 } Recomputation;
 
 static bool is_repeatable(const Node *node) { return node && !node->op->is_effect && !node_is_everywhere(node); }
@@ -35,7 +36,19 @@ static void measure(Recomputation *plan, double *saved, double *live) {
             live[max_int(plan->last_read[y->id], node->position)] -= (double)view_bytes(&y->view);
         }
     }
-    for (int i = 1; i < plan->forward_end; i++) saved[i] += saved[i - 1], live[i] += live[i - 1];
+    for (int i = 1; i < plan->forward_end; i++) {
+        saved[i] += saved[i - 1];
+        live[i] += live[i - 1];
+    }
+}
+
+// Of the positions where about `target` bytes have been saved, the one where least is live.
+static int narrowest_near(const double *saved, const double *live, int first, int end, double target, double share) {
+    int best = first;
+    while (saved[best] < target - share / 2) best++;
+    for (int i = best + 1; i < end && saved[i] <= target + share / 3; i++)
+        if (live[i] < live[best]) best = i;
+    return best;
 }
 
 // With n segments, memory is about saved / n + n * (a cut's bytes), which is least at the square root of their ratio.
@@ -47,13 +60,9 @@ static int cut_segments(Recomputation *plan) {
     double share = saved[end - 1] / fmax(round(sqrt(saved[end - 1] / usual_cut)), 1);
     for (int first = 0; first < end; cuts++) {
         double target = (first ? saved[first - 1] : 0) + share;
-        int best = end - 1;
-        for (int i = first; i < end && target + share / 2 < saved[end - 1]; i++) {
-            if (saved[i] < target - share / 2) continue;
-            if (best != end - 1 && saved[i] > target + share / 3) break;
-            if (best == end - 1 || live[i] < live[best]) best = i;
-        }
-        for (; first <= best; first++) plan->segment[first] = cuts;
+        int last =
+            target + share / 2 < saved[end - 1] ? narrowest_near(saved, live, first, end, target, share) : end - 1;
+        for (; first <= last; first++) plan->segment[first] = cuts;
     }
     return cuts;
 }
@@ -66,18 +75,16 @@ static bool is_kept(const Recomputation *plan, Tensor *tensor) {
 }
 
 static Tensor *obtain(Recomputation *plan, Tensor *tensor) {
-    if (is_kept(plan, tensor)) return tensor;
-    if (plan->again[tensor->id]) return plan->again[tensor->id];
     Builder *b = plan->b;
+    if (is_kept(plan, tensor)) return twin_set(b, &plan->twins, tensor, tensor);
+    if (twin_of(&plan->twins, tensor)) return twin_of(&plan->twins, tensor);
     const Node *node = tensor->producer;
-    Tensor **inputs = BUILDER_NEW(b, Tensor *, node_read_count(node));
-    for (int i = 0; i < node_read_count(node); i++) inputs[i] = obtain(plan, node->inputs[i]);
+    for (int i = 0; i < node_read_count(node); i++) obtain(plan, node->inputs[i]);
     b->origin = node->origin;
     b->origin.phase = PHASE_BACKWARD;
-    b->guard = node->guarded ? inputs[node->input_count] : NULL;
-    Node *copy = emit_clone(b, node, inputs);
-    for (int i = 0; i < node->output_count; i++) plan->again[node->outputs[i]->id] = copy->outputs[i];
-    return plan->again[tensor->id];
+    b->guard = node->guarded ? twin_of(&plan->twins, node_guard(node)) : NULL;
+    emit_twin(b, &plan->twins, node);
+    return twin_of(&plan->twins, tensor);
 }
 
 void recompute_activations(Builder *b, void *stage_work) {
@@ -89,7 +96,6 @@ void recompute_activations(Builder *b, void *stage_work) {
     if (!options->recompute || !plan.forward_end) return;
     plan.last_read = BUILDER_NEW(b, int, b->graph->tensors.count);
     plan.segment = BUILDER_NEW(b, int, plan.forward_end);
-    plan.again = BUILDER_NEW(b, Tensor *, b->graph->tensors.count);
     // The last segment is needed at once, unless other micro-batches come in between.
     int segments = cut_segments(&plan);
     plan.kept_segment = options->several_in_flight ? -1 : segments - 1;

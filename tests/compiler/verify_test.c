@@ -48,7 +48,7 @@ static void build_broken(Builder *b, void *fault) {
     named("third", MAP(b, EXP, x));
     assert_ok(graph_verify(graph));
     switch (*(const Fault *)fault) {
-    case FOREIGN_INPUT: node_set_input(first, 0, clone_tensor(graph_new(test_arena(), "other", NULL), x)); break;
+    case FOREIGN_INPUT: node_set_input(first, 0, graph_clone_tensor(graph_new(test_arena(), "other", NULL), x)); break;
     case UNLISTED_USE: h->uses.count = 0; break;
     case STALE_USE: second->inputs[0] = x; break;
     case REMOVED_PRODUCER: graph_remove_node(graph, first); break;
