@@ -25,16 +25,17 @@ static void add_row(Text *table, const char *family, const OnnxOp *operators) {
     text_add(table, " |\n");
 }
 
+// The table ends the page.
 Test(operator_list, the_manual_lists_todays_operators) {
-    Text table = {0};
-    text_add(&table, "| Family | Operators |\n|---|---|\n");
+    static const char heading[] = "| Family | Operators |\n|---|---|\n", fresh[] = TUTTI_BINARY_DIR "/operators.md";
+    const char *printed = test_read(TUTTI_SOURCE_DIR "/docs/operators.md", NULL), *table = strstr(printed, heading);
+    cr_assert_not_null(table, "docs/operators.md has lost its table");
+    Text page = {0};
+    text_add(&page, "%.*s%s", (int)(table - printed), printed, heading);
     const char *family;
     const OnnxOp *operators;
-    for (int i = 0; (operators = onnx_family(i, &family)); i++) add_row(&table, family, operators);
-    const char *printed = strstr(test_read(TUTTI_SOURCE_DIR "/docs/operators.md", NULL), "| Family |");
-    bool is_current = printed && !strcmp(printed, table.chars);
-    const char *fresh = TUTTI_BINARY_DIR "/operator-table.md";
-    if (!is_current) assert_ok(file_write_whole(fresh, table.chars, (int64_t)table.length));
-    cr_expect(is_current, "docs/operators.md is stale: replace its last table with %s", fresh);
-    text_free(&table);
+    for (int i = 0; (operators = onnx_family(i, &family)); i++) add_row(&page, family, operators);
+    assert_ok(file_write_whole(fresh, page.chars, (int64_t)page.length));
+    cr_expect(!strcmp(printed, page.chars), "docs/operators.md is stale; run: cp %s docs/", fresh);
+    text_free(&page);
 }
