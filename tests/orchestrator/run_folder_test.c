@@ -35,6 +35,8 @@ Test(run_folder, holds_the_summary_the_logs_and_a_job_that_repeats_the_run) {
     cr_expect(test_same_runs("run", "again"));
 }
 
+Test(run_folder, the_log_names_only_a_true_straggler) { assert_status(test_run(6, "straggler_check"), 0); }
+
 Test(run_folder, the_saved_model_gives_the_predictions) {
     test_job_files(&NORMALIZED_NETWORK);
     test_train(2, "run", STAGES(2));
