@@ -112,7 +112,8 @@ Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int
     if (!error && rename(hidden, whole)) error = file_write_error(whole);
     sync_folder(folder);
     Steps steps = checkpoint_steps(&arena, folder);
-    for (int64_t i = keep; i < steps.count && !error; i++) remove_checkpoint(&arena, folder, steps.items[i]);
+    for (int i = 0; i < steps.count && !error; i++)
+        if (i >= keep) remove_checkpoint(&arena, folder, steps.items[i]);
     arena_free(&arena);
     return error;
 }
