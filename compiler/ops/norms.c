@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "compiler/ops/families.h"
+#include "compiler/ops/primitives.h"
 #include "compiler/ops/statistics.h"
 
 static int64_t channel_count(Builder *b, const OnnxNode *node) { return channel_shape(b, onnx_input(node, 0)).dims[1]; }
@@ -26,17 +27,29 @@ static Tensor *per_channel(Builder *b, Tensor *factor, const char *name, int64_t
     return emit_reshape(b, factor, channels);
 }
 
-static void normalize_channels(Builder *b, OnnxNode *node, int64_t groups, int64_t factor_count) {
-    Tensor *x = onnx_input(node, 0), *scale = per_channel(b, onnx_input(node, 1), "scale", factor_count, x);
+static void normalize_channels(Builder *b, OnnxNode *node, Tensor *x, int64_t groups, int64_t factor_count) {
+    Tensor *scale = per_channel(b, onnx_input(node, 1), "scale", factor_count, x);
     Tensor *bias = per_channel(b, onnx_input(node, 2), "bias", factor_count, x);
     Moments moments = emit_moments(b, x, axes_from(2, x->shape.rank));
     if (groups != tensor_dim(x, 1)) moments = moments_of_groups(b, moments, groups);
     node->outputs[0] = emit_normalize(b, x, moments, scale, bias, onnx_float(node, "epsilon", 1e-5F));
 }
 
+// Exporters write a group normalisation as an instance normalisation of images reshaped to [samples, groups, rest].
+// Returns the images' own shape in that case, since no strides give channels-last images the other.
+static Shape shape_before_grouping(Tensor *x) {
+    const Node *reshape = without_identities(x)->producer;
+    if (!reshape || reshape->op != &op_reshape || x->shape.rank != 3 || !tensor_count(x)) return x->shape;
+    Shape images = reshape->inputs[0]->shape;
+    bool fits = images.rank >= 3 && images.dims[0] == tensor_dim(x, 0) && images.dims[1] % tensor_dim(x, 1) == 0;
+    return fits ? images : x->shape;
+}
+
 static void import_instance_norm(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0);
     int64_t channels = channel_count(b, node);
-    normalize_channels(b, node, channels, channels);
+    normalize_channels(b, node, emit_reshape(b, x, shape_before_grouping(x)), channels, channels);
+    node->outputs[0] = emit_reshape(b, node->outputs[0], x->shape);
 }
 
 // Before opset 21 the scale and the bias had one entry for each group.
@@ -45,7 +58,7 @@ static void import_group_norm(Builder *b, OnnxNode *node) {
     REQUIRE(b, groups > 0 && groups <= channels && channels % groups == 0,
             "%" PRId64 " channels do not make %" PRId64 " groups", channels, groups);
     bool per_group = node->opset < 21 && tensor_count(onnx_input(node, 1)) != channels;
-    normalize_channels(b, node, groups, per_group ? groups : channels);
+    normalize_channels(b, node, onnx_input(node, 0), groups, per_group ? groups : channels);
 }
 
 static void import_rms_norm(Builder *b, OnnxNode *node) {

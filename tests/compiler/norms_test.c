@@ -1,4 +1,7 @@
 // Instance, group, RMS, Lp, mean-variance and local response normalisation.
+#include <string.h>
+
+#include "tests/support/graphs.h"
 #include "tests/support/operator_rows.h"
 
 TestSuite(norms, .timeout = 60);
@@ -36,6 +39,35 @@ Test(norms, gradients) {
         {"float[2,4,2] x", "y = LRN<size = 3, alpha = 1.0>(x)"},
     };
     check_operator_rows(24, rows, COUNT_OF(rows));
+}
+
+// As PyTorch exports GroupNorm. `plain` is the same, past an operator that hides the reshape.
+Test(norms, groups_spelled_as_instances) {
+    static const char *const grouped[] = {"2, 2, 12", "2, 4, 6", "2, 1, 24", "2, 3, 8", "4, 2, 6", "2, 8, 3"};
+    for (int i = 0; i < COUNT_OF(grouped); i++) {
+        const char *text =
+            arena_format(test_arena(),
+                         "g () => (y, plain) <float[2,4,2,3] x, float[%c] s, float[%c] c, int64[3] to = {%s}, int64[4] "
+                         "back = {2, 4, 2, 3}> {"
+                         "  r = Reshape(x, to)  n = InstanceNormalization(r, s, c)  y = Reshape(n, back)"
+                         "  same = Max(r, r)  m = InstanceNormalization(same, s, c)  plain = Reshape(m, back) }",
+                         grouped[i][3], grouped[i][3], grouped[i]);
+        TensorRef *outputs;
+        assert_ok(test_outputs(text, &outputs));
+        for (int j = 0; j < 48; j++)
+            cr_assert_float_eq(((const float *)outputs[0].data)[j], ((const float *)outputs[1].data)[j], 1e-5, "row %d",
+                               i);
+        expect_gradients(text);
+    }
+}
+
+Test(norms, exported_groups_leave_images_where_they_lie) {
+    const char *listing = test_training_listing(
+        "g () => (y) <float[2,4,3,3] x, float[4,4,1,1] w, float[2] s, float[2] c, int64[3] to = {2, 2, 18},"
+        " int64[4] back = {2, 4, 3, 3}> {"
+        "  h = Conv(x, w)  r = Reshape(h, to)  n = InstanceNormalization(r, s, c)  u = Reshape(n, back)  y = Conv(u, "
+        "w) }");
+    cr_expect_null(strstr(listing, "[2,2,18]"), "%s", listing);
 }
 
 Test(norms, refusals) {

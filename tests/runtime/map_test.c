@@ -212,5 +212,6 @@ Test(map, formulas_over_any_layouts) {
                             SHAPE(2, 3, 2, 2, 3, 2, 2, 4)};
     for (int i = 0; i < COUNT_OF(shapes); i++)
         for (int round = 0; round < 12; round++) check_formula(shapes[i], round);
-    for (int round = 0; round < 3; round++) check_formula(SHAPE(3, 97, 131), round); // several tasks
+    for (int round = 0; round < 3; round++) check_formula(SHAPE(3, 97, 131), round);    // several tasks
+    for (int round = 0; round < 40; round++) check_formula(SHAPE(2, 19, 35, 9), round); // patches, with ragged edges
 }

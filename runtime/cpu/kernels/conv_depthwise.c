@@ -1,6 +1,7 @@
 // Depthwise convolution, a vector of groups at a time. Shared scratch holds the weights, or each piece's gradient of
 // them, as [taps, groups].
 #include "runtime/cpu/kernels/conv.h"
+#include "runtime/cpu/kernels/transpose.h"
 #include "runtime/cpu/kernels/window_walk.h"
 
 static int64_t weight_count(const Conv *conv) { return window_taps(&conv->params->window) * conv->params->groups; }
@@ -52,20 +53,15 @@ static void piece_task(const void *context, int64_t task, int thread) {
     }
 }
 
-static void transpose(float *to, const float *from, int64_t rows, int64_t columns) {
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = 0; j < columns; j++) to[j * rows + i] = from[i * columns + j];
-}
-
 static void run(const Conv *conv) {
     const WindowCut *cut = conv->plan;
     float *weights = conv->cpu->shared_scratch.data;
     int64_t groups = conv->params->groups, taps = window_taps(cut->whole);
-    if (conv->direction != CONV_WEIGHT_GRADIENT) transpose(weights, conv->w, groups, taps);
+    if (conv->direction != CONV_WEIGHT_GRADIENT) transpose_floats(weights, groups, conv->w, taps, groups, taps);
     pool_run(conv->cpu->pool, cut->count, piece_task, conv);
     if (conv->direction != CONV_WEIGHT_GRADIENT) return;
     conv_add_parts(conv->cpu, weights, cut->count, weight_count(conv));
-    transpose(conv->w, weights, taps, groups);
+    transpose_floats(conv->w, taps, weights, groups, taps, groups);
 }
 
 const ConvMethod depthwise_conv = {prepare, run};

@@ -1,6 +1,8 @@
 // A block of b is packed into the second-level cache, and a few rows of a at a time sweep across it.
 #include "runtime/cpu/kernels/gemm.h"
 
+#include "runtime/cpu/kernels/transpose.h"
+
 enum {
     BLOCK_DEPTH = 384,   // the longest run of a sum that stays in a register
     BLOCK_COLUMNS = 192, // with that depth, 288 KiB of b
@@ -88,27 +90,6 @@ static void multiply_block(const Product *product, int64_t a_panel_stride, Packe
 
 void gemm_packed(const Product *product, Packed b) {
     multiply_block(product, TILE_ROWS * product->a.row_stride, b, false);
-}
-
-enum { SQUARE = 8 };
-
-// Transposes a square whose source rows are `stride` apart.
-ALWAYS_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride) {
-#ifdef __AVX2__
-    for (int half = 0; half < SQUARE; half += 4) {
-        __m256 x[4];
-        for (int i = 0; i < 4; i++) x[i] = _mm256_loadu2_m128(from + (i + 4) * stride + half, from + i * stride + half);
-        __m256 low01 = _mm256_unpacklo_ps(x[0], x[1]), high01 = _mm256_unpackhi_ps(x[0], x[1]);
-        __m256 low23 = _mm256_unpacklo_ps(x[2], x[3]), high23 = _mm256_unpackhi_ps(x[2], x[3]);
-        _mm256_storeu_ps(to + (half + 0) * to_stride, _mm256_shuffle_ps(low01, low23, 0x44));
-        _mm256_storeu_ps(to + (half + 1) * to_stride, _mm256_shuffle_ps(low01, low23, 0xEE));
-        _mm256_storeu_ps(to + (half + 2) * to_stride, _mm256_shuffle_ps(high01, high23, 0x44));
-        _mm256_storeu_ps(to + (half + 3) * to_stride, _mm256_shuffle_ps(high01, high23, 0xEE));
-    }
-#else
-    for (int i = 0; i < SQUARE; i++)
-        for (int j = 0; j < SQUARE; j++) to[i * to_stride + j] = from[j * stride + i];
-#endif
 }
 
 static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {

@@ -1,7 +1,7 @@
 // Walks operands in blocks that fit the first-level cache, so a chain of steps reads and writes memory once.
 #include "runtime/cpu/kernels/map.h"
 
-#include "runtime/cpu/kernels/vector.h"
+#include "runtime/cpu/kernels/transpose.h"
 
 enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_STEPS };
 
@@ -12,7 +12,8 @@ typedef struct Operand {
     bool flat;                 // a block of it is contiguous, in the type that the steps compute on
 } Operand;
 
-// Axis 0 is the innermost. A block is part of one row, or several whole rows.
+// Axis 0 is the innermost. A block is part of one row or several whole rows, or, where an operand lies across the
+// others, a patch that is some cache lines long both ways.
 struct MapPlan {
     Cpu *cpu;
     const MapParams *formula;
@@ -56,9 +57,28 @@ static void plan_axes(MapPlan *plan, const View *views) {
     for (; plan->rank < 2; plan->rank++) plan->dims[plan->rank] = 1;
 }
 
+static void swap_first_with(int64_t *numbers, int other) {
+    int64_t first = numbers[0];
+    numbers[0] = numbers[other];
+    numbers[other] = first;
+}
+
+// Where an operand is contiguous along another axis than the output, makes that axis 1.
+static bool plan_crossing(MapPlan *plan) {
+    int count = plan->inputs + plan->outputs, across = 0;
+    for (const Operand *operand = plan->operands; operand < plan->operands + count; operand++)
+        for (int axis = 1; axis < plan->rank && operand->strides[0] > 1; axis++)
+            if (operand->strides[axis] == 1 && plan->dims[axis] >= SQUARE) across = axis;
+    if (!across || plan->dims[0] < SQUARE) return false;
+    swap_first_with(plan->dims + 1, across - 1);
+    for (int i = 0; i < count; i++) swap_first_with(plan->operands[i].strides + 1, across - 1);
+    return true;
+}
+
 static void plan_blocks(MapPlan *plan) {
-    int64_t columns = max64(plan->dims[0], 1);
-    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, BLOCK)), MOST_LANES), columns);
+    enum { PATCH_COLUMNS = 32 };
+    int64_t columns = max64(plan->dims[0], 1), widest = plan_crossing(plan) ? PATCH_COLUMNS : BLOCK;
+    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, widest)), MOST_LANES), columns);
     plan->block_rows = BLOCK / plan->block_columns;
     int64_t whole_vectors = plan->block_rows;
     while (whole_vectors * plan->block_columns % LANES) whole_vectors--;
@@ -81,8 +101,9 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
         Operand *operand = &plan->operands[i];
         operand->dtype = views[i].dtype;
         operand->size = dtype_size(operand->dtype);
-        operand->flat = operand->dtype == plan->computed && operand->strides[0] == 1 &&
-                        (plan->block_rows == 1 || operand->strides[1] == plan->dims[0]);
+        operand->flat =
+            operand->dtype == plan->computed && operand->strides[0] == 1 &&
+            (plan->block_rows == 1 || (plan->block_columns == plan->dims[0] && operand->strides[1] == plan->dims[0]));
     }
     *result = plan;
     return cpu_reserve_scratch(cpu, (int64_t)(inputs + formula->step_count) * BLOCK * dtype_size(plan->computed), 0);
@@ -119,10 +140,31 @@ static void copy_row(void *to, DType to_type, int64_t to_stride, const void *fro
     }
 }
 
+// For an operand that is contiguous down the block's columns. Returns false for a case too rare to have code here.
+static bool move_across(const Operand *operand, const Block *block, void *memory, float *buffer, bool storing) {
+    int64_t stride = operand->strides[0];
+    if (storing && operand->dtype != DTYPE_F32) return false;
+    if (storing) {
+        transpose_floats(memory, stride, buffer, block->columns, block->rows, block->columns);
+    } else if (operand->dtype == DTYPE_F32) {
+        transpose_floats(buffer, block->columns, memory, stride, block->columns, block->rows);
+    } else { // as a dropout mask over channels-last images
+        float widened[BLOCK];
+        for (int64_t j = 0; j < block->columns; j++)
+            for (int64_t i = 0; i < block->rows; i++)
+                widened[j * block->rows + i] = ((const uint8_t *)memory)[j * stride + i];
+        transpose_floats(buffer, block->columns, widened, block->rows, block->columns, block->rows);
+    }
+    return true;
+}
+
 // Moves a block between an operand and a register, in either direction.
 static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
                        bool storing) {
     int64_t rows = block->rows, columns = block->columns, size = dtype_size(plan->computed);
+    if (operand->strides[1] == 1 && operand->strides[0] > 1 && plan->computed == DTYPE_F32 &&
+        move_across(operand, block, memory, (void *)buffer, storing))
+        return;
     if (operand->strides[1] == operand->strides[0] * columns) {
         columns *= rows;
         rows = 1;
@@ -169,8 +211,13 @@ static char *locate(const MapRun *run, int index, const Block *block) {
 typedef struct Register {
     char *own, *value; // the second is the first, or else the operand's memory
     const char *loaded_from;
-    int64_t loaded_count;
+    int64_t loaded_rows, loaded_columns;
 } Register;
+
+static bool holds(const Register *input, const char *memory, const Block *block) {
+    if (input->loaded_from != memory || input->loaded_rows < block->rows) return false;
+    return input->loaded_columns == block->columns || (block->rows == 1 && input->loaded_columns > block->columns);
+}
 
 static void run_block(const MapRun *run, const Block *block, Register *registers) {
     const MapPlan *plan = run->plan;
@@ -181,9 +228,9 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
         Register *input = &registers[i];
         char *memory = locate(run, i, block);
         input->value = plan->operands[i].flat && whole_vectors ? memory : input->own;
-        if (input->value == memory || (input->loaded_from == memory && input->loaded_count >= count)) continue;
+        if (input->value == memory || holds(input, memory, block)) continue;
         move_block(plan, &plan->operands[i], block, memory, input->own, false);
-        *input = (Register){input->own, input->own, memory, count};
+        *input = (Register){input->own, input->own, memory, block->rows, block->columns};
     }
     // Only the last step may write straight to memory: an output can lie on an input that later steps read.
     Register *steps = registers + plan->inputs;
