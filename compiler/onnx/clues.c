@@ -23,6 +23,7 @@ static Error *note_readings(void *message, void *context) {
         if (!read) read = table_get(&tracing->aliases, node->input[i]);
         if (!read) continue;
         read->readings |= reading_of(node, i);
+        read->is_read = true;
         if (node->n_output && (node_is(node, "Identity") || node_is(node, "Cast")))
             table_put(&tracing->clues->file->arena, &tracing->aliases, node->output[0], read);
     }

@@ -12,6 +12,7 @@ typedef enum Exporter { EXPORTER_OTHER, EXPORTER_TORCHSCRIPT, EXPORTER_DYNAMO } 
 typedef struct Initializer {
     Onnx__TensorProto *proto;
     TensorRef value;
+    bool is_read;
     unsigned readings;           // how nodes read it, directly or through Identity and Cast
     bool is_folded;              // dynamo says what it computed this from ...
     const struct Member *origin; // ... and this parameter is among that

@@ -45,7 +45,7 @@ static const char *status_of(const Inspection *in, const Parameter *tensor) {
     const Initializer *initializer = table_get(&in->model->clues.initializers, tensor->name);
     if (tensor->role == ROLE_STATISTIC) return "statistic";
     if (tensor->role != ROLE_WEIGHT) return "constant";
-    return initializer->readings && shape_count(tensor->value.shape) ? "trained" : "unused";
+    return initializer->is_read && shape_count(tensor->value.shape) ? "trained" : "unused";
 }
 
 static bool is_trained(const Inspection *in, const Parameter *tensor) {
