@@ -1,6 +1,8 @@
 // Walks operands in blocks that fit the first-level cache, so a chain of steps reads and writes memory once.
 #include "runtime/cpu/kernels/map.h"
 
+#include <assert.h>
+
 #include "runtime/cpu/kernels/transpose.h"
 
 enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_STEPS };
@@ -256,6 +258,7 @@ static void map_task(const void *context, int64_t task, int thread) {
     const MapRun *run = context;
     const MapPlan *plan = run->plan;
     Register registers[MAX_VALUES] = {0};
+    assert(plan->formula->step_count > 0);
     for (int i = 0; i < plan->inputs + plan->formula->step_count; i++)
         registers[i].own = registers[i].value =
             (char *)cpu_thread_scratch(plan->cpu, thread) + i * BLOCK * dtype_size(plan->computed);
