@@ -1,8 +1,6 @@
 // Walks operands in blocks that fit the first-level cache, so a chain of steps reads and writes memory once.
 #include "runtime/cpu/kernels/map.h"
 
-#include <assert.h>
-
 #include "runtime/cpu/kernels/transpose.h"
 
 enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_STEPS };
@@ -108,7 +106,7 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
             (plan->block_rows == 1 || (plan->block_columns == plan->dims[0] && operand->strides[1] == plan->dims[0]));
     }
     *result = plan;
-    return cpu_reserve_scratch(cpu, (int64_t)(inputs + formula->step_count) * BLOCK * dtype_size(plan->computed), 0);
+    return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * BLOCK * dtype_size(plan->computed), 0);
 }
 
 #define COPY_ROW(to_type, from_type, value)                                                                            \
@@ -258,8 +256,7 @@ static void map_task(const void *context, int64_t task, int thread) {
     const MapRun *run = context;
     const MapPlan *plan = run->plan;
     Register registers[MAX_VALUES] = {0};
-    assert(plan->formula->step_count > 0);
-    for (int i = 0; i < plan->inputs + plan->formula->step_count; i++)
+    for (int i = 0; i < MAX_VALUES; i++)
         registers[i].own = registers[i].value =
             (char *)cpu_thread_scratch(plan->cpu, thread) + i * BLOCK * dtype_size(plan->computed);
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
