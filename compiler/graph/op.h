@@ -44,7 +44,7 @@ void infer_like_input(Builder *b, Node *node);
 // An `arrange` for a kernel that reads its inputs as they lie, and writes row-major.
 void arrange_any_strides(Builder *b, Node *node);
 
-// For writing an `arrange`. This one copies the input first, unless it is already dense in that order.
+// Copies the input first, unless it is already dense in that order.
 void arrange_input(Builder *b, Node *node, int slot, AxisOrder order);
 void arrange_output(Node *node, int index, AxisOrder order); // dense, in that order
 // Lays the only output on the first input.

@@ -79,7 +79,7 @@ Tensor *emit_softmax(Builder *b, Tensor *x, int64_t axis, bool logarithm);
 // Classes are the logits' last axis, and the labels have the shape of the others. The outputs are the kernel's.
 Node *emit_cross_entropy(Builder *b, Tensor *logits, Tensor *labels, CrossEntropyParams params);
 
-// normalize.c. The shape of one number for each channel of x, which must have channels: [1, channels, 1, ...].
+// normalize.c. One number for each channel of x: [1, channels, 1, ...]. Fails where x has no channels.
 Shape channel_shape(Builder *b, const Tensor *x);
 // (x - mean) / sqrt(variance + epsilon) * scale + bias, where the four broadcast to x and are all of
 // one shape after broadcasting among themselves.

@@ -1,4 +1,4 @@
-// compiler/passes/passes.h: each pass is one function in one file. compiler.c has their order.
+// compiler/passes/passes.h: each pass is one function in the file of its name. compiler.c has their order.
 #pragma once
 
 #include "compiler/compiler.h"
