@@ -82,6 +82,31 @@ Test(diagnosis, constants_are_told_from_weights) {
     }
 }
 
+Test(diagnosis, each_reading_of_an_initializer_is_noted) {
+    static const struct {
+        const char *nodes;
+        unsigned readings;
+        bool is_unread;
+    } rows[] = {
+        {"y = Neg(x)", .is_unread = true},
+        {"y = Add(x, w)", 0},
+        {"y = Frobnicate(x, w)", 0},
+        {"y = LSTM(x, x, x, w)", READ_AS_MATRIX},
+        {"y = LSTM(x, x, x, , , w)", 0},
+        {"e = Gather(w, x) y = MatMul(e, w)", READ_AS_TABLE | READ_AS_MATRIX},
+        {"y = BatchNormalization(x, x, x, x, w)", READ_AS_STATISTIC},
+        {"same = Identity(w) y = Range(x, x, same)", READ_AS_SETTING},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Model model = opened(
+            test_model_parse(arena_format(test_arena(), "m (float[N,2] x) => (y) <float[2] w> { %s }", rows[i].nodes)));
+        const Initializer *w = table_get(&model.clues.initializers, "w");
+        cr_expect_eq(w->readings, rows[i].readings, "%s gives %u", rows[i].nodes, w->readings);
+        cr_expect_eq(w->is_read, !rows[i].is_unread, "%s", rows[i].nodes);
+        model_close(&model);
+    }
+}
+
 Test(diagnosis, the_record_of_dynamo_decides) {
     Onnx__ModelProto *proto =
         exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float scale = {1}, float[2] mean, float val_1 = {2},"
