@@ -149,7 +149,7 @@ static bool move_across(const Operand *operand, const Block *block, void *memory
     } else if (operand->dtype == DTYPE_F32) {
         transpose_floats(buffer, block->columns, memory, stride, block->columns, block->rows);
     } else { // as a dropout mask over channels-last images
-        float widened[BLOCK];
+        float widened[BLOCK] = {0};
         for (int64_t j = 0; j < block->columns; j++)
             for (int64_t i = 0; i < block->rows; i++)
                 widened[j * block->rows + i] = ((const uint8_t *)memory)[j * stride + i];
