@@ -27,7 +27,7 @@ if(TUTTI_SANITIZE)
 endif()
 if(TUTTI_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
-  set_property(SOURCE compiler/passes/fold_constants.c PROPERTY COMPILE_DEFINITIONS MOST_CONSTANT_GB=0.001)
+  set_property(SOURCE compiler/evaluate.c PROPERTY COMPILE_DEFINITIONS MOST_CONSTANT_GB=0.001)
 endif()
 include_directories(${PROJECT_SOURCE_DIR})
 

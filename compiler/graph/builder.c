@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "compiler/evaluate.h"
 #include "compiler/graph/op.h"
-#include "compiler/passes/passes.h"
 
 // Kept apart so that no local variable of the caller lives across setjmp.
 static void run_until_failure(Builder *b, void (*body)(Builder *, void *), void *context) {

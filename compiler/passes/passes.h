@@ -31,10 +31,6 @@ extern const char LOSS_NODE[];
 Tensor *anchored_tensor(Builder *b, const char *anchor, bool *gradient);
 // Calls `rewrite` on each node of the graph and, once each, of its callees, with the builder standing before the node.
 void rewrite_everywhere(Builder *b, void (*rewrite)(Builder *b, Node *node));
-// Sets the `data` of a known tensor by running the runtime's kernels, so that an operator is implemented once.
-Error *evaluate_constant(Tensor *tensor);
-// The same value, for the caller to release.
-Error *evaluate_into_pages(Tensor *tensor, Pages *value);
 
 // The context of the passes that place the whole model.
 typedef struct PlaceWork {

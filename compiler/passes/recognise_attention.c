@@ -2,6 +2,7 @@
 // dead, so whatever else reads them still can.
 #include <math.h>
 
+#include "compiler/evaluate.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/passes/passes.h"
