@@ -56,6 +56,7 @@ static Error *run_passes(const Pass *passes, int count, Graph *graph, void *cont
 Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled) {
     *compiled = (Compiled){.model = model, .request = *request};
     compiled->graph = graph_new(&compiled->arena, "main", NULL);
+    compiled->graph->instruction_set = request->instruction_set;
     compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->feed_count);
     ModelWork work = {compiled};
     return error_wrap(run_passes(model_passes, COUNT_OF(model_passes), compiled->graph, &work, request->verify), "%s",
@@ -73,6 +74,7 @@ Error *compile_place(Compiled *compiled, const Placement *placement) {
 Error *compile_stage(const Compiled *compiled, const StageOptions *options, Stage *stage) {
     *stage = (Stage){.executable.slot_count = variable_slot(compiled->model->parameters.count)};
     stage->graph = graph_new(&stage->executable.arena, "stage", NULL);
+    stage->graph->instruction_set = compiled->request.instruction_set;
     StageWork work = {compiled, *options, stage};
     return run_passes(stage_passes, COUNT_OF(stage_passes), stage->graph, &work, options->verify);
 }

@@ -68,12 +68,12 @@ static void compile_evaluation(Builder *b, void *context) {
     lower_nodes(b, &work);
 }
 
-static Error *run_once(const Stage *stage, void *result) {
+static Error *run_once(const Stage *stage, const char *instruction_set, void *result) {
     Device *device = NULL;
     Executor executor = {0};
     Pages frame = {0};
     Error *error = pages_reserve(&frame, (size_t)stage->frame_bytes);
-    if (!error) error = cpu_device_create(1, NULL, &device);
+    if (!error) error = cpu_device_create(1, instruction_set, &device);
     if (!error) error = executor_open(&executor, device, &stage->executable);
     if (!error) {
         executor.slots[SLOT_FRAME] = frame.data;
@@ -91,7 +91,7 @@ Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
     Error *error =
         builder_run(graph_new(&evaluation.stage.executable.arena, "constant", NULL), compile_evaluation, &evaluation);
     if (!error) error = pages_reserve(value, (size_t)view_bytes(&tensor->view));
-    if (!error) error = run_once(&evaluation.stage, value->data);
+    if (!error) error = run_once(&evaluation.stage, graph_outermost(tensor->graph)->instruction_set, value->data);
     stage_free(&evaluation.stage);
     if (error) pages_release(value);
     return error;

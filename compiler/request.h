@@ -44,7 +44,8 @@ typedef struct GraphRequest {
     const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;
     bool bf16;
-    bool verify; // after every pass
+    bool verify;                 // after every pass
+    const char *instruction_set; // that constants are computed with; NULL for the best
 } GraphRequest;
 
 typedef struct PlacementRule {

@@ -93,9 +93,10 @@ struct Node {
 struct Graph {
     Arena *arena; // shared with its callees
     const char *name;
-    Graph *outer;     // where names that it lacks are looked up
-    Graph *caller;    // the graph that it was built from; NULL for the outermost
-    int callee_count; // of the outermost graph
+    Graph *outer;                // where names that it lacks are looked up
+    Graph *caller;               // the graph that it was built from; NULL for the outermost
+    const char *instruction_set; // of the outermost graph: for computing constants; NULL for the best
+    int callee_count;            // of the outermost graph
     Node *first, *last;
     Tensors tensors;
     Table names;

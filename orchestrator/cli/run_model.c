@@ -128,8 +128,12 @@ static Error *name_output_files(Run *run, const char *folder) {
 
 static Error *compile(Run *run) {
     bool verify = verification_is_on();
-    GraphRequest request = {MODE_RUN, .samples = 1, .feeds = run->feeds, .feed_count = run->model.inputs.count,
-                            .verify = verify};
+    GraphRequest request = {MODE_RUN,
+                            .samples = 1,
+                            .feeds = run->feeds,
+                            .feed_count = run->model.inputs.count,
+                            .verify = verify,
+                            .instruction_set = getenv("TUTTI_INSTRUCTION_SET")};
     TRY(compile_model(&run->model, &request, &run->compiled));
     TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
     return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true, .verify = verify},
@@ -163,7 +167,7 @@ static Error *bind_slots(Run *run) {
 static Error *execute(Run *run) {
     cpu_set_t allowed;
     int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    TRY(cpu_device_create(threads, getenv("TUTTI_INSTRUCTION_SET"), &run->device));
+    TRY(cpu_device_create(threads, run->compiled.request.instruction_set, &run->device));
     TRY(executor_open(&run->executor, run->device, &run->stage.executable));
     TRY(bind_slots(run));
     return executor_run(&run->executor, PHASE_FORWARD);

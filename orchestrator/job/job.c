@@ -1,6 +1,7 @@
 #include "orchestrator/job/job.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,6 +57,14 @@ void job_free(Job *job) {
     config_destroy(&job->origins->config);
     arena_free(&job->arena);
     free(job);
+}
+
+const char *job_choice(const Job *job, const char *key) {
+    const Key *found = &job_root;
+    char copy[64], *rest = copy;
+    snprintf(copy, sizeof copy, "%s", key);
+    while (rest) found = key_member(found, strsep(&rest, "."));
+    return found->choices.names[*(const int *)(const void *)((const char *)job + found->offset)];
 }
 
 double job_learning_rate(const Job *job, int64_t step, int64_t steps) {

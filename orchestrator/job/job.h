@@ -56,6 +56,7 @@ typedef struct Job {
     Arena arena;
     const char *path;
     struct JobOrigins *origins;
+    const char *instruction_set; // no key: the one that the ranks agree on, or NULL for the best
     struct {
         const char *file, *weights;
         Strings frozen, trainable;
@@ -124,6 +125,8 @@ void job_free(Job *job);
 Error *job_settle_batch(Job *job, int64_t fixed_batch);
 // The replicas that `ranks` make, checked against parallel.stages, parallel.replicas and, for training, the lanes.
 Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas);
+// The word that a key with choices has, such as "adamw" for "optimizer.kind". The key must exist, outside any list.
+const char *job_choice(const Job *job, const char *key);
 // The learning rate of `step` (from 1) in a run of `steps`.
 double job_learning_rate(const Job *job, int64_t step, int64_t steps);
 

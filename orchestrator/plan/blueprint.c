@@ -102,6 +102,7 @@ static Error *compile_variant(Blueprint *blueprint, Variant variant, int64_t sam
                             .anchors = graph_anchors(blueprint),
                             .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
                             .bf16 = job->train.precision == PRECISION_BF16,
+                            .instruction_set = job->instruction_set,
                             .verify = verification_is_on()};
     Compiled *compiled = &blueprint->compiled[variant];
     Placement placement = {blueprint->stages, job->parallel.placement.items, job->parallel.placement.count,

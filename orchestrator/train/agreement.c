@@ -46,16 +46,18 @@ Error *agree_on_job(const Rank *rank) {
     return group_agree(rank->world, error);
 }
 
-const char *agree_on_instruction_set(const Rank *rank) {
-    const char *name, *best = getenv("TUTTI_INSTRUCTION_SET");
+Error *agree_on_instruction_set(Group *world, const char **chosen) {
+    const char *name, *asked = *chosen = getenv("TUTTI_INSTRUCTION_SET");
     uint64_t lacking = 0;
     bool usable;
     for (int i = 0; cpu_instruction_set(i, &usable); i++) lacking |= (uint64_t)!usable << i;
-    group_merge(rank->world, &lacking, sizeof lacking);
-    if (best) return best;
-    for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++)
-        if (!(lacking >> i & 1)) best = name;
-    return best;
+    group_merge(world, &lacking, sizeof lacking);
+    for (int i = 0; !asked && (name = cpu_instruction_set(i, &usable)); i++)
+        if (!(lacking >> i & 1)) *chosen = name;
+    Device *trial = NULL; // so that a wrong name is not first met while compiling some node
+    Error *error = cpu_device_create(1, *chosen, &trial);
+    device_destroy(trial);
+    return group_agree(world, error);
 }
 
 void compare_devices(const Rank *rank, Blueprint *blueprint) {

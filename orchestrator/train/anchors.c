@@ -38,10 +38,6 @@ static Error *open_anchor(Anchors *anchors, Anchor *anchor) {
     anchor->entry_bytes = shape_count(file->shape) * dtype_size(file->dtype);
     file->path = path_for_tensor(
         &anchors->rank->arena, path_join(&anchors->rank->arena, rank->job->output.dir, "anchors"), anchor->spec->name);
-    for (const Anchor *other = anchors->all; other < anchor; other++)
-        if (!strcmp(other->file.path, file->path))
-            return job_error(rank->job, "anchors", "\"%s\" and \"%s\" would both be written to %s", other->spec->name,
-                             anchor->spec->name, file->path);
     if (!rank->facts.rank) held = max64(file->micro_batches, 1);
     if (!rank->facts.rank && file->kind == ANCHOR_SUM)
         TRY(pages_reserve(&file->sums, (size_t)shape_count(file->shape) * sizeof(double)));

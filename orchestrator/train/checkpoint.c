@@ -130,7 +130,9 @@ void checkpoint_release_memory(Checkpointer *checkpointer) {
 }
 
 void checkpoint_wait_for_commit(Checkpointer *checkpointer) {
-    rank_note(checkpointer->rank, wait_for(checkpointer, &checkpointer->commit));
+    Error *error = wait_for(checkpointer, &checkpointer->commit);
+    checkpointer->has_failed |= error && checkpointer->committing_step == checkpointer->saved_step;
+    rank_note(checkpointer->rank, error);
 }
 
 bool checkpoint_is_busy(Checkpointer *checkpointer) {
@@ -140,13 +142,14 @@ bool checkpoint_is_busy(Checkpointer *checkpointer) {
 void checkpoint_start(Checkpointer *checkpointer) {
     Rank *rank = checkpointer->rank;
     checkpoint_finish(checkpointer);
-    if (checkpointer->saved_step == rank->facts.step) return;
+    if (checkpointer->saved_step == rank->facts.step && !group_sum(rank->world, checkpointer->has_failed)) return;
     anchors_settle(checkpointer->anchors);
     if (!rank->facts.rank && !rank->trouble)
         rank_note(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));
     if (group_sum(rank->world, rank->trouble != NULL)) return;
     checkpointer->saved_step = rank->facts.step;
     checkpointer->under_way = true;
+    checkpointer->has_failed = false;
     background_post(checkpointer->thread, &checkpointer->write, true);
     background_post(checkpointer->thread, &checkpointer->sync, true);
 }
@@ -175,11 +178,11 @@ void checkpoint_finish(Checkpointer *checkpointer) {
     Error *error = wait_for(checkpointer, &checkpointer->write);
     error = group_agree(rank->world, error_first(error, wait_for(checkpointer, &checkpointer->sync)));
     uint64_t checksum = (uint64_t)group_sum(rank->world, (int64_t)checkpointer->checksum);
-    bool failed = error != NULL;
+    checkpointer->has_failed = error != NULL;
     rank_note(rank, error);
     if (rank->facts.rank) return;
     checkpoint_wait_for_commit(checkpointer);
-    if (failed) {
+    if (checkpointer->has_failed) {
         checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step); // gives a full disk its space back
         return;
     }

@@ -29,6 +29,7 @@ typedef struct Checkpointer {
     const char *folder;
     int64_t saved_step; // of the newest checkpoint that is whole or under way
     bool under_way;
+    bool has_failed; // that of saved_step; of the last part, the naming, only rank 0 knows
     Task write, sync, commit;
     int descriptor;
     uint64_t checksum;

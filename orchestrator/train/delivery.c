@@ -95,7 +95,10 @@ static int holder_of(const Supply *supply, int ranks, int64_t row) {
     int low = 0;
     for (int high = ranks; high - low > 1;) {
         int middle = low + (high - low) / 2;
-        *(supply->firsts[middle] <= row ? &low : &high) = middle;
+        if (supply->firsts[middle] <= row)
+            low = middle;
+        else
+            high = middle;
     }
     return low;
 }

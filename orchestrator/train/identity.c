@@ -92,16 +92,20 @@ static void put_trained(json_t *fixed, const Blueprint *blueprint) {
     put(fixed, "anchors", "%d anchors (%016" PRIx64 ")", blueprint->job->anchors.count, anchors);
 }
 
+static int count_undecayed(const Blueprint *blueprint) {
+    int count = 0;
+    for (int i = 0; i < blueprint->weight_count; i++) count += !blueprint->weights[i].decays;
+    return count;
+}
+
 json_t *job_identity(const Blueprint *blueprint, Identity identity) {
-    static const char *const optimizers[] = {"sgd", "adam", "adamw", "lamb", "rmsprop", "adagrad"};
-    static const char *const losses[] = {"cross_entropy", "binary_cross_entropy", "mse", "l1", "output"};
     const Job *job = blueprint->job;
     json_t *fixed = json_object(), *changeable = json_object();
     put(fixed, "model.file", "a model with the hash %016" PRIx64, identity.model);
     put(fixed, "batch.global", "%" PRId64, job->batch.global);
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
     put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
-    put(fixed, "loss.kind", "%s", losses[job->loss.kind]);
+    put(fixed, "loss.kind", "%s", job_choice(job, "loss.kind"));
     put(fixed, "loss.output", "%s", job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
     put(fixed, "loss.target", "%s", job->loss.target ? job->loss.target : "none");
     put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
@@ -109,11 +113,11 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");
     put(fixed, "train.seed", "%" PRId64, job->train.seed);
-    put(fixed, "optimizer.kind", "%s%s", optimizers[job->optimizer.kind],
+    put(fixed, "optimizer.kind", "%s%s", job_choice(job, "optimizer.kind"),
         job->optimizer.momentum != 0 ? " with momentum" : "");
     put_trained(fixed, blueprint);
     put(changeable, "train.steps", "%" PRId64, blueprint->steps);
-    put(changeable, "train.precision", "%s", job->train.precision == PRECISION_BF16 ? "bf16" : "fp32");
+    put(changeable, "train.precision", "%s", job_choice(job, "train.precision"));
     put(changeable, "optimizer.lr", "%g", job->optimizer.lr);
     put(changeable, "optimizer.weight_decay", "%g", job->optimizer.weight_decay);
     put(changeable, "optimizer.clip_norm", "%g", job->optimizer.clip_norm);
@@ -124,6 +128,11 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(changeable, "optimizer.eps", "%g", job->optimizer.eps);
     put(changeable, "optimizer.schedule.warmup", "%" PRId64, job->optimizer.schedule.warmup);
     put(changeable, "optimizer.schedule.min_lr", "%g", job->optimizer.schedule.min_lr);
+    put(changeable, "optimizer.nesterov", "%s", job->optimizer.nesterov ? "true" : "false");
+    put(changeable, "optimizer.no_decay", "%d weights without decay", count_undecayed(blueprint));
+    put(changeable, "optimizer.schedule.kind", "%s", job_choice(job, "optimizer.schedule.kind"));
+    put(changeable, "optimizer.schedule.steps", "%" PRId64, job->optimizer.schedule.steps);
+    put(changeable, "loss.axis", "%" PRId64, (int64_t)job->loss.axis);
     put(changeable, "loss.label_smoothing", "%g", job->loss.label_smoothing);
     return json_pack("{s:o, s:o}", "fixed", fixed, "free", changeable);
 }

@@ -44,8 +44,6 @@ static inline bool trainer_is_fed(const Trainer *trainer) { return trainer->deli
 Error *prepare_steps(Trainer *trainer);
 // Has the feeder read this replica's samples of those steps.
 void feed_steps(Trainer *trainer, int64_t first, int64_t last);
-// How many of the replica's micro-batches the batch has.
-int own_micro_batches(const Trainer *trainer, const Batch *batch);
 // The sum of a result that holds one number for each sample, or just one.
 double result_total(const Result *result, const char *results, int64_t samples);
 // The number that a micro-batch's loss is a mean over, where the labels do not decide it.

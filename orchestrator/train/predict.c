@@ -130,21 +130,26 @@ static Error *find_output(const Blueprint *blueprint, const char *name, Span sam
                            samples.count, row);
 }
 
+// Moves what a rank has asked for of micro-batch m. `made` has the maker's own micro-batches, one after another.
+static void hand_over(const Rank *rank, int64_t m, int from, int to, const char *made, Span asked, Readout *readout) {
+    int64_t micro = rank->job->batch.micro, bytes = shape_count(readout->row) * dtype_size(readout->dtype);
+    int64_t first = max64(m * micro, asked.first), count = min64((m + 1) * micro, asked.first + asked.count) - first;
+    if (count <= 0) return;
+    int own = rank->facts.rank;
+    const char *source = from == own ? made + (m / rank->blueprint->replicas * micro + first % micro) * bytes : NULL;
+    char *target = to == own ? (char *)readout->values.data + (first - asked.first) * bytes : NULL;
+    move_bytes(rank, from, to, source, target, count * bytes);
+}
+
 // Every rank goes through the micro-batches in one order, so sends that block cannot wait for each other.
 static void hand_out(const Rank *rank, int stage, const char *made, const Span *asked, Readout *readout) {
     const Blueprint *blueprint = rank->blueprint;
-    int64_t micro = rank->job->batch.micro, bytes = shape_count(readout->row) * dtype_size(readout->dtype);
     int own = rank->facts.rank;
-    for (int64_t m = 0; m * micro < blueprint->samples[SPLIT_EVAL]; m++) {
+    for (int64_t m = 0; m * rank->job->batch.micro < blueprint->samples[SPLIT_EVAL]; m++) {
         int from = rank_of(blueprint, (int)(m % blueprint->replicas), stage);
-        for (int to = from == own ? 0 : own; to < (from == own ? rank->facts.ranks : own + 1); to++) {
-            int64_t first = max64(m * micro, asked[to].first);
-            int64_t count = min64((m + 1) * micro, asked[to].first + asked[to].count) - first;
-            if (count <= 0) continue;
-            const char *source = from == own ? made + (m / blueprint->replicas * micro + first % micro) * bytes : NULL;
-            char *target = to == own ? (char *)readout->values.data + (first - asked[to].first) * bytes : NULL;
-            move_bytes(rank, from, to, source, target, count * bytes);
-        }
+        if (from != own) hand_over(rank, m, from, own, made, asked[own], readout);
+        for (int to = 0; to < rank->facts.ranks && from == own; to++)
+            hand_over(rank, m, own, to, made, asked[to], readout);
     }
 }
 

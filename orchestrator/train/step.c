@@ -6,7 +6,8 @@
 #include "orchestrator/train/parts.h"
 #include "runtime/kernels/accumulate.h"
 
-int own_micro_batches(const Trainer *trainer, const Batch *batch) {
+// How many of the replica's micro-batches the batch has.
+static int own_micro_batches(const Trainer *trainer, const Batch *batch) {
     return (int)max64(min64(trainer->share.count, batch->micro_batches - trainer->share.first), 0);
 }
 

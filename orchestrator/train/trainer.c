@@ -43,7 +43,7 @@ static Error *fit_on_host(Trainer *trainer) {
 }
 
 static Error *start_threads(Rank *rank) {
-    TRY(cpu_device_create(rank->facts.threads, agree_on_instruction_set(rank), &rank->device));
+    TRY(cpu_device_create(rank->facts.threads, rank->job->instruction_set, &rank->device));
     rank->facts.device = rank->device->description;
     return background_start(&rank->io);
 }
@@ -67,6 +67,7 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
                    .blueprint = &trainer->blueprint,
                    .plan = &trainer->plan,
                    .world = world};
+    TRY(agree_on_instruction_set(world, &job->instruction_set));
     TRY(group_agree(world, plan_rank(trainer, job, purpose)));
     if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN) rank->identity = identity_of(rank->blueprint);
     TRY(agree_on_job(rank));

@@ -108,7 +108,9 @@ Test(checkpoint, another_job_is_refused_but_another_rate_is_not) {
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_one_error_with(test_run(i ? 1 : 2, "tutti train job.cfg --resume %s", cases[i].flags), 2,
                               cases[i].words);
-    Outcome outcome = test_train(1, "run", "--resume" SET("optimizer.lr=0.5") SET("train.steps=5"));
+    Outcome outcome = test_train(
+        1, "run", "--resume" SET("optimizer.lr=0.5") SET("train.steps=5") SET("optimizer.no_decay=[\"b1\"]"));
+    cr_expect(strstr(outcome.err, "optimizer.no_decay was 0 weights"), "%s", outcome.err);
     cr_expect(strstr(outcome.err, "optimizer.lr was 0.01"), "%s", outcome.err);
     cr_expect_eq(test_metric("run", "lr").items[4], 0.5);
 }

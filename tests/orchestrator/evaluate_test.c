@@ -70,6 +70,22 @@ Test(evaluate, every_output_is_written_in_file_order_from_its_own_stage) {
     }
 }
 
+// Ranks on unlike CPUs agree on one instruction set, and must not each fold constants with their own best.
+Test(evaluate, constants_are_computed_with_the_chosen_instruction_set) {
+    test_job_files(
+        &(TestJob){"g (float[N,1] x) => (y) {"
+                   "  from = Constant<value_float: float = -3>()  step = Constant<value_float: float = 0.01>()"
+                   "  to = Neg(from)  c = Range(from, to, step)  folded = Erf(c)"
+                   "  zero = Sub(x, x)  same = Add(zero, c)  computed = Erf(same)  y = Sub(computed, folded) }",
+                   {{"x", SHAPE(1)}, {"t", SHAPE(1)}},
+                   "kind = \"mse\"; target = \"t\";"});
+    assert_status(test_run(1, "TUTTI_INSTRUCTION_SET=wide tutti predict job.cfg"), 0);
+    Floats y = test_array("run/predictions/y.npy");
+    cr_assert_gt(y.count, 500);
+    for (int i = 0; i < y.count; i++) cr_assert_eq(y.values[i], 0, "element %d", i);
+    expect_one_error(test_run(2, "TUTTI_INSTRUCTION_SET=mmx tutti predict job.cfg"), 2, "mmx");
+}
+
 Test(evaluate, needs_something_to_score) {
     test_job_files(&PERCEPTRON);
     expect_one_error(test_run(2, "tutti eval job.cfg" SET("data.streams.x.eval=") SET("data.streams.label.eval=")), 2,

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "orchestrator/tutti.h"
 #include "tests/programs/check.h"
@@ -141,6 +142,10 @@ static void with_interruptions(void) {
     run = open_with_callback(&code, TUTTI_MODE_RESUME);
     CHECK(tutti_about(run)->step == 2, "the failure lost a step");
     OK(run, tutti_step(run));
+    const char *obstacle = "fed/checkpoints/step-000000003";
+    CHECK(rank || !mknod(obstacle, S_IFREG | 0600, 0), "%s", obstacle);
+    for (int tries = 0; tries < 2; tries++) EXPECT(run, tutti_checkpoint(run), TUTTI_FAILURE);
+    CHECK(rank || !remove(obstacle), "%s", obstacle);
     OK(run, tutti_checkpoint(run));
     tutti_close(run);
 
