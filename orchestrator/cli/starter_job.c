@@ -38,11 +38,12 @@ void starter_job_write(const Model *model, Text *text) {
     while (model_input(model, target) >= 0) target = arena_format(arena, "%s_", target);
     text_add(text, "# Name your data files and check the loss. Paths are relative to this file.\nmodel = { file = ");
     literal_add_string(text, model->file->path);
-    text_add(text, "; };\ndata = {\n  streams = (\n");
+    text_add(text, "; };\ndata = {\n");
+    text_add(text, "  # From a table: train = \"table.csv\"; columns = [\"height\", \"weight\"];\n  streams = (\n");
     for (int i = 0; i < model->inputs.count; i++)
         add_stream(arena, text, model->inputs.items[i].name, !has_target && i + 1 == model->inputs.count);
     if (has_target) add_stream(arena, text, target, true);
-    text_add(text, "  );\n  eval_fraction = 0.1;\n};\nloss = { kind = \"%s\";", loss);
+    text_add(text, "  );\n  eval_fraction = 0.1; # the last tenth of the samples\n};\nloss = { kind = \"%s\";", loss);
     if (has_target) text_add(text, " target = \"%s\";", target);
     text_add(text, " };\noptimizer = { kind = \"adamw\"; lr = 3e-4; };\n");
     int64_t micro = min64(max64(model->fixed_batch, 1), INT32_MAX);

@@ -207,6 +207,8 @@ Error *conversion_explain(const Conversion *conversion, const void *stored, DTyp
     if (conversion->elements > 1) text_add(&text, " at element %" PRId64, index % conversion->elements);
     if (conversion->is_scaled && isfinite(original)) text_add(&text, " (%.15g after `scale` and `shift`)", value);
     describe_fault(&text, &conversion->format, fault_of(&conversion->format, original, value));
+    if (conversion->format.limit && value == (double)conversion->format.limit && !conversion->is_scaled)
+        text_add(&text, "; if they count from 1, give the stream `shift = -1;`");
     Error *error = error_input("holds %s", text.chars);
     text_free(&text);
     *sample = index / conversion->elements;

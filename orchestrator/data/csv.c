@@ -41,9 +41,12 @@ static Error *read_cell(TableReader *table, long line, int column, const char *t
     CsvNumber number;
     if (!csv_number_parse(text, &number))
         return error_input("%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write a plain number "
-                           "there, or remove the row",
+                           "there, or remove the row%s",
                            table->path, line, table->samples, table->columns.items[column], text,
-                           *text ? "not a finite number" : "empty");
+                           *text ? "not a finite number" : "empty",
+                           *text && !table->samples
+                               ? ". If the column holds names, number them from 0, or leave it out of `columns`"
+                               : "");
     Marks *marks = &table->marks[column];
     if (!number.is_ambiguous) {
         marks->is_proven[number.mark] = true;

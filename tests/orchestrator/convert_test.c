@@ -91,6 +91,7 @@ Test(convert, a_bad_value_is_located_within_its_file) {
         {DTYPE_F32, DTYPE_I64, 1.5, "a whole number"},
         {DTYPE_F64, DTYPE_I64, 1e30, "holds 1e+30"},
         {DTYPE_I64, DTYPE_I64, 3, "there are 3 classes"},
+        {DTYPE_F64, DTYPE_I64, 3, "count from 1, give the stream `shift = -1;`"},
         {DTYPE_I64, DTYPE_I64, -0x1p63, "holds -9223372036854775808"},
         {DTYPE_I8, DTYPE_I64, -1, "holds -1"},
         {DTYPE_U64, DTYPE_I64, 0x1p63, "holds 9223372036854775808"},

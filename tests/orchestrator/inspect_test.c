@@ -82,6 +82,7 @@ Test(inspect, the_starter_job_trains) {
     test_job_files(&DAMAGED);
     Outcome outcome = test_run(1, "tutti inspect model.onnx --cfg");
     assert_status(outcome, 0);
+    cr_expect(strstr(outcome.out, "columns = ["), "it should show how to read a table:\n%s", outcome.out);
     test_text_file("starter.cfg", outcome.out);
     assert_status(
         test_run(1,
