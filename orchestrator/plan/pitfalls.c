@@ -1,6 +1,9 @@
 #include "orchestrator/plan/pitfalls.h"
 
+#include "base/file.h"
 #include "compiler/onnx/diagnosis.h"
+#include "orchestrator/job/origins.h"
+#include "orchestrator/plan/survey.h"
 
 // Goes by the first samples' values, since a copy of the input is as often a file of its own.
 static Error *repeats_input(Blueprint *blueprint, int input, int64_t tokens, bool *repeats) {
@@ -45,11 +48,30 @@ static Error *warn_if_unshifted(Blueprint *blueprint) {
     return NULL;
 }
 
+// A job file's model.weights is where its training started, but one on the command line was meant to be used.
+static void warn_of_other_weights(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    if (!job->output.dir) return;
+    if (!blueprint->weights_file && file_exists(path_join(&blueprint->arena, job->output.dir, "metrics.jsonl")))
+        blueprint_warn(blueprint,
+                       "the run in %s has not finished, so none of its training counts; finish it with --resume, or "
+                       "name its best.safetensors in model.weights",
+                       job->output.dir);
+    if (job->model.weights && blueprint->weights_file != job->model.weights &&
+        setting_is_overridden(job_setting(job, "model.weights")))
+        blueprint_warn(blueprint, "%s comes before model.weights; to use %s, set output.dir to a new folder too",
+                       blueprint->weights_file, job->model.weights);
+}
+
 Error *pitfalls_warn(Blueprint *blueprint) {
-    if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    if (blueprint->purpose != PURPOSE_TRAIN) {
+        warn_of_other_weights(blueprint);
+        return NULL;
+    }
     Findings findings = model_diagnose(&blueprint->model);
     for (const Finding *finding = findings.items; finding < findings.items + findings.count; finding++)
         if (!finding->is_doubtful)
             blueprint_warn(blueprint, "%s: %s: %s", blueprint->job->model.file, finding->kind, finding->message);
+    survey_warn(blueprint);
     return warn_if_unshifted(blueprint);
 }

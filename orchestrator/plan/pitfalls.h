@@ -3,5 +3,6 @@
 
 #include "orchestrator/plan/blueprint.h"
 
-// Damage from the export, and a language model whose target is not shifted. The streams must be bound.
+// Damage from the export, unprepared tables, a language model whose target is not shifted, and weights to evaluate that
+// are hardly the ones meant. The streams must be bound.
 Error *pitfalls_warn(Blueprint *blueprint);
