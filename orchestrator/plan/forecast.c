@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 // Rough: a rank's share of a network, and the pace of an optimizer.
-static const double LINK_BYTES_PER_SECOND = 3e9, UPDATES_PER_SECOND = 6e8;
+static const double LINK_BYTES_PER_SECOND = 3e9, MESSAGE_SECONDS = 2e-5, UPDATES_PER_SECOND = 6e8;
 
 static void describe_rank(Forecast *forecast, int replica, int stage, int neighbours) {
     const Blueprint *blueprint = &forecast->blueprint;
@@ -34,7 +34,9 @@ static void simulate(Forecast *forecast) {
     }
     forecast->simulation =
         timetable_simulate(&blueprint->arena, forecast->tables, blueprint->stages, forecast->micro_batches, seconds);
-    forecast->step_seconds = forecast->simulation.seconds + ending;
+    int messages =
+        blueprint->stages > 1 ? 2 * (forecast->micro_batches + blueprint->stages - 1) : 0; // one after another
+    forecast->step_seconds = forecast->simulation.seconds + messages * MESSAGE_SECONDS + ending;
 }
 
 Error *forecast_open(Forecast *forecast, Job *job, int ranks) {
