@@ -5,4 +5,4 @@ execute_process(COMMAND gzip --best --no-name ${share}/man/man1/tutti.1 COMMAND_
 file(READ ${share}/doc/tutti/NOTICE notice)
 string(REPLACE "See LICENSE." "See /usr/share/common-licenses/Apache-2.0." notice "${notice}")
 file(WRITE ${share}/doc/tutti/copyright "${notice}")
-file(REMOVE ${share}/doc/tutti/LICENSE)
+file(CREATE_LINK ../../common-licenses/Apache-2.0 ${share}/doc/tutti/LICENSE SYMBOLIC)
