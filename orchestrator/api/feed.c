@@ -91,7 +91,7 @@ static Error *agree_on_supplies(const tutti_run *run) {
     for (const Supply *s = run->supplies.items; s < run->supplies.items + run->supplies.count; s++)
         text_add(&own, "%s\"%s\" (%s, %s %s)", own.length ? ", " : "", s->stream, split_name(s->split),
                  dtype_name(s->dtype), shape_text(s->sample).chars);
-    uint64_t hash = XXH3_64bits(own.chars, own.length), first = hash;
+    uint64_t hash = XXH3_64bits(text_chars(&own), own.length), first = hash;
     group_broadcast(run->world, 0, &first, sizeof first);
     Error *error = hash == first
                        ? NULL
