@@ -121,5 +121,6 @@ Test(plan, a_job_that_outgrows_the_host_is_refused_before_it_allocates) {
 
 Test(plan, a_tiny_model_is_not_cut_into_stages) {
     cr_expect_eq(plan_number("--ranks 4" SET("batch.global=256"), "suggested_stages"), 1);
-    cr_expect_eq(plan_number("--ranks 4" SET("batch.lanes=1"), "suggested_stages"), 4); // the only way to use them
+    cr_expect_eq(plan_number("--ranks 4" STAGES(4) SET("batch.lanes=1"), "suggested_stages"),
+                 4); // the only way to use them
 }
