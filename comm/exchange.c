@@ -248,8 +248,10 @@ static bool finish_round(Exchange *exchange, int bucket) {
     for (int i = 0; i < round->transfers.count; i++)
         if (!request_done(&round->transfers.items[i].request)) return false;
     int64_t count = part_of(&round->division, exchange->spec.block, round->division.own).count;
-    for (const Addition *a = round->additions.items; a < round->additions.items + round->additions.count; a++)
+    for (int i = 0; i < round->additions.count; i++) {
+        const Addition *a = &round->additions.items[i];
         exchange->spec.add(exchange->spec.context, a->sum, a->left, a->right, count);
+    }
     return true;
 }
 

@@ -88,9 +88,11 @@ tutti_status tutti_feed_callback(tutti_run *run, const char *stream, tutti_split
 
 static Error *agree_on_supplies(const tutti_run *run) {
     Text own = {0};
-    for (const Supply *s = run->supplies.items; s < run->supplies.items + run->supplies.count; s++)
+    for (int i = 0; i < run->supplies.count; i++) {
+        const Supply *s = &run->supplies.items[i];
         text_add(&own, "%s\"%s\" (%s, %s %s)", own.length ? ", " : "", s->stream, split_name(s->split),
                  dtype_name(s->dtype), shape_text(s->sample).chars);
+    }
     uint64_t hash = XXH3_64bits(text_chars(&own), own.length), first = hash;
     group_broadcast(run->world, 0, &first, sizeof first);
     Error *error = hash == first
@@ -105,7 +107,8 @@ static Error *agree_on_supplies(const tutti_run *run) {
 Error *run_settle_supplies(tutti_run *run) {
     TRY(agree_on_supplies(run));
     int ranks = group_size(run->world);
-    for (Supply *supply = run->supplies.items; supply < run->supplies.items + run->supplies.count; supply++) {
+    for (int n = 0; n < run->supplies.count; n++) {
+        Supply *supply = &run->supplies.items[n];
         int64_t *firsts = supply->firsts = ARENA_NEW(&run->arena, int64_t, ranks + 1);
         firsts[run->facts.rank + 1] = ((const CallerFeed *)supply->context)->rows;
         group_merge(run->world, firsts, (ranks + 1) * (int64_t)sizeof *firsts);

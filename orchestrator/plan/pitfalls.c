@@ -69,9 +69,11 @@ Error *pitfalls_warn(Blueprint *blueprint) {
         return NULL;
     }
     Findings findings = model_diagnose(&blueprint->model);
-    for (const Finding *finding = findings.items; finding < findings.items + findings.count; finding++)
+    for (int i = 0; i < findings.count; i++) {
+        const Finding *finding = &findings.items[i];
         if (!finding->is_doubtful)
             blueprint_warn(blueprint, "%s: %s: %s", blueprint->job->model.file, finding->kind, finding->message);
+    }
     survey_warn(blueprint);
     return warn_if_unshifted(blueprint);
 }

@@ -70,7 +70,8 @@ static Error *read_starts(Blueprint *blueprint, const char *path) {
     TRY(safetensors_list(&blueprint->arena, path, &tensors));
     int taken = 0, strangers = 0;
     const char *stranger = "";
-    for (const NamedTensor *entry = tensors.items; entry < tensors.items + tensors.count; entry++) {
+    for (int i = 0; i < tensors.count; i++) {
+        const NamedTensor *entry = &tensors.items[i];
         int index = model_parameter(&blueprint->model, entry->name);
         if (index < 0 && dtype_is_float(entry->tensor.dtype) && !strangers++) stranger = entry->name;
         if (index < 0) continue;
