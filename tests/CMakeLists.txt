@@ -26,9 +26,10 @@ add_executable(heat_c ${PROJECT_SOURCE_DIR}/examples/heat/heat.c)
 target_include_directories(heat_c PRIVATE ${PROJECT_SOURCE_DIR}/orchestrator)
 target_link_libraries(heat_c PRIVATE tutti_shared m)
 
-# Built by hand, since the project's compile options are C's. Without mpifort its test fails.
+# Built by hand, since the project's compile options are C's. Without a working mpifort its test fails.
 find_program(MPIFORT mpifort)
-if(MPIFORT)
+execute_process(COMMAND ${MPIFORT} --version RESULT_VARIABLE mpifort_status OUTPUT_QUIET ERROR_QUIET)
+if(mpifort_status EQUAL 0)
   set(fortran_sources ${PROJECT_SOURCE_DIR}/orchestrator/api/tutti.f90 ${CMAKE_CURRENT_SOURCE_DIR}/programs/fortran_check.f90)
   add_custom_command(OUTPUT fortran_check DEPENDS ${fortran_sources} tutti_shared COMMAND_EXPAND_LISTS
     COMMAND ${MPIFORT} -std=f2018 -Wall -Wextra -Werror $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=address,undefined>

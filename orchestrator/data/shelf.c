@@ -35,6 +35,7 @@ void shelf_place(Shelf *shelf, int64_t row, int64_t place) { *slot_for(shelf, ro
 
 static Error *read_shelf(Source *source, int64_t first, int64_t count, void *rows) {
     const Shelf *shelf = source->state;
+    if (!shelf->slots) return error_failure("fed samples cannot be looked at before the first step");
     int64_t bytes = supply_row_bytes(shelf->supply);
     for (int64_t i = 0; i < count; i++) {
         const Slot *slot = slot_for(shelf, first + i);

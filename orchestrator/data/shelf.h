@@ -10,7 +10,7 @@ typedef struct Shelf {
     int64_t slots;
 } Shelf;
 
-// Makes room for that many rows at a time. Release the shelf even after an error.
+// Makes room for that many rows at a time; until then, reading is an error. Release the shelf even after an error.
 Error *shelf_reserve(Shelf *shelf, int64_t rows);
 void shelf_release(Shelf *shelf);
 void shelf_clear(Shelf *shelf);

@@ -1,6 +1,7 @@
 // libtutti, called by tests/programs/library_check.c, beside the command on the same job's files.
 #include <string.h>
 
+#include "orchestrator/plan/blueprint.h"
 #include "tests/support/runs.h"
 
 static void write_job_and_locale(void) {
@@ -49,6 +50,19 @@ Test(library, fed_streams_obey_the_keys_of_streams) {
     test_train(1, "files", flags);
     call_library(3, "callback", "fed", settings);
     cr_expect(test_same_training("files", "fed"));
+}
+
+// The checks for common mistakes look at some samples, and a program's are not at hand yet.
+Test(library, fed_tokens_are_not_read_while_planning) {
+    test_job_files(&TRANSFORMER);
+    Supply tokens = {"tokens", SPLIT_TRAIN, DTYPE_I64, SHAPE(5), .rows = 48};
+    Job *job = NULL;
+    Blueprint blueprint;
+    assert_ok(job_read_supplied(test_path("job.cfg"), &(Strings){0}, &(Supplies){&tokens, 1}, PURPOSE_TRAIN, &job));
+    assert_ok(blueprint_open(&blueprint, job, PURPOSE_TRAIN, 1));
+    cr_expect_not_null(dataset_shelf(blueprint.data[SPLIT_TRAIN], 0));
+    blueprint_close(&blueprint);
+    job_free(job);
 }
 
 Test(library, memory_may_change_between_steps) {
