@@ -116,6 +116,8 @@ const Load *feeder_next(Feeder *feeder) {
 }
 
 void feeder_release(Feeder *feeder) {
+    Activity before = rank_turn_to(feeder->rank, TIME_DATA); // the IO thread may take the core when it wakes
     feeder->taken++;
     post_next(feeder, feeder->taken % max_int(feeder->depth / 3, 1) == 0);
+    rank_turn_to(feeder->rank, before);
 }

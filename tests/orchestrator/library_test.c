@@ -73,7 +73,7 @@ Test(library, memory_may_change_between_steps) {
 
 Test(library, stops_and_failures_lose_nothing) {
     test_train(1, "files", "");
-    call_library(3, "interruptions", "fed", "");
+    call_library(3, "interruptions", "fed", "output.profile=true output.tensorboard=true");
     cr_expect(test_same_training("files", "fed"));
 }
 
