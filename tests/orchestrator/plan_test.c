@@ -124,3 +124,20 @@ Test(plan, a_tiny_model_is_not_cut_into_stages) {
     cr_expect_eq(plan_number("--ranks 4" STAGES(4) SET("batch.lanes=1"), "suggested_stages"),
                  4); // the only way to use them
 }
+
+Test(plan, reshapes_that_cost_nothing_can_still_be_placed) {
+    test_job_files(
+        &(TestJob){"g (float[N,4,3,3] x) => (y) <float[4,4,1,1] w, float[4,4,1,1] v, float[2] s, float[2] c,"
+                   " int64[3] to = {0, 2, 18}, int64[4] back = {0, 4, 3, 3}> {"
+                   "  h = Conv(x, w)  grouped = Reshape(h, to)  n = InstanceNormalization(grouped, s, c)"
+                   "  image = Reshape(n, back)  same = Identity(image)  again = Identity(same)  y = Conv(again, v) }",
+                   {{"x", SHAPE(4, 3, 3)}, {"t", SHAPE(4, 3, 3)}},
+                   "kind = \"mse\"; target = \"t\";"});
+    static const char *const nodes[] = {"grouped", "image", "same", "again"};
+    for (int i = 0; i < COUNT_OF(nodes); i++)
+        assert_status(test_run(1,
+                               "tutti plan job.cfg" STAGES(2) SET("parallel.placement=({ nodes = \"*h\"; stage = 0; },"
+                                                                  " { nodes = \"*%s\"; stage = 1; })"),
+                               nodes[i]),
+                      0);
+}
