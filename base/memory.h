@@ -17,6 +17,20 @@ static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
 
+// Of parts that start at the rising `firsts`, the last that starts at or before the index, which passes over empty
+// ones.
+static inline int part_holding(const int64_t *firsts, int parts, int64_t index) {
+    int low = 0;
+    for (int high = parts; high - low > 1;) {
+        int middle = low + (high - low) / 2;
+        if (firsts[middle] <= index)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 // Zeroed bookkeeping memory, released with free. Running out is fatal, so use pages_reserve for anything
 // whose size the user's input decides.
 void *allocate(size_t count, size_t size) __attribute__((returns_nonnull, malloc));

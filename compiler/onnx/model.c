@@ -158,6 +158,15 @@ int model_input(const Model *model, const char *name) {
     return -1;
 }
 
+Error *model_find_output(const Model *model, const char *name, int *index) {
+    Nearest nearest = {name};
+    for (*index = 0; *index < model->outputs.count; ++*index) {
+        if (!strcmp(name, model->outputs.items[*index])) return NULL;
+        nearest_offer(&nearest, model->outputs.items[*index]);
+    }
+    return error_input("the model has no output \"%s\"; the nearest is \"%s\"", name, nearest.best);
+}
+
 Error *model_check_operators(const Model *model) {
     if (!model->unsupported.count) return NULL;
     Text names = {0};

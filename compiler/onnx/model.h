@@ -43,6 +43,8 @@ void model_adopt_constants(Model *model, const char *pattern);
 // The index of that name, or -1.
 int model_parameter(const Model *model, const char *name);
 int model_input(const Model *model, const char *name);
+// An unknown name is bad input, and the message offers the nearest.
+Error *model_find_output(const Model *model, const char *name, int *index);
 // The local function that the node calls, or NULL.
 const Onnx__FunctionProto *model_function(const Model *model, const Onnx__NodeProto *node);
 // An error that names every unsupported operator, if there is one.

@@ -56,6 +56,7 @@ Error *stream_open(Stream *stream, const char *pattern, int most_open, const Sou
     *stream = (Stream){.spec = context->spec, .pattern = pattern};
     TRY(find_files(context->arena, pattern, &paths));
     stream->files = ARENA_NEW(context->arena, StreamFile, paths.count);
+    stream->firsts = ARENA_NEW(context->arena, int64_t, paths.count);
     stream->file_count = paths.count;
     for (int i = 0; i < paths.count; i++) {
         StreamFile *file = &stream->files[i];
@@ -72,7 +73,7 @@ Error *stream_open(Stream *stream, const char *pattern, int most_open, const Sou
 int64_t stream_number(Stream *stream) {
     int64_t total = 0;
     for (int i = 0; i < stream->file_count; i++) {
-        stream->files[i].first = total;
+        stream->firsts[i] = total;
         total += stream->files[i].count;
     }
     return total;
@@ -110,20 +111,6 @@ Error *stream_bind(Stream *stream, Arena *arena, const SampleFormat *format) {
     pages_release(&stream->staging);
     if (!stream->pattern) return prepare_fill(stream);
     return pages_reserve(&stream->staging, (size_t)max64(STAGING_BYTES, elements * (int64_t)sizeof(double)));
-}
-
-// The last file that starts at or before the sample, which passes over files that give none.
-static int file_of(const Stream *stream, int64_t sample) {
-    int low = 0;
-    for (int high = stream->file_count; high - low > 1;) {
-        int middle = low + (high - low) / 2;
-        if (stream->files[middle].first <= sample)
-            low = middle;
-        else
-            high = middle;
-    }
-    assert(sample >= 0 && sample - stream->files[low].first < stream->files[low].count);
-    return low;
 }
 
 static Error *keep_open(Stream *stream, int file) {
@@ -167,9 +154,10 @@ Error *stream_read(Stream *stream, int64_t base, const int64_t *samples, int64_t
         return NULL;
     }
     for (int64_t done = 0, run; done < count; done += run) {
-        int index = file_of(stream, base + samples[done]);
+        int index = part_holding(stream->firsts, stream->file_count, base + samples[done]);
         StreamFile *file = &stream->files[index];
-        int64_t first = base + samples[done] - file->first;
+        int64_t first = base + samples[done] - stream->firsts[index];
+        assert(first >= 0 && first < file->count);
         int64_t stored_bytes = stream->conversion.elements * dtype_size(file->source.array.dtype);
         int64_t longest = min64(min64(count - done, file->count - first), STAGING_BYTES / stored_bytes);
         for (run = 1; run < longest && samples[done + run] == samples[done] + run;) run++;

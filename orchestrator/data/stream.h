@@ -7,8 +7,8 @@
 // Sample i of a file is its rows [i * step + offset, (i + 1) * step + offset), where `step` is the window, or 1.
 typedef struct StreamFile {
     Source source;
-    int64_t whole;        // the samples that it would give with no offset
-    int64_t first, count; // the stream's samples that it gives
+    int64_t whole; // the samples that it would give with no offset
+    int64_t count; // that it gives
 } StreamFile;
 
 // Starts as {0}, which stream_close accepts.
@@ -16,6 +16,7 @@ typedef struct Stream {
     const StreamSpec *spec;
     const char *pattern; // NULL for `fill`
     StreamFile *files;
+    int64_t *firsts; // by file: its first among the stream's samples
     int file_count;
     DType dtype; // as the first file with any rows stores them
     Shape shape; // of a stored sample

@@ -17,14 +17,8 @@ void blueprint_warn(Blueprint *blueprint, const char *format, ...) {
 
 static Error *check_loss_output(const Blueprint *blueprint) {
     const char *name = blueprint->job->loss.output;
-    if (!name) return NULL;
-    Nearest nearest = {name};
-    for (int i = 0; i < blueprint->model.outputs.count; i++) {
-        if (!strcmp(name, blueprint->model.outputs.items[i])) return NULL;
-        nearest_offer(&nearest, blueprint->model.outputs.items[i]);
-    }
-    return job_error(blueprint->job, "loss.output", "the model has no output \"%s\"; the nearest is \"%s\"", name,
-                     nearest.best);
+    int output;
+    return name ? job_blame(blueprint->job, "loss.output", model_find_output(&blueprint->model, name, &output)) : NULL;
 }
 
 // Predicting needs no target, unless the target helps decide which of the train files' samples are held out.

@@ -90,19 +90,6 @@ static int64_t list_wanted(Delivery *delivery, const Batch *batch, int replica) 
     return count;
 }
 
-// The last rank that starts at or before the row, which passes over ranks that hold none.
-static int holder_of(const Supply *supply, int ranks, int64_t row) {
-    int low = 0;
-    for (int high = ranks; high - low > 1;) {
-        int middle = low + (high - low) / 2;
-        if (supply->firsts[middle] <= row)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
-}
-
 static void start_receiving(Delivery *delivery, const Batch *batch) {
     const Rank *rank = delivery->rank;
     const Supply *supply = delivery->shelf->supply;
@@ -110,7 +97,7 @@ static void start_receiving(Delivery *delivery, const Batch *batch) {
     int64_t count = list_wanted(delivery, batch, rank->facts.replica), bytes = supply_row_bytes(supply);
     const int64_t *rows = delivery->wanted.data;
     int64_t *taken = memset(delivery->taken, 0, (size_t)(ranks + 1) * sizeof *taken);
-    for (int64_t i = 0; i < count; i++) taken[holder_of(supply, ranks, rows[i]) + 1]++;
+    for (int64_t i = 0; i < count; i++) taken[part_holding(supply->firsts, ranks, rows[i]) + 1]++;
     for (int from = 0; from < ranks; from++) {
         if (taken[from + 1])
             delivery->requests[delivery->request_count++] = message_start_receive(
@@ -120,7 +107,7 @@ static void start_receiving(Delivery *delivery, const Batch *batch) {
     }
     shelf_clear(delivery->shelf);
     for (int64_t i = 0; i < count; i++)
-        shelf_place(delivery->shelf, rows[i], taken[holder_of(supply, ranks, rows[i])]++);
+        shelf_place(delivery->shelf, rows[i], taken[part_holding(supply->firsts, ranks, rows[i])]++);
 }
 
 // What the program fails to give goes as zeros, since the others are waiting; the step then ends before its update.

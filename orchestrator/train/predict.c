@@ -112,12 +112,7 @@ Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, S
 }
 
 static Error *find_output(const Blueprint *blueprint, const char *name, Span samples, int *output, Readout *readout) {
-    const Model *model = &blueprint->model;
-    Nearest nearest = {name};
-    for (*output = 0; *output < model->outputs.count && strcmp(model->outputs.items[*output], name) != 0; ++*output)
-        nearest_offer(&nearest, model->outputs.items[*output]);
-    if (*output == model->outputs.count)
-        return error_input("the model has no output \"%s\"; the nearest is \"%s\"", name, nearest.best);
+    TRY(model_find_output(&blueprint->model, name, output));
     Shape row;
     if (!find_row_shape(blueprint, *output, &row))
         return error_input("the output \"%s\" has no row for each sample", name);

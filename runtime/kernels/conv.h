@@ -14,8 +14,11 @@ typedef struct ConvParams {
     int64_t channels, filters; // of one group
 } ConvParams;
 
+static inline int64_t conv_weights(const ConvParams *conv) {
+    return conv->groups * conv->filters * conv->channels * window_taps(&conv->window);
+}
+
 // Of the plain sum, in any of the three kernels.
 static inline double conv_flops(const ConvParams *conv) {
-    int64_t weights = conv->groups * conv->filters * conv->channels * window_taps(&conv->window);
-    return 2 * (double)window_outputs(&conv->window) * (double)weights;
+    return 2 * (double)window_outputs(&conv->window) * (double)conv_weights(conv);
 }

@@ -4,14 +4,12 @@
 #include "runtime/cpu/kernels/transpose.h"
 #include "runtime/cpu/kernels/window_walk.h"
 
-static int64_t weight_count(const Conv *conv) { return window_taps(&conv->params->window) * conv->params->groups; }
-
 static Error *prepare(Conv *conv) {
     if (!is_depthwise(conv->params)) return NULL;
     WindowCut cut = conv_cut(conv);
     conv->plan = arena_copy(&conv->cpu->arena, &cut, sizeof cut);
     int64_t copies = conv->direction == CONV_WEIGHT_GRADIENT ? cut.count : 1;
-    return cpu_reserve_scratch(conv->cpu, 0, copies * weight_count(conv) * (int64_t)sizeof(float));
+    return cpu_reserve_scratch(conv->cpu, 0, copies * conv_weights(conv->params) * (int64_t)sizeof(float));
 }
 
 ALWAYS_INLINE void add_products(float *sums, const float *a, const float *b, int64_t count) {
@@ -36,8 +34,8 @@ static void piece_task(const void *context, int64_t task, int thread) {
     float *weights = conv->cpu->shared_scratch.data;
     if (direction == CONV_INPUT_GRADIENT) clear(image, window_inputs(&piece.window) * groups);
     if (direction == CONV_WEIGHT_GRADIENT) {
-        weights += task * weight_count(conv);
-        clear(weights, weight_count(conv));
+        weights += task * conv_weights(conv->params);
+        clear(weights, conv_weights(conv->params));
     }
     Walk walk = walk_start(&piece.window);
     for (int64_t left = window_outputs(&piece.window); left > 0; left--, y += groups, walk_on(&walk)) {
@@ -60,7 +58,7 @@ static void run(const Conv *conv) {
     if (conv->direction != CONV_WEIGHT_GRADIENT) transpose_floats(weights, groups, conv->w, taps, groups, taps);
     pool_run(conv->cpu->pool, cut->count, piece_task, conv);
     if (conv->direction != CONV_WEIGHT_GRADIENT) return;
-    conv_add_parts(conv->cpu, weights, cut->count, weight_count(conv));
+    conv_add_parts(conv->cpu, weights, cut->count, conv_weights(conv->params));
     transpose_floats(conv->w, taps, weights, groups, taps, groups);
 }
 

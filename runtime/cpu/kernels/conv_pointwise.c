@@ -16,12 +16,10 @@ static bool is_pointwise(const ConvParams *params) {
     return params->groups == 1;
 }
 
-static int64_t weight_count(const Conv *conv) { return conv->params->filters * conv->params->channels; }
-
 // Shared scratch holds the parts, if there are several, and then the touched pixels.
 static int64_t parts_floats(const Conv *conv) {
     const Plan *plan = conv->plan;
-    return plan->parts > 1 ? round_up(plan->parts * weight_count(conv), LINE_FLOATS) : 0;
+    return plan->parts > 1 ? round_up(plan->parts * conv_weights(conv->params), LINE_FLOATS) : 0;
 }
 
 static float *touched_pixels(const Conv *conv) {
@@ -48,7 +46,8 @@ static Error *prepare(Conv *conv) {
     if (!is_pointwise(conv->params)) return NULL;
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
     *plan = (Plan){window_inputs(window) > window_outputs(window), window_outputs(window)};
-    int64_t parts = min64(min64(plan->pixels / PIXELS_PER_PART, MOST_PARTS), MOST_PARTS_FLOATS / weight_count(conv));
+    int64_t parts =
+        min64(min64(plan->pixels / PIXELS_PER_PART, MOST_PARTS), MOST_PARTS_FLOATS / conv_weights(conv->params));
     plan->part_pixels =
         max64(divide_up(plan->pixels, conv->direction == CONV_WEIGHT_GRADIENT ? max64(parts, 1) : 1), 1);
     plan->parts = divide_up(plan->pixels, plan->part_pixels);
@@ -84,7 +83,7 @@ static void product_task(const void *context, int64_t task, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
     int64_t part = task / plan->cut.count, first = part * plan->part_pixels;
-    float *w = plan->parts > 1 ? (float *)conv->cpu->shared_scratch.data + part * weight_count(conv) : conv->w;
+    float *w = plan->parts > 1 ? (float *)conv->cpu->shared_scratch.data + part * conv_weights(conv->params) : conv->w;
     Matrix b;
     Product product =
         product_of(conv, touched_pixels(conv) + first * conv->params->channels, w,
@@ -101,8 +100,8 @@ static void run(const Conv *conv) {
     pool_run(cpu->pool, plan->parts * plan->cut.count, product_task, conv);
     if (conv->direction == CONV_INPUT_GRADIENT) pool_run(cpu->pool, lines, move_line_task, conv);
     if (plan->parts <= 1) return;
-    conv_add_parts(cpu, cpu->shared_scratch.data, plan->parts, weight_count(conv));
-    memcpy(conv->w, cpu->shared_scratch.data, (size_t)weight_count(conv) * sizeof(float));
+    conv_add_parts(cpu, cpu->shared_scratch.data, plan->parts, conv_weights(conv->params));
+    memcpy(conv->w, cpu->shared_scratch.data, (size_t)conv_weights(conv->params) * sizeof(float));
 }
 
 const ConvMethod pointwise_conv = {prepare, run};

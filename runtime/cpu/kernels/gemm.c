@@ -191,7 +191,7 @@ static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
         Matrix a = matrix_transposed(matrix_from(b, 0, first));
         multiply_slabs(&(Product){columns, rows, product->depth, a, flipped, rows}, matrix_transposed(product->a),
                        scratch);
-        float *c = product->c + first;
+        float *c = product->c + first; // filled along its rows, which is faster here than transpose_floats
         for (int64_t i = 0; i < rows; i += SQUARE)
             for (j = 0; j + SQUARE <= columns; j += SQUARE)
                 transpose_square(c + i * product->c_stride + j, product->c_stride, flipped + j * rows + i, rows);
