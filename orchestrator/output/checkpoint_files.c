@@ -110,6 +110,7 @@ Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int
     free(text);
     sync_folder(hidden);
     if (!error && rename(hidden, whole)) error = file_write_error(whole);
+    if (error) remove_files(&arena, hidden);
     sync_folder(folder);
     Steps steps = checkpoint_steps(&arena, folder);
     for (int i = 0; i < steps.count && !error; i++)

@@ -143,6 +143,7 @@ void checkpoint_start(Checkpointer *checkpointer) {
     Rank *rank = checkpointer->rank;
     checkpoint_finish(checkpointer);
     if (checkpointer->saved_step == rank->facts.step && !group_sum(rank->world, checkpointer->has_failed)) return;
+    checkpoint_wait_for_commit(checkpointer); // or this one could take the room that the last one's manifest needs
     anchors_settle(checkpointer->anchors);
     if (!rank->facts.rank && !rank->trouble)
         rank_note(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));

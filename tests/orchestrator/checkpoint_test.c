@@ -162,13 +162,25 @@ Test(checkpoint, a_file_size_limit_ends_the_run_and_keeps_the_one_before) {
     expect_it_to_resume(2, "");
 }
 
-// The disk has room for two checkpoints, and the third fails while several ranks write it. Only this test sees it.
-Test(checkpoint, a_disk_that_fills_during_one_gets_its_space_back) {
+// Puts "run" on a disk that only this test sees, with room for two checkpoints and part of a third.
+static const char *small_disk(void) {
     const char *disk = test_path("run");
     assert_ok(folder_create(disk));
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
         mount("none", disk, "tmpfs", 0, "size=340k"))
         cr_skip_test("a small file system cannot be mounted here: %s", strerror(errno));
+    return disk;
+}
+
+// The next one must not begin before the last has its name and the oldest is gone, however slow rank 0 is.
+Test(checkpoint, they_take_the_room_of_those_kept_and_one_more) {
+    const char *disk = small_disk();
+    test_train(3, "run", OFTEN RARE_EVAL SET("output.keep_checkpoints=1") SET("train.steps=60"));
+    cr_expect_eq(umount(disk), 0);
+}
+
+Test(checkpoint, a_disk_that_fills_during_one_gets_its_space_back) {
+    const char *disk = small_disk();
     expect_one_error(test_run(3, "tutti train job.cfg" OFTEN ENDLESS RARE_EVAL), 1, "tensors.bin", "No space left");
     cr_expect_eq(newest_checkpoint(), 2);
     cr_expect_not(file_exists(checkpoint_path(test_arena(), test_path("run/checkpoints"), 3, false)));
