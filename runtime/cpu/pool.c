@@ -1,3 +1,5 @@
+// Each thread has a run of the tasks to itself, the same in every batch of that size. So it mostly reads what it wrote
+// in the kernel before, which on a CPU with several caches is far cheaper than reading what another core wrote.
 #include "runtime/cpu/pool.h"
 
 #include <pthread.h>
@@ -13,38 +15,80 @@
 // Waking a thread takes longer than many kernels do, so a worker stays awake across the gaps within a step.
 static const double AWAKE_SECONDS = 2e-3;
 
-struct Pool {
-    pthread_t *workers;
-    int worker_count;
-    void (*on_start)(void);
+// A helper comes with a cold cache, and would take longer over the last few shared tasks than their owner does.
+enum { LEFT_TO_OWNER = 3 };
+
+// A task is claimed by counting `unclaimed` down. The other fields are read only while holding a claim, so a thread
+// that arrives late cannot see a queue being refilled, and nobody waits for one that never arrives.
+typedef struct Queue {
     PoolTask *task;
     const void *context;
-    int64_t count;
-    // A task is claimed by counting `unclaimed` down. The fields above are read only while holding a claim, so a
-    // worker that arrives late cannot see a batch being replaced, and nobody waits for one that never arrives.
-    _Atomic int64_t unclaimed, unfinished;
+    int64_t end;
+    _Atomic int64_t unclaimed, *unfinished;
+    char apart[2 * CACHE_LINE]; // from what other threads write
+} Queue;
+
+typedef struct Member {
+    Queue own, shared;
+} Member;
+
+struct Pool {
+    pthread_t *workers;
+    Member *members;
+    int threads, worker_count;
+    void (*on_start)(void);
+    _Atomic int64_t unfinished; // above 0 only once every queue is filled
     atomic_int started, sleeping;
     atomic_bool closing;
     pthread_mutex_t mutex;
     pthread_cond_t wake;
 };
 
-static bool work(Pool *pool, int thread) {
-    bool worked = false;
-    for (int64_t left = atomic_load(&pool->unclaimed); left > 0;) {
-        if (!atomic_compare_exchange_weak(&pool->unclaimed, &left, left - 1)) continue;
-        pool->task(pool->context, pool->count - left, thread);
-        atomic_fetch_sub(&pool->unfinished, 1);
-        left = atomic_load(&pool->unclaimed);
-        worked = true;
+// Set while this thread may be in a task that runs beside others.
+static _Thread_local struct {
+    Pool *pool;
+    int thread;
+} here;
+
+static void fill(Queue *queue, int64_t first, int64_t end, PoolTask *task, const void *context,
+                 _Atomic int64_t *unfinished) {
+    queue->task = task;
+    queue->context = context;
+    queue->end = end;
+    queue->unfinished = unfinished;
+    atomic_store_explicit(&queue->unclaimed, end - first, memory_order_release);
+}
+
+// Takes tasks until only `spared` are left. Returns whether it took any.
+static bool work(Queue *queue, int thread, int64_t spared) {
+    _Atomic int64_t *unfinished = NULL;
+    int64_t done = 0;
+    for (int64_t left = atomic_load(&queue->unclaimed); left > spared;) {
+        if (!atomic_compare_exchange_weak(&queue->unclaimed, &left, left - 1)) continue;
+        unfinished = queue->unfinished;
+        queue->task(queue->context, queue->end - left, thread);
+        left = atomic_load(&queue->unclaimed);
+        done++;
     }
-    return worked;
+    if (done) atomic_fetch_sub(unfinished, done);
+    return done;
+}
+
+// Its own tasks, or else those of the next thread that has any left.
+static bool find_work(Pool *pool, int thread) {
+    if (work(&pool->members[thread].own, thread, 0)) return true;
+    for (int i = 1; i < pool->threads && atomic_load(&pool->unfinished) > 0; i++) {
+        Member *other = &pool->members[(thread + i) % pool->threads];
+        if (work(&other->own, thread, 0) || work(&other->shared, thread, LEFT_TO_OWNER)) return true;
+    }
+    return false;
 }
 
 static void sleep_until_needed(Pool *pool) {
     pthread_mutex_lock(&pool->mutex);
     atomic_fetch_add(&pool->sleeping, 1);
-    while (!atomic_load(&pool->unclaimed) && !atomic_load(&pool->closing)) pthread_cond_wait(&pool->wake, &pool->mutex);
+    while (!atomic_load(&pool->unfinished) && !atomic_load(&pool->closing))
+        pthread_cond_wait(&pool->wake, &pool->mutex);
     atomic_fetch_sub(&pool->sleeping, 1);
     pthread_mutex_unlock(&pool->mutex);
 }
@@ -56,12 +100,12 @@ static void wake_all(Pool *pool) {
 }
 
 static void *worker_main(void *argument) {
-    Pool *pool = argument;
-    int thread = atomic_fetch_add(&pool->started, 1) + 1;
+    Pool *pool = here.pool = argument;
+    here.thread = atomic_fetch_add(&pool->started, 1) + 1;
     pool->on_start();
     while (!atomic_load(&pool->closing)) {
         double idle_since = clock_seconds();
-        for (int polls = 0; !work(pool, thread) && !atomic_load(&pool->closing);) {
+        for (int polls = 0; !find_work(pool, here.thread) && !atomic_load(&pool->closing);) {
             if (wait_a_moment(&polls) && clock_seconds() - idle_since > AWAKE_SECONDS) {
                 sleep_until_needed(pool);
                 break;
@@ -74,6 +118,8 @@ static void *worker_main(void *argument) {
 Error *pool_create(int threads, void (*on_start)(void), Pool **result) {
     Pool *pool = allocate(1, sizeof *pool);
     pool->workers = allocate((size_t)threads, sizeof *pool->workers);
+    pool->members = allocate((size_t)threads, sizeof *pool->members);
+    pool->threads = threads;
     pool->on_start = on_start;
     pthread_mutex_init(&pool->mutex, NULL);
     pthread_cond_init(&pool->wake, NULL);
@@ -92,14 +138,27 @@ void pool_run(Pool *pool, int64_t count, PoolTask *task, const void *context) {
         for (int64_t i = 0; i < count; i++) task(context, i, 0);
         return;
     }
-    pool->task = task;
-    pool->context = context;
-    pool->count = count;
-    atomic_store(&pool->unfinished, count);
-    atomic_store(&pool->unclaimed, count);
+    int64_t busy = min64(pool->threads, count);
+    for (int64_t i = 0; i < busy; i++)
+        fill(&pool->members[i].own, count * i / busy, count * (i + 1) / busy, task, context, &pool->unfinished);
+    atomic_fetch_add(&pool->unfinished, count);
     if (atomic_load(&pool->sleeping)) wake_all(pool);
-    work(pool, 0);
-    for (int polls = 0; atomic_load(&pool->unfinished);) wait_a_moment(&polls);
+    here.pool = pool;
+    for (int polls = 0; atomic_load(&pool->unfinished);)
+        if (!find_work(pool, 0)) wait_a_moment(&polls);
+    here.pool = NULL;
+}
+
+void pool_share(int64_t count, PoolTask *task, const void *context) {
+    if (count <= 2 * LEFT_TO_OWNER || !here.pool) {
+        for (int64_t i = 0; i < count; i++) task(context, i, here.thread);
+        return;
+    }
+    Queue *queue = &here.pool->members[here.thread].shared;
+    _Atomic int64_t unfinished = count;
+    fill(queue, 0, count, task, context, &unfinished);
+    work(queue, here.thread, 0);
+    for (int polls = 0; atomic_load(&unfinished);) wait_a_moment(&polls);
 }
 
 void pool_destroy(Pool *pool) {
@@ -110,5 +169,6 @@ void pool_destroy(Pool *pool) {
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->mutex);
     free(pool->workers);
+    free(pool->members);
     free(pool);
 }

@@ -1,6 +1,7 @@
 // The CPU device and its pool of threads.
 #include "runtime/device.h"
 
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
@@ -38,6 +39,43 @@ Test(device, the_pool_runs_each_task_once) {
         for (int i = 0; i < MOST_TASKS; i++)
             if (tally.runs[i] != (i < count) || tally.shared_a_number)
                 cr_assert_fail("batch %d: task %d of %ld ran %d times", batch, i, (long)count, tally.runs[i]);
+    }
+    pool_destroy(pool);
+}
+
+enum { SHARED_TASKS = 20 };
+
+typedef struct Sharing {
+    int takers[SHARED_TASKS]; // 1 + the thread; plain, since pool_share must order them before its return
+    atomic_int runs;
+    bool awaits_help, is_whole;
+} Sharing;
+
+static void take_shared(const void *context, int64_t task, int thread) {
+    Sharing *sharing = (Sharing *)context;
+    sharing->takers[task] = 1 + thread;
+    sharing->runs++;
+    while (!task && sharing->awaits_help && sharing->runs < 2) sched_yield();
+}
+
+static void share(const void *context, int64_t task, int thread) {
+    (void)thread;
+    Sharing *sharing = (Sharing *)context + task;
+    pool_share(SHARED_TASKS, take_shared, sharing);
+    sharing->is_whole = sharing->runs == SHARED_TASKS;
+    for (int i = 0; i < SHARED_TASKS; i++) sharing->is_whole &= sharing->takers[i] > 0;
+}
+
+Test(device, idle_threads_take_shared_tasks_and_each_runs_once) {
+    Pool *pool = NULL;
+    assert_ok(pool_create(THREADS, do_nothing, &pool));
+    for (int batch = 0; batch < 20000; batch++) {
+        Sharing sharings[MOST_TASKS] = {{.awaits_help = batch % 500 == 0}};
+        int64_t count = 2 + test_below(MOST_TASKS - 1);
+        pool_run(pool, count, share, sharings);
+        for (int i = 0; i < count; i++)
+            if (!sharings[i].is_whole) cr_assert_fail("batch %d: task %d went on too early", batch, i);
+        if (sharings->awaits_help) cr_assert_neq(sharings->takers[0], sharings->takers[1]);
     }
     pool_destroy(pool);
 }

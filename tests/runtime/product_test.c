@@ -50,10 +50,15 @@ Test(product, matmul_reads_any_strides) {
 }
 
 Test(product, matmul_in_parts) {
-    static const Sizes rows[] = {{1, 131, 67, 65}, {1, 7, 270, 301}};
+    static const Sizes rows[] = {{1, 131, 67, 65}, {1, 7, 270, 301}, {1, 278, 390, 140}};
     for (int i = 0; i < COUNT_OF(rows); i++)
         for (Layout a = 0; a <= LAYOUT_LAST_TWO_SWAPPED; a++)
             for (Layout b = 0; b <= LAYOUT_LAST_TWO_SWAPPED; b++) check_matmul(rows[i], a, b, -1);
+}
+
+Test(product, matmul_with_any_rows_left_over) {
+    for (int rows = 1; rows <= 18; rows++)
+        for (Layout a = 0; a <= LAYOUT_LAST_TWO_SWAPPED; a++) check_matmul((Sizes){1, rows, 21, 71}, a, 0, -1);
 }
 
 Test(product, few_rows_by_a_transposed_matrix) {

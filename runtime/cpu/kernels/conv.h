@@ -21,7 +21,5 @@ static inline bool is_depthwise(const ConvParams *params) { return params->chann
 // gemm_packed, for a `b` that may be larger than the second-level cache.
 void gemm_in_blocks(const Product *product, Packed b);
 
-enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
-
 // At least `floats`, and an odd number of cache lines, so that things this far apart do not evict each other.
 static inline int64_t odd_lines(int64_t floats) { return (divide_up(floats, LINE_FLOATS) | 1) * LINE_FLOATS; }

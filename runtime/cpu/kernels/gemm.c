@@ -4,92 +4,38 @@
 #include "runtime/cpu/kernels/transpose.h"
 
 enum {
-    BLOCK_DEPTH = 384,   // the longest run of a sum that stays in a register
-    BLOCK_COLUMNS = 192, // with that depth, 288 KiB of b
-    BLOCK_ROWS = 1536,   // of a, where it has to be packed
-    LINE = CACHE_LINE / sizeof(float),
+    BLOCK_DEPTH = 384,                       // the longest run of a sum that stays in a register
+    BLOCK_COLUMNS = LANES == 16 ? 192 : 128, // with that depth, under half of the second-level cache
+    BLOCK_ROWS = 1536,                       // of a, where it has to be packed
+    FEW_ROWS = 192,
 };
 
-typedef struct Tile {
-    Matrix a;
-    const float *b;
-    float *c;
-    int64_t c_stride, depth, columns;
-    bool adds;
-} Tile;
+void gemm_packed(const Product *product, Packed b) { gemm_strips(&(Strips){*product, b, product->a.row_stride}); }
 
-ALWAYS_INLINE void multiply_tile(const Tile *tile, int rows, int vectors) {
-    Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
-    const float *a = tile->a.data, *b = tile->b;
-    const int64_t row_stride = tile->a.row_stride, column_stride = tile->a.column_stride;
-#pragma GCC unroll 6
-    for (int i = 0; i < rows; i++)
-        for (int j = 0; j < vectors * LANES; j += LINE) __builtin_prefetch(tile->c + i * tile->c_stride + j, 1);
-#pragma GCC unroll 4
-    for (int64_t k = tile->depth; k > 0; k--, a += column_stride, b += TILE_COLUMNS) {
-#pragma GCC unroll 6
-        for (int i = 0; i < rows; i++) {
-            Vec factor = vec_all(a[i * row_stride]);
-#pragma GCC unroll 4
-            for (int j = 0; j < vectors; j++) sums[i][j] = vec_fma(factor, vec_load(b + j * LANES), sums[i][j]);
-        }
-    }
-    float *c = tile->c;
-    const int64_t c_stride = tile->c_stride, columns = tile->columns;
-    const bool adds = tile->adds;
-#pragma GCC unroll 6
-    for (int i = 0; i < rows; i++) {
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) {
-            float *at = c + i * c_stride + j * LANES;
-            int64_t left = j + 1 < vectors ? LANES : columns - j * LANES;
-            vec_store_upto(at, adds ? sums[i][j] + vec_load_upto(at, left) : sums[i][j], left);
-        }
-    }
+typedef struct Block {
+    Strips strips;
+    int64_t task_rows, tasks; // the last task takes the rows that are left over as well
+} Block;
+
+static void rows_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const Block *block = context;
+    Strips some = block->strips;
+    int64_t row = task * block->task_rows;
+    some.product.rows = task + 1 < block->tasks ? block->task_rows : some.product.rows - row;
+    some.product.a.data += row * some.a_stride;
+    some.product.c += row * some.product.c_stride;
+    gemm_strips(&some);
 }
 
-// Each size of tile needs code of its own for its sums to stay in registers.
-#define DEFINE_TILES(rows)                                                                                             \
-    static void multiply_##rows##_rows(const Tile *tile) {                                                             \
-        int64_t vectors = divide_up(tile->columns, LANES);                                                             \
-        if (vectors >= TILE_VECTORS) multiply_tile(tile, rows, TILE_VECTORS);                                          \
-        if (vectors == 1) multiply_tile(tile, rows, 1);                                                                \
-        if (vectors == 2 && TILE_VECTORS > 2) multiply_tile(tile, rows, 2);                                            \
-        if (vectors == 3 && TILE_VECTORS > 3) multiply_tile(tile, rows, TILE_VECTORS - 1);                             \
-    }
-DEFINE_TILES(1)
-DEFINE_TILES(2)
-DEFINE_TILES(3)
-DEFINE_TILES(4)
-DEFINE_TILES(5)
-DEFINE_TILES(6)
-
-// `a_panel_stride` separates one tile's rows of a from the next tile's.
-static void multiply_block(const Product *product, int64_t a_panel_stride, Packed b, bool fetches) {
-    static void (*const multiply[TILE_ROWS])(const Tile *) = {multiply_1_rows, multiply_2_rows, multiply_3_rows,
-                                                              multiply_4_rows, multiply_5_rows, multiply_6_rows};
-    Tile tile = {.a = product->a, .c_stride = product->c_stride, .depth = product->depth, .adds = product->adds};
-    // While one tile's rows of a are at work, the next are fetched, a share with each tile.
-    int64_t a_lines = fetches ? TILE_ROWS * divide_up(product->depth, LINE) : 0;
-    int64_t share = fetches ? divide_up(a_lines, divide_up(product->columns, TILE_COLUMNS)) : 0;
-    for (int64_t row = 0; row < product->rows; row += TILE_ROWS) {
-        int64_t fetched = 0;
-        tile.a.data = product->a.data + row / TILE_ROWS * a_panel_stride;
-        for (int64_t column = 0; column < product->columns; column += TILE_COLUMNS) {
-            for (int64_t end = min64(fetched + share, a_lines); fetched < end; fetched++)
-                __builtin_prefetch(tile.a.data + a_panel_stride + fetched % TILE_ROWS * tile.a.row_stride +
-                                       fetched / TILE_ROWS * LINE,
-                                   0, 2);
-            tile.b = b.data + column / TILE_COLUMNS * b.panel_stride;
-            tile.c = product->c + row * product->c_stride + column;
-            tile.columns = min64(TILE_COLUMNS, product->columns - column);
-            multiply[min64(TILE_ROWS, product->rows - row) - 1](&tile);
-        }
-    }
-}
-
-void gemm_packed(const Product *product, Packed b) {
-    multiply_block(product, TILE_ROWS * product->a.row_stride, b, false);
+// Cores differ in speed from moment to moment, so a thread that is done with its own part joins in here.
+static void multiply_block(const Product *product, bool a_is_packed, Packed b) {
+    enum { TERMS_PER_TASK = 1 << 19 };
+    Block block = {{*product, b, a_is_packed ? product->depth : product->a.row_stride,
+                    a_is_packed || product->a.column_stride == 1}};
+    block.task_rows = round_up(divide_up(TERMS_PER_TASK, product->columns * max64(product->depth, 1)), TILE_ROWS);
+    block.tasks = max64(product->rows / block.task_rows, 1);
+    pool_share(block.tasks, rows_task, &block);
 }
 
 static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
@@ -98,7 +44,8 @@ static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float
         const float *row = b.data + k * b.row_stride;
         float *to = memory + k * TILE_COLUMNS;
         for (int64_t j = 0; j < columns; j += TILE_COLUMNS, to += depth * TILE_COLUMNS) {
-            for (int v = 0; v < TILE_COLUMNS; v += LINE) __builtin_prefetch(row + ROWS_AHEAD * b.row_stride + j + v);
+            for (int v = 0; v < TILE_COLUMNS; v += LINE_FLOATS)
+                __builtin_prefetch(row + ROWS_AHEAD * b.row_stride + j + v);
             for (int v = 0; v < TILE_COLUMNS; v += LANES)
                 vec_store(to + v, j + v < columns ? vec_load_upto(row + j + v, columns - j - v) : vec_all(0));
         }
@@ -111,7 +58,8 @@ static void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *m
         int64_t k = 0;
         for (; b.row_stride == 1 && j + SQUARE <= columns && k + SQUARE <= depth; k += SQUARE) {
             const float *from = matrix_from(b, k, j).data;
-            for (int i = 0; i < SQUARE && k % LINE == 0; i++) __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
+            for (int i = 0; i < SQUARE && k % LINE_FLOATS == 0; i++)
+                __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
             transpose_square(panel + k * TILE_COLUMNS, TILE_COLUMNS, from, b.column_stride);
         }
         for (; k < depth; k++)
@@ -144,12 +92,12 @@ int64_t gemm_scratch_bytes(void) { return (int64_t)sizeof(float) * BLOCK_DEPTH *
 
 // One block of depth, and at most BLOCK_ROWS rows.
 static void multiply_slab(Product slab, Matrix b, float *scratch) {
-    int64_t a_panel_stride = TILE_ROWS * slab.a.row_stride, columns = slab.columns;
-    if (slab.a.row_stride == 1 && slab.a.column_stride > LINE) {
+    int64_t columns = slab.columns;
+    bool packs_a = slab.a.row_stride == 1 && slab.a.column_stride > LINE_FLOATS;
+    if (packs_a) {
         float *packed = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
         pack_transposed(slab.a, slab.rows, slab.depth, packed);
         slab.a = (Matrix){packed, 1, TILE_ROWS};
-        a_panel_stride = TILE_ROWS * slab.depth;
     }
     int64_t widest = BLOCK_DEPTH * BLOCK_COLUMNS / max64(slab.depth, 1) / TILE_COLUMNS * TILE_COLUMNS;
     int64_t width = round_up(divide_up(columns, divide_up(columns, widest)), TILE_COLUMNS);
@@ -157,14 +105,13 @@ static void multiply_slab(Product slab, Matrix b, float *scratch) {
     for (int64_t column = 0; column < columns; column += width) {
         slab.columns = min64(width, columns - column);
         slab.c = c + column;
-        multiply_block(&slab, a_panel_stride, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch),
-                       slab.a.column_stride == 1);
+        multiply_block(&slab, packs_a, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch));
     }
 }
 
 static void multiply_slabs(const Product *product, Matrix b, float *scratch) {
     int64_t slabs = max64(divide_up(product->depth, BLOCK_DEPTH), 1);
-    int64_t depth = round_up(divide_up(product->depth, slabs), LINE);
+    int64_t depth = round_up(divide_up(product->depth, slabs), LINE_FLOATS);
     for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
         for (int64_t k = 0; k == 0 || k < product->depth; k += max64(depth, 1)) {
             Product slab = *product;
@@ -182,7 +129,7 @@ static void multiply_slabs(const Product *product, Matrix b, float *scratch) {
 // small a is packed. Each sum has the same terms in the same order.
 static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
     enum { WIDEST = 2304 };
-    _Static_assert((int)WIDEST * BLOCK_COLUMNS <= BLOCK_DEPTH * BLOCK_ROWS, "the result goes where a would be packed");
+    _Static_assert((int)WIDEST * FEW_ROWS <= BLOCK_DEPTH * BLOCK_ROWS, "the result goes where a would be packed");
     float *flipped = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
     int64_t rows = product->rows,
             width = round_up(divide_up(product->columns, divide_up(product->columns, WIDEST)), 3 * SQUARE);
@@ -201,7 +148,7 @@ static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
 }
 
 void gemm(const Product *product, Matrix b, float *scratch) {
-    bool few_rows = product->rows <= BLOCK_COLUMNS && product->rows % LANES == 0 && product->rows % SQUARE == 0 &&
+    bool few_rows = product->rows <= FEW_ROWS && product->rows % LANES == 0 && product->rows % SQUARE == 0 &&
                     3 * product->rows <= min64(product->columns, product->depth);
     if (!product->rows || !product->columns) return;
     (few_rows && b.row_stride == 1 && !product->adds ? multiply_swapped : multiply_slabs)(product, b, scratch);

@@ -1,4 +1,4 @@
-// runtime/cpu/kernels/gemm.h: matrix products on one thread.
+// runtime/cpu/kernels/gemm.h: matrix products on one thread, which idle ones may help.
 //
 // An element's sum runs in an order that depends on the depth alone, so callers may cut the result into any tiles.
 #pragma once
@@ -12,9 +12,11 @@
 #define gemm_scratch_bytes FOR_THIS_SET(gemm_scratch_bytes)
 #define gemm_pack FOR_THIS_SET(gemm_pack)
 #define gemm_packed FOR_THIS_SET(gemm_packed)
+#define gemm_strips FOR_THIS_SET(gemm_strips)
 
 // The part of the result that stays in registers.
 enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
+enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
 typedef struct Matrix {
     const float *data;
@@ -57,3 +59,13 @@ typedef struct Packed {
 static inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
 Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
 void gemm_packed(const Product *product, Packed b);
+
+// A product as strips of TILE_ROWS rows.
+typedef struct Strips {
+    Product product;
+    Packed b;
+    int64_t a_stride; // a strip of a starts this far on for each row before it
+    bool fetches;     // a is not in the cache yet, and a strip is TILE_ROWS runs of memory, a_stride apart
+} Strips;
+
+void gemm_strips(const Strips *strips);

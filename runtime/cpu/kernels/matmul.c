@@ -8,15 +8,19 @@ static int64_t cut_axis(int64_t size, int64_t parts, int64_t tile, int64_t *part
     return divide_up(size, *part_size);
 }
 
+// A part brings in its rows of a and its columns of b. Rows count for more: other kernels share a tensor out by rows,
+// so a part of whole rows finds them in its own cache.
+static double part_cost(const Product *product, int64_t parts, int64_t across) {
+    return 1.5 * (double)product->rows * (double)across / (double)parts + (double)product->columns / (double)across;
+}
+
 ProductCut product_cut(const Product *product, int64_t products, int threads) {
     enum { WORTH_A_THREAD = 1 << 18, NARROWEST = 96 };
     double work = (double)product->rows * (double)product->columns * (double)product->depth;
     int64_t parts = (int64_t)fmin(ceil(threads / (double)products), work / WORTH_A_THREAD + 1);
-    // Parts that share columns each pack them, and likewise the rows of a transposed a: cut what costs less.
-    bool packs_a = product->a.column_stride != 1;
     int64_t across = 1;
-    for (int64_t n = 2; n <= parts && !(packs_a && product->rows > product->columns); n++)
-        if (parts % n == 0 && product->columns >= n * NARROWEST) across = n;
+    for (int64_t n = 2; n <= parts && product->columns >= n * NARROWEST; n++)
+        if (parts % n == 0 && part_cost(product, parts, n) < part_cost(product, parts, across)) across = n;
     ProductCut cut;
     cut.column_parts = cut_axis(product->columns, across, TILE_COLUMNS, &cut.part_columns);
     cut.count = cut.column_parts * cut_axis(product->rows, parts / across, TILE_ROWS, &cut.part_rows);

@@ -10,6 +10,6 @@ typedef struct ProductCut {
     int64_t part_rows, part_columns, column_parts, count;
 } ProductCut;
 
-// For one of that many products that the threads take on together. It reads the sizes, and the strides of a.
+// For one of that many products that the threads take on together. It reads only the sizes.
 ProductCut product_cut(const Product *product, int64_t products, int threads);
 void gemm_part(const Product *whole, Matrix b, const ProductCut *cut, int64_t part, float *scratch);
