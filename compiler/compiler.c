@@ -38,7 +38,8 @@ static const Pass stage_passes[] = {
     {"extract-stage", extract_stage},
     {"recompute", recompute_activations},
     {"defer-weight-gradients", defer_weight_gradients},
-    {"fuse-elementwise", fuse_elementwise}, // after the two above, since it never crosses a phase
+    {"fuse-elementwise", fuse_elementwise}, // these two come after the two above, since they never cross a phase
+    {"fuse-accumulation", fuse_accumulation},
     {"schedule", schedule_nodes},
     {"write-in-place", write_in_place},
     {"plan-memory", plan_memory}, // lifetimes no longer change

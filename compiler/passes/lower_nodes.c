@@ -54,10 +54,11 @@ static int kernel_for(Lowering *lowering, const Node *node) {
     const int *known = lowering->shares_kernels ? table_get_bytes(&lowering->kernels, key, size) : NULL;
     if (known) return *known;
     int index = lowering->executable->kernels.count;
+    bool completes = node->op == &op_accumulate || node->op == &op_matmul_accumulate;
     table_put_bytes(arena, &lowering->kernels, key, size, arena_copy(arena, &index, sizeof index));
     LIST_PUSH(arena, lowering->executable->kernels,
               (Kernel){node->op->kernel ? node->op->kernel : node->op->name, params, node->input_count,
-                       node->output_count, key->views, node->guarded, node->op == &op_accumulate});
+                       node->output_count, key->views, node->guarded, completes});
     return index;
 }
 

@@ -59,6 +59,7 @@ typedef struct StageWork {
 void extract_stage(Builder *b, void *stage_work);
 void recompute_activations(Builder *b, void *stage_work);
 void defer_weight_gradients(Builder *b, void *stage_work);
+void fuse_accumulation(Builder *b, void *stage_work);
 void fuse_elementwise(Builder *b, void *unused);
 void schedule_nodes(Builder *b, void *unused);
 void write_in_place(Builder *b, void *stage_work);

@@ -5,3 +5,8 @@
 // buffer `target` becomes gradient + buffer[target + count - 1] + ... + buffer[target], added from the left.
 // Buffers are `stride` elements apart. With a count of 0, the gradient may lie in its target already.
 enum { FOLD_TARGET, FOLD_COUNT, FOLD_STRIDE };
+
+// "MatMulAccumulate": (a [M, K], b [K, N], fold) -> the same place, with the bits that MatMul and then Accumulate
+// give. It may spoil buffer[target + count - 1]. K is at most this, so that each sum is whole before anything is added
+// to it:
+enum { DEEPEST_ACCUMULATED_PRODUCT = 384 };

@@ -3,6 +3,7 @@
 
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/transfer.h"
+#include "runtime/kernels/accumulate.h"
 #include "tests/support/rig.h"
 
 TestSuite(passes, .timeout = 60);
@@ -113,6 +114,28 @@ Test(passes, a_chain_too_long_for_one_node_is_cut) {
     cr_expect_str_eq(rig_values(&rig, compiled_result(&rig.compiled, RESULT_OUTPUT, 0)),
                      arena_format(test_arena(), "%d", MAP_MAX_STEPS));
     rig_close(&rig);
+}
+
+Test(passes, a_shallow_product_accumulates_its_own_result) {
+    static const struct {
+        int samples;
+        const char *product;
+        bool fused;
+    } rows[] = {
+        {DEEPEST_ACCUMULATED_PRODUCT, "h = MatMul(x, w)", true},
+        {DEEPEST_ACCUMULATED_PRODUCT + 1, "h = MatMul(x, w)", false},
+        {3, "h = Gemm<transB = 1>(x, w)", true},
+        {3, "i = MatMul(x, w) h = MatMul(i, w)", false}, // the gradient is a sum of two
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *model = arena_format(
+            test_arena(), "g (float[%d,2] x) => (y) <float[2,2] w = {1, 2, 3, 4}> { %s r = Relu(h) y = ReduceSum(r) }",
+            rows[i].samples, rows[i].product);
+        Rig rig;
+        assert_ok(rig_compile(&rig, model, (RigSetup){.options.shortcuts = true}));
+        cr_expect_eq(strstr(ops_in_order(rig.stages->graph), "MatMulAccumulate") != NULL, rows[i].fused, "row %d", i);
+        rig_close(&rig);
+    }
 }
 
 Test(passes, loads_wait_for_their_readers_and_stores_follow_their_producers) {

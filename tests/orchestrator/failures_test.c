@@ -132,6 +132,16 @@ Test(failures, divergence_names_its_step_and_the_first_node_to_overflow) {
     }
 }
 
+// The loss stays finite. The sample is in the step's seventh micro-batch, whose sum lies high in the stack.
+Test(failures, an_overflow_in_a_weights_gradient_is_named_too) {
+    test_job_files(&(TestJob){"g (float[N,1] x) => (y) <float[1,1] a = {1e-12}> { y = MatMul(x, a) }",
+                              {{"x", SHAPE(1)}, {"t", SHAPE(1)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    spoil("x.npy", 13, 1e30F);
+    expect_one_error(test_run(1, "tutti train job.cfg" IN_ORDER SET("data.streams.x.train=spoilt.npy")), 1, "step 1",
+                     "make_y");
+}
+
 Test(failures, a_frozen_rank_is_named) {
     Started job = test_start(3, NULL, "tutti train job.cfg" ENDLESS SET("parallel.timeout=2"));
     test_await("run/metrics.jsonl", "\"step\": 2,");

@@ -10,7 +10,7 @@ TestSuite(profile, .timeout = 300);
 // What the trace holds of one rank.
 typedef struct Traced {
     const char *steps; // their numbers
-    int products;
+    int products, accumulated;
     double product_us;
 } Traced;
 
@@ -34,6 +34,7 @@ static Traced read_trace(int rank) {
         }
         cr_assert(begin >= work_end && end <= step_end + 1e-3, "event %zu", index);
         work_end = end;
+        traced.accumulated += !strcmp(name, "MatMulAccumulate");
         if (strcmp(name, "MatMul") != 0) continue;
         traced.products++;
         traced.product_us += end - begin;
@@ -49,12 +50,13 @@ Test(profile, traces_every_rank_and_changes_no_bit) {
     cr_expect_str_eq(first.steps, " 3 4");
     cr_expect_str_eq(second.steps, " 3 4");
     // Three products forward, three for the weights' gradients, and two for the activations'.
-    cr_expect_eq(first.products + second.products, 2 * 8 * (3 + 3 + 2));
+    cr_expect_eq(first.products + second.products, 2 * 8 * (3 + 2));
+    cr_expect_eq(first.accumulated + second.accumulated, 2 * 8 * 3);
 
     const char *table = strstr(test_read(test_path("run/profile.txt"), NULL), "stage 1 (rank 1), steps 3-4");
     double step_ms, calls;
-    cr_assert(table && strstr(table, "\nUpdate") && strstr(table, "\n(idle)") && strstr(table, "\nMatMul"));
-    cr_assert_eq(sscanf(strstr(table, "\nMatMul"), " MatMul %lf %*f%% %lf", &step_ms, &calls), 2);
+    cr_assert(table && strstr(table, "\nUpdate") && strstr(table, "\n(idle)") && strstr(table, "\nMatMul "));
+    cr_assert_eq(sscanf(strstr(table, "\nMatMul "), " MatMul %lf %*f%% %lf", &step_ms, &calls), 2);
     cr_expect_eq(2 * calls, second.products);
     cr_expect_float_eq(2 * step_ms, second.product_us / 1e3, 2e-3);
 
@@ -90,6 +92,6 @@ Test(profile, a_full_memory_ends_the_window) {
     const char *table = test_read(test_path("run/profile.txt"), NULL);
     double calls;
     cr_expect(strstr(table, "steps 6-") && !strstr(table, "steps 6-25"), "%s", table);
-    cr_assert_eq(sscanf(strstr(table, "\nMatMul"), " MatMul %*f %*f%% %lf", &calls), 1);
-    cr_expect_eq(calls, 3000 * 8);
+    cr_assert_eq(sscanf(strstr(table, "\nMatMul "), " MatMul %*f %*f%% %lf", &calls), 1);
+    cr_expect_eq(calls, 3000 * (3 + 2));
 }

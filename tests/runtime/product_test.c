@@ -2,7 +2,9 @@
 #include "runtime/kernels/product.h"
 
 #include <math.h>
+#include <string.h>
 
+#include "runtime/kernels/accumulate.h"
 #include "tests/support/kernels.h"
 
 TestSuite(product, .timeout = 120);
@@ -65,6 +67,31 @@ Test(product, few_rows_by_a_transposed_matrix) {
     static const Sizes rows[] = {{1, 8, 25, 27}, {1, 16, 401, 53}, {1, 48, 150, 299}, {1, 16, 48, 2403}};
     for (int i = 0; i < COUNT_OF(rows); i++)
         for (Layout a = 0; a < LAYOUT_COUNT; a++) check_matmul(rows[i], a, LAYOUT_LAST_TWO_SWAPPED, -1);
+}
+
+static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t count) {
+    enum { BUFFERS = 4 };
+    int64_t length = n.rows * n.columns, stride = length + 3;
+    double fold[] = {[FOLD_TARGET] = (double)target, [FOLD_COUNT] = (double)count, [FOLD_STRIDE] = (double)stride};
+    TestOperand x[] = {test_input(test_view(DTYPE_F32, SHAPE(n.rows, n.depth), of_a)),
+                       test_input(FLOATS(n.depth, n.columns)),
+                       {INTEGERS(3), fold},
+                       test_input(FLOATS(BUFFERS, stride))};
+    double *stack = x[3].expected = arena_copy(test_arena(), x[3].values, BUFFERS * (size_t)stride * sizeof *stack);
+    double *sum = stack + target * stride, *last = sum + max64(count - 1, 0) * stride;
+    if (!count) memset(sum, 0, (size_t)length * sizeof *sum);
+    multiply(n, x[0].values, x[1].values, last);
+    for (int64_t buffer = 1; buffer < count; buffer++)
+        for (int64_t i = 0; i < length; i++) sum[i] += sum[buffer * stride + i];
+    expect_kernel(&(KernelCase){"MatMulAccumulate", NULL, 3, 1, x, 1e-5, sqrt((double)n.depth)},
+                  "[%ld,%ld,%ld] and %ld buffers", (long)n.rows, (long)n.depth, (long)n.columns, (long)count);
+}
+
+Test(product, is_added_to_a_stack_of_sums) {
+    static const Sizes rows[] = {{1, 1, 1, 1}, {1, 13, 5, 21}, {1, 70, DEEPEST_ACCUMULATED_PRODUCT, 45}};
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        for (int count = 0; count < 4; count++)
+            check_accumulated(rows[i], count % 2 ? LAYOUT_LAST_TWO_SWAPPED : 0, 1, count);
 }
 
 // To eight significant bits, ties to even.

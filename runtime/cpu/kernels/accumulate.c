@@ -2,7 +2,7 @@
 #include "runtime/kernels/accumulate.h"
 
 #include "runtime/cpu/kernels/families.h"
-#include "runtime/cpu/kernels/vector.h"
+#include "runtime/cpu/kernels/matmul.h"
 
 // sum = first + terms[count - 1] + ... + terms[0], with the terms `stride` apart.
 typedef struct Fold {
@@ -28,17 +28,57 @@ void add_arrays(Cpu *cpu, float *sum, const float *a, const float *b, int64_t co
     pool_run(cpu->pool, divide_up(count, TASK_ELEMENTS), fold_task, &fold);
 }
 
-static void run_accumulate(const CpuLaunch *launch) {
-    const int64_t *plan = launch->data[1];
-    float *target = (float *)launch->data[2] + plan[FOLD_TARGET] * plan[FOLD_STRIDE];
-    if (target == launch->data[0]) return;
-    Fold fold = {.sum = target,
-                 .first = launch->data[0],
-                 .terms = target,
-                 .count = plan[FOLD_COUNT],
-                 .stride = plan[FOLD_STRIDE],
-                 .length = shape_count(launch->views[0].shape)};
-    pool_run(launch->cpu->pool, divide_up(fold.length, TASK_ELEMENTS), fold_task, &fold);
+static void run_fold(const CpuLaunch *launch, Fold fold) {
+    if (fold.first != fold.sum) pool_run(launch->cpu->pool, divide_up(fold.length, TASK_ELEMENTS), fold_task, &fold);
 }
 
-const CpuKernel KERNEL_FAMILY(accumulate)[] = {{"Accumulate", .run = run_accumulate}, {0}};
+// All but its first term.
+static Fold fold_of(const CpuLaunch *launch, int64_t length) {
+    const int64_t *plan = launch->data[launch->input_count - 1];
+    float *target = (float *)launch->data[launch->input_count] + plan[FOLD_TARGET] * plan[FOLD_STRIDE];
+    return (Fold){target, NULL, target, plan[FOLD_COUNT], plan[FOLD_STRIDE], length};
+}
+
+static void run_accumulate(const CpuLaunch *launch) {
+    Fold fold = fold_of(launch, shape_count(launch->views[0].shape));
+    fold.first = launch->data[0];
+    run_fold(launch, fold);
+}
+
+_Static_assert((int)DEEPEST_ACCUMULATED_PRODUCT <= (int)BLOCK_DEPTH, "a longer sum would be added in pieces");
+
+typedef struct Addition {
+    Cpu *cpu;
+    Product product;
+    Matrix b;
+    ProductCut cut;
+} Addition;
+
+static void product_task(const void *context, int64_t task, int thread) {
+    const Addition *addition = context;
+    gemm_part(&addition->product, addition->b, &addition->cut, task, cpu_thread_scratch(addition->cpu, thread));
+}
+
+static Error *prepare_product(CpuLaunch *launch) { return cpu_reserve_scratch(launch->cpu, gemm_scratch_bytes(), 0); }
+
+// The product is added to the last buffer, which then stands in for the gradient.
+static void run_product(const CpuLaunch *launch) {
+    const View *a = &launch->views[0], *b = &launch->views[1];
+    Fold fold = fold_of(launch, a->shape.dims[0] * last_dim(b));
+    bool adds = fold.count > 0;
+    fold.count -= adds;
+    float *last = fold.sum + fold.count * fold.stride;
+    Product product = {a->shape.dims[0], last_dim(b), last_dim(a), matrix_of(a, launch->data[0], 0), last,
+                       last_dim(b),      adds};
+    Addition addition = {launch->cpu, product, matrix_of(b, launch->data[1], 0),
+                         product_cut(&product, 1, launch->cpu->threads)};
+    pool_run(launch->cpu->pool, addition.cut.count, product_task, &addition);
+    fold.first = last;
+    run_fold(launch, fold);
+}
+
+const CpuKernel KERNEL_FAMILY(accumulate)[] = {
+    {"Accumulate", .run = run_accumulate},
+    {"MatMulAccumulate", prepare_product, run_product},
+    {0},
+};

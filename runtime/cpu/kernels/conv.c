@@ -4,7 +4,7 @@
 #include "runtime/cpu/kernels/families.h"
 
 void gemm_in_blocks(const Product *product, Packed b) {
-    enum { BLOCK_DEPTH = 384, BLOCK_COLUMNS = 128 };
+    enum { BLOCK_COLUMNS = 128 };
     int64_t depth = divide_up(product->depth, divide_up(product->depth, BLOCK_DEPTH));
     for (int64_t k = 0; k < product->depth; k += depth) {
         for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {

@@ -4,8 +4,7 @@
 #include "runtime/cpu/kernels/transpose.h"
 
 enum {
-    BLOCK_DEPTH = 384,                       // the longest run of a sum that stays in a register
-    BLOCK_COLUMNS = LANES == 16 ? 192 : 128, // with that depth, under half of the second-level cache
+    BLOCK_COLUMNS = LANES == 16 ? 192 : 128, // with BLOCK_DEPTH, under half of the second-level cache
     BLOCK_ROWS = 1536,                       // of a, where it has to be packed
     FEW_ROWS = 192,
 };
