@@ -17,7 +17,6 @@
 // The part of the result that stays in registers.
 enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
 enum { BLOCK_DEPTH = 384 }; // the longest run of a sum that stays in a register
-enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 
 typedef struct Matrix {
     const float *data;

@@ -21,6 +21,8 @@ struct MapPlan {
     DType computed;
     int64_t dims[MAX_RANK];
     int64_t block_columns, block_rows, blocks, blocks_per_task;
+    int fetched_count;
+    uint8_t fetched[MAX_OPERANDS]; // the operands whose next block is asked for while the steps run
     Operand operands[];
 };
 
@@ -90,6 +92,15 @@ static void plan_blocks(MapPlan *plan) {
         max64(rows_per_task(plan->block_rows * plan->block_columns), plan->blocks / (8 * plan->cpu->threads));
 }
 
+// A step that reads only registers leaves the memory idle, unless it is asked for more. That pays for what no cache
+// holds.
+static void plan_fetches(MapPlan *plan, const View *views) {
+    enum { LARGE = 1 << 21 };
+    for (int i = 0; i < plan->inputs + plan->outputs && plan->formula->step_count > 1; i++)
+        if (plan->operands[i].flat && shape_count(views[i].shape) >= LARGE)
+            plan->fetched[plan->fetched_count++] = (uint8_t)i;
+}
+
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result) {
     MapPlan *plan = arena_allocate(&cpu->arena, sizeof *plan + (size_t)(inputs + outputs) * sizeof(Operand));
     *plan = (MapPlan){cpu, formula, inputs, outputs, .computed = DTYPE_F32};
@@ -105,6 +116,7 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
             operand->dtype == plan->computed && operand->strides[0] == 1 &&
             (plan->block_rows == 1 || (plan->block_columns == plan->dims[0] && operand->strides[1] == plan->dims[0]));
     }
+    plan_fetches(plan, views);
     *result = plan;
     return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * BLOCK * dtype_size(plan->computed), 0);
 }
@@ -219,6 +231,18 @@ static bool holds(const Register *input, const char *memory, const Block *block)
     return input->loaded_columns == block->columns || (block->rows == 1 && input->loaded_columns > block->columns);
 }
 
+// Each place once, since an output may lie on an input. Returns how many there are.
+static int find_next_blocks(const MapRun *run, const Block *block, const float **next) {
+    int count = 0;
+    for (int i = 0; i < run->plan->fetched_count; i++) {
+        int earlier = 0;
+        next[count] = (const float *)locate(run, run->plan->fetched[i], block) + block->rows * block->columns;
+        while (next[earlier] != next[count]) earlier++;
+        count += earlier == count;
+    }
+    return count;
+}
+
 static void run_block(const MapRun *run, const Block *block, Register *registers) {
     const MapPlan *plan = run->plan;
     const MapParams *formula = plan->formula;
@@ -238,7 +262,12 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
     for (int i = 0; i < plan->outputs && whole_vectors; i++)
         if (formula->results[i] == last && plan->operands[plan->inputs + i].flat) written = i;
     steps[last].value = written >= 0 ? locate(run, plan->inputs + written, block) : steps[last].own;
+    const float *next[MAX_OPERANDS];
+    int next_count = find_next_blocks(run, block, next);
+    const int64_t share = next_count ? round_up(divide_up(count, last + 1), LINE_FLOATS) : 0;
     for (int i = 0; i <= last; i++) {
+        for (int64_t at = i * share; at < min64((i + 1) * share, count); at += LINE_FLOATS)
+            for (int j = 0; j < next_count; j++) __builtin_prefetch(next[j] + at, 0, 2);
         const void *x[MAP_MAX_ARITY];
         for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->steps[i].operands[j]].value;
         if (plan->computed == DTYPE_F32)

@@ -7,6 +7,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/memory.h"
+
 #ifdef __AVX2__
 #include <immintrin.h>
 #endif
@@ -14,6 +16,7 @@
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
 enum { LANES = VECTOR_BYTES / 4, MOST_LANES = 16 }; // of this instruction set, and of any
+enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 typedef float Vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t Mask __attribute__((vector_size(VECTOR_BYTES))); // also plain integers
 typedef float LooseVec __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
