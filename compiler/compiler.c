@@ -37,6 +37,7 @@ static const Pass place_passes[] = {
 static const Pass stage_passes[] = {
     {"extract-stage", extract_stage},
     {"recompute", recompute_activations},
+    {"repeat-cheap-maps", repeat_cheap_maps},
     {"defer-weight-gradients", defer_weight_gradients},
     {"fuse-elementwise", fuse_elementwise}, // these two come after the two above, since they never cross a phase
     {"fuse-accumulation", fuse_accumulation},

@@ -37,6 +37,7 @@ typedef struct StageOptions {
     bool several_in_flight; // micro-batches, each of which then needs a frame of its own
     bool defer_weight_gradients, recompute, in_place, outline, shortcuts;
     bool verify;
+    int64_t repeat_from; // elements of a cheap tensor that is computed again instead of kept; 0 keeps all
 } StageOptions;
 
 // A gradient that its kernel can write straight into the stack of partial sums, where nothing is to be added to it.

@@ -58,6 +58,7 @@ typedef struct StageWork {
 
 void extract_stage(Builder *b, void *stage_work);
 void recompute_activations(Builder *b, void *stage_work);
+void repeat_cheap_maps(Builder *b, void *stage_work);
 void defer_weight_gradients(Builder *b, void *stage_work);
 void fuse_accumulation(Builder *b, void *stage_work);
 void fuse_elementwise(Builder *b, void *unused);

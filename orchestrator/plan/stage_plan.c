@@ -27,6 +27,7 @@ UpdateParams update_params(const Job *job, bool decays) {
 static Error *compile_programs(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
     const Job *job = blueprint->job;
+    enum { WORTH_REPEATING = 1 << 15 }; // smaller tensors stay in the cache
     int64_t longest_share = 1;
     for (int r = 0; r < blueprint->replicas && blueprint->has[TRAIN_FULL]; r++)
         longest_share = max64(longest_share, replica_share(blueprint, r).count);
@@ -41,6 +42,7 @@ static Error *compile_programs(StagePlan *plan) {
                                 .recompute = job->parallel.recompute && variant < EVAL_FULL,
                                 .in_place = job->compiler.inplace,
                                 .shortcuts = job->compiler.inplace,
+                                .repeat_from = job->compiler.inplace ? WORTH_REPEATING : 0,
                                 .outline = job->compiler.outline,
                                 .verify = verification_is_on()};
         Stage *stage = &plan->programs[variant];

@@ -25,6 +25,7 @@ static const char *const blocks[] = {
     "$p = ReduceMax<axes = [0]>($a) $y = Expand($p, square)",
     "$p, $q = Split($a) $r = Neg($q) $y = Concat<axis = 0>($r, $p)",
     "$p = Concat<axis = 1>($a, $b) $q = Cos($p) $r, $s = Split<axis = 1>($q) $y = Sub($r, $s)",
+    "$p = Mul($a, row) $q = Add($p, row) $r = Sigmoid($q) $y = Mul($q, $r)",
     "$y = f.Gate($a, $b)",
     "$y = Loop<body = step ($i, $g, $h) => ($g, $k) { $k = f.Gate($h, $b) }>(three, , $a)",
     stopping_loop,
@@ -112,7 +113,8 @@ Test(memory, live_buffers_never_overlap_and_no_option_or_cut_changes_a_bit_on_ra
                                     .defer_weight_gradients = test_below(2),
                                     .recompute = test_below(2),
                                     .in_place = variant != 1,
-                                    .outline = test_below(2)};
+                                    .outline = test_below(2),
+                                    .repeat_from = test_below(2)};
             const char *anchor = arena_format(test_arena(), "%st%d", variant == 1 ? "grad:" : "", (int)test_below(20));
             cr_expect(!strcmp(checked_values(text, (RigSetup){MODE_TRAIN, {anchor}, options, variant + 1}), plain),
                       "variant %d with the anchor %s changes\n%s", variant, anchor, text);
@@ -165,6 +167,28 @@ Test(memory, recomputation_halves_the_frame_of_a_deep_model) {
         cr_expect_lt(redone->frame_bytes, kept->frame_bytes / 2);
         cr_expect_gt(redone->flops[PHASE_BACKWARD], kept->flops[PHASE_BACKWARD]);
         cr_expect_leq(redone->flops[PHASE_BACKWARD], kept->flops[PHASE_BACKWARD] + kept->flops[PHASE_FORWARD]);
+        close_both(rigs);
+    }
+}
+
+Test(memory, what_follows_cheaply_from_a_kept_tensor_is_not_kept) {
+    enum { DEPTH = 10, ELEMENTS = TOWER_TENSOR_BYTES / sizeof(float) };
+    static const struct {
+        const char *block;
+        int repeat_from, saved; // tensors of a block
+    } rows[] = {
+        {"$p = MatMul($a, $w) $q = Sigmoid($p) $y = Mul($p, $q)", ELEMENTS, 1},
+        {"$p = MatMul($a, $w) $q = Sigmoid($p) $y = Mul($p, $q)", ELEMENTS + 1, 0},
+        {"$p = MatMul($a, $w) $q = Sin($p) $y = Mul($p, $q)", 1, 0},     // too slow to repeat
+        {"$p = MatMul($a, $w) $q = Sigmoid($p) $y = Add($a, $q)", 1, 0}, // $p would have to be kept instead
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Rig rigs[2];
+        run_both(rigs, tower(DEPTH, rows[i].block), (StageOptions){0},
+                 (StageOptions){.repeat_from = rows[i].repeat_from});
+        int64_t saved = rigs[0].stages->frame_bytes - rigs[1].stages->frame_bytes;
+        cr_expect_eq((saved + TOWER_TENSOR_BYTES / 2) / TOWER_TENSOR_BYTES, DEPTH * rows[i].saved,
+                     "row %d saves %ld bytes", i, (long)saved);
         close_both(rigs);
     }
 }
