@@ -5,12 +5,22 @@ enum { UNROLLED = 8 };
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
+// vec_fma, in the register of `sum`. Left to choose, gcc moves the sums around in an unrolled loop and spills some.
+ALWAYS_INLINE Vec add_in_place(Vec sum, Vec a, Vec b) {
+#ifdef __AVX2__
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 ALWAYS_INLINE void add_terms(Sums sums, const float *a, int64_t row_stride, const float *b, int rows, int vectors) {
 #pragma GCC unroll 6
     for (int i = 0; i < rows; i++) {
         Vec factor = vec_all(a[i * row_stride]);
 #pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) sums[i][j] = vec_fma(factor, vec_load(b + j * LANES), sums[i][j]);
+        for (int j = 0; j < vectors; j++) sums[i][j] = add_in_place(sums[i][j], factor, vec_load(b + j * LANES));
     }
 }
 
