@@ -61,9 +61,10 @@ static void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *m
                 __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
             transpose_square(panel + k * TILE_COLUMNS, TILE_COLUMNS, from, b.column_stride);
         }
-        for (; k < depth; k++)
-            for (int i = 0; i < SQUARE; i++)
-                panel[k * TILE_COLUMNS + i] = j + i < columns ? *matrix_from(b, k, j + i).data : 0;
+        for (int64_t rest = k; rest < depth; rest++) memset(panel + rest * TILE_COLUMNS, 0, sizeof(float[SQUARE]));
+        for (int64_t i = 0; i < min64(SQUARE, columns - j); i++)
+            for (int64_t rest = k; rest < depth; rest++)
+                panel[rest * TILE_COLUMNS + i] = *matrix_from(b, rest, j + i).data;
     }
 }
 
