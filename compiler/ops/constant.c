@@ -71,10 +71,18 @@ static void import_size(Builder *b, OnnxNode *node) {
     give(node, emit_integer(b, tensor_count(onnx_input(node, 0))), DTYPE_I64);
 }
 
+// Integers are subtracted as they are, since a double rounds those above 2^53.
+static double range_span(Builder *b, Tensor *start, Tensor *limit) {
+    double span = builder_number(b, limit, "the limit") - builder_number(b, start, "the start");
+    if (start->dtype != DTYPE_I64 || limit->dtype != DTYPE_I64) return span;
+    int64_t exact, first = builder_integers(b, start, "the start").items[0];
+    return __builtin_sub_overflow(builder_integers(b, limit, "the limit").items[0], first, &exact) ? span
+                                                                                                   : (double)exact;
+}
+
 static void import_range(Builder *b, OnnxNode *node) {
     Tensor *start = onnx_input(node, 0), *delta = onnx_input(node, 2);
-    double span = builder_number(b, onnx_input(node, 1), "the limit") - builder_number(b, start, "the start");
-    double count = ceil(span / builder_number(b, delta, "the step"));
+    double count = ceil(range_span(b, start, onnx_input(node, 1)) / builder_number(b, delta, "the step"));
     REQUIRE(b, count < (double)MAX_ELEMENTS, "the range has no end");
     Tensor *index = emit_cast(b, emit_iota(b, (int64_t)fmax(count, 0), 0, 1), start->dtype);
     node->outputs[0] =

@@ -76,7 +76,11 @@ static void import_gemm(Builder *b, OnnxNode *node) {
     Tensor *product = emit_scaled(b, emit_matmul(b, x, y), onnx_float(node, "alpha", 1));
     node->outputs[0] = product;
     if (!bias) return;
-    node->outputs[0] = MAP(b, ADD, product, emit_scaled(b, bias, onnx_float(node, "beta", 1)));
+    float beta = onnx_float(node, "beta", 1);
+    // As in BLAS, a bias that counts for nothing may hold NaN.
+    bias = beta != 0 ? emit_scaled(b, bias, beta)
+                     : MAP(b, WHERE, emit_filled(b, DTYPE_BOOL, (Shape){0}, 0), bias, emit_like(b, bias, 0));
+    node->outputs[0] = MAP(b, ADD, product, bias);
     REQUIRE(b, shape_equal(node->outputs[0]->shape, product->shape), "cannot broadcast the bias %s to the product %s",
             shape_text(bias->shape).chars, shape_text(product->shape).chars);
 }
