@@ -33,6 +33,8 @@ static const Layer layers[] = {
     {"imagenet 3x3/2", 8, 14, 1, 512, 512, 3, 2},
     {"imagenet 1x1", 8, 28, 1, 512, 128, 1, 1},
     {"grouped 32x4", 4, 56, 32, 4, 4, 3, 1},
+    {"grouped 26x8", 8, 14, 26, 8, 8, 3, 1},
+    {"grouped 6x8/2", 8, 64, 6, 8, 8, 3, 2},
     {"grouped 8x32", 8, 14, 8, 32, 32, 3, 1},
     {"depthwise 3x3", 8, 56, 144, 1, 1, 3, 1},
     {"depthwise 3x3/2", 8, 56, 144, 1, 1, 3, 2},
@@ -41,6 +43,7 @@ static const Layer layers[] = {
     {"mobile 1x1 up", 8, 56, 1, 16, 96, 1, 1},
     {"mobile 1x1 down", 8, 56, 1, 144, 24, 1, 1},
     {"head 1x1", 8, 64, 1, 32, 3, 1, 1},
+    {"depthwise 5x5", 16, 14, 240, 1, 1, 5, 1},
     {"depthwise 7x7", 8, 28, 192, 1, 1, 7, 1},
 };
 

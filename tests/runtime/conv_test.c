@@ -126,10 +126,22 @@ Test(conv_kernels, grouped) {
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
 }
 
+Test(conv_kernels, several_groups_to_a_vector) {
+    static const Case cases[] = {
+        {"several parts, a ragged vector", 5, 7, 4, 4, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"strided, with taps left over", 2, 4, 4, 4, {{9, 2, 2, 1, 1, 0}, {10, 4, 3, 1, 0, 2}}},
+        {"dilated, partly in the padding", 2, 3, 4, 4, {{5, 2, 1, 3, 6, 1}, {4, 3, 1, 2, 0, 7}}},
+        {"an input longer than the windows reach", 1, 2, 4, 4, {{12, 3, 1, 1, 0, -4}}},
+        {"three axes", 2, 5, 4, 4, {{4, 2, 1, 1, 1, 0}, {3, 3, 1, 1, 1, 1}, {5, 2, 1, 2, 0, 1}}},
+        {"eight channels", 3, 3, 8, 8, {{13, 3, 2, 1, 1, 1}, {11, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i]);
+}
+
 Test(conv_kernels, random_shapes) {
-    static const int64_t widths[][3] = {{1, 3, 5}, {8, 1, 1},  {19, 1, 1}, {2, 8, 8},
-                                        {3, 2, 1}, {1, 16, 9}, {1, 33, 32}};
-    for (int i = 0; i < 60; i++) {
+    static const int64_t widths[][3] = {{1, 3, 5}, {8, 1, 1},  {19, 1, 1},  {2, 8, 8},
+                                        {3, 2, 1}, {1, 16, 9}, {1, 33, 32}, {3, 4, 4}};
+    for (int i = 0; i < 72; i++) {
         const int64_t *width = widths[i % COUNT_OF(widths)];
         Case row = {arena_format(test_arena(), "shape %d", i), 1 + test_below(3), width[0], width[1], width[2]};
         for (int64_t axis = 0, rank = 1 + test_below(WINDOW_AXES); axis < rank; axis++) {

@@ -52,6 +52,7 @@ static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
     if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
     TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
     if (conv_weights(launch->params) >= WORTH_A_PRODUCT) TRY(offer(choice, &pointwise_conv));
+    TRY(offer(choice, &narrow_conv));
     if (!ours_is_faster(&choice->conv)) TRY(offer(choice, &onednn_conv));
     TRY(offer(choice, &depthwise_conv));
     return offer(choice, &unfolded_conv);

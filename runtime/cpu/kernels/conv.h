@@ -5,6 +5,7 @@
 #include "runtime/cpu/kernels/gemm.h"
 
 #define depthwise_conv FOR_THIS_SET(depthwise_conv)
+#define narrow_conv FOR_THIS_SET(narrow_conv)
 #define pointwise_conv FOR_THIS_SET(pointwise_conv)
 #define unfolded_conv FOR_THIS_SET(unfolded_conv)
 #define winograd_conv FOR_THIS_SET(winograd_conv)
@@ -12,7 +13,7 @@
 #define gemm_in_blocks FOR_THIS_SET(gemm_in_blocks)
 
 extern const ConvMethod unfolded_conv; // takes every shape
-extern const ConvMethod depthwise_conv, pointwise_conv;
+extern const ConvMethod depthwise_conv, narrow_conv, pointwise_conv;
 // For 3 by 3 filters at stride 1. The first does the other two directions.
 extern const ConvMethod winograd_conv, winograd_weight_gradient;
 
