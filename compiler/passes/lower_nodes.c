@@ -50,7 +50,8 @@ static int kernel_for(Lowering *lowering, const Node *node) {
         key->views[i].shape = node_operand(node, i)->shape;
         memcpy(key->views[i].strides, node_operand(node, i)->strides, sizeof key->views[i].strides);
     }
-    const void *params = memcpy(&key->views[operands], node->params, node->params_size);
+    void *params = &key->views[operands];
+    if (node->params_size) memcpy(params, node->params, node->params_size);
     const int *known = lowering->shares_kernels ? table_get_bytes(&lowering->kernels, key, size) : NULL;
     if (known) return *known;
     int index = lowering->executable->kernels.count;
