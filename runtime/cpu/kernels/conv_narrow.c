@@ -115,7 +115,7 @@ ALWAYS_INLINE Vec group_channel(const float *pixel, int64_t left, int width, int
     if (width == LANES) return vec_all(pixel[channel]);
     Vec x = vec_load_upto(pixel, left), picked = x;
     Mask from = {0};
-#pragma GCC unroll 16
+    UNROLL_FULLY
     for (int i = 0; i < LANES; i++) from[i] = i / width * width + channel;
 #ifdef __clang__
     for (int i = 0; i < LANES; i++) picked[i] = x[from[i]];
@@ -135,15 +135,15 @@ typedef struct Lanes {
 ALWAYS_INLINE void convolve_lanes(Lanes at, int width, int64_t left) {
     Vec sums[PIXELS] = {0};
     for (int64_t tap = 0; tap < at.taps; tap++, at.weights += width * LANES) {
-#pragma GCC unroll 8
+        UNROLL_FULLY
         for (int p = 0; p < PIXELS; p++) {
             const float *pixel = at.under[p * at.taps + tap] + at.first;
-#pragma GCC unroll 16
+            UNROLL_FULLY
             for (int c = 0; c < width; c++)
                 sums[p] = vec_fma(group_channel(pixel, left, width, c), vec_load(at.weights + c * LANES), sums[p]);
         }
     }
-#pragma GCC unroll 8
+    UNROLL_FULLY
     for (int p = 0; p < PIXELS; p++)
         if (p < at.pixels) vec_store_upto(at.result + p * at.pixel_stride + at.first, sums[p], left);
 }
@@ -152,17 +152,17 @@ ALWAYS_INLINE void correlate_lanes(Lanes at, int64_t left) {
     enum { SUMS = TAPS_TOGETHER * NARROW };
     for (int64_t tap = 0; tap < at.taps; tap += TAPS_TOGETHER, at.weights += SUMS * LANES) {
         Vec sums[SUMS];
-#pragma GCC unroll 12
+        UNROLL_FULLY
         for (int i = 0; i < SUMS; i++) sums[i] = vec_load(at.weights + i * LANES);
         for (int64_t p = 0; p < at.pixels; p++) {
             Vec dy = vec_load_upto(at.result + p * at.pixel_stride + at.first, left);
-#pragma GCC unroll 12
+            UNROLL_FULLY
             for (int i = 0; i < SUMS; i++) {
                 const float *pixel = at.under[p * at.taps + tap + i / NARROW] + at.first;
                 sums[i] = vec_fma(group_channel(pixel, left, NARROW, i % NARROW), dy, sums[i]);
             }
         }
-#pragma GCC unroll 12
+        UNROLL_FULLY
         for (int i = 0; i < SUMS; i++) vec_store(at.weights + i * LANES, sums[i]);
     }
 }

@@ -9,7 +9,7 @@
 // terms[0] + x * (terms[1] + x * ...)
 ALWAYS_INLINE Vec vec_polynomial(Vec x, const float *terms, int count) {
     Vec sum = vec_all(terms[count - 1]);
-#pragma GCC unroll 8
+    UNROLL_FULLY
     for (int i = count - 2; i >= 0; i--) sum = vec_fma(sum, x, vec_all(terms[i]));
     return sum;
 }

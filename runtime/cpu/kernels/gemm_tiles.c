@@ -16,25 +16,25 @@ ALWAYS_INLINE Vec add_in_place(Vec sum, Vec a, Vec b) {
 }
 
 ALWAYS_INLINE void add_terms(Sums sums, const float *a, int64_t row_stride, const float *b, int rows, int vectors) {
-#pragma GCC unroll 6
+    UNROLL_FULLY
     for (int i = 0; i < rows; i++) {
         Vec factor = vec_all(a[i * row_stride]);
-#pragma GCC unroll 4
+        UNROLL_FULLY
         for (int j = 0; j < vectors; j++) sums[i][j] = add_in_place(sums[i][j], factor, vec_load(b + j * LANES));
     }
 }
 
 ALWAYS_INLINE void fetch_tile(const float *c, int64_t c_stride, int rows, int vectors) {
-#pragma GCC unroll 6
+    UNROLL_FULLY
     for (int i = 0; i < rows; i++)
         for (int j = 0; j < vectors * LANES; j += LINE_FLOATS) __builtin_prefetch(c + i * c_stride + j, 1);
 }
 
 ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, int rows, int vectors,
                               int64_t columns) {
-#pragma GCC unroll 6
+    UNROLL_FULLY
     for (int i = 0; i < rows; i++) {
-#pragma GCC unroll 4
+        UNROLL_FULLY
         for (int j = 0; j < vectors; j++) {
             float *at = c + i * c_stride + j * LANES;
             int64_t left = j + 1 < vectors ? LANES : columns - j * LANES;
@@ -76,7 +76,7 @@ ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const flo
     int64_t left = strip->depth;
     fetch_tile(c, strip->c_stride, TILE_ROWS, TILE_VECTORS);
     for (; left >= UNROLLED; left -= UNROLLED) {
-#pragma GCC unroll 8
+        UNROLL_FULLY
         for (int k = 0; k < UNROLLED; k++, a.data += a.column_stride, b += TILE_COLUMNS) {
             if (fetches && k % (UNROLLED / 2) == 0) __builtin_prefetch(ahead + (k ? to_second : 0), 0, 2);
             add_terms(sums, a.data, a.row_stride, b, TILE_ROWS, TILE_VECTORS);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "runtime/cpu/kernels/families.h"
+#include "runtime/cpu/kernels/vector.h"
 
 enum { COUNTERS = 16, GROUP = 4 * COUNTERS, ROUNDS = 10 };
 
@@ -16,7 +17,7 @@ static void decide_group(uint8_t *keep, uint64_t group, const int64_t *random, u
         uint32_t x0 = (uint32_t)group * COUNTERS + (uint32_t)c, x1 = (uint32_t)(group * COUNTERS >> 32);
         uint32_t x2 = (uint32_t)random[1], x3 = node;
         uint32_t key0 = (uint32_t)random[0], key1 = (uint32_t)((uint64_t)random[0] >> 32);
-#pragma GCC unroll 10
+        UNROLL_FULLY
         for (int round = 0; round < ROUNDS; round++, key0 += 0x9E3779B9U, key1 += 0xBB67AE85U) {
             uint64_t first = (uint64_t)0xD2511F53U * x0, second = (uint64_t)0xCD9E8D57U * x2;
             x0 = (uint32_t)(second >> 32) ^ x1 ^ key0;

@@ -15,6 +15,14 @@
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
 
+// For a short loop whose count is known once it is inlined, so that the array it indexes can live in registers.
+// Given a number, clang would unroll before it knows the count, and leave a loop behind.
+#ifdef __clang__
+#define UNROLL_FULLY _Pragma("clang loop unroll(full)")
+#else
+#define UNROLL_FULLY _Pragma("GCC unroll 16")
+#endif
+
 enum { LANES = VECTOR_BYTES / 4, MOST_LANES = 16 }; // of this instruction set, and of any
 enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
 typedef float Vec __attribute__((vector_size(VECTOR_BYTES)));

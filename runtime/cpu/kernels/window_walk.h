@@ -32,7 +32,7 @@ ALWAYS_INLINE Walk walk_start(const Window *window) {
 }
 
 ALWAYS_INLINE void walk_on(Walk *walk) {
-#pragma GCC unroll 3
+    UNROLL_FULLY
     for (int i = WINDOW_AXES - 1; i >= 0; i--) {
         const WindowAxis *axis = &walk->window->axes[i];
         int64_t next = walk->axes[i].output + 1;

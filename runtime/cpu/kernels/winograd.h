@@ -38,7 +38,7 @@ ALWAYS_INLINE void find_pixels(const Tiled *images, int64_t tile, int side, floa
     for (int64_t down = 0, row = top; down < side; down++, row++) {
         int64_t at = ((image * height + row) * width + left) * pixel_stride;
         uint64_t columns = row >= 0 && row < height ? (uint64_t)width : 0;
-#pragma GCC unroll 6
+        UNROLL_FULLY
         for (int i = 0; i < side; i++)
             *pixels++ = (uint64_t)(left + i) < columns ? data + at + i * pixel_stride : outside;
     }

@@ -96,18 +96,18 @@ ALWAYS_INLINE float *square_at(Square square, int row, int column) {
 // Both axes. Only `left` lanes are read.
 ALWAYS_INLINE void transform_square(Transform *transform, Square from, Square to, int64_t left) {
     Vec halfway[SPAN][SPAN], in[SPAN], out[SPAN];
-#pragma GCC unroll 6
+    UNROLL_FULLY
     for (int row = 0; row < from.side; row++) {
-#pragma GCC unroll 6
+        UNROLL_FULLY
         for (int i = 0; i < from.side; i++) in[i] = vec_load_upto(square_at(from, row, i), left);
         transform(in, halfway[row]);
     }
-#pragma GCC unroll 6
+    UNROLL_FULLY
     for (int column = 0; column < to.side; column++) {
-#pragma GCC unroll 6
+        UNROLL_FULLY
         for (int i = 0; i < from.side; i++) in[i] = halfway[i][column];
         transform(in, out);
-#pragma GCC unroll 6
+        UNROLL_FULLY
         for (int i = 0; i < to.side; i++) vec_store(square_at(to, i, column), out[i]);
     }
 }
