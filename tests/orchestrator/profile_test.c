@@ -94,4 +94,6 @@ Test(profile, a_full_memory_ends_the_window) {
     cr_expect(strstr(table, "steps 6-") && !strstr(table, "steps 6-25"), "%s", table);
     cr_assert_eq(sscanf(strstr(table, "\nMatMul "), " MatMul %*f %*f%% %lf", &calls), 1);
     cr_expect_eq(calls, 3000 * (3 + 2));
+    cr_assert_eq(sscanf(strstr(table, "\nMatMulAccumulate "), " MatMulAccumulate %*f %*f%% %lf", &calls), 1);
+    cr_expect_eq(calls, 3000 * 3);
 }
