@@ -39,7 +39,7 @@ static const Pass stage_passes[] = {
     {"recompute", recompute_activations},
     {"repeat-cheap-maps", repeat_cheap_maps},
     {"defer-weight-gradients", defer_weight_gradients},
-    {"fuse-elementwise", fuse_elementwise}, // these two come after the two above, since they never cross a phase
+    {"fuse-elementwise", fuse_elementwise}, // these two come after the three above, since they never cross a phase
     {"fuse-accumulation", fuse_accumulation},
     {"schedule", schedule_nodes},
     {"write-in-place", write_in_place},

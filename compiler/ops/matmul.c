@@ -35,6 +35,10 @@ const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradie
 
 const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arrange_any_strides, .flops = matmul_flops};
 
+// A product and then Accumulate, whose fold is its third input.
+const Op op_matmul_accumulate = {"MatMulAccumulate", .infer = infer_matmul, .arrange = arrange_any_strides,
+                                 .flops = matmul_flops, .is_effect = true};
+
 static Shape leading(Shape shape) { return shape_remove(shape_remove(shape, shape.rank - 1), shape.rank - 2); }
 static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
     return shape_insert(shape_insert(batch, batch.rank, rows), batch.rank + 1, columns);

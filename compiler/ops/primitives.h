@@ -3,7 +3,7 @@
 
 #include "compiler/ops/emit.h"
 
-extern const Op op_reshape, op_transpose, op_matmul, op_matmul_bf16, op_softmax, op_gather;
+extern const Op op_reshape, op_transpose, op_matmul, op_matmul_bf16, op_matmul_accumulate, op_softmax, op_gather;
 
 // Skips back over reshapes that change nothing.
 Tensor *without_identities(Tensor *tensor);

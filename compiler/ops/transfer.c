@@ -1,7 +1,5 @@
 #include "compiler/ops/transfer.h"
 
-#include "compiler/ops/primitives.h"
-
 static void infer_init(Builder *b, Node *node) {
     (void)b;
     const View *view = node->params;
@@ -9,9 +7,6 @@ static void infer_init(Builder *b, Node *node) {
 }
 
 static double no_flops(const Node *node) { return (void)node, 0; }
-
-static void infer_product(Builder *b, Node *node) { op_matmul.infer(b, node); }
-static double product_flops(const Node *node) { return op_matmul.flops(node); }
 
 static void describe_store(const Node *node, Text *text) {
     static const char *const kinds[] = {"loss", "hits", "output", "anchor", "statistic"};
@@ -24,8 +19,6 @@ const Op op_host_store = {
     "HostStore",       .kernel = "Copy",           .infer = infer_like_input, .arrange = arrange_any_strides,
     .flops = no_flops, .describe = describe_store, .is_effect = true};
 const Op op_accumulate = {"Accumulate", .infer = infer_like_input, .is_effect = true};
-const Op op_matmul_accumulate = {"MatMulAccumulate", .infer = infer_product, .arrange = arrange_any_strides,
-                                 .flops = product_flops, .is_effect = true};
 const Op op_copy = {"Copy", .infer = infer_like_input, .flops = no_flops, .is_effect = true};
 
 // It belongs to the outermost graph, so a callee captures it.

@@ -5,9 +5,9 @@
 #include "compiler/stage.h"
 
 // HostLoad fills a fresh buffer from a stream. HostStore's params are a Result; it stores its last input, and one
-// before that is the running statistic that the value is for. Accumulate adds a weight's gradient to the step's,
-// and MatMulAccumulate computes it first. Copy crosses stages.
-extern const Op op_host_load, op_host_store, op_accumulate, op_matmul_accumulate, op_copy;
+// before that is the running statistic that the value is for. Accumulate adds a weight's gradient to the step's.
+// Copy crosses stages.
+extern const Op op_host_load, op_host_store, op_accumulate, op_copy;
 
 // A field of StepSettings: a stream that is the same on every replica, and is read where it lies.
 Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset);

@@ -25,10 +25,7 @@ static void fuse(Builder *b, Node *accumulate) {
     fused->origin = product->origin;
     sum->view = product->outputs[0]->view;
     node_add_output(fused, sum);
-    for (Node *node = accumulate, *source; node; node = source) {
-        source = node == product ? NULL : node->inputs[0]->producer;
-        graph_remove_node(b->graph, node);
-    }
+    graph_remove_node(b->graph, accumulate);
 }
 
 void fuse_accumulation(Builder *b, void *stage_work) {
@@ -36,4 +33,5 @@ void fuse_accumulation(Builder *b, void *stage_work) {
     FOR_NODES (node, b->graph) {
         if (node->op == &op_accumulate) fuse(b, node);
     }
+    remove_dead_nodes(b, NULL);
 }

@@ -1,6 +1,7 @@
 // Turns each node that has a kernel into an instruction, and gathers the constants.
 #include <string.h>
 
+#include "compiler/ops/primitives.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 

@@ -5,18 +5,13 @@
 
 #include "runtime/kernels/accumulate.h"
 
-static const float *output_of(const Kernel *kernel, void *const *operands, int index) {
-    if (!kernel->completes) return operands[index];
-    const int64_t *fold = operands[kernel->input_count - 1];
-    return (const float *)operands[index] + fold[FOLD_TARGET] * fold[FOLD_STRIDE];
-}
-
 // Every kernel's outputs are dense, except a copy's, which makes no new numbers.
 void culprit_watch(void *context, const Kernel *kernel, const char *label, void *const *operands) {
     Culprit *culprit = context;
     if (culprit->node || !strcmp(kernel->name, "Accumulate") || !strcmp(kernel->name, "Copy")) return;
     for (int i = kernel->input_count; i < kernel->input_count + kernel->output_count; i++) {
-        const float *values = output_of(kernel, operands, i);
+        const float *values =
+            kernel->completes ? fold_target(operands[i], operands[kernel->input_count - 1]) : operands[i];
         int64_t count = kernel->views[i].dtype == DTYPE_F32 ? shape_count(kernel->views[i].shape) : 0;
         for (int64_t j = 0; j < count && !culprit->node; j++)
             if (!(values[j] < INFINITY)) *culprit = (Culprit){culprit->moment, culprit->moment, label, kernel->name};

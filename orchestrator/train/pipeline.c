@@ -82,7 +82,7 @@ void pipeline_end(Pipeline *pipeline) {
 static void bind_shortcuts(Executor *executor, const Stage *stage, const int64_t *fold) {
     for (int i = 0; i < stage->shortcuts.count; i++) {
         const Shortcut *s = &stage->shortcuts.items[i];
-        void *target = (float *)executor->slots[s->gradient_slot] + fold[FOLD_TARGET] * fold[FOLD_STRIDE];
+        void *target = fold_target(executor->slots[s->gradient_slot], fold);
         executor->slots[s->slot] =
             fold[FOLD_COUNT] ? (char *)executor->slots[s->fallback.slot] + s->fallback.offset : target;
     }

@@ -35,7 +35,7 @@ static void run_fold(const CpuLaunch *launch, Fold fold) {
 // All but its first term.
 static Fold fold_of(const CpuLaunch *launch, int64_t length) {
     const int64_t *plan = launch->data[launch->input_count - 1];
-    float *target = (float *)launch->data[launch->input_count] + plan[FOLD_TARGET] * plan[FOLD_STRIDE];
+    float *target = fold_target(launch->data[launch->input_count], plan);
     return (Fold){target, NULL, target, plan[FOLD_COUNT], plan[FOLD_STRIDE], length};
 }
 
