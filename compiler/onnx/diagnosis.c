@@ -35,7 +35,7 @@ static const char *tally_text(const Examination *e, Tally things) {
                              : arena_format(e->arena, "\"%s\" and %d more", things.first, things.count - 1);
 }
 
-static Finding *report(Examination *e, const char *kind, const char *damage, const char *way_out) {
+static Finding *report(Examination *e, WarningKind kind, const char *damage, const char *way_out) {
     bool had_batchnorm = e->folded.count || e->frozen_batchnorms.count; // dynamo cannot export it for training
     if (!way_out)
         way_out = e->clues->exporter == EXPORTER_DYNAMO && !had_batchnorm ? "export with " DYNAMO_CALL
@@ -101,7 +101,7 @@ static void check_batchnorm(Examination *e) {
     if (!e->folded.count && (!lost.count || e->has_training_batchnorm)) return;
     const char *where = e->folded.count ? arena_format(e->arena, "into %s", tally_text(e, e->folded))
                                         : arena_format(e->arena, "away (%s)", tally_text(e, lost));
-    report(e, "folded_batchnorm",
+    report(e, WARNING_FOLDED_BATCHNORM,
            arena_format(e->arena, "BatchNorm was folded %s, so the model would train without normalising", where),
            "export with " TORCHSCRIPT_CALL);
 }
@@ -132,7 +132,7 @@ static void check_merging(Examination *e) {
     if (lost.count)
         gone = arena_format(e->arena, "parameters were merged or removed beyond repair (%s)", tally_text(e, lost));
     if (copies->count || lost.count)
-        report(e, "merged_weights",
+        report(e, WARNING_MERGED_WEIGHTS,
                arena_format(e->arena, "%s%s%s", split, split[0] && gone[0] ? "; other " : "", gone), NULL);
 }
 
@@ -148,7 +148,7 @@ static void check_names(Examination *e) {
             untied = arena_format(e->arena, ", and \"%s\" is no longer tied to \"%s\"", name, origin->name);
     }
     if (!anonymous.count) return;
-    report(e, "anonymous_weights",
+    report(e, WARNING_ANONYMOUS_WEIGHTS,
            arena_format(e->arena,
                         "weights were renamed, and often transposed (%s), so they will not load back into the "
                         "module%s",
@@ -167,7 +167,7 @@ static void check_dropout(Examination *e) {
     if (e->frozen_batchnorms.count)
         damage = arena_format(e->arena, "%s, and BatchNorm is set for inference (%s)", damage,
                               tally_text(e, e->frozen_batchnorms));
-    report(e, "no_dropout", damage, NULL)->is_doubtful =
+    report(e, WARNING_NO_DROPOUT, damage, NULL)->is_doubtful =
         !damaged && !e->idle_dropouts.count && !e->frozen_batchnorms.count;
 }
 
@@ -176,7 +176,7 @@ static void check_constants(Examination *e) {
     for (int i = 0; i < e->model->constants.count; i++) tally(&baked, e->model->constants.items[i].name);
     if (!baked.count) return;
     bool is_buffer = !clues_is_anonymous(e->clues, baked.first);
-    report(e, "baked_constant",
+    report(e, WARNING_BAKED_CONSTANT,
            arena_format(e->arena,
                         "constants are stored like weights (%s); tutti neither trains nor saves them, unless "
                         "model.trainable names them",
@@ -194,7 +194,7 @@ static void check_batch(Examination *e) {
                                "export with torch.onnx.export(..., input_names=[\"%s\", ...], "
                                "dynamic_axes={\"%s\": {0: \"batch\"}, ...})",
                                e->model->inputs.items[0].name, e->model->inputs.items[0].name);
-    report(e, "fixed_batch",
+    report(e, WARNING_FIXED_BATCH,
            arena_format(e->arena, "the batch size is fixed at %" PRId64 ", and batch.micro with it",
                         e->model->fixed_batch),
            way_out);

@@ -1,10 +1,12 @@
 // compiler/onnx/diagnosis.h: what an export has done to a model that matters for training, and how to avoid it.
 #pragma once
 
+#include "base/warnings.h"
 #include "compiler/onnx/model.h"
 
 typedef struct Finding {
-    const char *kind, *message;
+    WarningKind kind;
+    const char *message;
     bool is_doubtful; // nothing in the file says that the model was ever otherwise
 } Finding;
 

@@ -52,10 +52,11 @@ const char *tutti_message(const tutti_run *run) { return run->outcome ? run->out
 const char *tutti_next_warning(tutti_run *run) {
     if (!run->is_open) return NULL;
     const Blueprint *blueprint = trainer_facts(run->trainer)->blueprint;
-    if (run->warnings_given < blueprint->warnings.count) return blueprint->warnings.items[run->warnings_given++];
-    if (run->gave_straggler || !run->training.straggler) return NULL;
-    run->gave_straggler = true;
-    return run->training.straggler;
+    while (run->warnings_given < blueprint->warnings->list.count) {
+        const Warning *warning = &blueprint->warnings->list.items[run->warnings_given++];
+        if (!job_ignores(run->job, warning->kind)) return warning->line;
+    }
+    return NULL;
 }
 
 const char *tutti_version(void) { return TUTTI_VERSION; }

@@ -36,7 +36,6 @@ struct tutti_run {
     volatile sig_atomic_t wishes_to_stop;
     Readout readout;
     int warnings_given;
-    bool gave_straggler;
     tutti_facts facts;
 };
 

@@ -29,9 +29,14 @@ static Error *prepare_folder(Training *training) {
     return metrics_open(&training->metrics, file_of(training, "metrics.jsonl"), training->facts->step);
 }
 
+static void log_new_warnings(Training *training) {
+    const Warnings *warnings = training->facts->blueprint->warnings;
+    while (training->warnings_logged < warnings->list.count)
+        rank_log_warning(&training->log, warnings->list.items[training->warnings_logged++].line);
+}
+
 static void log_start(Training *training) {
-    const Blueprint *blueprint = training->facts->blueprint;
-    for (int i = 0; i < blueprint->warnings.count; i++) rank_log_warning(&training->log, blueprint->warnings.items[i]);
+    log_new_warnings(training);
     if (training->facts->step) rank_log_line(&training->log, "resuming after step %" PRId64, training->facts->step);
 }
 
@@ -79,8 +84,13 @@ static void log_progress(Training *training) {
     rank_log_progress(&training->log, training->facts, training->world, &straggler);
     training->logged_at = clock_seconds();
     if (!straggler.length) return;
-    if (training->leads) rank_log_warning(&training->log, straggler.chars);
-    if (!training->straggler) training->straggler = arena_format(&training->arena, "%s", straggler.chars);
+    // The user hears of the first straggler, and the log lists them all.
+    Warnings *warnings = training->facts->blueprint->warnings;
+    if (!warnings_have(warnings, WARNING_STRAGGLER))
+        warnings_add(warnings, WARNING_STRAGGLER, "%s", straggler.chars);
+    else if (training->leads)
+        rank_log_line(&training->log, "warning: %s: %s", warning_kind_name(WARNING_STRAGGLER), straggler.chars);
+    log_new_warnings(training);
     text_free(&straggler);
 }
 
@@ -192,6 +202,7 @@ Error *training_save(Training *training) {
 
 void training_end(Training *training, const char *last_words) {
     if (training->has_begun) error_free(trainer_finish_checkpoint(training->trainer));
+    if (training->has_begun) log_new_warnings(training);
     rank_log_line(&training->log, "%s", last_words);
     rank_log_close(&training->log);
     profile_close(&training->profile);

@@ -20,6 +20,7 @@ typedef struct Training {
     EventFile events;
     Profile profile;
     RankLog log;
+    int warnings_logged;
     const char *stop_file, *weights_file, *best_file;
     double stepped_at, checkpointed_at, logged_at, looked_at;
     Error *unshared; // of rank 0's own writing; the others hear of it with the next step
@@ -28,7 +29,6 @@ typedef struct Training {
     Scores scores;
     int64_t eval_step;       // of the scores, or -1
     Fingerprint fingerprint; // "" until the weights are saved
-    const char *straggler;   // the first warning about one
 } Training;
 
 // Takes the folder, and resumes if that is the intent. Borrows the trainer. End it even after an error.

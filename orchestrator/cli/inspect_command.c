@@ -102,8 +102,8 @@ static void print_json(const Inspection *in) {
         json_array_append_new(unsupported, json_text(in->model->unsupported.items[i]));
     for (int i = 0; i < in->floats.count; i++) json_array_append_new(weights, weight_as_json(in, &in->floats.items[i]));
     for (int i = 0; i < in->findings.count; i++)
-        json_array_append_new(warnings, json_pack("{s:s, s:o}", "kind", in->findings.items[i].kind, "message",
-                                                  json_text(in->findings.items[i].message)));
+        json_array_append_new(warnings, json_pack("{s:s, s:o}", "kind", warning_kind_name(in->findings.items[i].kind),
+                                                  "message", json_text(in->findings.items[i].message)));
     json_t *report = json_pack("{s:o, s:o, s:o, s:o, s:o, s:o, s:o?}", "inputs", values_as_json(in->arena, &in->inputs),
                                "outputs", values_as_json(in->arena, &in->outputs), "operators", operators,
                                "unsupported", unsupported, "weights", weights, "warnings", warnings, "refusal",
@@ -140,7 +140,7 @@ static void print_text(const Inspection *in) {
     putchar('\n');
     print_weights(in);
     for (int i = 0; i < in->findings.count; i++)
-        printf("\nwarning: %s: %s\n", in->findings.items[i].kind, in->findings.items[i].message);
+        printf("\nwarning: %s: %s\n", warning_kind_name(in->findings.items[i].kind), in->findings.items[i].message);
     Error *unsupported = model_check_operators(in->model);
     if (unsupported) printf("\ncannot be trained: %s\n", unsupported->message);
     if (in->refusal) printf("\ncannot be trained: %s\n", in->refusal->message);

@@ -109,8 +109,10 @@ static Error *write_graph(const Forecast *forecast, const char *path) {
 }
 
 static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
-    for (int i = 0; i < forecast->blueprint.warnings.count; i++)
-        console_warn(&(Console){.speaks = true}, forecast->blueprint.warnings.items[i]);
+    const Warnings *warnings = forecast->blueprint.warnings;
+    for (int i = 0; i < warnings->list.count; i++)
+        if (!job_ignores(forecast->blueprint.job, warnings->list.items[i].kind))
+            console_warn(&(Console){.speaks = true}, warnings->list.items[i].line);
     // A layout is judged as if its hosts were like this one, with a rank on each core.
     int64_t rank_bytes = host_memory_bytes() / min64(ranks, sysconf(_SC_NPROCESSORS_ONLN));
     int suggested = ranks == 1 ? 1 : suggest_stages(forecast->blueprint.job, ranks, rank_bytes);

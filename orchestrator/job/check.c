@@ -138,6 +138,19 @@ static Error *check_anchors(const Job *job, Arena *arena) {
     return NULL;
 }
 
+static Error *check_ignored_warnings(const Job *job) {
+    for (int i = 0; i < job->output.ignore_warnings.count; i++) {
+        const char *name = job->output.ignore_warnings.items[i];
+        WarningKind kind;
+        if (!warning_kind_find(name, &kind))
+            return job_error(job, "output.ignore_warnings",
+                             "no warning has the kind \"%s\"; a warning shows its kind before its message, and "
+                             "docs/warnings.md lists them",
+                             name);
+    }
+    return NULL;
+}
+
 static Error *check_all(const Job *job, Arena *arena, Purpose purpose) {
     TRY(check_streams(job, arena));
     if (purpose != PURPOSE_PREDICT) TRY(check_target(job));
@@ -145,6 +158,7 @@ static Error *check_all(const Job *job, Arena *arena, Purpose purpose) {
     TRY(check_optimizer(job));
     TRY(job_check_batch(job));
     TRY(check_length(job, purpose));
+    TRY(check_ignored_warnings(job));
     TRY(check_placement(job, arena));
     return check_anchors(job, arena);
 }

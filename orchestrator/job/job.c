@@ -78,3 +78,9 @@ double job_learning_rate(const Job *job, int64_t step, int64_t steps) {
     double left = job->optimizer.schedule.kind == RATE_LINEAR ? 1 - progress : (1 + cos(M_PI * progress)) / 2;
     return least + (rate - least) * left;
 }
+
+bool job_ignores(const Job *job, WarningKind kind) {
+    for (int i = 0; i < job->output.ignore_warnings.count; i++)
+        if (!strcmp(job->output.ignore_warnings.items[i], warning_kind_name(kind))) return true;
+    return false;
+}

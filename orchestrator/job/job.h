@@ -7,6 +7,7 @@
 #include "base/arena.h"
 #include "base/dtype.h"
 #include "base/text.h"
+#include "base/warnings.h"
 #include "compiler/request.h"
 #include "orchestrator/job/supply.h"
 #include "runtime/kernels/optimizer.h"
@@ -108,6 +109,7 @@ typedef struct Job {
         bool tensorboard, profile;
         int64_t checkpoint_every; // 0: by the clock
         int64_t keep_checkpoints;
+        Strings ignore_warnings;
     } output;
 } Job;
 
@@ -127,6 +129,8 @@ Error *job_settle_batch(Job *job, int64_t fixed_batch);
 Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas);
 // The word that a key with choices has, such as "adamw" for "optimizer.kind". The key must exist, outside any list.
 const char *job_choice(const Job *job, const char *key);
+// Whether output.ignore_warnings lists the kind.
+bool job_ignores(const Job *job, WarningKind kind);
 // The learning rate of `step` (from 1) in a run of `steps`.
 double job_learning_rate(const Job *job, int64_t step, int64_t steps);
 

@@ -200,6 +200,7 @@ static const Key output_keys[] = {
      .derived = "every 10 minutes", .range = LENGTH_FROM(1)},
     {"keep_checkpoints", KEY_INTEGER, JOB(output.keep_checkpoints), "How many of the newest checkpoints are kept.",
      .fallback = 2, .range = POSITIVE},
+    {"ignore_warnings", KEY_STRINGS, JOB(output.ignore_warnings), "Kinds of warning that are logged, and not printed."},
     {0}};
 
 static const Key top_keys[] = {

@@ -8,13 +8,6 @@
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/weights.h"
 
-void blueprint_warn(Blueprint *blueprint, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    LIST_PUSH(&blueprint->arena, blueprint->warnings, arena_format_list(&blueprint->arena, format, arguments));
-    va_end(arguments);
-}
-
 static Error *check_loss_output(const Blueprint *blueprint) {
     const char *name = blueprint->job->loss.output;
     int output;
@@ -137,6 +130,7 @@ static Error *compile_variants(Blueprint *blueprint, const bool *trainable) {
 
 Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks) {
     *blueprint = (Blueprint){.job = job, .purpose = purpose, .stages = (int)job->parallel.stages};
+    blueprint->warnings = ARENA_NEW(&blueprint->arena, Warnings, 1);
     const bool *trainable = NULL;
     TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
     TRY(error_wrap(model_check_operators(&blueprint->model), "%s", job->model.file));
@@ -157,6 +151,7 @@ void blueprint_close(Blueprint *blueprint) {
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free(&blueprint->compiled[variant]);
     for (Split split = 0; split < SPLIT_COUNT; split++) dataset_close(blueprint->data[split]);
     model_close(&blueprint->model);
+    if (blueprint->warnings) warnings_free(blueprint->warnings);
     arena_free(&blueprint->arena);
 }
 

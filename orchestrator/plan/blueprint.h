@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "base/warnings.h"
 #include "comm/lanes.h"
 #include "compiler/compiler.h"
 #include "orchestrator/data/dataset.h"
@@ -46,13 +47,12 @@ typedef struct Blueprint {
     Weight *weights; // by parameter
     int weight_count;
     int64_t norm_blocks;
-    LIST(const char *) warnings;
+    Warnings *warnings;
 } Blueprint;
 
 // Borrows the job and fills in its open defaults. Close the blueprint even after an error.
 Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks);
 void blueprint_close(Blueprint *blueprint);
-void blueprint_warn(Blueprint *blueprint, const char *format, ...) PRINTF_LIKE(2, 3);
 
 // Whether TUTTI_VERIFY is set, which has the compiler check its graph after every pass.
 static inline bool verification_is_on(void) { return getenv("TUTTI_VERIFY") != NULL; }

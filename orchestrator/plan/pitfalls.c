@@ -39,11 +39,11 @@ static Error *warn_if_unshifted(Blueprint *blueprint) {
             continue;
         TRY(repeats_input(blueprint, i, tokens, &repeats));
         if (repeats)
-            blueprint_warn(blueprint,
-                           "the target \"%s\" is the input \"%s\" unshifted, so the model would learn to copy it; "
-                           "tutti does not shift labels: give the target a stream with offset = 1 over raw tokens, "
-                           "or save tokens[:, :-1] as the input and tokens[:, 1:] as the target",
-                           job->loss.target, name);
+            warnings_add(blueprint->warnings, WARNING_UNSHIFTED_LABELS,
+                         "the target \"%s\" is the input \"%s\" unshifted, so the model would learn to copy it; "
+                         "tutti does not shift labels: give the target a stream with offset = 1 over raw tokens, "
+                         "or save tokens[:, :-1] as the input and tokens[:, 1:] as the target",
+                         job->loss.target, name);
     }
     return NULL;
 }
@@ -53,14 +53,15 @@ static void warn_of_other_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     if (!job->output.dir) return;
     if (!blueprint->weights_file && file_exists(path_join(&blueprint->arena, job->output.dir, "metrics.jsonl")))
-        blueprint_warn(blueprint,
-                       "the run in %s has not finished, so none of its training counts; finish it with --resume, or "
-                       "name its best.safetensors in model.weights",
-                       job->output.dir);
+        warnings_add(blueprint->warnings, WARNING_OTHER_WEIGHTS,
+                     "the run in %s has not finished, so none of its training counts; finish it with --resume, or "
+                     "name its best.safetensors in model.weights",
+                     job->output.dir);
     if (job->model.weights && blueprint->weights_file != job->model.weights &&
         setting_is_overridden(job_setting(job, "model.weights")))
-        blueprint_warn(blueprint, "%s comes before model.weights; to use %s, set output.dir to a new folder too",
-                       blueprint->weights_file, job->model.weights);
+        warnings_add(blueprint->warnings, WARNING_OTHER_WEIGHTS,
+                     "%s comes before model.weights; to use %s, set output.dir to a new folder too",
+                     blueprint->weights_file, job->model.weights);
 }
 
 Error *pitfalls_warn(Blueprint *blueprint) {
@@ -72,7 +73,7 @@ Error *pitfalls_warn(Blueprint *blueprint) {
     for (int i = 0; i < findings.count; i++) {
         const Finding *finding = &findings.items[i];
         if (!finding->is_doubtful)
-            blueprint_warn(blueprint, "%s: %s: %s", blueprint->job->model.file, finding->kind, finding->message);
+            warnings_add(blueprint->warnings, finding->kind, "%s: %s", blueprint->job->model.file, finding->message);
     }
     survey_warn(blueprint);
     return warn_if_unshifted(blueprint);

@@ -63,11 +63,11 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
         add_standardisation(&scales, &shifts, spread);
     }
     if (size > LARGE)
-        blueprint_warn(blueprint,
-                       "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
-                       "`scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
-                       spec->name, size, scales.chars, shifts.chars,
-                       stream == blueprint->target ? " (predictions are then scaled too)" : "");
+        warnings_add(blueprint->warnings, WARNING_UNSCALED_VALUES,
+                     "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
+                     "`scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
+                     spec->name, size, scales.chars, shifts.chars,
+                     stream == blueprint->target ? " (predictions are then scaled too)" : "");
     text_free(&scales);
     text_free(&shifts);
 }
@@ -87,10 +87,10 @@ static void warn_if_sorted(Blueprint *blueprint, Arena *arena) {
         return;
     Survey held_out = survey_stream(blueprint, arena, SPLIT_EVAL, blueprint->target);
     if (held_out.samples < FEWEST_SAMPLES || !is_one_class(&held_out)) return;
-    blueprint_warn(blueprint,
-                   "data.eval_fraction holds out the last samples, and they seem all to be of class %" PRId64
-                   "; if the rows are sorted by class, shuffle them in the file, or give the streams `eval` files",
-                   *(const int64_t *)held_out.values);
+    warnings_add(blueprint->warnings, WARNING_SORTED_CLASSES,
+                 "data.eval_fraction holds out the last samples, and they seem all to be of class %" PRId64
+                 "; if the rows are sorted by class, shuffle them in the file, or give the streams `eval` files",
+                 *(const int64_t *)held_out.values);
 }
 
 void survey_warn(Blueprint *blueprint) {

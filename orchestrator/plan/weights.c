@@ -83,9 +83,9 @@ static Error *read_starts(Blueprint *blueprint, const char *path) {
             "%s: none of its tensors is named like a weight of the model: it has \"%s\" where the model has \"%s\"",
             path, stranger, blueprint->weights[0].name);
     if (strangers)
-        blueprint_warn(blueprint,
-                       "%s has %d tensors that the model lacks, such as \"%s\"; it gives %d of the model's %d weights",
-                       path, strangers, stranger, taken, blueprint->weight_count);
+        warnings_add(blueprint->warnings, WARNING_PARTIAL_WEIGHTS,
+                     "%s has %d tensors that the model lacks, such as \"%s\"; it gives %d of the model's %d weights",
+                     path, strangers, stranger, taken, blueprint->weight_count);
     blueprint->weights_file = path;
     return NULL;
 }

@@ -69,7 +69,8 @@ void compare_devices(const Rank *rank, Blueprint *blueprint) {
                                                 : error_input("rank %d on %s has %s", rank->facts.rank,
                                                               rank->facts.host.name, rank->facts.device));
     if (other)
-        blueprint_warn(blueprint, "%s, and rank 0 has %s, so the last bits of convolutions may depend on the layout",
-                       other->message, first);
+        warnings_add(blueprint->warnings, WARNING_OTHER_DEVICE,
+                     "%s, and rank 0 has %s, so the last bits of convolutions may depend on the layout", other->message,
+                     first);
     error_free(other);
 }

@@ -150,7 +150,8 @@ Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *t
                                  "this job has %s, but %s has %s; to resume, change it back, or start "
                                  "afresh with --overwrite or another output.dir",
                                  is, checkpoint, was);
-            blueprint_warn(blueprint, "%s was %s, and from here on is %s", key, was, is);
+            warnings_add(blueprint->warnings, WARNING_CHANGED_ON_RESUME, "%s was %s, and from here on is %s", key, was,
+                         is);
         }
     }
     return NULL;

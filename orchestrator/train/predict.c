@@ -89,8 +89,9 @@ static Error *write_predictions(Trainer *trainer, Arena *arena, const char *fold
     Error *error = rank_agree(rank);
     for (int i = 0; i < count && !error; i++)
         if (predictions[i].stage < 0)
-            blueprint_warn(&trainer->blueprint, "the output \"%s\" has no row for each sample, and is not written",
-                           rank->blueprint->model.outputs.items[i]);
+            warnings_add(trainer->blueprint.warnings, WARNING_UNWRITTEN_OUTPUT,
+                         "the output \"%s\" has no row for each sample, and is not written",
+                         rank->blueprint->model.outputs.items[i]);
     if (!error) error = predict_all(trainer, predictions, count);
     for (const Prediction *p = predictions; p < predictions + count; p++) {
         if (!p->writer) continue;

@@ -46,9 +46,9 @@ static Error *read_contents(const Checkpointer *checkpointer, Blueprint *bluepri
                           "the run would end at step %" PRId64 ", and %s is past that", blueprint->steps, path);
     const char *device = json_string_value(json_object_get(manifest, "device"));
     if (!error && device && strcmp(device, checkpointer->rank->facts.device) != 0)
-        blueprint_warn(blueprint,
-                       "%s was made with %s, and this run has %s, so its last bits may differ from an unbroken run's",
-                       path, device, checkpointer->rank->facts.device);
+        warnings_add(blueprint->warnings, WARNING_OTHER_DEVICE,
+                     "%s was made with %s, and this run has %s, so its last bits may differ from an unbroken run's",
+                     path, device, checkpointer->rank->facts.device);
     if (!error) error = find_entries(checkpointer, manifest, contents);
     json_decref(manifest);
     return error;
@@ -108,13 +108,13 @@ Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
         if (!step) break;
         const char *path = checkpoint_path(&rank->arena, checkpointer->folder, step, true);
         bool is_final = false;
-        int warnings = blueprint->warnings.count;
+        int warnings = blueprint->warnings->list.count;
         Error *error = try_checkpoint(checkpointer, blueprint, path, step, &is_final);
         if (!error) checkpointer->saved_step = rank->facts.step = step;
         if (!error || is_final) return error;
-        blueprint->warnings.count = warnings;
+        blueprint->warnings->list.count = warnings;
         damage = arena_format(&rank->arena, "%s is damaged: %s", path, error->message);
-        blueprint_warn(blueprint, "%s; trying the one before", damage);
+        warnings_add(blueprint->warnings, WARNING_DAMAGED_CHECKPOINT, "%s; trying the one before", damage);
         error_free(error);
     }
     if (!damage) return NULL;

@@ -17,13 +17,14 @@ static Error *plan_rank(Trainer *trainer, Job *job, Purpose purpose) {
 static void warn_about_cores(Blueprint *blueprint, const RankFacts *facts) {
     const Host *host = &facts->host;
     if (host->used_cores < host->cores && comm_was_launched())
-        blueprint_warn(blueprint,
-                       "the ranks on %s are bound to %d of its %d cores, and the rest stay unused; launch with "
-                       "`mpirun --bind-to none` or `mpirun --map-by slot:PE=%d`",
-                       host->name, host->used_cores, host->cores, max_int(host->cores / host->ranks, 1));
+        warnings_add(blueprint->warnings, WARNING_UNUSED_CORES,
+                     "the ranks on %s are bound to %d of its %d cores, and the rest stay unused; launch with "
+                     "`mpirun --bind-to none` or `mpirun --map-by slot:PE=%d`",
+                     host->name, host->used_cores, host->cores, max_int(host->cores / host->ranks, 1));
     else if (host->own_cores && facts->threads > host->own_cores)
-        blueprint_warn(blueprint, "parallel.threads is %d, but rank %d may use only %d core%s", facts->threads,
-                       facts->rank, host->own_cores, host->own_cores == 1 ? "" : "s");
+        warnings_add(blueprint->warnings, WARNING_TOO_MANY_THREADS,
+                     "parallel.threads is %d, but rank %d may use only %d core%s", facts->threads, facts->rank,
+                     host->own_cores, host->own_cores == 1 ? "" : "s");
 }
 
 static Error *fit_on_host(Trainer *trainer) {
@@ -75,9 +76,9 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
     TRY(group_agree(world, start_threads(rank)));
     compare_devices(rank, &trainer->blueprint);
     if (job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
-        blueprint_warn(&trainer->blueprint,
-                       "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
-                       "the products' inputs and computes in float32; it will not be faster");
+        warnings_add(trainer->blueprint.warnings, WARNING_EMULATED_BF16,
+                     "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
+                     "the products' inputs and computes in float32; it will not be faster");
     TRY(store_open(&trainer->store, rank));
     TRY(group_agree(world, prepare_programs(trainer)));
     for (Split split = 0; split < SPLIT_COUNT; split++) TRY(deliveries_open(&trainer->deliveries[split], rank, split));

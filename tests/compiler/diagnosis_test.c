@@ -203,7 +203,7 @@ Test(diagnosis, a_removed_bias_is_named) {
              "p_fc_weight: PARAMETER target='fc.weight'\np_fc_bias: PARAMETER target='fc.bias'");
     Model model = opened(proto);
     Finding first = model_diagnose(&model).items[0];
-    cr_expect(!strcmp(first.kind, "merged_weights") && strstr(first.message, "\"fc.bias\""), "%s", first.message);
+    cr_expect(first.kind == WARNING_MERGED_WEIGHTS && strstr(first.message, "\"fc.bias\""), "%s", first.message);
     model_close(&model);
 }
 
@@ -230,7 +230,8 @@ Test(diagnosis, findings_name_the_export_call) {
         Findings findings = model_diagnose(&model);
         Text kinds = {0};
         for (int j = 0; j < findings.count; j++) {
-            text_add(&kinds, "%s%s ", findings.items[j].kind, findings.items[j].is_doubtful ? "?" : "");
+            text_add(&kinds, "%s%s ", warning_kind_name(findings.items[j].kind),
+                     findings.items[j].is_doubtful ? "?" : "");
             cr_expect(strstr(findings.items[j].message, "torch.onnx.export("), "row %d", i);
         }
         cr_expect_str_eq(text_chars(&kinds), rows[i][1], "row %d: %s", i, text_chars(&kinds));

@@ -1,0 +1,59 @@
+#include "base/warnings.h"
+
+#include <assert.h>
+#include <string.h>
+
+static const char *const kind_names[WARNING_KIND_COUNT] = {
+    [WARNING_FOLDED_BATCHNORM] = "folded_batchnorm",
+    [WARNING_NO_DROPOUT] = "no_dropout",
+    [WARNING_MERGED_WEIGHTS] = "merged_weights",
+    [WARNING_ANONYMOUS_WEIGHTS] = "anonymous_weights",
+    [WARNING_BAKED_CONSTANT] = "baked_constant",
+    [WARNING_FIXED_BATCH] = "fixed_batch",
+    [WARNING_PARTIAL_WEIGHTS] = "partial_weights",
+    [WARNING_UNWRITTEN_OUTPUT] = "unwritten_output",
+    [WARNING_UNSHIFTED_LABELS] = "unshifted_labels",
+    [WARNING_UNSCALED_VALUES] = "unscaled_values",
+    [WARNING_SORTED_CLASSES] = "sorted_classes",
+    [WARNING_OTHER_WEIGHTS] = "other_weights",
+    [WARNING_CHANGED_ON_RESUME] = "changed_on_resume",
+    [WARNING_DAMAGED_CHECKPOINT] = "damaged_checkpoint",
+    [WARNING_OTHER_DEVICE] = "other_device",
+    [WARNING_UNUSED_CORES] = "unused_cores",
+    [WARNING_TOO_MANY_THREADS] = "too_many_threads",
+    [WARNING_EMULATED_BF16] = "emulated_bf16",
+    [WARNING_STRAGGLER] = "straggler",
+};
+
+const char *warning_kind_name(WarningKind kind) {
+    assert(kind_names[kind]);
+    return kind_names[kind];
+}
+
+bool warning_kind_find(const char *name, WarningKind *kind) {
+    for (*kind = 0; *kind < WARNING_KIND_COUNT; ++*kind)
+        if (!strcmp(name, warning_kind_name(*kind))) return true;
+    return false;
+}
+
+void warnings_add(Warnings *warnings, WarningKind kind, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = arena_format_list(&warnings->arena, format, arguments);
+    va_end(arguments);
+    const char *line = arena_format(&warnings->arena, "%s: %s", warning_kind_name(kind), message);
+    for (int i = 0; i < warnings->list.count; i++)
+        if (!strcmp(warnings->list.items[i].line, line)) return;
+    LIST_PUSH(&warnings->arena, warnings->list, (Warning){.kind = kind, .message = message, .line = line});
+}
+
+bool warnings_have(const Warnings *warnings, WarningKind kind) {
+    for (int i = 0; i < warnings->list.count; i++)
+        if (warnings->list.items[i].kind == kind) return true;
+    return false;
+}
+
+void warnings_free(Warnings *warnings) {
+    arena_free(&warnings->arena);
+    *warnings = (Warnings){0};
+}
