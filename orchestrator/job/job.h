@@ -21,6 +21,7 @@ typedef struct StreamSpec {
     const char *files[SPLIT_COUNT]; // a path or a pattern; NULL where absent
     const char *key;
     Strings columns;
+    Numbers transpose;    // none, or for each axis of the sample, the stored axis that it is
     Numbers scale, shift; // none, one, or one for each entry of the sample's first axis
     int64_t offset;
     int64_t window; // above 0 for raw tokens of `token_dtype`
