@@ -16,6 +16,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_FLOAT64_MODEL] = "float64_model",
     [WARNING_OVERFLOWED_WEIGHTS] = "overflowed_weights",
     [WARNING_UNWRITTEN_OUTPUT] = "unwritten_output",
+    [WARNING_NEWER_OPSET] = "newer_opset",
     [WARNING_UNSHIFTED_LABELS] = "unshifted_labels",
     [WARNING_UNSCALED_VALUES] = "unscaled_values",
     [WARNING_SORTED_CLASSES] = "sorted_classes",
