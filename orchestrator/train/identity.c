@@ -26,6 +26,7 @@ static uint64_t mix_node(uint64_t hash, const Onnx__NodeProto *node) {
     return hash;
 }
 
+// Stored checkpoints hold this hash, so what goes into it cannot change. constants.c covers what it leaves out.
 static uint64_t model_identity(const Blueprint *blueprint) {
     enum { SAMPLED = 256 };
     const Onnx__ModelProto *model = blueprint->model.file->model;
@@ -71,7 +72,8 @@ static uint64_t data_identity(const Blueprint *blueprint) {
 }
 
 Identity identity_of(const Blueprint *blueprint) {
-    return (Identity){model_identity(blueprint), blueprint->data[SPLIT_TRAIN] ? data_identity(blueprint) : 0};
+    return (Identity){.model = model_identity(blueprint),
+                      .data = blueprint->data[SPLIT_TRAIN] ? data_identity(blueprint) : 0};
 }
 
 static void put_trained(json_t *fixed, const Blueprint *blueprint) {
@@ -134,25 +136,35 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(changeable, "optimizer.schedule.steps", "%" PRId64, job->optimizer.schedule.steps);
     put(changeable, "loss.axis", "%" PRId64, (int64_t)job->loss.axis);
     put(changeable, "loss.label_smoothing", "%g", job->loss.label_smoothing);
-    return json_pack("{s:o, s:o}", "fixed", fixed, "free", changeable);
+    return json_pack("{s:o, s:o, s:O*}", "fixed", fixed, "free", changeable, "constants", identity.constants);
+}
+
+#define WAYS_OUT "to resume, change it back, or start afresh with --overwrite or another output.dir"
+
+// False also where the checkpoint lacks the key, as one from an older tutti may.
+static bool differs(const json_t *now, const json_t *then) {
+    return json_is_string(then) && strcmp(json_string_value(now), json_string_value(then)) != 0;
 }
 
 Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint) {
-    for (int fixed = 1; fixed >= 0; fixed--) {
-        const char *part = fixed ? "fixed" : "free", *key;
-        json_t *value;
-        json_object_foreach(json_object_get(now, part), key, value) {
-            const char *is = json_string_value(value),
-                       *was = json_string_value(json_object_get(json_object_get(then, part), key));
-            if (!was || !strcmp(is, was)) continue; // an older checkpoint may lack a key
-            if (fixed)
-                return job_error(blueprint->job, key,
-                                 "this job has %s, but %s has %s; to resume, change it back, or start "
-                                 "afresh with --overwrite or another output.dir",
-                                 is, checkpoint, was);
-            warnings_add(blueprint->warnings, WARNING_CHANGED_ON_RESUME, "%s was %s, and from here on is %s", key, was,
-                         is);
-        }
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(now, "constants"), key, value) {
+        if (!differs(value, json_object_get(json_object_get(then, "constants"), key))) continue;
+        return job_error(blueprint->job, "model.file", "the %s has changed since %s was written%s; " WAYS_OUT, key,
+                         checkpoint, blueprint->job->model.weights ? ", here or in model.weights" : "");
+    }
+    json_object_foreach(json_object_get(now, "fixed"), key, value) {
+        const json_t *was = json_object_get(json_object_get(then, "fixed"), key);
+        if (!differs(value, was)) continue;
+        return job_error(blueprint->job, key, "this job has %s, but %s has %s; " WAYS_OUT, json_string_value(value),
+                         checkpoint, json_string_value(was));
+    }
+    json_object_foreach(json_object_get(now, "free"), key, value) {
+        const json_t *was = json_object_get(json_object_get(then, "free"), key);
+        if (!differs(value, was)) continue;
+        warnings_add(blueprint->warnings, WARNING_CHANGED_ON_RESUME, "%s was %s, and from here on is %s", key,
+                     json_string_value(was), json_string_value(value));
     }
     return NULL;
 }

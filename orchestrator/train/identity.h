@@ -6,13 +6,14 @@
 #include "orchestrator/plan/blueprint.h"
 
 typedef struct Identity {
-    uint64_t model; // a hash of the graph and of a sample of each starting weight
-    uint64_t data;  // a hash of some of the training samples in files; what a program feeds is free to change
+    uint64_t model;    // a hash of the graph and of a sample of each starting weight
+    uint64_t data;     // a hash of some of the training samples in files; what a program feeds is free to change
+    json_t *constants; // from constants_hash, on rank 0 of a run that trains; otherwise NULL
 } Identity;
 
 // It reads samples, so call it before the feeders start.
 Identity identity_of(const Blueprint *blueprint);
-// {"fixed": {...}, "free": {...}}: what a resumed run must keep, and what it may change.
+// {"fixed": {...}, "constants": {...}, "free": {...}}: a resumed run must keep the first two, and may change the last.
 json_t *job_identity(const Blueprint *blueprint, Identity identity);
-// Bad input for the first fixed key that differs. Each free one that does becomes a warning.
+// Bad input for the first constant or fixed key that differs. Each free one that does becomes a warning.
 Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "orchestrator/train/agreement.h"
+#include "orchestrator/train/constants.h"
 #include "orchestrator/train/parts.h"
 
 static Error *plan_rank(Trainer *trainer, Job *job, Purpose purpose) {
@@ -73,6 +74,7 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
     if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN) rank->identity = identity_of(rank->blueprint);
     TRY(agree_on_job(rank));
     TRY(group_agree(world, fit_on_host(trainer)));
+    if (purpose == PURPOSE_TRAIN) TRY(constants_hash(rank->blueprint, world, &rank->identity.constants));
     TRY(group_agree(world, start_threads(rank)));
     compare_devices(rank, &trainer->blueprint);
     if (job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
@@ -102,6 +104,7 @@ void trainer_close(Trainer *trainer) {
     device_destroy(rank->device);
     group_free(rank->replicas);
     error_free(rank->trouble);
+    json_decref(rank->identity.constants);
     arena_free(&rank->arena);
     stage_plan_close(&trainer->plan);
     blueprint_close(&trainer->blueprint);
