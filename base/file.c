@@ -124,13 +124,3 @@ char *path_join(Arena *arena, const char *folder, const char *name) {
 char *path_folder(Arena *arena, const char *path) {
     return arena_format(arena, "%s", dirname(arena_format(arena, "%s", path)));
 }
-
-char *path_for_tensor(Arena *arena, const char *folder, const char *name) {
-    static const char kept[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-";
-    char *safe = arena_allocate(arena, strlen(name) + 1), *next = safe;
-    for (const char *c = name; *c; c++) {
-        bool continues_utf8 = ((unsigned char)*c & 0xC0) == 0x80;
-        if (!continues_utf8) *next++ = (char)(strchr(kept, *c) ? *c : '_');
-    }
-    return path_join(arena, folder, arena_format(arena, "%s.npy", safe));
-}

@@ -45,5 +45,3 @@ Error *folder_create(const char *path);
 char *path_join(Arena *arena, const char *folder, const char *name);
 // Like dirname.
 char *path_folder(Arena *arena, const char *path);
-// FOLDER/NAME.npy, with each character of the name outside A-Za-z0-9._- as '_'.
-char *path_for_tensor(Arena *arena, const char *folder, const char *name);

@@ -92,6 +92,16 @@ bool clues_is_anonymous(const Clues *clues, const char *name) {
                    "scalar_tensor*", "const_fold_opt__*", "*/[xy]:0");
 }
 
+// The scopes are like "['', 'blocks.0', 'blocks.0.norm', 'layer_norm']", whose last but one is the module.
+const char *node_dynamo_module(Arena *arena, const Onnx__NodeProto *node) {
+    const char *scopes = METADATA(node, "pkg.torch.onnx.name_scopes"), *module = NULL, *last = NULL;
+    for (char *rest = arena_format(arena, "%s", scopes ? scopes : ""); strsep(&rest, "'") && rest;) {
+        module = last;
+        last = strsep(&rest, "'");
+    }
+    return module;
+}
+
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform) {
     float head[4096];
     int64_t count = min64(shape_count(initializer->value.shape), COUNT_OF(head));

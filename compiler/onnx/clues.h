@@ -37,5 +37,7 @@ Error *clues_gather(OnnxFile *file, Clues *clues);
 
 // Whether the exporter made the name up.
 bool clues_is_anonymous(const Clues *clues, const char *name);
+// The module that dynamo says the node is from, such as "blocks.0.norm"; NULL where it does not say.
+const char *node_dynamo_module(Arena *arena, const Onnx__NodeProto *node);
 // Whether its first thousands of values are all equal.
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform);

@@ -3,11 +3,11 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/file.h"
+#include "base/paths.h"
 #include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_file.h"
 #include "compiler/onnx/proto.h"
@@ -40,39 +40,10 @@ static Error *external_number(const Onnx__TensorProto *proto, const char *key, i
     return error_input("the %s of its external data, \"%s\", is not a count of bytes", key, text);
 }
 
-static bool leaves_folder(const char *location) {
-    int depth = location[0] == '/' ? -1 : 0;
-    for (const char *part = location; *part && depth >= 0; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && !strncmp(part, "..", length))
-            depth--;
-        else if (length != 1 || part[0] != '.')
-            depth++;
-        part += length;
-    }
-    return depth < 0;
-}
-
-static bool lies_under(const char *real_path, const char *folder) {
-    char real_folder[PATH_MAX];
-    if (!realpath(folder, real_folder)) return false;
-    size_t length = strlen(real_folder);
-    return length == 1 || (!strncmp(real_path, real_folder, length) && real_path[length] == '/');
-}
-
-// A link must not carry a stranger's model to the user's other files. It may lead to where the model itself really
-// is, since Hugging Face's cache links both the model and its data into one folder of blobs.
-static bool links_outside(Arena *arena, const char *path, const char *model_path) {
-    char real_data[PATH_MAX], real_model[PATH_MAX];
-    if (!realpath(path, real_data) || !realpath(model_path, real_model)) return true;
-    return !lies_under(real_data, path_folder(arena, model_path)) &&
-           !lies_under(real_data, path_folder(arena, real_model));
-}
-
 static Error *find_external_file(Arena *arena, const char *model_path, const char *location, const char **path,
                                  int64_t *size) {
     if (!location || !location[0]) return error_input("its external data has no location; export the model again");
-    if (leaves_folder(location))
+    if (path_leaves_folder(location))
         return error_input("its external data \"%s\" is not a relative path inside the model's folder; save the model "
                            "again with its data beside it",
                            location);
@@ -81,7 +52,7 @@ static Error *find_external_file(Arena *arena, const char *model_path, const cha
     TRY(error_wrap(input_open(&file, *path), "its external data \"%s\" must be beside the model", location));
     *size = file.size;
     input_close(&file);
-    if (links_outside(arena, *path, model_path))
+    if (path_links_outside(arena, *path, model_path))
         return error_input("its external data \"%s\" is a link to outside the model's folder; put the file itself "
                            "there, or link the model from the same place",
                            location);

@@ -80,16 +80,6 @@ static void split_at_identities(Splitter *s) {
     graph->n_node = kept;
 }
 
-// The scopes are like "['', 'blocks.0', 'blocks.0.norm', 'layer_norm']", whose last but one is the module.
-static const char *module_of(Arena *arena, const Onnx__NodeProto *node) {
-    const char *scopes = METADATA(node, "pkg.torch.onnx.name_scopes"), *module = NULL, *last = NULL;
-    for (char *rest = arena_format(arena, "%s", scopes ? scopes : ""); strsep(&rest, "'") && rest;) {
-        module = last;
-        last = strsep(&rest, "'");
-    }
-    return module;
-}
-
 // What the node's own module would call the tensor at that input.
 static const char *attribute_at(const Onnx__NodeProto *node, size_t input) {
     static const char *const of_layer[] = {"", "weight", "bias", "running_mean", "running_var"};
@@ -110,7 +100,7 @@ static bool mentions(Arena *arena, const char *source_line, const Member *member
 // look the same, so it takes the node's source line, or else the equal values that fresh layers start with.
 static Error *split_at_input(Splitter *s, Onnx__NodeProto *node, size_t input) {
     Initializer *source = float_initializer(s, node->input[input]);
-    const char *module = source ? module_of(s->arena, node) : NULL;
+    const char *module = source ? node_dynamo_module(s->arena, node) : NULL;
     if (!module) return NULL;
     const char *name = arena_format(s->arena, "%s%s%s", module, module[0] ? "." : "", attribute_at(node, input));
     const Member *own = table_get(&s->clues->members_by_name, name);

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "comm/liveness.h"
+#include "orchestrator/output/anchor_file.h"
 
 // Whatever one rank decides by its own clock or signals reaches the others with the next step.
 enum { WISH_STOP = 1, WISH_CHECKPOINT = 2, WISH_LOG = 4, WISH_FAIL = 8 };
@@ -21,9 +22,9 @@ static void note_outcome(Training *training, Error *error) {
 
 static Error *prepare_folder(Training *training) {
     TRY(run_folder_rewind(&training->folder, training->job, training->facts->step));
+    const char **anchor_files = anchor_file_names(&training->arena, training->job);
     for (int i = 0; i < training->job->anchors.count; i++)
-        TRY(run_folder_claim(training->folder.path,
-                             path_for_tensor(&training->arena, "anchors", training->job->anchors.items[i].name)));
+        TRY(run_folder_claim(training->folder.path, anchor_files[i]));
     if (training->job->output.tensorboard)
         TRY(event_file_open(&training->events, training->folder.path, training->facts->step));
     return metrics_open(&training->metrics, file_of(training, "metrics.jsonl"), training->facts->step);

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/tensor_files.h"
 #include "orchestrator/api/run.h"
 
 _Static_assert(TUTTI_MAX_AXES == MAX_RANK + 1, "a readout may have one axis more than a tensor");
@@ -81,8 +82,9 @@ static Error *predict(tutti_run *run) {
     TRY(create_folder(run));
     TRY(trainer_predict(run->trainer, path_join(&run->arena, folder, "predictions"), &run->arena, &names));
     Error *error = NULL;
+    const char **files = paths_for_tensors(&run->arena, "predictions", names.items, names.count);
     for (int i = 0; i < names.count; i++) {
-        const char *file = path_for_tensor(&run->arena, "predictions", names.items[i]);
+        const char *file = files[i];
         LIST_PUSH(&run->arena, paths, path_join(&run->arena, folder, file));
         if (!run->facts.rank) error = error_first(error, run_folder_claim(folder, file));
     }

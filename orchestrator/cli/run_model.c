@@ -6,8 +6,10 @@
 #include <strings.h>
 
 #include "base/npy.h"
+#include "base/tensor_files.h"
 #include "compiler/compiler.h"
-#include "orchestrator/plan/blueprint.h"
+#include "orchestrator/cli/console.h"
+#include "orchestrator/plan/weight_warnings.h"
 #include "runtime/executor.h"
 
 typedef struct Run {
@@ -111,21 +113,6 @@ static Error *read_inputs(Run *run, const char *const *arguments, int count) {
     return NULL;
 }
 
-static Error *name_output_files(Run *run, const char *folder) {
-    Table owners = {0};
-    run->output_paths = ARENA_NEW(&run->arena, const char *, run->model.outputs.count);
-    for (int i = 0; i < run->model.outputs.count; i++) {
-        const char *name = run->model.outputs.items[i], *path = path_for_tensor(&run->arena, folder, name);
-        const char *owner = table_get(&owners, path);
-        if (owner && strcmp(owner, name) != 0)
-            return error_input("%s: the outputs \"%s\" and \"%s\" would both be written to %s; rename one",
-                               run->model.file->path, owner, name, path);
-        table_put(&run->arena, &owners, path, (void *)name);
-        run->output_paths[i] = path;
-    }
-    return NULL;
-}
-
 static Error *compile(Run *run) {
     bool verify = verification_is_on();
     GraphRequest request = {MODE_RUN,
@@ -189,15 +176,24 @@ static Error *write_output(Run *run, int index) {
     return npy_save(run->output_paths[index], output.dtype, output.shape, output.data);
 }
 
+static void show_warnings(const Model *model) {
+    Warnings warnings = {0};
+    warn_of_float64(model, &warnings);
+    for (int i = 0; i < warnings.list.count; i++) console_warn(&(Console){.speaks = true}, warnings.list.items[i].line);
+    warnings_free(&warnings);
+}
+
 static Error *run_steps(Run *run, const char *const *inputs, int input_count, const char *output_folder) {
     const char *path = run->model.file->path;
     TRY(error_wrap(model_check_operators(&run->model), "%s", path));
-    TRY(name_output_files(run, output_folder));
+    run->output_paths =
+        paths_for_tensors(&run->arena, output_folder, run->model.outputs.items, run->model.outputs.count);
     TRY(read_inputs(run, inputs, input_count));
     TRY(compile(run));
     TRY(error_wrap(execute(run), "%s", path));
     TRY(folder_create(output_folder));
     for (int i = 0; i < run->model.outputs.count; i++) TRY(write_output(run, i));
+    show_warnings(&run->model);
     return NULL;
 }
 

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/tensor_files.h"
 #include "orchestrator/job/literal.h"
 
 enum { USUAL_BATCH = 32 };
@@ -19,14 +20,14 @@ static const char *guess_loss(const Model *model) {
     return shape->n_dim == 2 || reads_tokens ? "cross_entropy" : "mse";
 }
 
-static void add_stream(Arena *arena, Text *text, const char *name, bool is_last) {
+static void add_stream(Text *text, const char *name, const char *file, bool is_last) {
     text_add(text, "    { name = ");
     literal_add_string(text, name);
     if (NAME_IS(name, "position_ids", "token_type_ids")) {
         text_add(text, "; fill = %s", name[0] == 'p' ? "\"positions\"" : "0");
     } else {
         text_add(text, "; train = ");
-        literal_add_string(text, path_for_tensor(arena, "data", name));
+        literal_add_string(text, file);
     }
     text_add(text, "; }%s\n", is_last ? "" : ",");
 }
@@ -40,9 +41,11 @@ void starter_job_write(const Model *model, Text *text) {
     literal_add_string(text, model->file->path);
     text_add(text, "; };\ndata = {\n");
     text_add(text, "  # From a table: train = \"table.csv\"; columns = [\"height\", \"weight\"];\n  streams = (\n");
-    for (int i = 0; i < model->inputs.count; i++)
-        add_stream(arena, text, model->inputs.items[i].name, !has_target && i + 1 == model->inputs.count);
-    if (has_target) add_stream(arena, text, target, true);
+    Strings names = {0};
+    for (int i = 0; i < model->inputs.count; i++) LIST_PUSH(arena, names, model->inputs.items[i].name);
+    if (has_target) LIST_PUSH(arena, names, target);
+    const char **files = paths_for_tensors(arena, "data", names.items, names.count);
+    for (int i = 0; i < names.count; i++) add_stream(text, names.items[i], files[i], i + 1 == names.count);
     text_add(text, "  );\n  eval_fraction = 0.1; # the last tenth of the samples\n};\nloss = { kind = \"%s\";", loss);
     if (has_target) text_add(text, " target = \"%s\";", target);
     text_add(text, " };\noptimizer = { kind = \"adamw\"; lr = 3e-4; };\n");

@@ -1,32 +1,15 @@
 #include "orchestrator/data/stream.h"
 
 #include <assert.h>
-#include <glob.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/paths.h"
+
 // Small enough that samples are still in the cache when they are converted.
 enum { STAGING_BYTES = 128 << 10 };
 #define MAX_SAMPLE_ELEMENTS ((int64_t)1 << 31)
-
-static int compare_paths(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
-
-// Bytewise order, where glob's own would follow the locale.
-static Error *find_files(Arena *arena, const char *pattern, Strings *paths) {
-    if (file_exists(pattern) || !strpbrk(pattern, "*?[")) {
-        LIST_PUSH(arena, *paths, pattern);
-        return NULL;
-    }
-    glob_t matches;
-    if (!glob(pattern, GLOB_NOSORT, NULL, &matches)) {
-        qsort(matches.gl_pathv, matches.gl_pathc, sizeof *matches.gl_pathv, compare_paths);
-        for (size_t i = 0; i < matches.gl_pathc; i++)
-            LIST_PUSH(arena, *paths, arena_format(arena, "%s", matches.gl_pathv[i]));
-    }
-    globfree(&matches);
-    return paths->count ? NULL : error_input("no file matches %s", pattern);
-}
 
 static int64_t rows_per_sample(const Stream *stream) { return max64(stream->spec->window, 1); }
 
@@ -54,7 +37,7 @@ static Error *settle_shape(Stream *stream) {
 Error *stream_open(Stream *stream, const char *pattern, int most_open, const SourceContext *context) {
     Strings paths = {0};
     *stream = (Stream){.spec = context->spec, .pattern = pattern};
-    TRY(find_files(context->arena, pattern, &paths));
+    TRY(paths_matching(context->arena, pattern, &paths));
     stream->files = ARENA_NEW(context->arena, StreamFile, paths.count);
     stream->firsts = ARENA_NEW(context->arena, int64_t, paths.count);
     stream->file_count = paths.count;

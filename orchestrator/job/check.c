@@ -124,16 +124,14 @@ static Error *check_placement(const Job *job, Arena *arena) {
 }
 
 static Error *check_anchors(const Job *job, Arena *arena) {
-    Table by_file = {0};
+    Table by_name = {0};
     for (int i = 0; i < job->anchors.count; i++) {
         AnchorSpec *anchor = &job->anchors.items[i];
-        const char *file = path_for_tensor(arena, "anchors", anchor->name);
-        const AnchorSpec *earlier = table_get(&by_file, file);
-        if (earlier)
+        if (table_get(&by_name, anchor->name))
             return job_error(job, arena_format(arena, "anchors.%d.name", i),
-                             "the anchors \"%s\" and \"%s\" would both be written to %s; remove one", earlier->name,
-                             anchor->name, file);
-        table_put(arena, &by_file, file, anchor);
+                             "two anchors are named \"%s\", and would both be written to its file; remove one",
+                             anchor->name);
+        table_put(arena, &by_name, anchor->name, anchor);
     }
     return NULL;
 }

@@ -43,7 +43,8 @@ static const Key grouped_keys[] = {
 
 static const Key model_keys[] = {
     {"file", KEY_PATH, JOB(model.file), "The ONNX model.", NEED_ALWAYS},
-    {"weights", KEY_PATH, JOB(model.weights), "A safetensors file whose tensors replace initializers of their name."},
+    {"weights", KEY_FILES, JOB(model.weights),
+     "Tensors that replace the weights of their names: a safetensors file, a pattern of shards, or their `*.index.json`."},
     {"frozen", KEY_STRINGS, JOB(model.frozen), "Patterns of weights that are not trained."},
     {"trainable", KEY_STRINGS, JOB(model.trainable), "Patterns of weights that are trained.",
      .derived = "all that the loss depends on"},

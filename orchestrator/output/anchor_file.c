@@ -2,6 +2,14 @@
 
 #include <string.h>
 
+#include "base/tensor_files.h"
+
+const char **anchor_file_names(Arena *arena, const Job *job) {
+    const char **names = ARENA_NEW(arena, const char *, job->anchors.count);
+    for (int i = 0; i < job->anchors.count; i++) names[i] = job->anchors.items[i].name;
+    return paths_for_tensors(arena, "anchors", names, job->anchors.count);
+}
+
 Error *anchor_file_open(AnchorFile *file, int64_t kept_steps) {
     if (file->kind == ANCHOR_SUM) return NULL;
     int64_t row[MAX_RANK + 1] = {file->micro_batches};

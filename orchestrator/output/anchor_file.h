@@ -4,6 +4,9 @@
 #include "base/npy.h"
 #include "orchestrator/job/job.h"
 
+// By anchor: its file, as a path from the run folder.
+const char **anchor_file_names(Arena *arena, const Job *job);
+
 typedef struct AnchorFile {
     // The owner fills these in.
     AnchorKind kind;

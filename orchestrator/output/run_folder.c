@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/shards.h"
 #include "orchestrator/output/checkpoint_files.h"
 
 static const char CLAIMS[] = ".written", LOCK[] = ".lock";
@@ -37,14 +38,28 @@ static Error *take_lock(RunFolder *folder) {
     return NULL;
 }
 
+static Strings starting_files(Arena *arena, const Job *job) {
+    Shards shards = {0};
+    if (job->model.weights) error_free(shards_open(arena, job->model.weights, &shards)); // loading them will tell
+    LIST_PUSH(arena, shards.paths, job->model.file);
+    return shards.paths;
+}
+
+static bool is_among(const Strings *files, const char *path) {
+    for (int i = 0; i < files->count; i++)
+        if (same_file(files->items[i], path)) return true;
+    return false;
+}
+
 static Error *check_contents(RunFolder *folder, const Job *job, Intent intent) {
     bool holds_run = file_exists(run_folder_file(folder, CLAIMS)) && file_exists(run_folder_file(folder, "job.cfg"));
     holds_run |= file_exists(run_folder_file(folder, "metrics.jsonl")) &&
                  file_exists(run_folder_file(folder, "logs/rank-0.log"));
     holds_run |= checkpoint_steps(&folder->arena, run_folder_file(folder, "checkpoints")).count > 0;
+    Strings sources = starting_files(&folder->arena, job);
     for (int i = 0; i < TRAINING_FILES; i++) {
         const char *path = run_folder_file(folder, own_files[i]);
-        if (same_file(job->model.file, path) || same_file(job->model.weights, path))
+        if (is_among(&sources, path))
             return error_input("the run would write over %s, which it starts from; choose another folder", path);
         if (!holds_run && file_exists(path))
             return error_input("the run would write over %s, which is not from an earlier run; choose another folder",

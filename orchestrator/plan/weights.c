@@ -3,7 +3,9 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
-#include "base/safetensors.h"
+#include "base/file.h"
+#include "orchestrator/plan/starting_weights.h"
+#include "orchestrator/plan/weight_warnings.h"
 
 // By parameter: whether one of the patterns matches it. A pattern that matches none is an error.
 static Error *match_patterns(Blueprint *blueprint, const char *key, const char *const *patterns, int count,
@@ -14,6 +16,7 @@ static Error *match_patterns(Blueprint *blueprint, const char *key, const char *
         for (int j = 0; j < blueprint->weight_count; j++)
             if (!fnmatch(patterns[i], blueprint->weights[j].name, 0)) any = (*matches)[j] = true;
         if (any) continue;
+        TRY(check_pattern_of_renamed_weights(blueprint, key, patterns[i]));
         Nearest nearest = {patterns[i], "", INT32_MAX};
         for (int j = 0; j < blueprint->weight_count; j++) nearest_offer(&nearest, blueprint->weights[j].name);
         return job_error(blueprint->job, key, "\"%s\" matches no weight; the nearest name is \"%s\"", patterns[i],
@@ -47,46 +50,6 @@ static Error *apply_grouping(Blueprint *blueprint, int index) {
         weight->grouping = index;
         weight->copies = trains ? (int)(replicas / spec->size) : 1;
     }
-    return NULL;
-}
-
-static Error *take_start(const Blueprint *blueprint, Weight *weight, const TensorRef *value) {
-    bool stacked = weight->grouping >= 0 && value->shape.rank && value->shape.dims[0] &&
-                   shape_equal(shape_remove(value->shape, 0), weight->shape);
-    if (!dtype_is_float(value->dtype) || !(stacked || shape_equal(value->shape, weight->shape)))
-        return error_input("\"%s\" is %s%s here, and %s%s in the model", weight->name, dtype_name(value->dtype),
-                           shape_text(value->shape).chars, dtype_name(weight->start.dtype),
-                           shape_text(weight->shape).chars);
-    if (stacked && blueprint->purpose == PURPOSE_TRAIN && value->shape.dims[0] != weight->copies)
-        return error_input("\"%s\" has %" PRId64 " copies, and the replicas make %d groups", weight->name,
-                           value->shape.dims[0], weight->copies);
-    weight->start = *value;
-    weight->start_copies = stacked ? value->shape.dims[0] : 1;
-    return NULL;
-}
-
-static Error *read_starts(Blueprint *blueprint, const char *path) {
-    NamedTensors tensors = {0};
-    TRY(safetensors_list(&blueprint->arena, path, &tensors));
-    int taken = 0, strangers = 0;
-    const char *stranger = "";
-    for (int i = 0; i < tensors.count; i++) {
-        const NamedTensor *entry = &tensors.items[i];
-        int index = model_parameter(&blueprint->model, entry->name);
-        if (index < 0 && dtype_is_float(entry->tensor.dtype) && !strangers++) stranger = entry->name;
-        if (index < 0) continue;
-        TRY(error_wrap(take_start(blueprint, &blueprint->weights[index], &entry->tensor), "%s", path));
-        taken++;
-    }
-    if (!taken && blueprint->weight_count)
-        return error_input(
-            "%s: none of its tensors is named like a weight of the model: it has \"%s\" where the model has \"%s\"",
-            path, stranger, blueprint->weights[0].name);
-    if (strangers)
-        warnings_add(blueprint->warnings, WARNING_PARTIAL_WEIGHTS,
-                     "%s has %d tensors that the model lacks, such as \"%s\"; it gives %d of the model's %d weights",
-                     path, strangers, stranger, taken, blueprint->weight_count);
-    blueprint->weights_file = path;
     return NULL;
 }
 
@@ -129,14 +92,23 @@ static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
     return NULL;
 }
 
+// The run folder's own weights, which evaluation and prediction prefer to model.weights; or NULL.
+static const char *weights_of_run(Blueprint *blueprint) {
+    const char *folder = blueprint->job->output.dir;
+    if (blueprint->purpose == PURPOSE_TRAIN || !folder) return NULL;
+    const char *path = path_join(&blueprint->arena, folder, "weights.safetensors");
+    return file_exists(path) ? path : NULL;
+}
+
 Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     const Job *job = blueprint->job;
     list_weights(blueprint);
     TRY(apply_patterns(blueprint, trainable));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
-    const char *trained = job->output.dir ? path_join(&blueprint->arena, job->output.dir, "weights.safetensors") : "";
-    if (blueprint->purpose != PURPOSE_TRAIN && file_exists(trained)) return read_starts(blueprint, trained);
-    return job->model.weights ? job_blame(job, "model.weights", read_starts(blueprint, job->model.weights)) : NULL;
+    const char *trained = weights_of_run(blueprint);
+    if (trained) return starting_weights_read(blueprint, trained);
+    if (!job->model.weights) return NULL;
+    return job_blame(job, "model.weights", starting_weights_read(blueprint, job->model.weights));
 }
 
 static void settle_weight(Blueprint *blueprint, int index) {
@@ -175,7 +147,10 @@ static Error *check_short_variant(const Blueprint *blueprint) {
 Error *weights_settle(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     for (int i = 0; i < blueprint->weight_count; i++) settle_weight(blueprint, i);
+    warn_of_float64(&blueprint->model, blueprint->warnings);
     if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    warn_of_missed_weights(blueprint);
+    warn_of_unused_weights(blueprint);
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)
         if (w->start_copies > w->copies)
             return job_error(job, "model.grouped",

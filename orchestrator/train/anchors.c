@@ -17,7 +17,7 @@ static Error *drain(void *context) {
     return NULL;
 }
 
-static Error *open_anchor(Anchors *anchors, Anchor *anchor) {
+static Error *open_anchor(Anchors *anchors, Anchor *anchor, const char *path) {
     const Rank *rank = anchors->rank;
     const Blueprint *blueprint = rank->blueprint;
     anchor->parameter = model_parameter(&blueprint->model, anchor_subject(anchor->spec->name, &anchor->of_gradient));
@@ -36,8 +36,7 @@ static Error *open_anchor(Anchors *anchors, Anchor *anchor) {
     }
     file->kind = anchor->spec->kind;
     anchor->entry_bytes = shape_count(file->shape) * dtype_size(file->dtype);
-    file->path = path_for_tensor(
-        &anchors->rank->arena, path_join(&anchors->rank->arena, rank->job->output.dir, "anchors"), anchor->spec->name);
+    file->path = path;
     if (!rank->facts.rank) held = max64(file->micro_batches, 1);
     if (!rank->facts.rank && file->kind == ANCHOR_SUM)
         TRY(pages_reserve(&file->sums, (size_t)shape_count(file->shape) * sizeof(double)));
@@ -47,9 +46,10 @@ static Error *open_anchor(Anchors *anchors, Anchor *anchor) {
 Error *anchors_open(Anchors *anchors, Rank *rank) {
     *anchors = (Anchors){rank, rank->job->anchors.count, .drain = {drain, anchors}};
     anchors->all = ARENA_NEW(&rank->arena, Anchor, anchors->count);
+    const char **files = anchor_file_names(&rank->arena, rank->job);
     for (int i = 0; i < anchors->count; i++) {
         anchors->all[i].spec = &rank->job->anchors.items[i];
-        TRY(open_anchor(anchors, &anchors->all[i]));
+        TRY(open_anchor(anchors, &anchors->all[i], path_join(&rank->arena, rank->job->output.dir, files[i])));
     }
     return NULL;
 }

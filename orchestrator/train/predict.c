@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/tensor_files.h"
 #include "comm/message.h"
 #include "orchestrator/train/collect.h"
 #include "orchestrator/train/parts.h"
@@ -30,24 +31,24 @@ typedef struct Prediction {
     void *received, *converted;
 } Prediction;
 
-static Error *open_prediction(Trainer *trainer, Arena *arena, const char *folder, int index, Table *taken,
-                              Prediction *prediction) {
+// A model may list an output twice, and then the first counts.
+static bool is_written(const Blueprint *blueprint, int output) {
+    int first = -1;
+    error_free(model_find_output(&blueprint->model, blueprint->model.outputs.items[output], &first));
+    return output == first && find_row_shape(blueprint, output, &(Shape){0});
+}
+
+static Error *open_prediction(Trainer *trainer, Arena *arena, const char *path, int index, Prediction *prediction) {
     Rank *rank = &trainer->rank;
     const Result *result = compiled_result(blueprint_main(rank->blueprint), RESULT_OUTPUT, index);
-    const char *name = rank->blueprint->model.outputs.items[index];
     Shape row;
-    *prediction = (Prediction){.stage = -1};
-    if (!find_row_shape(rank->blueprint, index, &row)) return NULL;
-    const char *path = path_for_tensor(arena, folder, name);
-    if (table_get(taken, path))
-        return error_input("%s: two outputs would be written to %s", rank->job->model.file, path);
-    table_put(arena, taken, path, prediction);
+    find_row_shape(rank->blueprint, index, &row);
     *prediction = (Prediction){path, arena_format(arena, "%s.part", path), result->stage, shape_count(row),
                                result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared};
     if (rank->facts.replica || rank->facts.stage != result->stage) return NULL;
     prediction->received = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(result->dtype));
     prediction->converted = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(prediction->stored));
-    TRY(folder_create(folder));
+    TRY(folder_create(path_folder(arena, path)));
     return npy_writer_open(prediction->temporary, prediction->stored, row.dims, (int)row.rank, &prediction->writer);
 }
 
@@ -78,17 +79,20 @@ static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) 
     return rank_agree(rank);
 }
 
-static Error *write_predictions(Trainer *trainer, Arena *arena, const char *folder) {
+static Error *write_predictions(Trainer *trainer, Arena *arena, const char *folder, Strings names) {
     Rank *rank = &trainer->rank;
     int count = rank->blueprint->model.outputs.count;
     Prediction *predictions = ARENA_NEW(arena, Prediction, count);
-    Table taken = {0};
-    for (int i = 0; i < count; i++)
-        rank_note(rank, open_prediction(trainer, arena, folder, i, &taken, &predictions[i]));
-    if (!taken.count) rank_note(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
+    const char **next_path = paths_for_tensors(arena, folder, names.items, names.count);
+    for (int i = 0; i < count; i++) {
+        predictions[i].stage = -1;
+        if (is_written(rank->blueprint, i))
+            rank_note(rank, open_prediction(trainer, arena, *next_path++, i, &predictions[i]));
+    }
+    if (!names.count) rank_note(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
     Error *error = rank_agree(rank);
     for (int i = 0; i < count && !error; i++)
-        if (predictions[i].stage < 0)
+        if (!find_row_shape(rank->blueprint, i, &(Shape){0}))
             warnings_add(trainer->blueprint.warnings, WARNING_UNWRITTEN_OUTPUT,
                          "the output \"%s\" has no row for each sample, and is not written",
                          rank->blueprint->model.outputs.items[i]);
@@ -104,11 +108,11 @@ static Error *write_predictions(Trainer *trainer, Arena *arena, const char *fold
 
 Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written) {
     Arena arena = {0};
-    Error *error = write_predictions(trainer, &arena, folder);
-    arena_free(&arena);
-    for (int i = 0; i < trainer->blueprint.model.outputs.count && !error; i++)
-        if (find_row_shape(&trainer->blueprint, i, &(Shape){0}))
+    for (int i = 0; i < trainer->blueprint.model.outputs.count; i++)
+        if (is_written(&trainer->blueprint, i))
             LIST_PUSH(for_names, *written, trainer->blueprint.model.outputs.items[i]);
+    Error *error = write_predictions(trainer, &arena, folder, *written);
+    arena_free(&arena);
     return error;
 }
 

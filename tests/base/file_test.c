@@ -54,14 +54,9 @@ Test(file, folders_are_made_with_their_parents) {
 Test(file, paths) {
     Arena *arena = test_arena();
     const char *cases[][2] = {
-        {path_join(arena, "a", "b"), "a/b"},
-        {path_join(arena, "a/", "b"), "a/b"},
-        {path_join(arena, ".", "b"), "b"},
-        {path_join(arena, "a", "/b"), "/b"},
-        {path_folder(arena, "a/b/c.cfg"), "a/b"},
-        {path_folder(arena, "c.cfg"), "."},
-        {path_for_tensor(arena, "out", "../grad:w-1"), "out/.._grad_w-1.npy"},
-        {path_for_tensor(arena, "out", "größe"), "out/gr__e.npy"},
+        {path_join(arena, "a", "b"), "a/b"},      {path_join(arena, "a/", "b"), "a/b"},
+        {path_join(arena, ".", "b"), "b"},        {path_join(arena, "a", "/b"), "/b"},
+        {path_folder(arena, "a/b/c.cfg"), "a/b"}, {path_folder(arena, "c.cfg"), "."},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) cr_expect_str_eq(cases[i][0], cases[i][1], "row %d", i);
 }

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "base/npy.h"
+#include "base/tensor_files.h"
 #include "tests/support/runs.h"
 
 TestSuite(anchors, .timeout = 600);
@@ -11,7 +12,7 @@ TestSuite(anchors, .timeout = 600);
 #define ALL(name) ANCHOR(name, "all") ","
 
 static Floats anchor(const char *folder, const char *name) {
-    return test_array(path_for_tensor(test_arena(), path_join(test_arena(), folder, "anchors"), name));
+    return test_array(*paths_for_tensors(test_arena(), path_join(test_arena(), folder, "anchors"), &name, 1));
 }
 
 // y = Relu(x) w, from w = 1, on x = 1 to 8 and a target of 0: four steps of two micro-batches of one sample.
@@ -157,4 +158,22 @@ Test(anchors, refusals) {
     test_job_files(&TRANSFORMER);
     for (int i = 0; i < COUNT_OF(cases); i++)
         expect_one_error_with(test_run(1, "tutti train job.cfg %s", cases[i].flags), 2, cases[i].words);
+}
+
+Test(anchors, names_that_would_share_a_file_get_their_own_as_outputs_do) {
+    static const char *const folders[] = {"run/anchors", "run/predictions", "out"};
+    test_job_files(&(TestJob){"g (float[N,3] x) => (\"予測\", \"確率\", \"予測\") <float[3,3] w> {"
+                              "  \"予測\" = MatMul(x, w)  \"確率\" = Neg(\"予測\") }",
+                              {{"x", SHAPE(3)}, {"t", SHAPE(3)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    test_train(2, "run", ANCHORS(ALL("予測") ANCHOR("確率", "all")));
+    assert_status(test_run(2, "tutti predict job.cfg"), 0);
+    assert_status(test_run(1, "tutti run model.onnx --input x=x.npy --output out"), 0);
+    for (int i = 0; i < COUNT_OF(folders); i++) {
+        Floats plain = test_array(path_join(test_arena(), folders[i], "予測.npy"));
+        Floats negated = test_array(path_join(test_arena(), folders[i], "確率.npy"));
+        cr_expect(plain.values[0] != 0 && negated.values[0] == -plain.values[0], "%s", folders[i]);
+    }
+    test_train(1, "run", "--overwrite");
+    cr_expect(!file_exists(test_path("run/anchors")) && !file_exists(test_path("run/predictions")));
 }

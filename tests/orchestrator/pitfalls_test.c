@@ -23,7 +23,8 @@ static void write_table_job(void) {
                    "  { name = \"x\"; train = \"table.csv\"; columns = [\"year\", \"rate\", \"flat\"]; },\n"
                    "  { name = \"t\"; train = \"table.csv\"; columns = [\"mixed\"]; }); };\n"
                    "loss = { kind = \"cross_entropy\"; target = \"t\"; }; optimizer = { kind = \"adam\"; };\n"
-                   "batch = { global = 8; }; train = { steps = 1; }; output = { dir = \"run\"; };\n");
+                   "batch = { global = 8; }; train = { steps = 1; }; \n"
+                   "output = { dir = \"run\"; ignore_warnings = [\"unused_weights\"]; };\n"); // of the other output
 }
 
 // NULL expects no warning at all.

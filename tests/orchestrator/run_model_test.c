@@ -120,7 +120,6 @@ Test(run_model, refuses_and_writes_nothing) {
         {negate, {"image=text.npy"}, {"text.npy"}},
         {negate, {"image=ramp.csv"}, {".npy", ".pb"}},
         {"g () => (w) <float w> {}", {"w=ramp.npy"}, {"takes no input"}},
-        {"g () => (\"a/b\", a_b) <float a_b> { \"a/b\" = Neg(a_b) }", {0}, {"\"a/b\"", "out/a_b.npy"}},
         {"g (float x) => (y) { y = Unheard(x) }", {0}, {"model.onnx", "Unheard"}},
         {"g (float[3,8] x, int64[1] i) => (y) { y = Gather(x, i) }",
          {"x=ramp.npy", "i=far.npy"},
