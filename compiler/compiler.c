@@ -28,6 +28,13 @@ static const Pass model_passes[] = {
     {"load-streams", load_streams},
 };
 
+static const Pass forward_passes[] = {
+    {"import", import_model},
+    {"add-results", add_results},
+    {"inline-calls", inline_calls},
+    {"remove-dead-nodes", remove_dead_nodes},
+};
+
 static const Pass place_passes[] = {
     {"place-nodes", place_nodes},
     {"list-results", list_results},
@@ -55,14 +62,22 @@ static Error *run_passes(const Pass *passes, int count, Graph *graph, void *cont
     return NULL;
 }
 
-Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled) {
+static Error *compile_with(const Pass *passes, int count, const Model *model, const GraphRequest *request,
+                           Compiled *compiled) {
     *compiled = (Compiled){.model = model, .request = *request};
     compiled->graph = graph_new(&compiled->arena, "main", NULL);
     compiled->graph->instruction_set = request->instruction_set;
     compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->feed_count);
     ModelWork work = {compiled};
-    return error_wrap(run_passes(model_passes, COUNT_OF(model_passes), compiled->graph, &work, request->verify), "%s",
-                      model->file->path);
+    return error_wrap(run_passes(passes, count, compiled->graph, &work, request->verify), "%s", model->file->path);
+}
+
+Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled) {
+    return compile_with(model_passes, COUNT_OF(model_passes), model, request, compiled);
+}
+
+Error *compile_forward(const Model *model, const GraphRequest *request, Compiled *compiled) {
+    return compile_with(forward_passes, COUNT_OF(forward_passes), model, request, compiled);
 }
 
 void compiled_free(Compiled *compiled) { arena_free(&compiled->arena); }

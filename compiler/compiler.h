@@ -17,6 +17,7 @@ typedef struct StreamUse {
     Shape shape;         // of a micro-batch
     int64_t limit;       // above 0: its values index an axis of that length ...
     const char *counted; // ... which holds these
+    int64_t positions;   // of a target under loss.shift: the length of a sequence, whose first labels are not scored
 } StreamUse;
 
 typedef struct ParameterUse {
@@ -39,7 +40,14 @@ typedef struct Compiled {
 
 // The model and all that the request points to must outlive the result, which is to be freed even after an error.
 Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled);
+// The same up to the results, for analysis alone: a flat graph with no gradients, which cannot be placed or run.
+Error *compile_forward(const Model *model, const GraphRequest *request, Compiled *compiled);
 void compiled_free(Compiled *compiled);
+
+// The name of the tensor that the loss scores.
+static inline const char *scored_name(const Model *model, const LossSpec *loss) {
+    return loss->output ? loss->output : model->outputs.items[0];
+}
 
 typedef struct Placement {
     int stages;

@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/arena.h"
 #include "base/tensor_ref.h"
 
 typedef enum Mode {
@@ -18,10 +19,11 @@ typedef enum LossKind { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MSE,
 
 typedef struct LossSpec {
     LossKind kind;
-    const char *output; // NULL: the model's first
+    const char *output; // any tensor; NULL for the model's first output
     const char *target; // a stream; NULL for LOSS_OUTPUT
     int64_t axis, ignore_index;
     double label_smoothing;
+    int64_t shift; // position t of the output is scored against position t + shift of the target
 } LossSpec;
 
 // In MODE_RUN, a float tensor this small is read when compiling, since it may decide a shape.
@@ -41,6 +43,7 @@ typedef struct GraphRequest {
     int feed_count;
     const LossSpec *loss;
     const bool *trainable;      // by parameter
+    Strings stop_gradient;      // patterns of tensors through which no gradient flows back
     const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;
     bool bf16;

@@ -1,5 +1,6 @@
 #include "compiler/onnx/import.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "compiler/ops/emit.h"
@@ -29,6 +30,12 @@ static DType declared_type(const OnnxNode *node, int index) {
     return output->declared;
 }
 
+static bool stops_gradient(const GraphRequest *request, const char *name) {
+    for (int i = 0; i < request->stop_gradient.count; i++)
+        if (!fnmatch(request->stop_gradient.items[i], name, 0)) return true;
+    return false;
+}
+
 // Each name gets a tensor of its own, even where it holds an input's value, so that it has its own gradient.
 static void name_output(Builder *b, const OnnxNode *node, int index) {
     Tensor *output = node->outputs[index];
@@ -42,6 +49,8 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
     } else {
         if (output->name || output->graph != b->graph) output = emit_identity(b, output);
         output = wrap_around(b, output, declared);
+        if (stops_gradient(&node->scope->compiled->request, node->proto->output[index]))
+            output = emit_stop_gradient(b, output);
     }
     output->declared = declared;
     builder_check(b, graph_name_tensor(output, node->proto->output[index]));

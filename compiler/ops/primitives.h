@@ -5,5 +5,10 @@
 
 extern const Op op_reshape, op_transpose, op_matmul, op_matmul_bf16, op_matmul_accumulate, op_softmax, op_gather;
 
+// Entries start, start + step, ... of one axis.
+typedef struct SliceParams {
+    int64_t axis, start, count, step;
+} SliceParams;
+
 // Skips back over reshapes that change nothing.
 Tensor *without_identities(Tensor *tensor);

@@ -133,10 +133,6 @@ Tensor *emit_expand(Builder *b, Tensor *x, Shape shape) {
     return shape_equal(x->shape, shape) ? x : EMIT(b, &op_expand, &shape, x);
 }
 
-typedef struct SliceParams {
-    int64_t axis, start, count, step;
-} SliceParams;
-
 static void infer_slice(Builder *b, Node *node) {
     const SliceParams *slice = node->params;
     Shape shape = node->inputs[0]->shape;

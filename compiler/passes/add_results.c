@@ -8,11 +8,16 @@
 
 const char LOSS_NODE[] = "(loss)";
 
+static int target_feed(const GraphRequest *request) {
+    int feed = 0;
+    while (strcmp(request->feeds[feed].name, request->loss->target) != 0) feed++;
+    return feed;
+}
+
 // The target's stream, which may also be an input of the model.
 static Tensor *target_as(Builder *b, Compiled *compiled, DType dtype, Shape shape, int64_t classes) {
     const GraphRequest *request = &compiled->request;
-    int feed = 0;
-    while (strcmp(request->feeds[feed].name, request->loss->target) != 0) feed++;
+    int feed = target_feed(request);
     REQUIRE(b, shape_count(shape) && shape_count(shape) % request->samples == 0,
             "the loss needs targets of shape %s, which %" PRId64 " samples cannot share; see loss.output and loss.axis",
             shape_text(shape).chars, request->samples);
@@ -35,6 +40,24 @@ static Tensor *by_sample(Builder *b, Tensor *terms, int64_t samples) {
     return emit_reshape(b, emit_reduce(b, REDUCE_SUM, rows, 1U << 1), SHAPE(samples));
 }
 
+// Moves each sequence's labels toward its start, and ignores the positions that are left over at its end. Cutting the
+// logits instead would copy the largest tensor of a language model.
+static Tensor *shift_labels(Builder *b, Compiled *compiled, Tensor *labels) {
+    const GraphRequest *request = &compiled->request;
+    int64_t shift = request->loss->shift;
+    int64_t positions = labels->shape.rank > 1 ? tensor_dim(labels, -1) : tensor_count(labels) / request->samples;
+    REQUIRE(b, shift < positions,
+            "loss.shift is %" PRId64 ", but a sample has %" PRId64 " label%s in a row, so none would be scored; see "
+            "loss.output and loss.axis",
+            shift, positions, positions == 1 ? "" : "s");
+    compiled->streams[target_feed(request)].positions = positions;
+    int64_t sequences = tensor_count(labels) / positions;
+    Tensor *rows = emit_reshape(b, labels, SHAPE(sequences, positions));
+    Tensor *pieces[] = {emit_slice(b, rows, 1, shift, positions - shift, 1),
+                        emit_expand(b, emit_integer(b, request->loss->ignore_index), SHAPE(sequences, shift))};
+    return emit_reshape(b, emit_concat(b, pieces, COUNT_OF(pieces), 1), labels->shape);
+}
+
 static Tensor *cross_entropy_terms(Builder *b, Compiled *compiled, Tensor *y) {
     const GraphRequest *request = &compiled->request;
     const LossSpec *loss = request->loss;
@@ -47,6 +70,7 @@ static Tensor *cross_entropy_terms(Builder *b, Compiled *compiled, Tensor *y) {
             "see loss.axis",
             shape_text(y->shape).chars);
     Tensor *labels = target_as(b, compiled, DTYPE_I64, shape_remove(logits->shape, rank - 1), tensor_dim(logits, -1));
+    if (loss->shift) labels = shift_labels(b, compiled, labels);
     CrossEntropyParams params = {loss->ignore_index, (float)loss->label_smoothing, request->mode == MODE_EVALUATE};
     Node *node = emit_cross_entropy(b, logits, labels, params);
     if (params.finds_hits) emit_host_store(b, by_sample(b, node->outputs[2], request->samples), RESULT_HITS, 0);
@@ -62,8 +86,9 @@ static Tensor *elementwise_terms(Builder *b, LossKind kind, Tensor *y, Tensor *t
 
 static Tensor *emit_loss(Builder *b, Compiled *compiled) {
     const LossSpec *loss = compiled->request.loss;
-    const char *name = loss->output ? loss->output : compiled->model->outputs.items[0];
+    const char *name = scored_name(compiled->model, loss);
     Tensor *y = import_lookup(b, name);
+    REQUIRE(b, !y->is_sequence, "\"%s\" is a sequence, and a loss needs a tensor; see loss.output", name);
     REQUIRE(b, y->dtype == DTYPE_F32, "the output \"%s\" is %s, and a loss needs floats; see loss.output", name,
             dtype_name(y->declared));
     if (loss->kind == LOSS_OUTPUT) {

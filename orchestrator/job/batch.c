@@ -59,10 +59,10 @@ Error *job_settle_batch(Job *job, int64_t fixed_batch) {
 }
 
 // What to change in the batch so that it has a lane for each replica.
-static void add_batch_advice(const Job *job, int64_t replicas, Text *advice) {
+static void add_batch_advice(const Job *job, int64_t replicas, bool keep_micro, Text *advice) {
     int64_t global = job->batch.global, micro = job->batch.micro;
     bool has_micro_batches = global / micro >= replicas;
-    if (!has_micro_batches && (job->origins->fixed_batch || global < replicas))
+    if (!has_micro_batches && (keep_micro || job->origins->fixed_batch || global < replicas))
         text_add(advice, "batch.global = %" PRId64 " with batch.micro = %" PRId64, micro * replicas, micro);
     else if (!has_micro_batches)
         text_add(advice, "batch.micro = %" PRId64, largest_divisor(global, global / replicas));
@@ -70,9 +70,11 @@ static void add_batch_advice(const Job *job, int64_t replicas, Text *advice) {
         text_add(advice, "%sbatch.lanes = %" PRId64, advice->length ? " and " : "", replicas);
 }
 
-static Error *too_many_replicas(const Job *job, int ranks, int replicas) {
+Error *job_check_lanes(const Job *job, int ranks, bool keep_micro) {
+    int replicas = (int)(ranks / job->parallel.stages);
+    if (replicas <= job->batch.lanes) return NULL;
     Text advice = {0};
-    add_batch_advice(job, replicas, &advice);
+    add_batch_advice(job, replicas, keep_micro, &advice);
     int64_t lanes = job->batch.lanes;
     Error *error = job_error(job, job_setting(job, "batch.lanes") ? "batch.lanes" : "batch.micro",
                              "%d ranks make %d replicas, but the job has lanes for %" PRId64 " (batch.global %" PRId64
@@ -83,7 +85,7 @@ static Error *too_many_replicas(const Job *job, int ranks, int replicas) {
     return error;
 }
 
-Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas) {
+Error *job_count_replicas(const Job *job, int ranks, int *replicas) {
     int64_t stages = job->parallel.stages;
     if (ranks % stages)
         return job_error(job, "parallel.stages",
@@ -95,5 +97,5 @@ Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *repli
                          "is %" PRId64 ", but the launch makes %d (ranks %d / parallel.stages %" PRId64
                          "); remove the key, or launch with -n %" PRId64,
                          job->parallel.replicas, *replicas, ranks, stages, job->parallel.replicas * stages);
-    return purpose == PURPOSE_TRAIN && *replicas > job->batch.lanes ? too_many_replicas(job, ranks, *replicas) : NULL;
+    return NULL;
 }

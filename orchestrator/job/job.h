@@ -61,7 +61,7 @@ typedef struct Job {
     const char *instruction_set; // no key: the one that the ranks agree on, or NULL for the best
     struct {
         const char *file, *weights;
-        Strings frozen, trainable;
+        Strings frozen, trainable, stop_gradient;
         LIST(GroupedSpec) grouped;
     } model;
     struct {
@@ -126,8 +126,10 @@ void job_free(Job *job);
 
 // Fills in and checks batch.micro and batch.lanes. `fixed_batch` is the model's own batch size, or 0.
 Error *job_settle_batch(Job *job, int64_t fixed_batch);
-// The replicas that `ranks` make, checked against parallel.stages, parallel.replicas and, for training, the lanes.
-Error *job_count_replicas(const Job *job, int ranks, Purpose purpose, int *replicas);
+// The replicas that `ranks` make, checked against parallel.stages and parallel.replicas.
+Error *job_count_replicas(const Job *job, int ranks, int *replicas);
+// Training needs a lane for each replica. With `keep_micro`, a refusal does not advise another batch.micro.
+Error *job_check_lanes(const Job *job, int ranks, bool keep_micro);
 // The word that a key with choices has, such as "adamw" for "optimizer.kind". The key must exist, outside any list.
 const char *job_choice(const Job *job, const char *key);
 // Whether output.ignore_warnings lists the kind.

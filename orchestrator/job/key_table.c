@@ -48,6 +48,8 @@ static const Key model_keys[] = {
     {"frozen", KEY_STRINGS, JOB(model.frozen), "Patterns of weights that are not trained."},
     {"trainable", KEY_STRINGS, JOB(model.trainable), "Patterns of weights that are trained.",
      .derived = "all that the loss depends on"},
+    {"stop_gradient", KEY_STRINGS, JOB(model.stop_gradient),
+     "Patterns of tensors through which no gradient flows back, as after PyTorch's detach()."},
     {"grouped", KEY_LIST, JOB(model.grouped), "Weights of which each group of replicas trains its own copy.",
      .members = grouped_keys, .entry_size = sizeof(GroupedSpec)},
     {0}};
@@ -84,13 +86,17 @@ static const Key data_keys[] = {
 static const Key loss_keys[] = {
     {"kind", KEY_CHOICE, JOB(loss.kind), "Both cross entropies take logits; with \"output\" the model computes it.",
      NEED_TO_SCORE, .choices = CHOICES(losses)},
-    {"output", KEY_STRING, JOB(loss.output), "The model's output that is scored.", .derived = "the first"},
+    {"output", KEY_STRING, JOB(loss.output), "The tensor that is scored: an output, or any other of the model.",
+     .derived = "the first output"},
     {"target", KEY_STRING, JOB(loss.target), "The stream that it is compared with.", NEED_TO_SCORE,
      .kinds = ~BIT(LOSS_OUTPUT)},
     {"axis", KEY_INTEGER, JOB(loss.axis), "The output's axis of classes.",
      .fallback = -1, .range = {-INT32_MAX, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
     {"ignore_index", KEY_INTEGER, JOB(loss.ignore_index), "Targets of this value are not counted.",
      .fallback = -100, .range = ANY_INTEGER, .kinds = BIT(LOSS_CROSS_ENTROPY)},
+    {"shift", KEY_INTEGER, JOB(loss.shift),
+     "Scores position t of the output against position t + shift of the target: 1 for a language model's labels.",
+     .range = {0, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
     {"label_smoothing", KEY_NUMBER, JOB(loss.label_smoothing), "The share of a target that is spread over all classes.",
      .range = {0, 1}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
     {0}};

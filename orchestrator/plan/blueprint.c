@@ -1,17 +1,39 @@
 #include "orchestrator/plan/blueprint.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
 #include "compiler/onnx/diagnosis.h"
+#include "compiler/onnx/tensor_names.h"
 #include "orchestrator/plan/feeds.h"
+#include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/weights.h"
 
-static Error *check_loss_output(const Blueprint *blueprint) {
-    const char *name = blueprint->job->loss.output;
-    int output;
-    return name ? job_blame(blueprint->job, "loss.output", model_find_output(&blueprint->model, name, &output)) : NULL;
+// Bad input unless the name, or with `is_pattern` the pattern, fits one of the model's tensors.
+static Error *check_tensor_name(const Blueprint *blueprint, const char *key, const char *name, bool is_pattern) {
+    Arena arena = {0};
+    Strings names = model_tensor_names(&blueprint->model, &arena, is_pattern);
+    bool found = false;
+    for (int i = 0; i < names.count && !found; i++)
+        found = is_pattern ? !fnmatch(name, names.items[i], 0) : !strcmp(name, names.items[i]);
+    Nearest nearest = {name};
+    for (int i = 0; i < names.count && !found; i++) nearest_offer(&nearest, names.items[i]);
+    arena_free(&arena);
+    if (found) return NULL;
+    if (nearest.best)
+        return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; the nearest is \"%s\"",
+                         name, nearest.best);
+    return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; its first output is \"%s\"",
+                     name, blueprint->model.outputs.items[0]);
+}
+
+static Error *check_tensor_names(const Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    for (int i = 0; i < job->model.stop_gradient.count; i++)
+        TRY(check_tensor_name(blueprint, "model.stop_gradient", job->model.stop_gradient.items[i], true));
+    return job->loss.output ? check_tensor_name(blueprint, "loss.output", job->loss.output, false) : NULL;
 }
 
 // Predicting needs no target, unless the target helps decide which of the train files' samples are held out.
@@ -86,6 +108,7 @@ static Error *compile_variant(Blueprint *blueprint, Variant variant, int64_t sam
                             .feed_count = job->data.streams.count,
                             .loss = &job->loss,
                             .trainable = trainable,
+                            .stop_gradient = job->model.stop_gradient,
                             .anchors = graph_anchors(blueprint),
                             .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
                             .bf16 = job->train.precision == PRECISION_BF16,
@@ -136,13 +159,15 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
     TRY(error_wrap(model_check_operators(&blueprint->model), "%s", job->model.file));
     TRY(error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file));
     TRY(job_settle_batch(job, blueprint->model.fixed_batch));
-    TRY(job_count_replicas(job, ranks, purpose, &blueprint->replicas));
+    TRY(job_count_replicas(job, ranks, &blueprint->replicas));
     TRY(feeds_check_names(blueprint));
-    TRY(check_loss_output(blueprint));
+    TRY(check_tensor_names(blueprint));
     TRY(weights_describe(blueprint, &trainable));
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
+    blueprint->micro_shapes_result = objective_check(blueprint);
+    if (purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
     TRY(weights_settle(blueprint));
     return pitfalls_warn(blueprint);
 }

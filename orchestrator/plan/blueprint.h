@@ -42,6 +42,7 @@ typedef struct Blueprint {
     int target; // the loss's stream, or -1
     int64_t steps, steps_per_epoch;
     LaneTree tree;
+    bool micro_shapes_result; // the model mixes its samples, so another batch.micro would train something else
     bool has[VARIANT_COUNT];
     Compiled compiled[VARIANT_COUNT];
     Weight *weights; // by parameter

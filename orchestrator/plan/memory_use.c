@@ -81,8 +81,11 @@ Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_
     MemoryKind largest = 0;
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         if (use.bytes[kind] > use.bytes[largest]) largest = kind;
+    bool changes_result = plan->blueprint->micro_shapes_result && strstr(advice[largest], "batch.micro");
+    const char *caveat =
+        changes_result ? " (this model mixes its samples, so batch.micro changes what is trained)" : "";
     return error_input("%s: the %d rank%s on %s would need %" PRId64 " MB, and it has %" PRId64
-                       " MB; the largest part is %s, %" PRId64 " MB a rank, so %s; `tutti plan` shows the rest",
+                       " MB; the largest part is %s, %" PRId64 " MB a rank, so %s%s; `tutti plan` shows the rest",
                        plan->blueprint->job->path, ranks, ranks == 1 ? "" : "s", host, needed >> 20, available >> 20,
-                       memory_kind_names[largest], use.bytes[largest] >> 20, advice[largest]);
+                       memory_kind_names[largest], use.bytes[largest] >> 20, advice[largest], caveat);
 }

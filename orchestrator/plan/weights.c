@@ -86,6 +86,8 @@ static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
     for (int i = 0; i < blueprint->weight_count; i++) {
         trainable[i] = (trainable[i] || !job->model.trainable.count) && !frozen[i] && blueprint->weights[i].count;
         trainable[i] &= blueprint->model.parameters.items[i].role != ROLE_STATISTIC;
+        for (int j = 0; j < job->model.stop_gradient.count; j++)
+            trainable[i] &= fnmatch(job->model.stop_gradient.items[j], blueprint->weights[i].name, 0) != 0;
         blueprint->weights[i].decays = !exempt[i];
     }
     *result = trainable;

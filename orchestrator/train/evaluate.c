@@ -48,6 +48,10 @@ Error *trainer_evaluate(Trainer *trainer, Scores *scores) {
     for (int64_t m = 0; m < batch.micro_batches; m++)
         all = (Tally){all.loss + tallies[m].loss, all.hits + tallies[m].hits, all.terms + tallies[m].terms};
     free(tallies);
+    if (all.terms <= 0 && !rank->trouble)
+        warnings_add(rank->blueprint->warnings, WARNING_NO_LABELS,
+                     "every label of the eval samples is loss.ignore_index, so eval_loss is 0 and says nothing; check "
+                     "the target's eval file");
     double terms = all.terms > 0 ? all.terms : 1;
     *scores = (Scores){batch.samples, all.loss / terms, rank->job->loss.kind == LOSS_CROSS_ENTROPY, all.hits / terms};
     return rank_agree(rank);

@@ -23,6 +23,16 @@ static int64_t choose_samples(const Feeder *feeder, const Batch *batch, MicroBat
     return count;
 }
 
+// Those that are scored, among the first `labels` of a target.
+static int64_t count_labels(const LossSpec *loss, const StreamUse *use, const void *values, int64_t labels) {
+    int64_t scored = 0;
+    for (int64_t i = 0; i < labels; i++) {
+        if (loss->shift && i % use->positions < loss->shift) continue;
+        if (use->dtype != DTYPE_I64 || ((const int64_t *)values)[i] != loss->ignore_index) scored++;
+    }
+    return scored;
+}
+
 // Reads one stream, or all that the stage needs for -1, and counts the labels among them.
 static Error *read_streams(const Load *load, int64_t index, int only, int64_t *counted) {
     const Rank *rank = load->feeder->rank;
@@ -36,10 +46,7 @@ static Error *read_streams(const Load *load, int64_t index, int only, int64_t *c
         TRY(dataset_read(blueprint->data[load->batch.split], i, load->feeder->samples, count, values));
         if (i != blueprint->target || rank->job->loss.kind != LOSS_CROSS_ENTROPY) continue;
         const StreamUse *use = &blueprint->compiled[micro.variant].streams[i];
-        int64_t labels = shape_count(use->shape) / count * micro.samples, ignored = 0;
-        for (int64_t j = 0; j < labels && use->dtype == DTYPE_I64; j++)
-            ignored += ((const int64_t *)values)[j] == rank->job->loss.ignore_index;
-        *counted += labels - ignored;
+        *counted += count_labels(&rank->job->loss, use, values, shape_count(use->shape) / count * micro.samples);
     }
     return NULL;
 }

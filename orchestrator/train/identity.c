@@ -94,6 +94,18 @@ static void put_trained(json_t *fixed, const Blueprint *blueprint) {
     put(fixed, "anchors", "%d anchors (%016" PRIx64 ")", blueprint->job->anchors.count, anchors);
 }
 
+static void put_stopped(json_t *fixed, Strings patterns) {
+    uint64_t hash = 0;
+    for (int i = 0; i < patterns.count; i++) hash += mix_text(0, patterns.items[i]); // in any order
+    put(fixed, "model.stop_gradient", "%d patterns (%016" PRIx64 ")", patterns.count, hash);
+}
+
+// What a checkpoint had that was written before the key existed, or NULL where that cannot be told.
+static const char *value_before(const char *key) {
+    if (!strcmp(key, "loss.shift")) return "0";
+    return !strcmp(key, "model.stop_gradient") ? "0 patterns (0000000000000000)" : NULL;
+}
+
 static int count_undecayed(const Blueprint *blueprint) {
     int count = 0;
     for (int i = 0; i < blueprint->weight_count; i++) count += !blueprint->weights[i].decays;
@@ -108,8 +120,10 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
     put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
     put(fixed, "loss.kind", "%s", job_choice(job, "loss.kind"));
-    put(fixed, "loss.output", "%s", job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
+    put(fixed, "loss.output", "%s", scored_name(&blueprint->model, &job->loss));
     put(fixed, "loss.target", "%s", job->loss.target ? job->loss.target : "none");
+    put(fixed, "loss.shift", "%" PRId64, job->loss.shift);
+    put_stopped(fixed, job->model.stop_gradient);
     put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
@@ -155,10 +169,11 @@ Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *t
                          checkpoint, blueprint->job->model.weights ? ", here or in model.weights" : "");
     }
     json_object_foreach(json_object_get(now, "fixed"), key, value) {
-        const json_t *was = json_object_get(json_object_get(then, "fixed"), key);
-        if (!differs(value, was)) continue;
+        const char *was = json_string_value(json_object_get(json_object_get(then, "fixed"), key));
+        if (!was) was = value_before(key);
+        if (!was || !strcmp(json_string_value(value), was)) continue;
         return job_error(blueprint->job, key, "this job has %s, but %s has %s; " WAYS_OUT, json_string_value(value),
-                         checkpoint, json_string_value(was));
+                         checkpoint, was);
     }
     json_object_foreach(json_object_get(now, "free"), key, value) {
         const json_t *was = json_object_get(json_object_get(then, "free"), key);

@@ -138,6 +138,12 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
     rank_turn_to(rank, TIME_IDLE);
     group_merge(rank->world, ledger, trainer->ledger_bytes);
     if (ledger->troubled) return error_wrap(rank_agree(rank), "step %" PRId64, report->step);
+    if (!ledger->counted && !warnings_have(rank->blueprint->warnings, WARNING_NO_LABELS))
+        warnings_add(rank->blueprint->warnings, WARNING_NO_LABELS,
+                     "every label of step %" PRId64
+                     " is loss.ignore_index, so its loss counts as 0, and weight decay and "
+                     "momentum still move the weights; drop the samples that have no label, or raise batch.global",
+                     report->step);
     report->loss = 0;
     for (int64_t m = 0; m < batch->micro_batches; m++) report->loss += ledger->numbers[m];
     report->loss /= (double)max64(ledger->counted, 1);

@@ -334,7 +334,8 @@ Test(job, batches_and_replicas) {
         Job *job = good_job(plain, cases[i].sets);
         int replicas = 0;
         Error *error = job_settle_batch(job, cases[i].fixed);
-        if (!error) error = job_count_replicas(job, cases[i].ranks, PURPOSE_TRAIN, &replicas);
+        if (!error) error = job_count_replicas(job, cases[i].ranks, &replicas);
+        if (!error) error = job_check_lanes(job, cases[i].ranks, false);
         if (cases[i].refusal[0])
             expect_refusal_with(error, cases[i].refusal);
         else

@@ -14,8 +14,15 @@ static GraphRequest request_for(const Rig *rig) {
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
     for (int i = 0; i < model->parameters.count; i++)
         trainable[i] = !NAME_IS(model->parameters.items[i].name, "const*");
-    GraphRequest request = {rig->setup.mode,    1,           feeds,         model->inputs.count, &own_loss, trainable,
-                            rig->setup.anchors, RIG_ANCHORS, .verify = true};
+    GraphRequest request = {.mode = rig->setup.mode,
+                            .samples = 1,
+                            .feeds = feeds,
+                            .feed_count = model->inputs.count,
+                            .loss = &own_loss,
+                            .trainable = trainable,
+                            .anchors = rig->setup.anchors,
+                            .anchor_count = RIG_ANCHORS,
+                            .verify = true};
     if (!rig->setup.fits_target) return request;
     feeds[request.feed_count++].name = distance.target;
     request.loss = &distance;

@@ -1,0 +1,135 @@
+#include "orchestrator/plan/objective_check.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "compiler/analysis/objective.h"
+#include "orchestrator/plan/feeds.h"
+
+// The model is looked at with micro-batches of sizes that the job may never use. Two samples would not tell a shift
+// along the batch from a loop over it; the larger size shows more of the data, and how the loss grows.
+enum { FEWEST_SAMPLES = 3, MANY_SAMPLES = 32, MOST_ELEMENTS = 1 << 21 };
+
+typedef struct Probe {
+    Blueprint *blueprint;
+    Split split;
+    int64_t samples;
+} Probe;
+
+// From all over the split, since it may be sorted. The offset keeps a pattern in the rows from hiding.
+static Error *read_spread_samples(void *context, int feed, void *values) {
+    const Probe *probe = context;
+    Blueprint *blueprint = probe->blueprint;
+    int64_t total = blueprint->samples[probe->split], gap = max64(total / probe->samples, 1);
+    int64_t *samples = ARENA_NEW(&blueprint->arena, int64_t, probe->samples);
+    for (int64_t i = 0; i < probe->samples; i++) samples[i] = (i * gap + i % gap) % total;
+    return dataset_read(blueprint->data[probe->split], feed, samples, probe->samples, values);
+}
+
+// False where the model cannot be imported at that size, or a sample is bad. The step that meets that will tell.
+static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective) {
+    Probe probe = {blueprint, blueprint->purpose == PURPOSE_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL, samples};
+    GraphRequest request = blueprint_main(blueprint)->request;
+    request.samples = samples;
+    Error *error = feeds_make(blueprint, probe.split, samples, &request.feeds);
+    if (!error)
+        error = objective_examine(&blueprint->model, &request, (SampleReader){read_spread_samples, &probe},
+                                  &blueprint->arena, objective);
+    error_free(error);
+    return !error;
+}
+
+static int64_t larger_size(const Blueprint *blueprint, int64_t samples) {
+    const Compiled *compiled = blueprint_main(blueprint);
+    int64_t elements = 1;
+    for (int i = 0; i < compiled->request.feed_count; i++)
+        elements += shape_count(compiled->streams[i].shape) / compiled->request.samples;
+    return max64(samples + 1, min64(MANY_SAMPLES, MOST_ELEMENTS / elements));
+}
+
+// Returns whether the model's own loss grows with the number of samples, as a sum does and a mean does not.
+static bool examine_larger(Blueprint *blueprint, int64_t samples, Objective *objective) {
+    Objective larger = {0};
+    if (!objective->summing_node || blueprint->model.fixed_batch) return false;
+    if (!examine(blueprint, larger_size(blueprint, samples), &larger)) return false;
+    if (larger.mixing_node) *objective = larger;
+    return larger.summing_node && larger.loss_gain > objective->loss_gain * (1 + 1e-5);
+}
+
+static void warn_of_final_activation(const Blueprint *blueprint, const Objective *objective) {
+    const Job *job = blueprint->job;
+    bool takes_logits = job->loss.kind == LOSS_CROSS_ENTROPY || job->loss.kind == LOSS_BINARY_CROSS_ENTROPY;
+    if (!objective->final_activation || !takes_logits) return;
+    Text advice = {0};
+    if (objective->logits)
+        text_add(&advice, "set loss.output = \"%s\"", objective->logits);
+    else
+        text_add(&advice, "name the logits in loss.output, or export the model without it");
+    warnings_add(blueprint->warnings,
+                 strcmp(objective->final_activation, "Softmax") == 0 ? WARNING_FINAL_SOFTMAX : WARNING_FINAL_SIGMOID,
+                 "\"%s\" is the result of a %s, but loss.kind \"%s\" takes logits and applies its own, so the model "
+                 "would learn slowly and its loss would stay high; %s",
+                 scored_name(&blueprint->model, &job->loss), objective->final_activation, job_choice(job, "loss.kind"),
+                 advice.chars);
+    text_free(&advice);
+}
+
+// With one value the result is the bias, and with two it is the bias plus or minus the scale.
+static void warn_of_batch_norm(const Blueprint *blueprint, const Objective *objective) {
+    const Job *job = blueprint->job;
+    if (!objective->batch_norm || blueprint->purpose != PURPOSE_TRAIN) return;
+    int64_t micro = job->batch.micro, values = micro * objective->values_per_sample;
+    int64_t left = job->data.drop_last ? 0 : blueprint->samples[SPLIT_TRAIN] % micro;
+    if (values <= 2 || (micro == 1 && job->batch.global > 1))
+        warnings_add(blueprint->warnings, WARNING_SMALL_BATCHNORM,
+                     "BatchNormalization takes its statistics from one micro-batch, and batch.micro is %" PRId64
+                     ", so node \"%s\" normalises over %" PRId64 " value%s a channel; %s",
+                     micro, objective->batch_norm, values, values == 1 ? "" : "s",
+                     blueprint->model.fixed_batch ? "export the model with a dynamic batch axis, and raise batch.micro"
+                                                  : "raise batch.micro to 8 or more, and batch.global if need be");
+    else if (left * objective->values_per_sample == 1)
+        warnings_add(blueprint->warnings, WARNING_SMALL_BATCHNORM,
+                     "each epoch's last micro-batch has one sample, so BatchNormalization (node \"%s\") normalises "
+                     "over one value; set data.drop_last = true, or change batch.micro",
+                     objective->batch_norm);
+}
+
+static void warn_of_mixing(const Blueprint *blueprint, const Objective *objective) {
+    const Job *job = blueprint->job;
+    bool trains = blueprint->purpose == PURPOSE_TRAIN;
+    bool is_count = objective->mixes_through_a_sum && job->loss.kind == LOSS_OUTPUT;
+    warnings_add(blueprint->warnings, WARNING_MIXED_SAMPLES,
+                 "node \"%s\" %s, and it sees only the batch.micro = %" PRId64
+                 " samples of a micro-batch, so %s on batch.micro; to have it see all of batch.global, set batch.micro "
+                 "= %" PRId64 "%s%s",
+                 objective->mixing_node,
+                 is_count ? "sums over the samples for more than a plain mean (such as a masked mean, or a root of one)"
+                          : "lets the samples affect each other",
+                 job->batch.micro, trains ? "what is trained depends" : "the results depend", job->batch.global,
+                 blueprint->model.fixed_batch ? " with a dynamic batch axis" : "",
+                 is_count ? ", or leave the loss to tutti (loss.kind), whose means span the global batch" : "");
+}
+
+static void warn_of_sum(const Blueprint *blueprint, const Objective *objective) {
+    const Job *job = blueprint->job;
+    warnings_add(blueprint->warnings, WARNING_SUMMED_LOSS,
+                 "node \"%s\" sums the loss over the samples, but tutti averages the micro-batches' losses, so it is a "
+                 "sum over batch.micro = %" PRId64 " samples and not over batch.global = %" PRId64
+                 "; have the model take the mean, or set batch.micro = %" PRId64,
+                 objective->summing_node, job->batch.micro, job->batch.global, job->batch.global);
+}
+
+bool objective_check(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    int64_t micro = job->batch.micro, samples = blueprint->model.fixed_batch ? micro : max64(micro, FEWEST_SAMPLES);
+    Objective objective = {0};
+    // A model that only pretends to have an open batch axis fails at any size but its own.
+    if (!examine(blueprint, samples, &objective) && (samples == micro || !examine(blueprint, micro, &objective)))
+        return false;
+    bool sums = examine_larger(blueprint, samples, &objective);
+    warn_of_final_activation(blueprint, &objective);
+    warn_of_batch_norm(blueprint, &objective);
+    if (micro < job->batch.global && objective.mixing_node) warn_of_mixing(blueprint, &objective);
+    if (micro < job->batch.global && sums) warn_of_sum(blueprint, &objective);
+    return objective.mixing_node || objective.batch_norm || sums;
+}
