@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "base/memory.h"
 
@@ -61,9 +62,39 @@ static int edit_distance(const char *a, const char *b) {
     return edits[rows][columns];
 }
 
+static bool could_mean(const char *typed, const char *candidate, int edits) {
+    enum { LETTERS_PER_SLIP = 3, MOST_SLIPS = 3, SHORTEST_BEGINNING = 4 };
+    int length = (int)strlen(typed), shorter = min_int(length, (int)strlen(candidate));
+    if (edits <= min_int(shorter / LETTERS_PER_SLIP, MOST_SLIPS)) return true;
+    bool is_swapped_pair = length == 2 && !strcmp(candidate, (char[]){typed[1], typed[0], 0});
+    if (is_swapped_pair) return true;
+    return length >= SHORTEST_BEGINNING && !strncasecmp(typed, candidate, (size_t)length);
+}
+
 void nearest_offer(Nearest *nearest, const char *candidate) {
+    if (nearest->offered < COUNT_OF(nearest->first)) nearest->first[nearest->offered] = candidate;
+    nearest->offered++;
     int edits = edit_distance(nearest->typed, candidate);
-    if (nearest->best && edits >= nearest->edits) return;
+    bool is_near = could_mean(nearest->typed, candidate, edits);
+    bool is_better = is_near == nearest->is_near ? edits < nearest->edits : is_near;
+    if (nearest->best && !is_better) return;
     nearest->best = candidate;
     nearest->edits = edits;
+    nearest->is_near = is_near;
+}
+
+Hint nearest_hint(const Nearest *nearest) {
+    Text text = {0};
+    if (nearest->is_near) {
+        text_add(&text, "; the nearest is \"%s\"", nearest->best);
+    } else if (nearest->offered) {
+        int shown = min_int(nearest->offered, COUNT_OF(nearest->first));
+        text_add(&text, "; there %s \"%s\"", nearest->offered == 1 ? "is only" : "are", nearest->first[0]);
+        for (int i = 1; i < shown; i++) text_add(&text, ", \"%s\"", nearest->first[i]);
+        if (nearest->offered > shown) text_add(&text, " and %d more", nearest->offered - shown);
+    }
+    Hint hint;
+    snprintf(hint.chars, sizeof hint.chars, "%s", text_chars(&text));
+    text_free(&text);
+    return hint;
 }

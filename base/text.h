@@ -1,6 +1,7 @@
 // base/text.h: strings that grow, numbers as exact text, and suggestions for mistyped names.
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/error.h"
@@ -26,6 +27,16 @@ NumberText number_text(double number);
 typedef struct Nearest {
     const char *typed, *best;
     int edits;
+    bool is_near; // whether `best` could be what was meant: a slip of the fingers away, or `typed` is how it begins
+    int offered;
+    const char *first[6];
 } Nearest;
 
 void nearest_offer(Nearest *nearest, const char *candidate);
+
+// The end of a message about an unknown name: `; the nearest is "x"` if one is near, or else the first few candidates,
+// as in `; there are "a", "b"`. Allocates nothing.
+typedef struct Hint {
+    char chars[512];
+} Hint;
+Hint nearest_hint(const Nearest *nearest);

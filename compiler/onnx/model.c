@@ -164,7 +164,7 @@ Error *model_find_output(const Model *model, const char *name, int *index) {
         if (!strcmp(name, model->outputs.items[*index])) return NULL;
         nearest_offer(&nearest, model->outputs.items[*index]);
     }
-    return error_input("the model has no output \"%s\"; the nearest is \"%s\"", name, nearest.best);
+    return error_input("the model has no output \"%s\"%s", name, nearest_hint(&nearest).chars);
 }
 
 Error *model_check_operators(const Model *model) {

@@ -9,7 +9,7 @@ Tensor *anchored_tensor(Builder *b, const char *anchor, bool *gradient) {
         Tensors all = graph_list(b->graph, ~0U);
         Nearest nearest = {name};
         for (int i = 0; i < all.count; i++) nearest_offer(&nearest, all.items[i]->name);
-        FAIL(b, "anchors: the model has no tensor \"%s\"; the nearest name is \"%s\"", name, nearest.best);
+        FAIL(b, "anchors: the model has no tensor \"%s\"%s", name, nearest_hint(&nearest).chars);
     }
     REQUIRE(b, !*gradient || tensor->dtype == DTYPE_F32, "anchors: \"%s\" is %s, and has no gradient", name,
             dtype_name(tensor->declared));

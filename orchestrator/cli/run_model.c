@@ -61,7 +61,7 @@ static Error *unknown_input(Run *run, const char *argument) {
     Nearest nearest = {arena_format(&run->arena, "%.*s", length, argument)};
     for (int i = 0; i < run->model.inputs.count; i++) nearest_offer(&nearest, run->model.inputs.items[i].name);
     if (!nearest.best) return error_input("the model takes no input; leave it out");
-    return error_input("the model has no input \"%s\"; the nearest name is \"%s\"", nearest.typed, nearest.best);
+    return error_input("the model has no input \"%s\"%s", nearest.typed, nearest_hint(&nearest).chars);
 }
 
 static Error *load_tensor(Arena *arena, const char *path, TensorRef *tensor) {

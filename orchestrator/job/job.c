@@ -23,9 +23,8 @@ static Error *attach_supply(Job *job, const Supply *supply) {
         stream->supplies[supply->split] = supply;
         return NULL;
     }
-    return job_error(job, "data.streams",
-                     "the program feeds \"%s\", but there is no such stream; the nearest is \"%s\"", supply->stream,
-                     nearest.best);
+    return job_error(job, "data.streams", "the program feeds \"%s\", but there is no such stream%s", supply->stream,
+                     nearest_hint(&nearest).chars);
 }
 
 static Error *read_into(Job *job, const Strings *overrides, const Supplies *supplies, Purpose purpose) {

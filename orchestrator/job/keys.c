@@ -46,6 +46,56 @@ static const char *find_anywhere(Arena *arena, const Key *group, const char *pat
     return found;
 }
 
+// What PyTorch, Keras, Lightning and Hugging Face call tutti's keys.
+static const struct {
+    const char *key, *names[6];
+} foreign_names[] = {
+    {"model.weights", {"pretrained", "state_dict"}},
+    {"model.frozen", {"freeze"}},
+    {"data", {"dataset", "datasets", "dataloader"}},
+    {"data.eval_fraction", {"validation_split", "val_split", "test_size"}},
+    {"loss", {"criterion", "loss_fn"}},
+    {"loss.label_smoothing", {"label_smoothing_factor"}},
+    {"optimizer", {"optim"}},
+    {"optimizer.lr", {"learning_rate", "base_lr"}},
+    {"optimizer.weight_decay", {"wd"}},
+    {"optimizer.eps", {"epsilon", "adam_epsilon"}},
+    {"optimizer.clip_norm", {"max_grad_norm", "grad_clip", "gradient_clip_val", "global_clipnorm"}},
+    {"optimizer.schedule", {"scheduler", "lr_scheduler", "lr_schedule", "lr_scheduler_type"}},
+    {"optimizer.schedule.warmup", {"warmup_steps", "num_warmup_steps", "warmup_iters"}},
+    {"optimizer.schedule.min_lr", {"eta_min"}},
+    {"batch.global", {"batch_size", "global_batch_size", "train_batch_size"}},
+    {"batch.micro", {"micro_batch_size", "per_device_train_batch_size"}},
+    {"train", {"training", "trainer"}},
+    {"train.steps", {"steps", "max_steps", "num_steps", "max_iters", "iterations"}},
+    {"train.epochs", {"num_epochs", "n_epochs", "max_epochs", "num_train_epochs"}},
+    {"train.seed", {"random_seed", "random_state"}},
+    {"train.eval_every", {"eval_steps", "eval_interval", "val_check_interval"}},
+    {"parallel.threads", {"num_threads"}},
+    {"parallel.recompute", {"gradient_checkpointing"}},
+    {"output.dir", {"output_dir", "out_dir", "save_dir", "log_dir"}},
+    {"output.checkpoint_every", {"save_steps", "save_every", "save_interval"}},
+    {"output.keep_checkpoints", {"save_total_limit", "max_to_keep"}},
+};
+
+static const char *find_foreign(const char *name) {
+    for (int i = 0; i < COUNT_OF(foreign_names); i++)
+        for (const char *const *foreign = foreign_names[i].names; *foreign; foreign++)
+            if (!strcasecmp(*foreign, name)) return foreign_names[i].key;
+    return NULL;
+}
+
+// NULL where any guess would be a wild one.
+static const char *guess_key(Arena *arena, const char *path, const Nearest *nearest) {
+    const char *sibling = nearest->is_near ? key_path(arena, path, nearest->best) : NULL;
+    if (sibling && nearest->edits <= 1) return sibling;
+    // Another framework's name, or the right name in the wrong group, is likelier than a slip of several letters.
+    const char *meant = find_foreign(nearest->typed);
+    bool is_in_many_groups = !strcasecmp(nearest->typed, "kind");
+    if (!meant && !is_in_many_groups) meant = find_anywhere(arena, &job_root, "", nearest->typed);
+    return meant ? meant : sibling;
+}
+
 Error *key_unknown(const Key *group, const char *path, const char *typed) {
     Arena arena = {0};
     Text known = {0};
@@ -54,11 +104,10 @@ Error *key_unknown(const Key *group, const char *path, const char *typed) {
         nearest_offer(&nearest, key->name);
         if (key_member(group, key->name) == key) text_add(&known, "%s%s", known.length ? ", " : "", key->name);
     }
-    // The right name in the wrong group is likelier than a slip of several letters.
-    const char *meant = nearest.edits > 1 ? find_anywhere(&arena, &job_root, "", typed) : NULL;
-    if (!meant) meant = key_path(&arena, path, nearest.best);
-    Error *error = error_input("unknown key; did you mean %s? The keys %s%s are %s", meant,
-                               path[0] ? "of " : "at the top", path, text_chars(&known));
+    const char *meant = guess_key(&arena, path, &nearest);
+    const char *guess = meant ? arena_format(&arena, "; did you mean %s?", meant) : ".";
+    Error *error = error_input("unknown key%s The keys %s%s are %s", guess, path[0] ? "of " : "at the top", path,
+                               text_chars(&known));
     text_free(&known);
     arena_free(&arena);
     return error;

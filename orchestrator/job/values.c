@@ -74,7 +74,7 @@ static Error *read_choice(const Key *key, const config_setting_t *setting, int *
     key_add_choices(key, ~0U, &choices);
     Error *error = value_mismatch(setting, text_chars(&choices));
     text_free(&choices);
-    if (!nearest.best || nearest.edits > 2) return error;
+    if (!nearest.is_near) return error;
     return error_first(error_input("%s; did you mean \"%s\"?", error->message, nearest.best), error);
 }
 

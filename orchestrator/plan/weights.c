@@ -17,10 +17,9 @@ static Error *match_patterns(Blueprint *blueprint, const char *key, const char *
             if (!fnmatch(patterns[i], blueprint->weights[j].name, 0)) any = (*matches)[j] = true;
         if (any) continue;
         TRY(check_pattern_of_renamed_weights(blueprint, key, patterns[i]));
-        Nearest nearest = {patterns[i], "", INT32_MAX};
+        Nearest nearest = {patterns[i]};
         for (int j = 0; j < blueprint->weight_count; j++) nearest_offer(&nearest, blueprint->weights[j].name);
-        return job_error(blueprint->job, key, "\"%s\" matches no weight; the nearest name is \"%s\"", patterns[i],
-                         nearest.best);
+        return job_error(blueprint->job, key, "\"%s\" matches no weight%s", patterns[i], nearest_hint(&nearest).chars);
     }
     return NULL;
 }

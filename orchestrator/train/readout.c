@@ -19,14 +19,14 @@ static Error *spread(Rank *rank, Readout *readout) {
 }
 
 static Error *find_weight(const Blueprint *blueprint, const char *name, Readout *readout, int *parameter) {
-    Nearest nearest = {name, "", INT32_MAX};
+    Nearest nearest = {name};
     for (*parameter = 0; *parameter < blueprint->weight_count; ++*parameter) {
         const Weight *weight = &blueprint->weights[*parameter];
         if (!strcmp(weight->name, name))
             return readout_reserve(readout, DTYPE_F32, weight->grouping < 0 ? -1 : weight->copies, weight->shape);
         nearest_offer(&nearest, weight->name);
     }
-    return error_input("the model has no weight \"%s\"; the nearest is \"%s\"", name, nearest.best);
+    return error_input("the model has no weight \"%s\"%s", name, nearest_hint(&nearest).chars);
 }
 
 Error *trainer_read_weight(Trainer *trainer, const char *name, Readout *readout) {

@@ -87,6 +87,30 @@ Test(containers, the_nearest_name_is_suggested) {
     }
 }
 
+Test(containers, only_a_near_name_is_offered) {
+    static const char *const known[] = {"x", "logits", "fc1.weight", "/fc1/Gemm_output_0", "label", "mask", "y", "z"};
+    static const struct {
+        int offered;
+        const char *typed, *hint;
+    } cases[] = {
+        {8, "logit", "; the nearest is \"logits\""},
+        {8, "X", "; the nearest is \"x\""},
+        {8, "fc2.wieght", "; the nearest is \"fc1.weight\""},
+        {8, "/fc1/Gemm", "; the nearest is \"/fc1/Gemm_output_0\""},
+        {0, "output", ""},
+        {1, "w", "; there is only \"x\""},
+        {2, "loss", "; there are \"x\", \"logits\""},
+        {8, "fc1.bias",
+         "; there are \"x\", \"logits\", \"fc1.weight\", \"/fc1/Gemm_output_0\", \"label\", \"mask\" and 2 more"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Nearest nearest = {cases[i].typed};
+        for (int j = 0; j < cases[i].offered; j++) nearest_offer(&nearest, known[j]);
+        Hint hint = nearest_hint(&nearest);
+        cr_expect_str_eq(hint.chars, cases[i].hint, "row %d: %s", i, hint.chars);
+    }
+}
+
 Test(containers, errors_gather_context_and_keep_the_first) {
     Error *error = error_wrap(error_wrap(error_input("%s", "100%d"), "node %d", 3), "a.onnx");
     expect_refusal(error_first(error, error_failure("later")), "a.onnx: node 3: 100%d");

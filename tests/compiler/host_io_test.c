@@ -55,7 +55,7 @@ Test(host_io, anchors_survive_each_rewrite_and_change_no_bit) {
 }
 
 Test(host_io, an_anchor_that_cannot_exist_is_refused) {
-    static const char *const rows[][2] = {{"hiden", "the nearest name is \"hidden\""}, {"grad:i", "has no gradient"}};
+    static const char *const rows[][2] = {{"hiden", "the nearest is \"hidden\""}, {"grad:i", "has no gradient"}};
     for (int i = 0; i < COUNT_OF(rows); i++) {
         Rig rig;
         expect_refusal(rig_compile(&rig, "g (int64 i) => (y) <float w> { hidden = Cast<to = 1>(i) y = Mul(hidden, w) }",

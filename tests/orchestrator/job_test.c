@@ -114,6 +114,11 @@ Test(job, mistakes_in_the_file) {
     } cases[] = {
         {"lr = 1", "momentun = 1", {"job.cfg:7: optimizer.momentun", "did you mean optimizer.momentum?"}},
         {"steps = 8", "steps = 8; lr = 1", {"job.cfg:9: train.lr", "did you mean optimizer.lr?"}},
+        {"lr = 1", "learning_rate = 1", {"optimizer.learning_rate", "did you mean optimizer.lr?"}},
+        {"steps = 8", "batch_size = 8", {"train.batch_size", "did you mean batch.global?"}},
+        {"steps = 8", "num_epochs = 8", {"train.num_epochs", "did you mean train.epochs?"}},
+        {"lr = 1", "amsgrad = true", {"optimizer.amsgrad: unknown key. The keys of optimizer are kind, lr"}},
+        {"steps = 8", "kind = 8", {"train.kind: unknown key. The keys"}},
         {"scale", "sclae", {"job.cfg:3: data.streams.input.1.sclae", "input.1.scale?"}},
         {"batch", "bacth", {"job.cfg:8: bacth", "batch?"}},
         {"\"sgd\"", "\"adanw\"", {"\"adanw\"", "did you mean \"adamw\"?"}},
