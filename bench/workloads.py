@@ -185,7 +185,8 @@ class Timing:
 
 
 def tutti(workload: Workload, words: list[str], keys: dict[str, object], ranks: int = 1) -> subprocess.Popen[str]:
-    launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
+    launcher = ["env", "HWLOC_COMPONENTS=-gl,-opencl"]  # docs/slurm.md says why
+    launcher += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     overrides = [f"--set={key}={value}" for key, value in keys.items()]
     command = [*(launcher if ranks > 1 else []), str(TUTTI), *words, "job.cfg", *overrides]
     return subprocess.Popen(command, cwd=workload.job(), stdout=subprocess.PIPE, text=True)

@@ -50,6 +50,9 @@ static void find_own_cores(Host *host, CoreSet own) {
     hwloc_bitmap_t binding = hwloc_bitmap_alloc();
     hwloc_topology_init(&topology);
     hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+    // With no devices wanted, hwloc's plug-ins probe no display and load no OpenCL driver, whatever HWLOC_COMPONENTS
+    // is.
+    hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
     if (!hwloc_topology_load(topology) && !hwloc_get_cpubind(topology, binding, HWLOC_CPUBIND_THREAD)) {
         int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
         host->cores = min_int((int)hwloc_get_nbobjs_by_depth(topology, depth), MOST_CORES);

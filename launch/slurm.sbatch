@@ -13,18 +13,27 @@
 #SBATCH --open-mode=append
 set -u
 
-export SLURM_MPI_TYPE=${SLURM_MPI_TYPE:-pmix} # `srun --mpi=list` shows the choices
+job=$SLURM_JOB_ID
+# The number of one task of an array also stands for the whole array.
+if [[ ${SLURM_ARRAY_JOB_ID-} ]]; then job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID; fi
+
+# Where pre-emption has a GraceTime, Slurm signals only the ranks, and does not requeue a job that ends within it.
+is_in_grace_time() {
+    local state preempted_at
+    read -r state preempted_at < <(squeue --noheader --jobs="$job" --Format=State,PreemptTime)
+    [[ $state == RUNNING && $preempted_at == *[0-9]* ]]
+}
 
 warned=false
 "${TUTTI_ROOT:-.}/launch/train" "$@" --resume &
 trainer=$!
 trap 'warned=true; kill -USR1 "$trainer"' USR1
-trap 'kill -USR1 "$trainer"' TERM # scancel, or pre-emption, after which Slurm itself requeues
+trap 'kill -USR1 "$trainer"' TERM # scancel, or pre-emption with no time left, after which Slurm itself requeues
 
 while kill -0 "$trainer" 2>/dev/null; do wait "$trainer"; done # each signal ends a wait
 wait "$trainer"
 status=$?
 
 # A stop that came through a STOP file is the user's wish, and stands.
-if $warned && ((status != 0 && status != 2)); then scontrol requeue "$SLURM_JOB_ID"; fi
+if ((status != 0 && status != 2)) && { $warned || is_in_grace_time; }; then scontrol requeue "$job"; fi
 exit "$status"

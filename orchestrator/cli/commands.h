@@ -21,5 +21,6 @@ CommandFunction train_command, eval_command, predict_command;
 // These run on rank 0 alone.
 CommandFunction plan_command, inspect_command, report_command;
 
-// From here on SIGUSR1, SIGTERM and Ctrl-C ask training to stop after its step. A second Ctrl-C ends it at once.
+// From here on SIGUSR1, SIGTERM, a hang-up and Ctrl-C ask training to stop after its step. A second Ctrl-C ends it
+// at once.
 void catch_stop_signals(void);

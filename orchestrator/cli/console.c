@@ -1,13 +1,20 @@
 #include "orchestrator/cli/console.h"
 
+#include <fcntl.h>
 #include <inttypes.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "comm/launch.h"
+
+// A terminal's control sequences.
+#define ERASE_LINE "\r\033[K"
+#define STOP_WRAPPING "\033[?7l"
+#define WRAP_AGAIN "\033[?7h"
 
 Brief brief_count(double count) {
     static const char *const units[] = {"", "k", "M", "G", "T", "P"};
@@ -32,12 +39,20 @@ Brief brief_time(double seconds) {
 
 void print_error(const char *message) { fprintf(stderr, "tutti: error: %s\n", message); }
 
+void outlive_closed_streams(void) {
+    signal(SIGPIPE, SIG_IGN);
+    // The next file to be opened would get a closed stream's number, and with it all that is printed.
+    int placeholder = open("/dev/null", O_RDWR);
+    while (placeholder >= 0 && placeholder <= STDERR_FILENO) placeholder = open("/dev/null", O_RDWR);
+    if (placeholder >= 0) close(placeholder);
+}
+
 Console console_open(int rank) {
     return (Console){.speaks = !rank, .rewrites = !comm_was_launched() && isatty(STDOUT_FILENO)};
 }
 
 void console_close(Console *console) {
-    if (console->has_open_line) fputs("\r\033[K", stdout);
+    if (console->has_open_line) fputs(ERASE_LINE, stdout);
     console->has_open_line = false;
     fflush(stdout);
 }
@@ -74,11 +89,14 @@ void console_progress(Console *console, const tutti_facts *facts) {
     if (now - console->shown_at < pause && done > 1 && facts->step < facts->steps) return;
     console_close(console);
     console->has_open_line = console->rewrites && facts->step < facts->steps;
-    printf("step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g  lr %.3g  %s samples/s  %s left%s", facts->step,
-           facts->steps, facts->epoch, console->loss / (double)console->steps, facts->learning_rate,
+    if (console->has_open_line) fputs(STOP_WRAPPING, stdout); // only the last row of a line can be written over
+    printf("step %" PRId64 "/%" PRId64 "  epoch %" PRId64 "  loss %.4g", facts->step, facts->steps, facts->epoch,
+           console->loss / (double)console->steps);
+    if (console->steps > 1) printf(" (mean of %" PRId64 " steps)", console->steps);
+    printf("  lr %.3g  %s samples/s  %s left%s", facts->learning_rate,
            brief_count((double)console->samples / (now - console->shown_at)).chars,
            brief_time(elapsed / (double)done * (double)(facts->steps - facts->step)).chars,
-           console->has_open_line ? "" : "\n");
+           console->has_open_line ? WRAP_AGAIN : "\n");
     fflush(stdout);
     console->shown_at = now;
     console->steps = console->samples = 0;

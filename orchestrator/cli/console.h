@@ -23,6 +23,8 @@ void console_scores(Console *console, const tutti_facts *facts);
 void console_close(Console *console);
 
 void print_error(const char *message);
+// From here on, what is printed to a closed stdout or stderr, as after `| head`, is dropped and the work goes on.
+void outlive_closed_streams(void);
 
 // For people: "1.5M", "12.3 s", "2h05m".
 typedef struct Brief {

@@ -79,7 +79,7 @@ static const Command *find_command(const char *name) {
 // Takes the flag at **next, as "--flag VALUE" or "--flag=VALUE".
 static Error *read_flag(const Command *command, char ***next, Arguments *arguments) {
     const char *typed = *(*next)++, *value = strchr(typed, '=');
-    Nearest nearest = {arena_format(&arguments->arena, "%.*s", (int)strcspn(typed, "="), typed), "--help", INT32_MAX};
+    Nearest nearest = {arena_format(&arguments->arena, "%.*s", (int)strcspn(typed, "="), typed)};
     for (const struct Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
         void *field = (char *)arguments + flag->offset;
         if (!strstr(command->flags, flag->name)) continue;
@@ -97,17 +97,17 @@ static Error *read_flag(const Command *command, char ***next, Arguments *argumen
         if (flag->kind == FLAG_LIST) LIST_PUSH(&arguments->arena, *(Strings *)field, value);
         return NULL;
     }
-    return error_input("tutti %s has no flag %s; the nearest is %s", command->name, nearest.typed, nearest.best);
+    nearest_offer(&nearest, "--help");
+    return error_input("tutti %s has no flag %s%s", command->name, nearest.typed, nearest_hint(&nearest).chars);
 }
 
 static Error *read_arguments(char **words, const Command *command, Arguments *arguments) {
     if (!command) {
-        Nearest nearest = {*words ? *words : ""};
+        if (!*words) return error_input("no command is given; `tutti --help` lists them");
+        Nearest nearest = {*words};
         for (int i = 0; i < COUNT_OF(commands); i++) nearest_offer(&nearest, commands[i].name);
-        return *words
-                   ? error_input("there is no command \"%s\"; the nearest is \"%s\", and `tutti --help` lists them all",
-                                 *words, nearest.best)
-                   : error_input("no command is given; `tutti --help` lists them");
+        return error_input("there is no command \"%s\"%s; `tutti --help` lists them all", *words,
+                           nearest.is_near ? nearest_hint(&nearest).chars : "");
     }
     for (char **next = words + 1; *next;) {
         if (**next == '-')
@@ -138,21 +138,28 @@ static void end_all_ranks(const char *message) {
 int main(int argc, char **argv) {
     char **words = argv + (argc > 0);
     const Command *command = *words ? find_command(*words) : NULL;
-    if (asks(words, "--help", "-h") || (*words && !strcmp(*words, "help"))) {
+    bool wants_help = asks(words, "--help", "-h") || (*words && !strcmp(*words, "help"));
+    bool wants_version = asks(words, "--version", "-V");
+    // A step of Slurm can start MPI only once, so what one rank can do starts none, and the other ranks just leave.
+    bool is_for_every_rank = command && command->on_every_rank && !wants_help && !wants_version;
+    if (!is_for_every_rank && comm_launched_rank() > 0) return STATUS_OK;
+    if (wants_help) {
         print_help(command);
         return STATUS_OK;
     }
-    if (asks(words, "--version", "-V")) return puts("tutti " TUTTI_VERSION) < 0;
+    if (wants_version) return puts("tutti " TUTTI_VERSION) < 0;
     tutti_on_fatal(end_all_ranks);
+    outlive_closed_streams();
     signal(SIGXFSZ, SIG_IGN); // a file that may not grow is an error like a full disk
     if (command && command->run == train_command) catch_stop_signals();
 
     Arguments arguments = {0};
     Error *error = read_arguments(words, command, &arguments);
-    Group *world = comm_was_launched() || (!error && command && command->on_every_rank) ? comm_start() : NULL;
+    Group *world = NULL;
+    if (is_for_every_rank && (!error || comm_was_launched())) error = error_first(error, comm_join(&world));
     bool speaks = !world || !group_rank(world);
     if (world) error = group_agree(world, error);
-    if (!error && command && (speaks || command->on_every_rank)) error = command->run(&arguments);
+    if (!error && command) error = command->run(&arguments);
     if (world) error = group_agree(world, error);
     int status = error ? (int)error->status : STATUS_OK;
     if (status == STATUS_STOPPED && speaks) puts(error->message);

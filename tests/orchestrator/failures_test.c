@@ -21,6 +21,8 @@ Test(failures, bad_commands_jobs_models_and_data) {
         {1, "", {"no command"}},
         {2, "trian job.cfg", {"\"trian\"", "\"train\""}},
         {2, "train job.cfg --resum", {"--resum", "--resume"}},
+        {1, "fit job.cfg", {"no command \"fit\"; `tutti --help`"}},
+        {1, "train job.cfg --epochs 3", {"no flag --epochs; there are", "\"--set\""}},
         {1, "train", {"JOB.cfg is missing"}},
         {1, "train job.cfg job.cfg", {"one word too many"}},
         {1, "train job.cfg --set", {"--set needs a value"}},

@@ -15,6 +15,7 @@ static void write_mpirun(void) {
                                                 "[ $1 = --version ] && echo \"mpirun (Open MPI) $VERSION\" && exit\n"
                                                 "echo \"$*\" | sed 's/.* train //' >>calls\n"
                                                 "echo \"$SAYS\"\n"
+                                                "echo \"$HWLOC_COMPONENTS\" >components\n"
                                                 "exit $(echo $STATUSES | cut -d, -f$(wc -l <calls))\n");
     cr_assert_eq(chmod(path, 0755), 0);
 }
@@ -30,6 +31,35 @@ Test(launch_script, flags_by_version) {
         Outcome outcome = test_run(1, "PATH=.:$PATH VERSION=%s " TRAIN " --dry-run %s job.cfg", rows[i][0], rows[i][1]);
         assert_status(outcome, 0);
         cr_expect(strstr(outcome.out, rows[i][2]), "row %d: %s", i, outcome.out);
+    }
+}
+
+Test(launch_script, extends_the_users_hwloc_components) {
+    static const char *const rows[][2] = {
+        {"", "-gl,-opencl\n"}, {"-x86", "-x86,-gl,-opencl\n"}, {"opencl", "opencl,-gl\n"}, {"-gl", "-gl,-opencl\n"}};
+    write_mpirun();
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        assert_status(
+            test_run(1, "PATH=.:$PATH VERSION=4.1.4 STATUSES=0 HWLOC_COMPONENTS=%s " TRAIN " -n 2 j", rows[i][0]), 0);
+        cr_expect_str_eq(test_read(test_path("components"), NULL), rows[i][1], "row %d", i);
+    }
+}
+
+Test(launch_script, flags_for_srun) {
+    static const char *const rows[][2] = {
+        {"PLUGINS=none,pmix", "'--ntasks=4' '--mpi=pmix' 'tutti'"},
+        {"PLUGINS=none,pmi2", "'--ntasks=4' 'tutti'"},
+        {"PLUGINS=pmix SLURM_MPI_TYPE=pmi2", "'--ntasks=4' 'tutti'"},
+        {"PLUGINS=pmix SLURM_MPI_TYPE=none SLURM_STEP_ID=0", "'--mpi=pmix' '--overlap' 'tutti'"},
+        {"SLURM_NTASKS=4 SLURM_CPUS_PER_TASK=8", "'--cpus-per-task=8'"},
+        {"SLURM_NTASKS=1 SLURM_CPUS_PER_TASK=8", "'--cpus-per-task=2'"},
+    };
+    cr_assert_eq(chmod(test_text_file("srun", "#!/bin/sh\necho $PLUGINS\n"), 0755), 0);
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Outcome outcome = test_run(1, "PATH=.:$PATH SLURM_JOB_ID=7 TUTTI=tutti %s '%s/launch/train' --dry-run -n 4 j",
+                                   rows[i][0], TUTTI_SOURCE_DIR);
+        assert_status(outcome, 0);
+        cr_expect(strstr(outcome.out, rows[i][1]), "row %d: %s", i, outcome.out);
     }
 }
 

@@ -11,21 +11,25 @@
 #include "base/text.h"
 #include "tests/support/onnx_text.h"
 
-// Defaults, which a test's own setenv overrides. Open MPI 4 and 5 each ignore the other's variables.
-static const char *const environment[][2] = {
-    {"TUTTI_VERIFY", "1"},
+// For a bare mpirun: defaults, which a test's own setenv overrides. Open MPI 4 and 5 each ignore the other's variables.
+// A lone tutti and launch/train get none of them, since they must work in the environment that users have.
+static const char *const mpirun_environment[][2] = {
     {"OMPI_MCA_pml", "ob1"},
+    {"OMPI_MCA_btl", "self,vader"},
     {"OMPI_MCA_orte_execute_quiet", "1"},
     {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
     {"PRTE_MCA_odls_base_sigkill_timeout", "0"},
-    {"HWLOC_COMPONENTS", "-pci,-opencl,-gl,-linuxio"}, // looking for devices is much of a start's time
+    // The first two are what the manual asks for, and the others save time. The ranks do not inherit this one.
+    {"HWLOC_COMPONENTS", "-gl,-opencl,-pci,-linuxio"},
 };
 
 static const char *variable(const char *name) { return getenv(name) ? getenv(name) : ""; }
 
 static void set_environment(int ranks, const char *scratch) {
-    for (int i = 0; i < COUNT_OF(environment); i++) setenv(environment[i][0], environment[i][1], 0);
-    if (ranks > 1) setenv("OMPI_MCA_btl", "self,vader", 0);
+    setenv("TUTTI_VERIFY", "1", 0);
+    if (ranks > 1)
+        for (int i = 0; i < COUNT_OF(mpirun_environment); i++)
+            setenv(mpirun_environment[i][0], mpirun_environment[i][1], 0);
     // Launches that share a temporary folder race to remove it, and killed ranks leave their segments behind.
     setenv("TMPDIR", scratch, 1);
     setenv("OMPI_MCA_btl_vader_backing_directory", scratch, 1);
@@ -44,9 +48,10 @@ static Started start(int ranks, const char *mpirun_flags, const char *format, va
                        arena_format(arena, "launch-%d", launches++)};
     const char *scratch = test_path(started.stem);
     assert_ok(folder_create(scratch));
-    test_text_file(path_join(arena, started.stem, "script"),
-                   arena_format(arena, "RANK=${OMPI_COMM_WORLD_RANK:-0}\necho $$ >%s/$RANK\nexec env %s\n",
-                                started.stem, command.chars));
+    test_text_file(
+        path_join(arena, started.stem, "script"),
+        arena_format(arena, "unset HWLOC_COMPONENTS\nRANK=${OMPI_COMM_WORLD_RANK:-0}\necho $$ >%s/$RANK\nexec env %s\n",
+                     started.stem, command.chars));
     text_free(&command);
     const char *launcher =
         ranks == 1 ? ""
