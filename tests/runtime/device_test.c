@@ -86,25 +86,28 @@ static void check_add(Device *device) {
     float *sum = arena_copy(test_arena(), a, sizeof(float[COUNT + 1]));
     for (int i = 0; i < COUNT; i++) sum[i] += b[i];
     device->ops->add(device, a, a, b, COUNT);
-    cr_expect_arr_eq(a, sum, sizeof(float[COUNT + 1]), "%s", device->description);
+    cr_assert_arr_eq(a, sum, sizeof(float[COUNT + 1]), "%s", device->description);
 }
 
-Test(device, each_instruction_set_adds_or_is_refused) {
+// Its skip stands for all the kernels' tests, which likewise leave out a set that the CPU lacks.
+Test(device, each_instruction_set_adds) {
     bool usable = false;
     const char *name = NULL;
     for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++) {
+        if (!usable) cr_skip_test("this CPU lacks %s, so those kernels are untested", name);
         Device *device = NULL;
-        Error *error = cpu_device_create(THREADS, name, &device);
-        if (!usable) {
-            fprintf(stderr, "This CPU lacks %s, so those kernels are untested.\n", name);
-            expect_refusal(error, name);
-            continue;
-        }
-        assert_ok(error);
-        cr_expect(strstr(device->description, name));
+        assert_ok(cpu_device_create(THREADS, name, &device));
+        cr_assert(strstr(device->description, name));
         check_add(device);
         device_destroy(device);
     }
+}
+
+Test(device, an_instruction_set_that_is_lacking_or_unknown_is_refused) {
+    bool usable = false;
+    const char *name = NULL;
+    for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++)
+        if (!usable) expect_refusal(cpu_device_create(THREADS, name, &(Device *){NULL}), name);
     Device *device = NULL;
     expect_refusal(cpu_device_create(1, "mmx", &device), "\"mmx\"", "TUTTI_INSTRUCTION_SET", "\"wide\"");
 }
