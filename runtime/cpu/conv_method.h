@@ -18,10 +18,17 @@ typedef struct Conv {
 } Conv;
 
 typedef struct ConvMethod {
+    const char *name;
     Error *(*prepare)(Conv *conv); // leaves the plan NULL for a shape that the method cannot do well
     void (*run)(const Conv *conv);
     void (*release)(void *plan); // optional
 } ConvMethod;
+
+// The state of a convolution kernel's launch.
+typedef struct ConvChoice {
+    const ConvMethod *method; // NULL where an input is empty
+    Conv conv;
+} ConvChoice;
 
 extern const ConvMethod onednn_conv;
 

@@ -134,4 +134,4 @@ static void run(const Conv *conv) {
     onednn_run(&plan->onednn, &plan->reorder, 0, (float *[]){reordered, conv->w});
 }
 
-const ConvMethod onednn_conv = {prepare, run, release};
+const ConvMethod onednn_conv = {.name = "onednn", .prepare = prepare, .run = run, .release = release};

@@ -124,6 +124,7 @@ static char **launch(const Trial *trial, int set, const char *name, int threads)
     }
     void *prepared = NULL;
     assert_ok(device->ops->prepare(device, &trial->kernel, &prepared));
+    if (trial->test->inspect) trial->test->inspect(trial->test, prepared, trial->row);
     launch_once(trial, device, prepared, blocks);
     if (threads == MOST_THREADS) launch_once(trial, device, prepared, blocks);
     for (int i = 0; i < trial->count; i++)

@@ -20,6 +20,9 @@ typedef struct KernelCase {
     double tolerance;      // times the larger of the expected magnitude and `scale`
     double scale;
     const char *fault; // words of the error that the launch must give, if any
+    // Optional: sees what the device has prepared, which is NULL where the kernel has no work.
+    void (*inspect)(const struct KernelCase *test, const void *prepared, const char *row);
+    const void *context; // for that function
 } KernelCase;
 
 // Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.

@@ -33,13 +33,8 @@ static bool ours_is_faster(const Conv *conv) {
     return conv->direction == CONV_WEIGHT_GRADIENT || last->stride > 1;
 }
 
-typedef struct Choice {
-    const ConvMethod *method; // NULL where an input is empty
-    Conv conv;
-} Choice;
-
 // The first method that accepts is kept.
-static Error *offer(Choice *choice, const ConvMethod *method) {
+static Error *offer(ConvChoice *choice, const ConvMethod *method) {
     if (choice->conv.plan) return NULL;
     choice->method = method;
     return method->prepare(&choice->conv);
@@ -47,7 +42,7 @@ static Error *offer(Choice *choice, const ConvMethod *method) {
 
 static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
     enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, oneDNN is as fast
-    Choice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, Choice, 1);
+    ConvChoice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, ConvChoice, 1);
     choice->conv = (Conv){launch->cpu, launch->params, direction};
     if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
     TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
@@ -67,7 +62,7 @@ static void run_conv(const CpuLaunch *launch) {
         int x, w, y;
     } places[CONV_DIRECTIONS] = {
         [CONV_FORWARD] = {0, 1, 2}, [CONV_INPUT_GRADIENT] = {2, 1, 0}, [CONV_WEIGHT_GRADIENT] = {0, 2, 1}};
-    const Choice *choice = launch->state;
+    const ConvChoice *choice = launch->state;
     Conv conv = choice->conv;
     conv.x = launch->data[places[conv.direction].x];
     conv.w = launch->data[places[conv.direction].w];
@@ -79,7 +74,7 @@ static void run_conv(const CpuLaunch *launch) {
 }
 
 static void release_conv(void *state) {
-    const Choice *choice = state;
+    const ConvChoice *choice = state;
     if (choice->conv.plan && choice->method->release) choice->method->release(choice->conv.plan);
 }
 

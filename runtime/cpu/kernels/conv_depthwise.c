@@ -62,4 +62,4 @@ static void run(const Conv *conv) {
     transpose_floats(conv->w, taps, weights, groups, taps, groups);
 }
 
-const ConvMethod depthwise_conv = {prepare, run};
+const ConvMethod depthwise_conv = {.name = "depthwise", .prepare = prepare, .run = run};

@@ -230,4 +230,4 @@ static void run(const Conv *conv) {
     pool_run(cpu->pool, plan->vectors, weights_task, conv);
 }
 
-const ConvMethod narrow_conv = {prepare, run};
+const ConvMethod narrow_conv = {.name = "narrow", .prepare = prepare, .run = run};

@@ -104,4 +104,4 @@ static void run(const Conv *conv) {
     memcpy(conv->w, cpu->shared_scratch.data, (size_t)conv_weights(conv->params) * sizeof(float));
 }
 
-const ConvMethod pointwise_conv = {prepare, run};
+const ConvMethod pointwise_conv = {.name = "pointwise", .prepare = prepare, .run = run};

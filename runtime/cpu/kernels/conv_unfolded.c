@@ -197,4 +197,4 @@ static void run(const Conv *conv) {
     }
 }
 
-const ConvMethod unfolded_conv = {prepare, run};
+const ConvMethod unfolded_conv = {.name = "unfolded", .prepare = prepare, .run = run};

@@ -131,4 +131,4 @@ static void run(const Conv *conv) {
     pool_run(conv->cpu->pool, divide_up(plan->tiles, plan->block_tiles), block_task, conv);
 }
 
-const ConvMethod winograd_conv = {prepare, run};
+const ConvMethod winograd_conv = {.name = "winograd", .prepare = prepare, .run = run};

@@ -129,4 +129,4 @@ static void run(const Conv *conv) {
     gradient_parts_finish(conv, &plan->parts);
 }
 
-const ConvMethod winograd_weight_gradient = {prepare, run};
+const ConvMethod winograd_weight_gradient = {.name = "winograd", .prepare = prepare, .run = run};
