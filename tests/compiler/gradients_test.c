@@ -122,9 +122,10 @@ Test(gradients, products) {
     static const char *const shapes[][2] = {
         {"[2,3]", "[3,4]"},   {"[3]", "[3,4]"},         {"[2,3]", "[3]"},       {"[3]", "[3]"},
         {"[2,2,3]", "[3,4]"}, {"[2,3]", "[2,3,4]"},     {"[2,2,3]", "[2,3,4]"}, {"[2,1,2,3]", "[3,3,2]"},
-        {"[3]", "[2,3,2]"},   {"[2,2,3]", "[1,1,3,2]"}, {"[2,1]", "[1,3]"},     {"[2,0]", "[0,3]"},
+        {"[3]", "[2,3,2]"},   {"[2,2,3]", "[1,1,3,2]"}, {"[2,1]", "[1,3]"},
     };
     static const OperatorRow rows[] = {
+        {"float[2,0] a, float[0,3] b, float[3] c", "p = MatMul(a, b) y = Add(p, c)"},
         {"float[2,3] a, float[3,4] b, float[4] c", "y = Gemm(a, b, c)"},
         {"float[3,2] a, float[3,4] b, float[2,1] c", "y = Gemm<transA = 1, alpha = 0.5>(a, b, c)"},
         {"float[2,3] a, float[4,3] b, float c", "y = Gemm<transB = 1, beta = -2.0>(a, b, c)"},

@@ -138,6 +138,22 @@ static void check_parameter(Rig rigs[2], int index, const float *weights, const 
     }
 }
 
+static void check_parameters(Rig rigs[2], const float *weights, const char *text) {
+    const Model *model = &rigs->model;
+    int64_t checked = 0;
+    for (int i = 0; i < model->parameters.count; i++) {
+        if (!rigs->compiled.request.trainable[i]) continue;
+        check_parameter(rigs, i, weights, text);
+        checked += shape_count(model->parameters.items[i].value.shape);
+    }
+    cr_expect(checked, "no value has its gradient checked in %s", text);
+    for (int i = 0; i < model->constants.count; i++) {
+        const Parameter *constant = &model->constants.items[i];
+        cr_expect(constant->role == ROLE_SETTING || NAME_IS(constant->name, "const*"),
+                  "%s passes for a constant, so its gradient is not checked in %s", constant->name, text);
+    }
+}
+
 void expect_gradients(const char *text) {
     Rig rigs[COUNT_OF(variants)] = {0};
     bool opened = true;
@@ -146,8 +162,7 @@ void expect_gradients(const char *text) {
     if (opened) {
         const float *weights = test_floats(shape_count(compiled_result(&rigs->compiled, RESULT_ANCHOR, 0)->shape));
         for (int i = 0; i < COUNT_OF(variants); i++) find_gradients(&rigs[i], weights);
-        for (int i = 0; i < rigs->model.parameters.count; i++)
-            if (rigs->compiled.request.trainable[i]) check_parameter(rigs, i, weights, text);
+        check_parameters(rigs, weights, text);
     }
     for (int i = 0; i < COUNT_OF(variants); i++) rig_close(&rigs[i]);
 }

@@ -15,6 +15,7 @@ void expect_model_refusal(const char *text, const char *words);
 
 // Checks the gradient of a seeded weighted sum of the first output, for every float initializer whose name does not
 // start with "const", against central differences. The model has no inputs, and must be smooth at its values.
+// It fails where there is no value to check, or where such an initializer passes for a constant.
 void expect_gradients(const char *text);
 // What stage_print gives for training on the first output.
 const char *test_training_listing(const char *text);

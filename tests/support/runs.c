@@ -45,14 +45,22 @@ Series test_metric(const char *folder, const char *key) {
     return series;
 }
 
+static bool same_metric(const char *a, const char *b, const char *key, bool is_expected) {
+    Series first = test_metric(a, key), second = test_metric(b, key);
+    cr_expect(first.count || second.count || !is_expected, "neither %s nor %s has the metric \"%s\"", a, b, key);
+    bool same = first.count == second.count;
+    for (int i = 0; i < first.count && same; i++) same = first.items[i] == second.items[i];
+    return same;
+}
+
 bool test_same_training(const char *a, const char *b) {
-    static const char *const keys[] = {"step", "epoch", "loss", "lr", "grad_norm", "eval_loss", "eval_accuracy"};
+    static const char *const of_every_step[] = {"step", "epoch", "loss", "lr", "grad_norm"};
+    const char *job = test_read(test_path(in_folder(a, "job.cfg")), NULL);
+    bool evaluates = strstr(job, " eval = ") != NULL, classifies = strstr(job, "\"cross_entropy\"") != NULL;
     bool same = test_same_files(in_folder(a, "weights.safetensors"), in_folder(b, "weights.safetensors"));
-    for (int i = 0; i < COUNT_OF(keys); i++) {
-        Series first = test_metric(a, keys[i]), second = test_metric(b, keys[i]);
-        same &= first.count == second.count;
-        for (int j = 0; j < first.count && same; j++) same = first.items[j] == second.items[j];
-    }
+    for (int i = 0; i < COUNT_OF(of_every_step); i++) same &= same_metric(a, b, of_every_step[i], true);
+    same &= same_metric(a, b, "eval_loss", evaluates);
+    same &= same_metric(a, b, "eval_accuracy", evaluates && classifies);
     return same;
 }
 

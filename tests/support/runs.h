@@ -30,7 +30,8 @@ void expect_same_on_layouts(const char *common_flags, const TestLayout *layouts,
                            (int)(sizeof((TestLayout[]){__VA_ARGS__}) / sizeof(TestLayout)))
 
 bool test_same_files(const char *a, const char *b);
-// Whether the weights, and the metrics apart from times, have the same bits.
+// Whether the weights, and the metrics apart from times, have the same bits. A metric that the job should give
+// and that neither run has fails the test.
 bool test_same_training(const char *a, const char *b);
 // The same, and for each anchor of the first too.
 bool test_same_runs(const char *a, const char *b);
