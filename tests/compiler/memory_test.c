@@ -1,11 +1,14 @@
 // The memory plan, recomputation and outlining, none of which may change a bit.
 #include <string.h>
 
+#include "compiler/ops/primitives.h"
+#include "compiler/ops/transfer.h"
 #include "tests/support/rig.h"
 
 TestSuite(memory, .timeout = 120);
 
-// Each block makes $y from $a and $b, which like $y are [8,8]. Names that start with $ are numbered by the block.
+// Each block makes $y from $a and $b, which like $y are [8,8]. Names that start with $ are numbered by the block,
+// and $w is a weight of its own.
 static const char stopping_loop[] =
     "$y = Loop<body = step ($i, $g, $h) => ($c, $k) { $k = f.Gate($h, $b) $p = ReduceMax($k) $q = ReduceMax($h) "
     "$c = Less($p, $q) }>(three, on, $a)";
@@ -19,6 +22,10 @@ static const char *const blocks[] = {
     "$y = Transpose($a)",
     "$y = Softmax($a)",
     "$p = MatMul($a, $b) $y = Sin($p)",
+    "$p = MatMul($a, $w) $y = Sin($p)",
+    "$p = Gemm<transB = 1>($a, $w, row) $y = Tanh($p)",
+    "$y = Mul($a, $w)",
+    "$y = Add($a, $w)",
     "$y = LayerNormalization($a, row)",
     "$y = Dropout($a, , on)",
     "$p = ReduceMean<axes = [1]>($a) $y = Sub($b, $p)",
@@ -48,7 +55,9 @@ static const char *random_model(void) {
     enum { LEAVES = 3, VALUES = 20 };
     Text text = {0};
     text_add(&text, "g (float[8,8] t0) => (y) <float[8,8] t1, float[8,8] t2, float[8] row, bool on = {1}, "
-                    "int64 three = {3}, int64[2] square = {8, 8}> {\n");
+                    "int64 three = {3}, int64[2] square = {8, 8}");
+    for (int y = LEAVES; y < VALUES; y++) text_add(&text, ", float[8,8] w%d", y);
+    text_add(&text, "> {\n");
     for (int y = LEAVES; y < VALUES; y++) {
         int recent = y - 1 - (int)test_below(2), any = (int)test_below(y), swaps = !test_below(4);
         add_block(&text, blocks[test_below(COUNT_OF(blocks))], y, swaps ? any : recent, swaps ? recent : any);
@@ -61,31 +70,41 @@ static const char *random_model(void) {
 typedef struct Life {
     const Node *first, *last;
     const Tensor *buffer;
+    Address address;
 } Life;
 
 static bool collide(Life a, Life b) {
-    Address x = a.buffer->address, y = b.buffer->address;
+    Address x = a.address, y = b.address;
     return a.first->position <= b.last->position && b.first->position <= a.last->position && x.slot == y.slot &&
            x.offset < y.offset + view_bytes(&b.buffer->view) && y.offset < x.offset + view_bytes(&a.buffer->view);
 }
 
-static Life *lives_of(Graph *graph) {
+// A buffer that takes a shortcut needs a place in the plan too, for when it cannot.
+static Address planned_address(const Stage *stage, const Tensor *buffer) {
+    for (int i = 0; i < stage->shortcuts.count; i++)
+        if (stage->shortcuts.items[i].slot == buffer->address.slot) return stage->shortcuts.items[i].fallback;
+    return buffer->address;
+}
+
+static Life *lives_of(const Stage *stage) {
+    Graph *graph = stage->graph;
     Life *lives = ARENA_NEW(test_arena(), Life, graph->tensors.count);
     graph_number_nodes(graph);
     FOR_NODES (node, graph) {
         for (int i = 0; i < node_operand_count(node); i++) {
             const Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
-            if (buffer->producer && !buffer->external) lives[buffer->id] = (Life){buffer->producer, node, buffer};
+            if (buffer->producer && !buffer->external)
+                lives[buffer->id] = (Life){buffer->producer, node, buffer, planned_address(stage, buffer)};
         }
     }
     return lives;
 }
 
 static bool plan_is_sound(const Stage *stage) {
-    const Life *lives = lives_of(stage->graph);
+    const Life *lives = lives_of(stage);
     for (const Life *life = lives; life < lives + stage->graph->tensors.count; life++) {
         if (!life->buffer) continue;
-        Address address = life->buffer->address;
+        Address address = life->address;
         int64_t end = address.slot == SLOT_FRAME ? stage->frame_bytes : stage->scratch_bytes;
         if (address.offset % CACHE_LINE || address.offset + view_bytes(&life->buffer->view) > end) return false;
         if (address.slot != SLOT_FRAME && life->first->origin.phase != life->last->origin.phase) return false;
@@ -95,11 +114,26 @@ static bool plan_is_sound(const Stage *stage) {
     return true;
 }
 
+// How often the random graphs took each kind of shortcut.
+static int gradients_written_in_place, products_that_accumulate;
+
+static void count_shortcuts(const Stage *stage) {
+    gradients_written_in_place += stage->shortcuts.count;
+    FOR_NODES (node, stage->graph) {
+        products_that_accumulate += node->op == &op_matmul_accumulate;
+    }
+}
+
 static const char *checked_values(const char *text, RigSetup setup) {
     Rig rig;
     rig_run(&rig, text, setup);
-    for (int i = 0; i < rig.setup.stages; i++) cr_expect(plan_is_sound(&rig.stages[i]), "%s", text);
-    const char *values = rig_training_values(&rig);
+    for (int i = 0; i < rig.setup.stages; i++) {
+        cr_expect(plan_is_sound(&rig.stages[i]), "%s", text);
+        count_shortcuts(&rig.stages[i]);
+    }
+    const char *first = rig_training_values(&rig);
+    rig_run_again(&rig);
+    const char *values = arena_format(test_arena(), "%s %s", first, rig_training_values(&rig));
     rig_close(&rig);
     return values;
 }
@@ -114,12 +148,14 @@ Test(memory, live_buffers_never_overlap_and_no_option_or_cut_changes_a_bit_on_ra
                                     .recompute = test_below(2),
                                     .in_place = variant != 1,
                                     .outline = test_below(2),
+                                    .shortcuts = test_below(2),
                                     .repeat_from = test_below(2)};
             const char *anchor = arena_format(test_arena(), "%st%d", variant == 1 ? "grad:" : "", (int)test_below(20));
             cr_expect(!strcmp(checked_values(text, (RigSetup){MODE_TRAIN, {anchor}, options, variant + 1}), plain),
                       "variant %d with the anchor %s changes\n%s", variant, anchor, text);
         }
     }
+    cr_expect(gradients_written_in_place && products_that_accumulate);
 }
 
 // Blocks with weights of their own, on [32,32] tensors.

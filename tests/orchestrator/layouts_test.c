@@ -1,6 +1,8 @@
 // No layout changes a bit of the result.
+#include <math.h>
 #include <string.h>
 
+#include "tests/support/graphs.h"
 #include "tests/support/onnx_text.h"
 #include "tests/support/runs.h"
 
@@ -32,6 +34,79 @@ static void expect_same_on_every_kind(const TestJob *job) {
 Test(layouts, perceptron) { expect_same_on_every_kind(&PERCEPTRON); }
 Test(layouts, batch_normalization_and_dropout) { expect_same_on_every_kind(&NORMALIZED_NETWORK); }
 Test(layouts, transformer_with_tied_embeddings) { expect_same_on_every_kind(&TRANSFORMER); }
+
+#define BF16 SET("train.precision=bf16")
+#define PLAIN_SGD SET("optimizer.kind=sgd")
+
+// The length of the difference between what two runs did to a weight, as a share of what the second did.
+static double relative_update_difference(const char *a, const char *b, const char *weight) {
+    Floats start = test_initializer(weight), first = test_weight(a, weight), second = test_weight(b, weight);
+    double apart = 0, moved = 0;
+    for (int64_t i = 0; i < start.count; i++) {
+        apart = hypot(apart, first.values[i] - second.values[i]);
+        moved = hypot(moved, second.values[i] - start.values[i]);
+    }
+    return apart / moved;
+}
+
+// bfloat16 keeps 8 bits, so a product is off by some thousandths: far more than float32's own rounding.
+static void expect_bf16_is_near_float32(const char *weight) {
+    test_train(1, "float32", PLAIN_SGD);
+    double apart = relative_update_difference("alone/weights.safetensors", "float32/weights.safetensors", weight);
+    cr_expect(apart > 1e-4 && apart < 0.05, "the updates differ by %g", apart);
+    static const char *const losses[] = {"loss", "eval_loss"};
+    for (int i = 0; i < COUNT_OF(losses); i++) {
+        double ratio = test_metric("alone", losses[i]).items[0] / test_metric("float32", losses[i]).items[0];
+        cr_expect(ratio != 1 && fabs(ratio - 1) < 0.02, "%s is %g times as large", losses[i], ratio);
+    }
+}
+
+static const TestLayout a_few_kinds[] = {
+    {1, SET("parallel.threads=3") SET("compiler.inplace=false") RECOMPUTE},
+    {3},
+    {4, STAGES(2) SCHEDULE("zero_bubble") RECOMPUTE},
+};
+
+static void expect_same_on_a_few_kinds_and_resumed(const char *flags) {
+    expect_same_on_layouts(flags, a_few_kinds, COUNT_OF(a_few_kinds));
+    const char *with_evaluation = arena_format(test_arena(), "%s" SET("train.eval_every=2"), flags);
+    test_train(1, "unbroken", with_evaluation);
+    test_train(2, "resumed", arena_format(test_arena(), "%s" SET("train.steps=2"), with_evaluation));
+    test_train(1, "resumed", arena_format(test_arena(), "%s --resume", with_evaluation));
+    cr_expect(test_same_training("unbroken", "resumed"));
+}
+
+Test(layouts, bf16_perceptron) {
+    test_job_files(&PERCEPTRON);
+    expect_same_on_a_few_kinds_and_resumed(BF16 PLAIN_SGD);
+    expect_bf16_is_near_float32("w2");
+}
+
+Test(layouts, bf16_transformer) {
+    test_job_files(&TRANSFORMER);
+    expect_same_on_a_few_kinds_and_resumed(BF16 PLAIN_SGD);
+    expect_bf16_is_near_float32("up");
+}
+
+static const char *replaced(const char *text, const char *old, const char *new) {
+    const char *at = strstr(text, old);
+    cr_assert_not_null(at, "%s", old);
+    return arena_format(test_arena(), "%.*s%s%s", (int)(at - text), text, new, at + strlen(old));
+}
+
+Test(layouts, attention_with_dropout) {
+    TestJob job = TRANSFORMER;
+    job.model =
+        replaced(job.model, "mixed = MatMul(shares, v)",
+                 "on = Constant<value = bool {1}>()  kept = Dropout(shares, half, on)  mixed = MatMul(kept, v)");
+    cr_assert(strstr(test_training_listing(replaced(job.model, "int64[N,5]", "int64[1,5]")), "dropout>"),
+              "the attention kernel is to do the dropping");
+    test_job_files(&job);
+    expect_same_on_a_few_kinds_and_resumed(IN_ORDER);
+    // With the samples in order, only the dropout masks follow the seed.
+    test_train(1, "seed", IN_ORDER SET("train.seed=1"));
+    cr_expect_neq(test_metric("seed", "loss").items[0], test_metric("alone", "loss").items[0]);
+}
 
 // Otherwise the comparison could not fail.
 Test(layouts, lanes_and_seeds_do_change_the_bits) {

@@ -125,7 +125,7 @@ typedef struct Attention {
 } Attention;
 
 // In the order of the gradient's operands.
-enum { DY, Y, STATISTICS, Q, K, V, MASK, DQ, DK, DV, OPERANDS };
+enum { DY, Y, STATISTICS, Q, K, V, MASK, KEEP, DQ, DK, DV, OPERANDS };
 
 // The query's weights on the keys, and its statistics: the largest score, and 1 over the sum of exponentials.
 static void weigh(const Attention *n, const TestOperand *x, int64_t query, double *p) {
@@ -145,16 +145,23 @@ static void weigh(const Attention *n, const TestOperand *x, int64_t query, doubl
     x[STATISTICS].expected[2 * query + 1] = inverse;
 }
 
+static bool has_dropout(const Attention *n) { return n->params.keep_scale != 0; }
+
 static void attend(const Attention *n, const TestOperand *x, int64_t query, const double *p) {
     int64_t first = query / n->queries * n->keys, width = n->width, value_width = n->value_width;
     const double *dy = x[DY].values + query * value_width;
     double *y = x[Y].expected + query * value_width;
-    multiply((Sizes){1, 1, n->keys, value_width}, p, x[V].values + first * value_width, y);
+    double *factors = ARENA_NEW(test_arena(), double, n->keys), *kept = ARENA_NEW(test_arena(), double, n->keys);
+    for (int64_t key = 0; key < n->keys; key++) {
+        factors[key] = has_dropout(n) ? x[KEEP].values[query * n->keys + key] * n->params.keep_scale : 1;
+        kept[key] = p[key] * factors[key];
+    }
+    multiply((Sizes){1, 1, n->keys, value_width}, kept, x[V].values + first * value_width, y);
     for (int64_t key = first; key < first + n->keys; key++, p++) {
-        double slope = 0;
+        double slope = 0, factor = factors[key - first];
         for (int64_t i = 0; i < value_width; i++) {
-            slope += *p * n->params.scale * dy[i] * (x[V].values[key * value_width + i] - y[i]);
-            x[DV].expected[key * value_width + i] += *p * dy[i];
+            slope += *p * n->params.scale * dy[i] * (factor * x[V].values[key * value_width + i] - y[i]);
+            x[DV].expected[key * value_width + i] += *p * factor * dy[i];
         }
         for (int64_t i = 0; i < width; i++) {
             x[DQ].expected[query * width + i] += slope * x[K].values[key * width + i];
@@ -180,6 +187,12 @@ static void make_operands(const Attention *n, TestOperand *x) {
     for (int64_t i = 0; i < shape_count(x[MASK].view.shape); i++)
         if (i / n->keys == 1 || !test_below(4)) x[MASK].values[i] = -INFINITY; // the second query sees nothing
     spread(&x[MASK], 0);
+    x[KEEP] = test_input(view_row_major(DTYPE_BOOL, x[MASK].view.shape));
+}
+
+static bool is_given(const Attention *n, int operand) {
+    if (operand == MASK) return n->params.masked;
+    return operand != KEEP || has_dropout(n);
 }
 
 static void check_attention(const Attention *n, int row) {
@@ -190,13 +203,14 @@ static void check_attention(const Attention *n, int row) {
         weigh(n, x, query, p);
         attend(n, x, query, p);
     }
-    int inputs = 3 + n->params.masked, count = 0;
-    for (int i = 0; i < inputs; i++) operands[i] = x[Q + i];
+    int inputs = 0, count = 0;
+    for (int i = Q; i <= KEEP; i++)
+        if (is_given(n, i)) operands[inputs++] = x[i];
     for (int i = 0; i < 2; i++) operands[inputs + i] = x[Y + i];
     expect_kernel(&(KernelCase){"Attention", &n->params, inputs, 2, operands, 1e-5, 1}, "row %d", row);
     for (int i = Y; i <= STATISTICS; i++) x[i] = (TestOperand){x[i].view, x[i].expected};
     for (int i = 0; i < OPERANDS; i++)
-        if (i != MASK || n->params.masked) operands[count++] = x[i];
+        if (is_given(n, i)) operands[count++] = x[i];
     expect_kernel(&(KernelCase){"AttentionGradient", &n->params, count - 3, 3, operands, 1e-5, 1}, "row %d", row);
 }
 
@@ -210,6 +224,9 @@ Test(product, attention_and_its_gradient) {
         {1, 97, 9, 67, 3, {0.2F, .causal = true}, LAYOUT_LAST_TWO_SWAPPED},
         {1, 3, 530, 4, 2, {2, .masked = true}},
         {2, 3, 0, 4, 2, {1}},
+        {3, 5, 7, 3, 9, {0.5F, .keep_scale = 2}, LAYOUT_GAPS},
+        {2, 101, 101, 8, 8, {0.4F, .causal = true, .keep_scale = 1.25F}},
+        {2, 53, 70, 17, 5, {0.3F, .masked = true, .keep_scale = 1.5F}, LAYOUT_LAST_TWO_SWAPPED},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) check_attention(&rows[i], i);
 }

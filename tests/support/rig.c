@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/kernels/accumulate.h"
 #include "tests/support/onnx_text.h"
 
 static GraphRequest request_for(const Rig *rig) {
@@ -104,6 +105,15 @@ Error *rig_open(Rig *rig, const char *text, RigSetup setup) {
     return NULL;
 }
 
+static void bind_shortcuts(const Stage *stage, void **slots) {
+    const StepSettings *settings = slots[SLOT_SETTINGS];
+    for (int i = 0; i < stage->shortcuts.count; i++) {
+        Shortcut shortcut = stage->shortcuts.items[i];
+        void *aside = (char *)slots[shortcut.fallback.slot] + shortcut.fallback.offset;
+        slots[shortcut.slot] = settings->fold[FOLD_COUNT] ? aside : slots[shortcut.gradient_slot];
+    }
+}
+
 // Each stage's message goes to the next one that runs.
 Error *rig_run_phase(Rig *rig, Phase phase) {
     Direction direction = phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT;
@@ -115,6 +125,7 @@ Error *rig_run_phase(Rig *rig, Phase phase) {
         slots[SLOT_OUTBOX] = message =
             poisoned(rig->outboxes[stage][direction], rig->stages[stage].outbox_bytes[direction]);
         poisoned(slots[SLOT_SCRATCH], rig->stages[stage].scratch_bytes);
+        bind_shortcuts(&rig->stages[stage], slots);
         TRY(executor_run(&rig->executors[stage], phase));
     }
     return NULL;
@@ -122,6 +133,15 @@ Error *rig_run_phase(Rig *rig, Phase phase) {
 
 void rig_run(Rig *rig, const char *text, RigSetup setup) {
     assert_ok(error_wrap(rig_open(rig, text, setup), "%s", text));
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(rig, phase));
+}
+
+void rig_run_again(Rig *rig) {
+    for (int i = 0; i < rig->setup.stages; i++) {
+        StepSettings *settings = rig->executors[i].slots[SLOT_SETTINGS];
+        settings->fold[FOLD_COUNT] = 1;
+        settings->loss_weights[0] = 0.3F;
+    }
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(rig, phase));
 }
 

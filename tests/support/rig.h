@@ -37,6 +37,8 @@ Error *rig_open(Rig *rig, const char *text, RigSetup setup);
 Error *rig_run_phase(Rig *rig, Phase phase);
 // Opens the rig and runs one micro-batch. An error ends the test.
 void rig_run(Rig *rig, const char *text, RigSetup setup);
+// Runs a second micro-batch, with another weight in the loss, whose gradients are added to those of the first.
+void rig_run_again(Rig *rig);
 void rig_close(Rig *rig);
 
 // The value lies in the rig, until its next run.
