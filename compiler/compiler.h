@@ -31,7 +31,8 @@ typedef struct Compiled {
     const Model *model;
     GraphRequest request;
     struct Graph *graph;
-    StreamUse *streams; // by feed
+    StreamUse *streams;    // by feed
+    Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
     int stages;
     LIST(Result) results;

@@ -67,6 +67,16 @@ static Exporter guess_exporter(const Clues *clues) {
     return EXPORTER_TORCHSCRIPT;
 }
 
+// A tensor of a type that tutti lacks, such as the names of classes, counts as empty here. The importer refuses it
+// where it is needed.
+static Error *locate_values(OnnxFile *file, Initializer *initializer) {
+    Error *unusual = onnx_dtype(initializer->proto->data_type, &initializer->value.dtype);
+    if (!unusual) return onnx_file_tensor(file, initializer->proto, &initializer->value);
+    error_free(unusual);
+    initializer->value = (TensorRef){.dtype = DTYPE_U8, .shape = SHAPE(0), .data = ""};
+    return NULL;
+}
+
 Error *clues_gather(OnnxFile *file, Clues *clues) {
     Onnx__GraphProto *graph = file->model->graph;
     *clues = (Clues){file};
@@ -76,7 +86,7 @@ Error *clues_gather(OnnxFile *file, Clues *clues) {
         if (table_get(&clues->initializers, name)) return error_input("two initializers are named \"%s\"", name);
         table_put(&file->arena, &clues->initializers, name, initializer);
         initializer->proto = graph->initializer[i];
-        TRY(onnx_file_tensor(file, initializer->proto, &initializer->value));
+        TRY(locate_values(file, initializer));
     }
     const char *signature = METADATA(graph, "pkg.torch.export.ExportedProgram.graph_signature");
     if (signature) read_signature(clues, signature);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "compiler/onnx/coverage.h"
 #include "compiler/onnx/message.h"
 
 #define DYNAMO_CALL "torch.onnx.export(model.train(), ..., dynamo=True, optimize=False)"
@@ -209,6 +210,8 @@ Findings model_diagnose(const Model *model) {
     check_dropout(&e); // after the damage that points to an export for inference
     check_constants(&e);
     check_batch(&e);
+    const char *newer = coverage_opset_warning(model);
+    if (newer) LIST_PUSH(e.arena, e.findings, (Finding){.kind = WARNING_NEWER_OPSET, .message = newer});
     return e.findings;
 }
 

@@ -3,13 +3,49 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "compiler/onnx/coverage.h"
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
 #include "compiler/passes/passes.h"
 
+static void infer_nothing(Builder *b, Node *node) {
+    (void)b;
+    (void)node;
+}
+
+static void raise_refusal(Builder *b, Node *node) { FAIL(b, "%s", (const char *)node->params); }
+
+// Stands for a tensor that tutti cannot compute. Its params are the reason. One that is still in use when the layouts
+// are settled fails then.
+static const Op op_refused = {"Refused", .infer = infer_nothing, .arrange = raise_refusal, .is_opaque = true};
+
+const char *import_refusal(const Graph *graph, const char *name) {
+    const Tensor *tensor = graph_find(graph, name);
+    return tensor && tensor->producer && tensor->producer->op == &op_refused ? tensor->producer->params : NULL;
+}
+
+// A name that is taken cannot wait, so the refusal is raised at once.
+static void refuse_later(Builder *b, const char *name, const char *reason) {
+    Error *taken =
+        graph_name_tensor(emit_node(b, &op_refused, NULL, 0, 1, reason, strlen(reason) + 1)->outputs[0], name);
+    if (!taken) return;
+    error_free(taken);
+    FAIL(b, "%s", reason);
+}
+
+// The message of a mistake in the model. Any other error cannot wait.
+static const char *reason_of(Builder *b, Error *error) {
+    if (error->status != STATUS_BAD_INPUT) builder_raise(b, error);
+    const char *reason = arena_format(b->graph->arena, "%s", error->message);
+    error_free(error);
+    return reason;
+}
+
 Tensor *import_lookup(Builder *b, const char *name) {
     Tensor *tensor = graph_find(b->graph, name);
     REQUIRE(b, tensor, "\"%s\" is used, but no earlier node, input or initializer has that name", name);
+    const char *reason = import_refusal(b->graph, name);
+    REQUIRE(b, !reason, "%s", reason);
     return tensor;
 }
 
@@ -47,8 +83,9 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
         output->is_sequence = true;
         output->elements = elements;
     } else {
+        bool fits = (output->name && output->declared == declared) || (node->op && node->op->stays_in_range);
         if (output->name || output->graph != b->graph) output = emit_identity(b, output);
-        output = wrap_around(b, output, declared);
+        if (!fits) output = wrap_around(b, output, declared);
         if (stops_gradient(&node->scope->compiled->request, node->proto->output[index]))
             output = emit_stop_gradient(b, output);
     }
@@ -56,11 +93,30 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
     builder_check(b, graph_name_tensor(output, node->proto->output[index]));
 }
 
+// Where another output is free of missing operators, the job may have meant that one.
+static _Noreturn void refuse_operator(Builder *b, const OnnxNode *node) {
+    const Model *model = node->scope->compiled->model;
+    const char *reason = reason_of(b, coverage_refusal(model, node->proto)), *free_output = coverage_free_output(model);
+    bool has_loss = node->mode == MODE_TRAIN || node->mode == MODE_EVALUATE;
+    if (!has_loss || !free_output) FAIL(b, "%s", reason);
+    FAIL(b, "%s; loss.output may name an output that does not need it, such as \"%s\"", reason, free_output);
+}
+
+static void import_operator(Builder *b, OnnxNode *node) {
+    node->op = onnx_op_find(node->proto->domain, node->proto->op_type);
+    if (!node->op) refuse_operator(b, node);
+    REQUIRE(b, node->opset >= node->op->since,
+            "it had another meaning in opset %" PRId64 "; export the model with opset 11 or later", node->opset);
+    node->op->import(b, node);
+}
+
 static void import_node(Builder *b, void *context) {
     OnnxNode *node = context;
     const Onnx__NodeProto *proto = node->proto;
     node->builder = b;
     node->inputs = BUILDER_NEW(b, Tensor *, node->input_count);
+    node->input_is_read = BUILDER_NEW(b, bool, node->input_count);
+    node->attribute_is_read = BUILDER_NEW(b, bool, proto->n_attribute);
     node->outputs = BUILDER_NEW(b, Tensor *, max_int(node->output_count, COUNT_OF(node->declared)));
     for (int i = 0; i < COUNT_OF(node->declared); i++) node->declared[i] = DTYPE_COUNT;
     for (int i = 0; i < node->input_count; i++)
@@ -70,25 +126,42 @@ static void import_node(Builder *b, void *context) {
     b->origin.stage = (int)min64(max64(stage, -1), INT32_MAX);
 
     const Onnx__FunctionProto *function = model_function(node->scope->compiled->model, proto);
-    if (function) {
+    if (function)
         import_function_call(b, node, function);
-    } else {
-        node->op = onnx_op_find(proto->domain, proto->op_type);
-        REQUIRE(b, node->opset >= node->op->since,
-                "it had another meaning in opset %" PRId64 "; export the model with opset 11 or later", node->opset);
-        node->op->import(b, node);
-    }
+    else
+        import_operator(b, node);
+    onnx_check_all_read(node);
     for (int i = 0; i < node->output_count; i++)
         if (onnx_wants(node, i)) name_output(b, node, i);
 }
 
 // Placement and random numbers go by a node's name, so a missing or repeated one is replaced.
 static const char *unique_name(Builder *b, Scope *scope, const Onnx__NodeProto *proto) {
-    char *base = proto->name[0] || !proto->n_output ? proto->name : proto->output[0], *name = base;
+    const char *base = node_label(proto), *name = base;
     for (size_t i = scope->node_names.count; table_get(&scope->node_names, name); i++)
         name = arena_format(b->graph->arena, "%s#%zu", base, i);
-    table_put(b->graph->arena, &scope->node_names, name, name);
+    table_put(b->graph->arena, &scope->node_names, name, scope);
     return name;
+}
+
+// Imports the node, or leaves the graph as it was and returns the reason. That may be the reason of one of its inputs.
+static const char *try_node(Builder *b, OnnxNode *node) {
+    const Onnx__NodeProto *proto = node->proto;
+    for (size_t i = 0; i < proto->n_input; i++) {
+        const char *inherited = import_refusal(b->graph, proto->input[i]);
+        if (inherited) return inherited;
+        if (!node->suspicion) node->suspicion = table_get(&node->scope->suspicions, proto->input[i]);
+    }
+    const Node *last = b->graph->last;
+    Error *error = builder_try(b, b->graph, import_node, node);
+    if (!error) return NULL;
+    while (b->graph->last != last) graph_remove_node(b->graph, b->graph->last);
+    error = error_wrap(error, "node \"%s\" (%s)", b->origin.name, proto->op_type);
+    // Inside a body only a missing operator waits: a loop tries its body, and needs to hear of a failure at once.
+    bool is_missing = !node->op && !model_function(node->scope->compiled->model, proto);
+    if (node->scope->depth && !is_missing) builder_raise(b, error);
+    const char *reason = reason_of(b, error);
+    return node->suspicion && !is_missing ? arena_format(b->graph->arena, "%s; %s", reason, node->suspicion) : reason;
 }
 
 void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
@@ -103,8 +176,13 @@ void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_
                          .input_count = (int)nodes[i]->n_input,
                          .output_count = (int)nodes[i]->n_output};
         b->origin.name = unique_name(b, scope, nodes[i]);
-        Error *error = builder_try(b, b->graph, import_node, &node);
-        builder_check(b, error_wrap(error, "node \"%s\" (%s)", b->origin.name, nodes[i]->op_type));
+        const char *reason = try_node(b, &node);
+        for (int j = 0; j < node.output_count; j++) {
+            if (!onnx_wants(&node, j)) continue;
+            if (reason) refuse_later(b, nodes[i]->output[j], reason);
+            if (node.suspicion)
+                table_put(b->graph->arena, &scope->suspicions, nodes[i]->output[j], (void *)node.suspicion);
+        }
     }
 }
 
@@ -128,14 +206,24 @@ static void import_inputs(Builder *b, const Model *model, const GraphRequest *re
     }
 }
 
+static void import_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto) {
+    TensorRef value;
+    Error *error = onnx_file_tensor(file, proto, &value);
+    if (error)
+        refuse_later(b, proto->name, reason_of(b, error));
+    else
+        builder_check(b, graph_name_tensor(constant_from_file(b, &value), proto->name));
+}
+
 static void import_initializers(Builder *b, const Model *model, Mode mode) {
     const Onnx__GraphProto *graph = model->file->model->graph;
     for (size_t i = 0; i < graph->n_initializer; i++) {
         const char *name = graph->initializer[i]->name;
+        if (model_input(model, name) >= 0) continue; // it was only the input's default
         int index = model_parameter(model, name);
         const TensorRef *value = index < 0 ? NULL : &model->parameters.items[index].value;
         if (!value)
-            builder_check(b, graph_name_tensor(onnx_constant(b, model->file, graph->initializer[i]), name));
+            import_constant(b, model->file, graph->initializer[i]);
         else if (mode == MODE_RUN && shape_count(value->shape) <= SHAPE_DECIDING_ELEMENTS)
             builder_check(b, graph_name_tensor(constant_from_file(b, value), name));
         else
@@ -146,7 +234,6 @@ static void import_initializers(Builder *b, const Model *model, Mode mode) {
 void import_model(Builder *b, void *model_work) {
     const Compiled *compiled = ((ModelWork *)model_work)->compiled;
     const Onnx__ModelProto *proto = compiled->model->file->model;
-    builder_check(b, model_check_operators(compiled->model));
     import_inputs(b, compiled->model, &compiled->request);
     import_initializers(b, compiled->model, compiled->request.mode);
     Scope scope = {compiled, &(Table){0}, default_opset(proto->opset_import, proto->n_opset_import, 1)};

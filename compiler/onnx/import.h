@@ -13,15 +13,19 @@ typedef struct Scope {
     const Onnx__FunctionProto *function;
     int depth;
     Table node_names;
-    Table omitted; // the function's inputs that the site left out
+    Table suspicions; // by a tensor's name: the OnnxNode.suspicion of the node that made it
+    Table omitted;    // the function's inputs that the site left out
 } Scope;
 
 // The first pass. Its context is a ModelWork.
 void import_model(Builder *b, void *model_work);
-// Appends the nodes' primitives, and names their outputs. An error names its node.
+// Appends the nodes' primitives, and names their outputs. An error names its node. Where it can, it waits until the
+// node's result is looked up, so that a node that the work does not need blocks nothing.
 void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
-// A name that an earlier node, or an enclosing graph, has defined.
+// A name that an earlier node, or an enclosing graph, has defined. Fails where its node could not be imported.
 Tensor *import_lookup(Builder *b, const char *name);
+// The message that import_lookup would fail with for a node that could not be imported, or NULL.
+const char *import_refusal(const Graph *graph, const char *name);
 
 // An argument of a callee. A known one that is `bound` becomes a constant of the body, and is not passed.
 typedef struct Argument {

@@ -75,6 +75,7 @@ static Scope inner_scope(const OnnxNode *node) {
     Scope scope = *node->scope;
     scope.depth++;
     scope.node_names = (Table){0};
+    scope.suspicions = (Table){0};
     return scope;
 }
 
@@ -139,11 +140,15 @@ void import_function_call(Builder *b, OnnxNode *node, const Onnx__FunctionProto 
     for (const Scope *scope = node->scope; scope->site; scope = scope->site->scope)
         REQUIRE(b, scope->function != function, "the function calls itself");
     Argument *arguments = BUILDER_NEW(b, Argument, node->input_count);
-    for (int i = 0; i < node->input_count; i++)
+    for (int i = 0; i < node->input_count; i++) {
         arguments[i] = (Argument){node->inputs[i], node->inputs[i] && node->inputs[i]->known};
+        node->input_is_read[i] = true;
+    }
     Key key = key_of(b, node, function);
     size_t key_size = (size_t)key.count * sizeof *key.items;
-    Graph *callee = table_get_bytes(node->scope->callees, key.items, key_size);
+    // The key holds only the attributes that the function declares, though its body may refer to others.
+    bool is_shared = !onnx_unread_attribute(node);
+    Graph *callee = is_shared ? table_get_bytes(node->scope->callees, key.items, key_size) : NULL;
     if (!callee) {
         Body body = {inner_scope(node), arguments, node->input_count};
         body.scope.site = node;
@@ -152,7 +157,7 @@ void import_function_call(Builder *b, OnnxNode *node, const Onnx__FunctionProto 
         body.scope.opset = default_opset(function->opset_import, function->n_opset_import, node->opset);
         callee = callee_new(b, function->name, false);
         builder_check(b, builder_try(b, callee, import_function_body, &body));
-        table_put_bytes(b->graph->arena, node->scope->callees, key.items, key_size, callee);
+        if (is_shared) table_put_bytes(b->graph->arena, node->scope->callees, key.items, key_size, callee);
     }
     Tensor **results = import_call(b, callee, arguments, node->input_count, NULL);
     for (int i = 0; i < min_int(node->output_count, callee->outputs.count); i++) node->outputs[i] = results[i];

@@ -4,9 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "compiler/onnx/message.h"
+#include "compiler/onnx/coverage.h"
 #include "compiler/onnx/stochastic_depth.h"
-#include "compiler/ops/families.h"
 
 static int by_name(const void *a, const void *b) {
     return strcmp(((const Parameter *)a)->name, ((const Parameter *)b)->name);
@@ -63,14 +62,36 @@ static Error *read_input(const Onnx__ValueInfoProto *value, ModelInput *input) {
     return NULL;
 }
 
+static Error *add_input(Model *model, const Onnx__ValueInfoProto *value) {
+    ModelInput input = {value->name};
+    TRY(error_wrap(read_input(value, &input), "input \"%s\"", input.name));
+    if (!model->fixed_batch && input.shape.rank) model->fixed_batch = max64(input.shape.dims[0], 0);
+    LIST_PUSH(&model->file->arena, model->inputs, input);
+    return NULL;
+}
+
 static Error *list_inputs(Model *model) {
     const Onnx__GraphProto *graph = model->file->model->graph;
+    for (size_t i = 0; i < graph->n_input; i++)
+        if (!table_get(&model->clues.initializers, graph->input[i]->name)) TRY(add_input(model, graph->input[i]));
+    return NULL;
+}
+
+static void remove_parameter(Parameter *items, int *count, const char *name) {
+    int kept = 0;
+    for (int i = 0; i < *count; i++)
+        if (strcmp(items[i].name, name) != 0) items[kept++] = items[i];
+    *count = kept;
+}
+
+Error *model_override_default(Model *model, const char *name) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    if (model_input(model, name) >= 0) return NULL;
     for (size_t i = 0; i < graph->n_input; i++) {
-        ModelInput input = {graph->input[i]->name};
-        if (table_get(&model->clues.initializers, input.name)) continue;
-        TRY(error_wrap(read_input(graph->input[i], &input), "input \"%s\"", input.name));
-        if (!model->fixed_batch && input.shape.rank) model->fixed_batch = max64(input.shape.dims[0], 0);
-        LIST_PUSH(&model->file->arena, model->inputs, input);
+        if (strcmp(graph->input[i]->name, name) != 0) continue;
+        remove_parameter(model->parameters.items, &model->parameters.count, name);
+        remove_parameter(model->constants.items, &model->constants.count, name);
+        return add_input(model, graph->input[i]);
     }
     return NULL;
 }
@@ -102,23 +123,6 @@ const Onnx__FunctionProto *model_function(const Model *model, const Onnx__NodePr
     return function;
 }
 
-typedef struct Survey {
-    Model *model;
-    Table seen;
-} Survey;
-
-static Error *note_if_unsupported(void *message, void *context) {
-    const Onnx__NodeProto *node = message;
-    Survey *survey = context;
-    Arena *arena = &survey->model->file->arena;
-    if (onnx_op_find(node->domain, node->op_type) || model_function(survey->model, node)) return NULL;
-    char *name = onnx_is_default_domain(node->domain) ? node->op_type
-                                                      : arena_format(arena, "%s.%s", node->domain, node->op_type);
-    if (!table_get(&survey->seen, name)) LIST_PUSH(arena, survey->model->unsupported, name);
-    table_put(arena, &survey->seen, name, name);
-    return NULL;
-}
-
 static Error *survey_model(Model *model) {
     Onnx__ModelProto *proto = model->file->model;
     restate_stochastic_depth(model->file);
@@ -131,7 +135,8 @@ static Error *survey_model(Model *model) {
     for (size_t i = 0; i < proto->graph->n_output; i++)
         LIST_PUSH(&model->file->arena, model->outputs, proto->graph->output[i]->name);
     if (!model->outputs.count) return error_input("the model has no output");
-    return message_visit(&proto->base, &onnx__node_proto__descriptor, note_if_unsupported, &(Survey){model});
+    coverage_survey(model);
+    return NULL;
 }
 
 Error *model_open(const char *path, Model *model) {
@@ -165,15 +170,4 @@ Error *model_find_output(const Model *model, const char *name, int *index) {
         nearest_offer(&nearest, model->outputs.items[*index]);
     }
     return error_input("the model has no output \"%s\"%s", name, nearest_hint(&nearest).chars);
-}
-
-Error *model_check_operators(const Model *model) {
-    if (!model->unsupported.count) return NULL;
-    Text names = {0};
-    for (int i = 0; i < model->unsupported.count; i++)
-        text_add(&names, "%s%s", i ? ", " : "", model->unsupported.items[i]);
-    Error *error =
-        error_input("tutti does not have these operators: %s; docs/operators.md lists those it has", names.chars);
-    text_free(&names);
-    return error;
 }

@@ -19,14 +19,20 @@ typedef struct ModelInput {
     Shape shape; // -1 for a dimension that the file leaves open
 } ModelInput;
 
+typedef struct MissingOperator {
+    const char *name;             // with its domain
+    const Onnx__NodeProto *first; // of the nodes that use it
+} MissingOperator;
+
 typedef struct Model {
     OnnxFile *file;             // its arena holds all of this
     LIST(Parameter) parameters; // saved with the weights, and may be trained; by name
     LIST(Parameter) constants;  // the exporter's, which are compiled into the program
-    LIST(ModelInput) inputs;    // those that no initializer fills
+    LIST(ModelInput) inputs;    // those that must be fed
     LIST(const char *) outputs;
-    LIST(const char *) unsupported; // operators, each once
-    int64_t fixed_batch;            // the first dimension of the inputs, or 0 where it is open
+    LIST(MissingOperator) missing; // from tutti
+    Table blocked;                 // the names of the tensors that depend on those
+    int64_t fixed_batch;           // the first dimension of the inputs, or 0 where it is open
     Table functions;
     Clues clues;
     WeightCopies copies; // the parameters that the exporter had merged into others
@@ -40,6 +46,10 @@ void model_close(Model *model);
 // blocks' masks. This renumbers the parameters.
 void model_adopt_constants(Model *model, const char *pattern);
 
+// An input's default is an initializer of the same name. If the name is such an input's, this makes it one of
+// model->inputs, and the initializer is no longer used. This renumbers the parameters.
+Error *model_override_default(Model *model, const char *name);
+
 // The index of that name, or -1.
 int model_parameter(const Model *model, const char *name);
 int model_input(const Model *model, const char *name);
@@ -47,5 +57,3 @@ int model_input(const Model *model, const char *name);
 Error *model_find_output(const Model *model, const char *name, int *index);
 // The local function that the node calls, or NULL.
 const Onnx__FunctionProto *model_function(const Model *model, const Onnx__NodeProto *node);
-// An error that names every unsupported operator, if there is one.
-Error *model_check_operators(const Model *model);

@@ -16,6 +16,7 @@ typedef struct Rewrite {
     Arena *arena;
     Table for_training; // Dropout's switches and BatchNormalization's statistics
     Table used;
+    int64_t opset;
 } Rewrite;
 
 static bool is_batchnorm(const Onnx__NodeProto *node) {
@@ -43,6 +44,21 @@ static void drop_statistics_from_outputs(Arena *arena, Onnx__GraphProto *graph) 
     if (kept) graph->n_output = kept;
 }
 
+// The attribute is made anew, since it may have referred to a function's.
+static void set_integer(Arena *arena, Onnx__NodeProto *node, char *name, int64_t value) {
+    Onnx__AttributeProto *attribute = message_new(arena, &onnx__attribute_proto__descriptor);
+    attribute->name = name;
+    attribute->type = ONNX_ATTRIBUTE_INT;
+    attribute->i = value;
+    attribute->has_type = attribute->has_i = true;
+    LIST(Onnx__AttributeProto *) all = {0};
+    for (size_t i = 0; i < node->n_attribute; i++)
+        LIST_PUSH(arena, all, strcmp(node->attribute[i]->name, name) ? node->attribute[i] : attribute);
+    if (!ATTRIBUTE(node, name)) LIST_PUSH(arena, all, attribute);
+    node->attribute = all.items;
+    node->n_attribute = (size_t)all.count;
+}
+
 static Error *switch_off(void *message, void *context) {
     Onnx__NodeProto *node = message;
     Rewrite *rewrite = context;
@@ -50,15 +66,9 @@ static Error *switch_off(void *message, void *context) {
         add_name(rewrite->arena, &rewrite->for_training, node->input[DROPOUT_TRAINING_MODE]);
         node->n_input = node->input[1][0] ? 2 : 1;
     }
-    for (size_t i = 0; is_batchnorm(node) && i < node->n_attribute; i++) {
-        Onnx__AttributeProto *attribute = node->attribute[i];
-        char *name = attribute->name;
-        if (strcmp(name, "training_mode") != 0) continue;
-        onnx__attribute_proto__init(attribute); // it may have referred to a function's attribute
-        attribute->name = name;
-        attribute->type = ONNX_ATTRIBUTE_INT;
-        attribute->has_type = attribute->has_i = true;
-    }
+    if (is_batchnorm(node) && ATTRIBUTE(node, "training_mode")) set_integer(rewrite->arena, node, "training_mode", 0);
+    if ((is_batchnorm(node) || node_is(node, "Dropout")) && rewrite->opset <= LAST_OPSET_WITH_IS_TEST)
+        set_integer(rewrite->arena, node, "is_test", 1);
     add_statistics(rewrite->arena, &rewrite->for_training, node);
     for (size_t i = 0; i < node->n_input; i++) add_name(rewrite->arena, &rewrite->used, node->input[i]);
     return NULL;
@@ -117,7 +127,7 @@ static Error *prune_graph(void *message, void *context) {
 }
 
 void onnx_set_for_inference(Arena *arena, Onnx__ModelProto *model) {
-    Rewrite rewrite = {arena};
+    Rewrite rewrite = {arena, .opset = default_opset(model->opset_import, model->n_opset_import, NEWEST_OPSET)};
     drop_statistics_from_outputs(arena, model->graph);
     message_visit(&model->base, &onnx__node_proto__descriptor, switch_off, &rewrite);
     message_visit(&model->base, &onnx__graph_proto__descriptor, note_graph_interface, &rewrite);

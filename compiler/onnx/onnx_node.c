@@ -3,10 +3,11 @@
 #include <inttypes.h>
 
 #include "compiler/onnx/import.h"
-#include "compiler/ops/emit.h"
+#include "compiler/ops/exact.h"
 
 Tensor *onnx_input_or_sequence(const OnnxNode *node, int index) {
     REQUIRE(node->builder, index < node->input_count && node->inputs[index], "its input %d is missing", index);
+    node->input_is_read[index] = true;
     return node->inputs[index];
 }
 
@@ -24,15 +25,61 @@ bool onnx_wants(const OnnxNode *node, int output) {
     return output < node->output_count && node->proto->output[output][0];
 }
 
-const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name) {
-    const Onnx__AttributeProto *attribute = ATTRIBUTE(node->proto, name);
-    if (!attribute || !attribute->ref_attr_name[0]) return attribute;
+// The attribute itself, or the function's attribute that it refers to, which may be absent.
+static const Onnx__AttributeProto *follow_reference(const OnnxNode *node, const Onnx__AttributeProto *attribute) {
+    if (!attribute->ref_attr_name[0]) return attribute;
     const Scope *scope = node->scope;
-    REQUIRE(node->builder, scope->site, "its attribute \"%s\" refers to a function's, outside any function", name);
+    REQUIRE(node->builder, scope->site, "its attribute \"%s\" refers to a function's, outside any function",
+            attribute->name);
     const Onnx__AttributeProto *given = onnx_attribute(scope->site, attribute->ref_attr_name);
     if (given) return given;
     return attribute_find(scope->function->attribute_proto, scope->function->n_attribute_proto,
                           attribute->ref_attr_name);
+}
+
+const Onnx__AttributeProto *onnx_attribute(const OnnxNode *node, const char *name) {
+    for (size_t i = 0; i < node->proto->n_attribute; i++) {
+        if (strcmp(node->proto->attribute[i]->name, name) != 0) continue;
+        node->attribute_is_read[i] = true;
+        return follow_reference(node, node->proto->attribute[i]);
+    }
+    return NULL;
+}
+
+// ONNX leaves names that start with two underscores to tools. consumed_inputs was a hint about memory.
+static bool is_annotation(const char *name) { return NAME_IS(name, "__*", "consumed_inputs"); }
+
+const char *onnx_unread_attribute(const OnnxNode *node) {
+    for (size_t i = 0; i < node->proto->n_attribute; i++) {
+        const Onnx__AttributeProto *attribute = node->proto->attribute[i];
+        if (!node->attribute_is_read[i] && !is_annotation(attribute->name) && follow_reference(node, attribute))
+            return attribute->name;
+    }
+    return NULL;
+}
+
+// Why a part of a node may be unknown to tutti.
+static const char *cause_of_unread(const OnnxNode *node) {
+    Arena *arena = node->builder->graph->arena;
+    if (!node->op) return "the function that it calls has no such attribute";
+    if (node->opset <= NEWEST_OPSET)
+        return arena_format(arena, "check it against ONNX's definition for opset %" PRId64, node->opset);
+    return arena_format(arena, "the model has opset %" PRId64 ", so export it with opset %d or older", node->opset,
+                        NEWEST_OPSET);
+}
+
+void onnx_check_all_read(const OnnxNode *node) {
+    const char *attribute = onnx_unread_attribute(node);
+    REQUIRE(node->builder, !attribute, "tutti does not know what its attribute \"%s\" does here; %s", attribute,
+            cause_of_unread(node));
+    int taken = node->input_count;
+    while (taken && !node->input_is_read[taken - 1]) taken--;
+    for (int i = 0; i < node->input_count; i++) {
+        if (!node->inputs[i] || node->input_is_read[i]) continue;
+        REQUIRE(node->builder, i < taken, "it has %d inputs, and takes %d; %s", node->input_count, taken,
+                cause_of_unread(node));
+        FAIL(node->builder, "tutti does not know what its input %d does here; %s", i, cause_of_unread(node));
+    }
 }
 
 static const char *kind_name(int kind) {
@@ -106,6 +153,11 @@ DType onnx_type(const OnnxNode *node, int64_t element_type) {
     return dtype;
 }
 
+DType onnx_type_attribute(const OnnxNode *node, const char *name, DType fallback) {
+    int64_t element_type = onnx_int(node, name, 0);
+    return element_type ? onnx_type(node, element_type) : fallback;
+}
+
 Tensor *constant_from_file(Builder *b, const TensorRef *value) {
     Tensor *constant = graph_add_tensor(b->graph, TENSOR_CONSTANT, dtype_computed(value->dtype), value->shape);
     void *data = arena_allocate(b->graph->arena, (size_t)view_bytes(&constant->view));
@@ -113,7 +165,10 @@ Tensor *constant_from_file(Builder *b, const TensorRef *value) {
     constant->declared = value->dtype;
     constant->known = true;
     constant->data = data;
-    return constant;
+    if (value->dtype != DTYPE_F64 || tensor_count(constant) != 1) return constant;
+    double exact;
+    builder_check(b, tensor_ref_read(value, 0, 1, DTYPE_F64, &exact));
+    return emit_with_exact_value(b, constant, exact);
 }
 
 Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto) {
@@ -140,5 +195,6 @@ uint32_t onnx_axes(const OnnxNode *node, Integers axes, int64_t rank) {
 
 uint32_t onnx_reduced_axes(const OnnxNode *node, int64_t rank) {
     uint32_t axes = onnx_axes(node, onnx_ints_or_input(node, "axes", 1), rank);
-    return axes || onnx_int(node, "noop_with_empty_axes", 0) ? axes : axes_from(0, rank);
+    bool empty_means_none = onnx_int(node, "noop_with_empty_axes", 0);
+    return axes || empty_means_none ? axes : axes_from(0, rank);
 }

@@ -17,10 +17,11 @@ typedef struct OnnxOp {
     // Sets node->outputs[i] for each output that the model asks for. An output may be an input, or any other tensor.
     // Its declared type is taken from the first input that is computed in the same type, unless onnx_declare set it.
     void (*import)(Builder *b, OnnxNode *node);
-    int variant;      // tells apart operators that share a function
-    int since;        // the oldest opset whose meaning it implements, where an older one had another
-    bool keeps_types; // its outputs' declared types are right as they are
-    Reading reads[5]; // by input, for the floats among them that are not plain operands
+    int variant;         // tells apart operators that share a function
+    int since;           // the oldest opset whose meaning it implements, where an older one had another
+    bool keeps_types;    // its outputs' declared types are right as they are
+    bool stays_in_range; // its integers always fit their declared type, so they need not wrap around
+    Reading reads[5];    // by input, for the floats among them that are not plain operands
 } OnnxOp;
 
 struct OnnxNode {
@@ -35,7 +36,9 @@ struct OnnxNode {
     Tensor **inputs;  // NULL where omitted
     Tensor **outputs; // has room for all that the operator defines, up to 8, whatever the model asks for
     int input_count, output_count;
-    DType declared[8]; // DTYPE_COUNT where not set
+    DType declared[8];                       // DTYPE_COUNT where not set
+    bool *input_is_read, *attribute_is_read; // set by the functions below
+    const char *suspicion; // why this node, or one before it, may be to blame for shapes that do not fit; or NULL
 };
 
 // These fail where the input is missing.
@@ -63,8 +66,17 @@ int onnx_choice(const OnnxNode *node, const char *name, const char *const *choic
 Integers onnx_ints(const OnnxNode *node, const char *name); // empty where absent
 // For what was an attribute in older opsets and is a constant input in newer ones. Empty where it is neither.
 Integers onnx_ints_or_input(const OnnxNode *node, const char *name, int index);
+// A node is refused for any attribute or input that its operator did not ask for, since it might change the result.
+// This accepts an attribute that has no effect here.
+static inline void onnx_ignore(const OnnxNode *node, const char *name) { onnx_attribute(node, name); }
+// The first attribute that nothing has read yet, or NULL.
+const char *onnx_unread_attribute(const OnnxNode *node);
+void onnx_check_all_read(const OnnxNode *node);
+
 // From an ONNX element type.
 DType onnx_type(const OnnxNode *node, int64_t element_type);
+// The same from an attribute, which gives the fallback where it is absent or 0.
+DType onnx_type_attribute(const OnnxNode *node, const char *name, DType fallback);
 // A tensor in a file as a constant, from where its values lie or from its message.
 Tensor *constant_from_file(Builder *b, const TensorRef *value);
 Tensor *onnx_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto *proto);

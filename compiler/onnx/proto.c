@@ -15,6 +15,10 @@ bool node_is(const Onnx__NodeProto *node, const char *op_type) {
     return !strcmp(node->op_type, op_type) && onnx_is_default_domain(node->domain);
 }
 
+const char *node_label(const Onnx__NodeProto *node) {
+    return node->name[0] || !node->n_output ? node->name : node->output[0];
+}
+
 const Onnx__AttributeProto *attribute_find(Onnx__AttributeProto *const *attributes, size_t count, const char *name) {
     for (size_t i = 0; i < count; i++)
         if (!strcmp(attributes[i]->name, name)) return attributes[i];

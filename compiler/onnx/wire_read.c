@@ -177,17 +177,20 @@ static Error *scan_message(Scanner *scanner, const ProtobufCMessageDescriptor *t
 static Error *refuse_other_formats(const Scanner *scanner) {
     static const struct {
         const char *start, *what, *advice;
+        int offset; // of `start` in the file
     } formats[] = {
         {"version https://git-lfs", "a Git LFS pointer", "run `git lfs pull` to fetch the real file"},
         {"PK\3\4", "a zip archive or a PyTorch checkpoint", "unpack it, or export with torch.onnx.export"},
         {"\x93NUMPY", "a numpy array", "check the file's name"},
+        {"ORTM", "a file that ONNX Runtime optimised for itself (.ort)", "use the .onnx file that it was made from",
+         .offset = 4},
     };
     const InputFile *file = &scanner->file;
     char start[32] = {0};
     if (!file->size) return error_input("%s is empty, not %s; export or copy it again", file->path, scanner->kind);
     TRY(input_read(file, 0, min64(file->size, sizeof start), start));
     for (int i = 0; i < COUNT_OF(formats); i++)
-        if (!strncmp(start, formats[i].start, strlen(formats[i].start)))
+        if (!strncmp(start + formats[i].offset, formats[i].start, strlen(formats[i].start)))
             return error_input("%s is %s, not %s; %s", file->path, formats[i].what, scanner->kind, formats[i].advice);
     return NULL;
 }

@@ -143,22 +143,40 @@ static void import_clip(Builder *b, OnnxNode *node) {
 }
 
 static void import_prelu(Builder *b, OnnxNode *node) {
-    Tensor *x = onnx_input(node, 0), *slope = emit_expand(b, onnx_input(node, 1), x->shape);
+    Tensor *x = onnx_input(node, 0), *slope = onnx_input(node, 1);
+    // Before opset 7, a vector held one slope for each channel.
+    if (node->opset < 7 && x->shape.rank >= 2 && shape_equal(slope->shape, SHAPE(tensor_dim(x, 1))))
+        slope = emit_reshape(b, slope, channel_shape(b, x));
+    slope = emit_expand(b, slope, x->shape);
     node->outputs[0] = MAP(b, WHERE, exceeds(b, x, 0), x, MAP(b, MUL, x, slope));
+}
+
+static void import_swiglu(Builder *b, OnnxNode *node) {
+    Tensor *gate = swish(b, onnx_input(node, 0), (float[]){onnx_float(node, "alpha", 1)});
+    node->outputs[0] = MAP(b, MUL, gate, onnx_input(node, 1));
+}
+
+// Away from 0 there is no cancellation, and the plain formula has the better gradient.
+static void import_expm1(Builder *b, OnnxNode *node) {
+    Tensor *x = onnx_input(node, 0), *is_small = MAP(b, LESS, MAP(b, ABS, x), emit_float(b, 1));
+    Tensor *near_zero = exp_minus_one(b, MAP(b, WHERE, is_small, x, emit_float(b, 0)));
+    node->outputs[0] = MAP(b, WHERE, is_small, near_zero, emit_shifted(b, MAP(b, EXP, x), -1));
 }
 
 const OnnxOp activations_operators[] = {
     {"Celu", import_activation},
-    {"Clip", import_clip},
+    {"Clip", import_clip, .stays_in_range = true},
     {"Elu", import_activation},
+    {"Expm1", import_expm1},
     {"HardSigmoid", import_activation},
     {"HardSwish", import_activation},
     {"LeakyRelu", import_activation},
     {"Mish", import_activation},
-    {"PRelu", import_prelu, .since = 7},
+    {"PRelu", import_prelu},
     {"Selu", import_activation, .since = 6},
     {"Shrink", import_activation, INTEGERS_TOO},
     {"Softsign", import_activation},
+    {"SwiGLU", import_swiglu},
     {"Swish", import_activation},
     {"ThresholdedRelu", import_activation},
     {0},

@@ -1,23 +1,32 @@
 // ONNX's elementwise operators that are one step, or nearly so.
+#include <inttypes.h>
+
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
 
-// A further operand would be ignored without a word.
-static void refuse_more_inputs(Builder *b, const OnnxNode *node, int count) {
-    REQUIRE(b, node->input_count <= count, "it has %d inputs, and takes %d", node->input_count, count);
+// Before opset 7, `axis` could say where the second operand's axes begin among the first's. Without it the rule is
+// today's.
+static Tensor *second_operand(Builder *b, const OnnxNode *node) {
+    Tensor *y = onnx_input(node, 1);
+    if (node->opset >= 7) return y;
+    bool broadcasts = onnx_int(node, "broadcast", 0), has_axis = onnx_attribute(node, "axis");
+    if (!broadcasts || !has_axis || tensor_count(y) == 1) return y;
+    int64_t rank = onnx_input(node, 0)->shape.rank, axis = onnx_axis(node, onnx_int(node, "axis", 0), rank);
+    REQUIRE(b, axis + y->shape.rank <= rank, "%s does not fit from axis %" PRId64 " on", shape_text(y->shape).chars,
+            axis);
+    while (axis + y->shape.rank < rank) y = emit_unsqueeze(b, y, y->shape.rank);
+    return y;
 }
 
 static void import_step(Builder *b, OnnxNode *node) {
     Tensor *operands[MAP_MAX_ARITY];
     int count = map_arity(node->op->variant);
-    refuse_more_inputs(b, node, count);
-    for (int i = 0; i < count; i++) operands[i] = onnx_input(node, i);
+    for (int i = 0; i < count; i++) operands[i] = i == 1 ? second_operand(b, node) : onnx_input(node, i);
     node->outputs[0] = emit_map(b, node->op->variant, operands, count);
 }
 
 static void import_swapped(Builder *b, OnnxNode *node) {
-    refuse_more_inputs(b, node, 2);
-    node->outputs[0] = emit_map(b, node->op->variant, TENSORS(onnx_input(node, 1), onnx_input(node, 0)));
+    node->outputs[0] = emit_map(b, node->op->variant, TENSORS(second_operand(b, node), onnx_input(node, 0)));
 }
 
 static void import_variadic(Builder *b, OnnxNode *node) {
@@ -36,7 +45,7 @@ static void import_reciprocal(Builder *b, OnnxNode *node) {
 }
 
 static void import_power(Builder *b, OnnxNode *node) {
-    node->outputs[0] = emit_power(b, onnx_input(node, 0), onnx_input(node, 1));
+    node->outputs[0] = emit_power(b, onnx_input(node, 0), second_operand(b, node));
 }
 
 static void import_mod(Builder *b, OnnxNode *node) {
@@ -49,8 +58,15 @@ static void import_gelu(Builder *b, OnnxNode *node) {
     node->outputs[0] = emit_map(b, approximate ? MAP_GELU_TANH : MAP_GELU, TENSORS(onnx_input(node, 0)));
 }
 
+static void import_geglu(Builder *b, OnnxNode *node) {
+    import_gelu(b, node);
+    node->outputs[0] = MAP(b, MUL, node->outputs[0], onnx_input(node, 1));
+}
+
 // Floats of every width are float32 here, so casting among them changes nothing.
 static void cast_to(Builder *b, OnnxNode *node, DType to) {
+    onnx_ignore(node, "saturate"); // these two concern 8-bit floats
+    onnx_ignore(node, "round_mode");
     node->outputs[0] = emit_cast(b, onnx_input(node, 0), dtype_computed(to));
     onnx_declare(node, 0, to);
 }
@@ -60,13 +76,12 @@ static void import_cast(Builder *b, OnnxNode *node) {
 }
 static void import_cast_like(Builder *b, OnnxNode *node) { cast_to(b, node, onnx_input(node, 1)->declared); }
 
-// Before opset 7, binary operators broadcast by another rule.
 const OnnxOp arithmetic_operators[] = {
     {"Abs", import_step, MAP_ABS},
     {"Acos", import_step, MAP_ACOS},
     {"Acosh", import_step, MAP_ACOSH},
-    {"Add", import_step, MAP_ADD, .since = 7},
-    {"And", import_step, MAP_AND, .since = 7},
+    {"Add", import_step, MAP_ADD},
+    {"And", import_step, MAP_AND},
     {"Asin", import_step, MAP_ASIN},
     {"Asinh", import_step, MAP_ASINH},
     {"Atan", import_step, MAP_ATAN},
@@ -80,27 +95,28 @@ const OnnxOp arithmetic_operators[] = {
     {"Ceil", import_step, MAP_CEIL},
     {"Cos", import_step, MAP_COS},
     {"Cosh", import_step, MAP_COSH},
-    {"Div", import_step, MAP_DIV, .since = 7},
-    {"Equal", import_step, MAP_EQUAL, .since = 7},
+    {"Div", import_step, MAP_DIV},
+    {"Equal", import_step, MAP_EQUAL},
     {"Erf", import_step, MAP_ERF},
     {"Exp", import_step, MAP_EXP},
     {"Floor", import_step, MAP_FLOOR},
+    {"GeGLU", import_geglu},
     {"Gelu", import_gelu},
-    {"Greater", import_swapped, MAP_LESS, .since = 7},
+    {"Greater", import_swapped, MAP_LESS},
     {"GreaterOrEqual", import_swapped, MAP_LESS_EQUAL},
     {"IsNaN", import_step, MAP_IS_NAN},
-    {"Less", import_step, MAP_LESS, .since = 7},
+    {"Less", import_step, MAP_LESS},
     {"LessOrEqual", import_step, MAP_LESS_EQUAL},
     {"Log", import_step, MAP_LOG},
     {"Max", import_variadic, MAP_MAX},
     {"Mean", import_mean, MAP_ADD},
     {"Min", import_variadic, MAP_MIN},
     {"Mod", import_mod},
-    {"Mul", import_step, MAP_MUL, .since = 7},
+    {"Mul", import_step, MAP_MUL},
     {"Neg", import_step, MAP_NEG},
     {"Not", import_step, MAP_NOT},
-    {"Or", import_step, MAP_OR, .since = 7},
-    {"Pow", import_power, .since = 7},
+    {"Or", import_step, MAP_OR},
+    {"Pow", import_power},
     {"Reciprocal", import_reciprocal},
     {"Relu", import_step, MAP_RELU},
     {"Round", import_step, MAP_ROUND},
@@ -110,11 +126,11 @@ const OnnxOp arithmetic_operators[] = {
     {"Sinh", import_step, MAP_SINH},
     {"Softplus", import_step, MAP_SOFTPLUS},
     {"Sqrt", import_step, MAP_SQRT},
-    {"Sub", import_step, MAP_SUB, .since = 7},
+    {"Sub", import_step, MAP_SUB},
     {"Sum", import_variadic, MAP_ADD},
     {"Tan", import_step, MAP_TAN},
     {"Tanh", import_step, MAP_TANH},
     {"Where", import_step, MAP_WHERE},
-    {"Xor", import_step, MAP_XOR, .since = 7},
+    {"Xor", import_step, MAP_XOR},
     {0},
 };

@@ -27,15 +27,26 @@ static Tensor *shifted_right(Builder *b, Tensor *x, Tensor *places) {
     return MAP(b, OR, others, MAP(b, WHERE, MAP(b, LESS, x, zero), top, zero));
 }
 
+// As a signed number. The importer wraps the other narrow types around, but not int32.
+static Tensor *low_32_bits(Builder *b, Tensor *x) {
+    Tensor *sign = emit_integer(b, (int64_t)1 << 31);
+    return MAP(b, SUB, MAP(b, XOR, MAP(b, AND, x, emit_integer(b, UINT32_MAX)), sign), sign);
+}
+
 static void import_bit_shift(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *asked = onnx_input(node, 1);
-    REQUIRE(b, x->dtype == DTYPE_I64 && asked->dtype == DTYPE_I64 && !dtype_holds(x->declared, -1),
+    bool is_signed = dtype_holds(x->declared, -1);
+    REQUIRE(b, x->dtype == DTYPE_I64 && asked->dtype == DTYPE_I64 && (!is_signed || node->opset >= 28),
             "it shifts unsigned integers, not %s by %s", dtype_name(x->declared), dtype_name(asked->declared));
     REQUIRE(b, onnx_attribute(node, "direction"), "its attribute \"direction\" is missing");
     bool right = onnx_choice(node, "direction", (const char *[]){"LEFT", "RIGHT", NULL});
     Tensor *places = MAP(b, AND, asked, emit_integer(b, BITS - 1));
-    Tensor *y = right ? shifted_right(b, x, places) : MAP(b, MUL, x, single_bit(b, places));
-    node->outputs[0] = MAP(b, WHERE, MAP(b, EQUAL, places, asked), y, emit_integer(b, 0));
+    // A negative number moves right as its complement does, so that ones come in from the left.
+    Tensor *zero = emit_integer(b, 0), *fill = zero;
+    if (right && is_signed) fill = MAP(b, WHERE, MAP(b, LESS, x, zero), emit_integer(b, -1), zero);
+    Tensor *y = right ? shifted_right(b, MAP(b, XOR, x, fill), places) : MAP(b, MUL, x, single_bit(b, places));
+    y = MAP(b, XOR, MAP(b, WHERE, MAP(b, EQUAL, places, asked), y, zero), fill);
+    node->outputs[0] = x->declared == DTYPE_I32 ? low_32_bits(b, y) : y;
 }
 
 const OnnxOp bits_operators[] = {{"BitShift", import_bit_shift}, {"IsInf", import_is_inf}, {0}};

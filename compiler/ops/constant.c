@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "compiler/ops/emit.h"
+#include "compiler/ops/exact.h"
 #include "compiler/ops/families.h"
 
 Tensor *emit_filled(Builder *b, DType dtype, Shape shape, double value) {
@@ -37,8 +37,8 @@ static Tensor *tensor_attribute(Builder *b, const OnnxNode *node) {
 
 static Tensor *constant_value(Builder *b, const OnnxNode *node) {
     const Onnx__AttributeProto *floats = onnx_attribute_of(node, "value_floats", ONNX_ATTRIBUTE_FLOATS);
-    const Onnx__AttributeProto *ints = onnx_attribute_of(node, "value_ints", ONNX_ATTRIBUTE_INTS);
     if (floats) return emit_constant(b, DTYPE_F32, SHAPE((int64_t)floats->n_floats), floats->floats);
+    const Onnx__AttributeProto *ints = onnx_attribute_of(node, "value_ints", ONNX_ATTRIBUTE_INTS);
     if (ints) return emit_constant(b, DTYPE_I64, SHAPE((int64_t)ints->n_ints), ints->ints);
     if (onnx_attribute(node, "value_float")) return emit_float(b, onnx_float(node, "value_float", 0));
     if (onnx_attribute(node, "value_int")) return emit_integer(b, onnx_int(node, "value_int", 0));
@@ -73,7 +73,7 @@ static void import_size(Builder *b, OnnxNode *node) {
 
 // Integers are subtracted as they are, since a double rounds those above 2^53.
 static double range_span(Builder *b, Tensor *start, Tensor *limit) {
-    double span = builder_number(b, limit, "the limit") - builder_number(b, start, "the start");
+    double span = exact_number(b, limit, "the limit") - exact_number(b, start, "the start");
     if (start->dtype != DTYPE_I64 || limit->dtype != DTYPE_I64) return span;
     int64_t exact, first = builder_integers(b, start, "the start").items[0];
     return __builtin_sub_overflow(builder_integers(b, limit, "the limit").items[0], first, &exact) ? span
@@ -81,8 +81,9 @@ static double range_span(Builder *b, Tensor *start, Tensor *limit) {
 }
 
 static void import_range(Builder *b, OnnxNode *node) {
+    onnx_ignore(node, "stash_type"); // every float is computed as float32
     Tensor *start = onnx_input(node, 0), *delta = onnx_input(node, 2);
-    double count = ceil(range_span(b, start, onnx_input(node, 1)) / builder_number(b, delta, "the step"));
+    double count = ceil(range_span(b, start, onnx_input(node, 1)) / exact_number(b, delta, "the step"));
     REQUIRE(b, count < (double)MAX_ELEMENTS, "the range has no end");
     Tensor *index = emit_cast(b, emit_iota(b, (int64_t)fmax(count, 0), 0, 1), start->dtype);
     node->outputs[0] =

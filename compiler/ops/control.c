@@ -41,6 +41,7 @@ static void import_if(Builder *b, OnnxNode *node) {
     Tensor *condition = as_guard(b, onnx_input(node, 0));
     double value;
     if (builder_is_number(b, condition, &value)) {
+        onnx_ignore(node, value != 0 ? "else_branch" : "then_branch");
         Tensor **results = call_branch(b, node, value != 0, NULL);
         for (int i = 0; i < node->output_count; i++) give(node, i, results[i], results[i]);
         return;
@@ -179,6 +180,8 @@ static void import_scan(Builder *b, OnnxNode *node) {
     REQUIRE(b, scans >= 1 && scans <= node->input_count, "num_scan_inputs is %" PRId64 " of %d inputs", scans,
             node->input_count);
     int carried = node->input_count - (int)scans;
+    onnx_ignore(node, "scan_output_axes"); // these two are read below, where there is an output to scan
+    onnx_ignore(node, "scan_output_directions");
     Loop loop = {node, BUILDER_NEW(b, Argument, node->input_count), node->input_count};
     Tensor **by_trip = BUILDER_NEW(b, Tensor *, scans);
     for (int i = 0; i < carried; i++) loop.arguments[i].tensor = onnx_input(node, i);

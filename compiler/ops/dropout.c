@@ -18,10 +18,21 @@ static void arrange_keep(Builder *b, Node *node) {
 
 static const Op op_keep = {"Keep", .infer = infer_keep, .arrange = arrange_keep, .is_opaque = true};
 
+// From opset 7 to 11 a node could not say that it trains, and so it does not.
+static bool trains(Builder *b, const OnnxNode *node) {
+    if (node->opset <= LAST_OPSET_WITH_IS_TEST) return !onnx_int(node, "is_test", 0) && onnx_may_train(node);
+    Tensor *mode = onnx_optional(node, 2);
+    return mode && onnx_may_train(node) && builder_number(b, mode, "training_mode") != 0;
+}
+
 static void import_dropout(Builder *b, OnnxNode *node) {
-    Tensor *x = onnx_input(node, 0), *given_ratio = onnx_optional(node, 1), *mode = onnx_optional(node, 2);
-    bool training = mode && onnx_may_train(node) && builder_number(b, mode, "training_mode") != 0;
-    double ratio = !training ? 0 : given_ratio ? builder_number(b, given_ratio, "the ratio") : 0.5;
+    onnx_ignore(node, "seed"); // the job's seed decides
+    Tensor *x = onnx_input(node, 0), *given_ratio = onnx_optional(node, 1);
+    double ratio = given_ratio ? 0 : onnx_float(node, "ratio", 0.5F); // an attribute before opset 12
+    if (!trains(b, node))
+        ratio = 0;
+    else if (given_ratio)
+        ratio = builder_number(b, given_ratio, "the ratio");
     REQUIRE(b, ratio >= 0 && ratio <= 1, "the ratio %g is not between 0 and 1", ratio);
     node->outputs[0] = x;
     node->outputs[1] = emit_filled(b, DTYPE_BOOL, x->shape, 1);
@@ -34,4 +45,4 @@ static void import_dropout(Builder *b, OnnxNode *node) {
     node->outputs[1] = keep;
 }
 
-const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .since = 7, .reads = {[1] = READ_AS_SETTING}}, {0}};
+const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .reads = {[1] = READ_AS_SETTING}}, {0}};

@@ -14,8 +14,10 @@
     X(conv) \
     X(dropout) \
     X(einsum) \
+    X(grid) \
     X(indexing) \
     X(indicator) \
+    X(logarithms) \
     X(lookup) \
     X(losses) \
     X(matmul) \
@@ -24,12 +26,15 @@
     X(ordering) \
     X(padding) \
     X(pooling) \
+    X(quantize) \
     X(recurrent) \
     X(reduce) \
     X(resize) \
+    X(selection) \
     X(sequence) \
     X(shape) \
     X(softmax) \
+    X(spectral) \
     X(statistics) \
     X(tiling) \
     X(transformer)

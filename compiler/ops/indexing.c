@@ -75,15 +75,28 @@ static void import_gather_nd(Builder *b, OnnxNode *node) {
         emit_reshape(b, emit_gather(b, emit_flatten(b, x, slices.indexed), slices.rows, 0), slices.shape);
 }
 
+// Each row's own value counts as one of its terms. Integers round down.
+static Tensor *scattered_mean(Builder *b, Tensor *table, Tensor *rows, Tensor *updates) {
+    Tensor *sums = emit_scatter(b, SCATTER_ADD, table, rows, updates);
+    Tensor *counts = emit_scatter(b, SCATTER_ADD, emit_filled(b, table->dtype, SHAPE(tensor_dim(table, 0), 1), 1), rows,
+                                  emit_filled(b, table->dtype, SHAPE(tensor_count(rows), 1), 1));
+    if (table->dtype == DTYPE_I64) sums = MAP(b, SUB, sums, MAP(b, MOD, sums, counts));
+    return MAP(b, DIV, sums, counts);
+}
+
 static void scatter_into(Builder *b, OnnxNode *node, Selection selection, Tensor *updates) {
-    static const char *const reductions[] = {"none", "add", "mul", "max", "min", NULL}; // as ScatterKind
+    enum { MEAN = 5 };
+    static const char *const reductions[] = {"none", "add",           "mul", "max",
+                                             "min",  [MEAN] = "mean", NULL}; // as ScatterKind
     Tensor *x = onnx_input(node, 0), *table = emit_flatten(b, x, selection.indexed);
     REQUIRE(b, updates->dtype == x->dtype && shape_equal(updates->shape, selection.shape),
             "its updates are %s%s, and the indices select %s%s", dtype_name(onnx_input(node, 2)->declared),
             shape_text(updates->shape).chars, dtype_name(x->declared), shape_text(selection.shape).chars);
     updates = emit_reshape(b, updates, SHAPE(tensor_count(selection.rows), tensor_dim(table, 1)));
-    ScatterKind kind = onnx_choice(node, "reduction", reductions);
-    node->outputs[0] = emit_reshape(b, emit_scatter(b, kind, table, selection.rows, updates), x->shape);
+    int kind = onnx_choice(node, "reduction", reductions);
+    Tensor *y = kind == MEAN ? scattered_mean(b, table, selection.rows, updates)
+                             : emit_scatter(b, kind, table, selection.rows, updates);
+    node->outputs[0] = emit_reshape(b, y, x->shape);
 }
 
 static void import_scatter_elements(Builder *b, OnnxNode *node) {

@@ -23,7 +23,7 @@ static void import_one_hot(Builder *b, OnnxNode *node) {
 static void import_eye_like(Builder *b, OnnxNode *node) {
     const Tensor *x = onnx_input(node, 0);
     REQUIRE(b, x->shape.rank == 2, "it needs a matrix, not %s", shape_text(x->shape).chars);
-    DType dtype = onnx_attribute(node, "dtype") ? onnx_type(node, onnx_int(node, "dtype", 0)) : x->declared;
+    DType dtype = onnx_type_attribute(node, "dtype", x->declared);
     Tensor *diagonal = MAP(b, ADD, emit_iota(b, tensor_dim(x, 0), 0, 2), emit_integer(b, onnx_int(node, "k", 0)));
     Tensor *on_diagonal = MAP(b, EQUAL, diagonal, emit_iota(b, tensor_dim(x, 1), 1, 2));
     node->outputs[0] = emit_cast(b, on_diagonal, dtype_computed(dtype));

@@ -73,14 +73,16 @@ static void import_matmul(Builder *b, OnnxNode *node) {
 
 static void import_gemm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *y = onnx_input(node, 1), *bias = onnx_optional(node, 2);
-    REQUIRE(b, x->shape.rank == 2 && y->shape.rank == 2, "it needs two matrices, not %s and %s",
+    onnx_ignore(node, "broadcast"); // before opset 7, it allowed a bias of another shape
+    bool takes_any_rank = node->opset >= 29;
+    REQUIRE(b, (x->shape.rank == 2 || takes_any_rank) && y->shape.rank == 2, "it needs two matrices, not %s and %s",
             shape_text(x->shape).chars, shape_text(y->shape).chars);
-    if (onnx_int(node, "transA", 0)) x = emit_flip(b, x);
+    float beta = onnx_float(node, "beta", 1);
+    if (onnx_int(node, "transA", 0) && x->shape.rank >= 2) x = emit_flip(b, x);
     if (onnx_int(node, "transB", 0)) y = emit_flip(b, y);
     Tensor *product = emit_scaled(b, emit_matmul(b, x, y), onnx_float(node, "alpha", 1));
     node->outputs[0] = product;
     if (!bias) return;
-    float beta = onnx_float(node, "beta", 1);
     // As in BLAS, a bias that counts for nothing may hold NaN.
     bias = beta != 0 ? emit_scaled(b, bias, beta)
                      : MAP(b, WHERE, emit_filled(b, DTYPE_BOOL, (Shape){0}, 0), bias, emit_like(b, bias, 0));

@@ -40,6 +40,7 @@ static Tensor *as_row(Builder *b, Tensor *factor, Shape shape, int64_t axis) {
 
 static void import_layer_norm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *scale = onnx_input(node, 1), *bias = onnx_optional(node, 2);
+    onnx_ignore(node, "stash_type"); // every float is computed as float32
     Shape shape = x->shape, rows = shape, statistics = shape;
     int64_t axis = onnx_axis(node, onnx_int(node, "axis", -1), shape.rank);
     int64_t length = shape_span(shape, axis, shape.rank);
@@ -76,7 +77,9 @@ Tensor *emit_normalize(Builder *b, Tensor *x, Moments moments, Tensor *scale, Te
 
 // Before opset 14 there was no training_mode, and a training node was one that asked for more outputs.
 static bool normalizes_by_batch(const OnnxNode *node) {
-    return onnx_may_train(node) && (node->opset < 14 ? onnx_wants(node, 1) : onnx_int(node, "training_mode", 0));
+    bool trains = node->opset < 14 ? onnx_wants(node, 1) : onnx_int(node, "training_mode", 0);
+    if (node->opset <= LAST_OPSET_WITH_IS_TEST) trains = !onnx_int(node, "is_test", !trains);
+    return trains && onnx_may_train(node);
 }
 
 enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE }; // BatchNormalization's inputs
@@ -97,17 +100,22 @@ static void give_statistics(Builder *b, OnnxNode *node, Moments moments) {
 
 static void import_batch_norm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *inputs[RUNNING_VARIANCE + 1];
-    for (int i = SCALE; i <= RUNNING_VARIANCE; i++)
-        inputs[i] = emit_reshape(b, onnx_input(node, i), channel_shape(b, x));
+    Shape shape = channel_shape(b, x);
+    uint32_t axes = axes_but_channels(x->shape.rank);
+    // Before opset 9, spatial = 0 gave each element of a sample its own statistics. MXNet wrote it without meaning it.
+    if (node->opset < 9 && !onnx_int(node, "spatial", 1) && tensor_count(onnx_input(node, SCALE)) != tensor_dim(x, 1)) {
+        shape = shape_insert(shape_remove(x->shape, 0), 0, 1);
+        axes = 1U << 0;
+    }
+    for (int i = SCALE; i <= RUNNING_VARIANCE; i++) inputs[i] = emit_reshape(b, onnx_input(node, i), shape);
     Moments moments = {emit_stop_gradient(b, inputs[RUNNING_MEAN]), emit_stop_gradient(b, inputs[RUNNING_VARIANCE])};
-    if (normalizes_by_batch(node)) moments = emit_moments(b, x, axes_but_channels(x->shape.rank));
+    if (normalizes_by_batch(node)) moments = emit_moments(b, x, axes);
     node->outputs[0] = emit_normalize(b, x, moments, inputs[SCALE], inputs[BIAS], onnx_float(node, "epsilon", 1e-5F));
     give_statistics(b, node, moments);
 }
 
 const OnnxOp normalize_operators[] = {
-    {"BatchNormalization", import_batch_norm, .since = 9,
-     .reads = {[RUNNING_MEAN] = READ_AS_STATISTIC, READ_AS_STATISTIC}},
+    {"BatchNormalization", import_batch_norm, .reads = {[RUNNING_MEAN] = READ_AS_STATISTIC, READ_AS_STATISTIC}},
     {"LayerNormalization", import_layer_norm},
     {0},
 };

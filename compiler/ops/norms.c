@@ -57,12 +57,14 @@ static void import_group_norm(Builder *b, OnnxNode *node) {
     int64_t channels = channel_count(b, node), groups = onnx_required_int(node, "num_groups");
     REQUIRE(b, groups > 0 && groups <= channels && channels % groups == 0,
             "%" PRId64 " channels do not make %" PRId64 " groups", channels, groups);
+    onnx_ignore(node, "stash_type"); // every float is computed as float32
     bool per_group = node->opset < 21 && tensor_count(onnx_input(node, 1)) != channels;
     normalize_channels(b, node, onnx_input(node, 0), groups, per_group ? groups : channels);
 }
 
 static void import_rms_norm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *scale = onnx_input(node, 1);
+    onnx_ignore(node, "stash_type");
     uint32_t axes = axes_from(onnx_axis(node, onnx_int(node, "axis", -1), x->shape.rank), x->shape.rank);
     Tensor *power = emit_shifted(b, emit_mean(b, MAP(b, MUL, x, x), axes), onnx_float(node, "epsilon", 1e-5F));
     Tensor *unit = MAP(b, MUL, x, MAP(b, DIV, emit_float(b, 1), MAP(b, SQRT, power)));
@@ -81,13 +83,13 @@ static void import_lp_norm(Builder *b, OnnxNode *node) {
     node->outputs[0] = MAP(b, DIV, x, MAP(b, WHERE, vanishes, emit_float(b, 1), length));
 }
 
-// ONNX's definition adds 1e-9 to the deviation, not to the variance.
+// ONNX's definition adds epsilon to the deviation, not to the variance.
 static void import_mean_variance_norm(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     Integers listed = onnx_attribute(node, "axes") ? onnx_ints(node, "axes") : (Integers){(int64_t[]){0, 2, 3}, 3};
     Moments moments =
         emit_moments(b, x, listed.count ? onnx_axes(node, listed, x->shape.rank) : axes_from(0, x->shape.rank));
-    Tensor *deviation = emit_shifted(b, emit_root(b, moments.variance, 2), 1e-9);
+    Tensor *deviation = emit_shifted(b, emit_root(b, moments.variance, 2), onnx_float(node, "epsilon", 1e-9F));
     node->outputs[0] = MAP(b, DIV, MAP(b, SUB, x, moments.mean), deviation);
 }
 

@@ -43,6 +43,7 @@ static int64_t one_integer(Builder *b, const OnnxNode *node, const char *name) {
 static void import_top_k(Builder *b, OnnxNode *node) {
     Tensor *x = numbers_in(b, node);
     int64_t axis = onnx_axis(node, onnx_int(node, "axis", -1), x->shape.rank);
+    onnx_ignore(node, "sorted"); // where any order will do, so will this one
     TopKParams params = {one_integer(b, node, "k"), onnx_int(node, "largest", 1) != 0};
     Tensor *places = emit_move_axis(b, EMIT(b, &op_top_k, &params, emit_move_axis(b, x, axis, -1)), -1, axis);
     node->outputs[0] = emit_gather_elements(b, x, places, axis);

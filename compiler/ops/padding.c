@@ -25,8 +25,12 @@ static void read_margins(Builder *b, const OnnxNode *node, int64_t rank, Margins
 // Leaves the margins that are still to be added.
 static Tensor *crop(Builder *b, Tensor *x, int64_t axis, Margins *margins) {
     int64_t front = max64(-margins->before, 0), back = max64(-margins->after, 0), size = tensor_dim(x, axis);
-    REQUIRE(b, front + back <= size, "the pads remove %" PRId64 " entries from an axis of %" PRId64, front + back,
-            size);
+    int64_t padded = margins->before + size + margins->after;
+    REQUIRE(b, padded >= 0, "the pads remove %" PRId64 " entries from an axis of %" PRId64, size - padded, size);
+    if (front + back > size) { // the cut goes on into what the other side adds, so only padding is left
+        *margins = (Margins){.after = padded};
+        return emit_slice(b, x, axis, 0, 0, 1);
+    }
     *margins = (Margins){margins->before + front, margins->after + back};
     return emit_slice(b, x, axis, front, size - front - back, 1);
 }

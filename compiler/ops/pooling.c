@@ -87,8 +87,9 @@ static void import_max_pool(Builder *b, OnnxNode *node) {
     Node *pool =
         emit_node(b, &op_max_pool, TENSORS(is_byte ? emit_cast(b, x, DTYPE_F32) : x), 2, &window, sizeof window);
     node->outputs[0] = is_byte ? emit_cast(b, pool->outputs[0], DTYPE_I64) : pool->outputs[0];
+    bool column_major = onnx_int(node, "storage_order", 0);
     if (!onnx_wants(node, 1)) return;
-    node->outputs[1] = emit_indices(b, &window, pool->outputs[1], onnx_int(node, "storage_order", 0));
+    node->outputs[1] = emit_indices(b, &window, pool->outputs[1], column_major);
     onnx_declare(node, 1, DTYPE_I64);
 }
 

@@ -10,5 +10,7 @@ typedef struct SliceParams {
     int64_t axis, start, count, step;
 } SliceParams;
 
+// An `arrange` for a view that gives its input as it is.
+void arrange_unchanged(Builder *b, Node *node);
 // Skips back over reshapes that change nothing.
 Tensor *without_identities(Tensor *tensor);

@@ -59,6 +59,7 @@ static Layer read_layer(Builder *b, const OnnxNode *node) {
     Layer layer = {node, node->op->variant, .batch_first = onnx_int(node, "layout", 0), .size = tensor_dim(r, 2)};
     REQUIRE(b, onnx_int(node, "hidden_size", layer.size) == layer.size, "its hidden_size is %" PRId64 ", and R is %s",
             onnx_int(node, "hidden_size", 0), shape_text(r->shape).chars);
+    onnx_ignore(node, "output_sequence"); // before opset 7, it said whether the first output may be left out
     layer.direction = onnx_choice(node, "direction", (const char *[]){"forward", "reverse", "bidirectional", NULL});
     layer.directions = layer.direction == BIDIRECTIONAL ? 2 : 1;
     if (layer.batch_first) x = emit_swap_axes(b, x, 0, 1);
@@ -73,6 +74,7 @@ static Layer read_layer(Builder *b, const OnnxNode *node) {
 // The listed alphas and betas go, in order, to the activations that take one.
 static Activation read_activation(Builder *b, Layer *layer, int direction, int index) {
     static const char *const lists[ACTIVATION_MAX_SETTINGS] = {"activation_alpha", "activation_beta"};
+    for (int i = 0; i < ACTIVATION_MAX_SETTINGS; i++) onnx_ignore(layer->node, lists[i]); // where none takes one
     const Onnx__AttributeProto *names = onnx_attribute_of(layer->node, "activations", ONNX_ATTRIBUTE_STRINGS);
     if (!names || !names->n_strings) return activation_named(b, kinds[layer->kind].activations[index]);
     int count = kinds[layer->kind].activation_count;
@@ -92,9 +94,12 @@ static Activation read_activation(Builder *b, Layer *layer, int direction, int i
 static Cell read_cell(Builder *b, Layer *layer, int direction) {
     const OnnxNode *node = layer->node;
     int64_t size = layer->size, width = kinds[layer->kind].gates * size;
-    Cell cell = {layer->kind, size, .peepholes = weights_of(b, layer, direction, PEEPHOLES, "P", SHAPE(3 * size)),
-                 .couples_gates = onnx_int(node, "input_forget", 0),
-                 .linear_before_reset = onnx_int(node, "linear_before_reset", 0)};
+    Cell cell = {.kind = layer->kind, .size = size};
+    if (layer->kind == CELL_GRU) cell.linear_before_reset = onnx_int(node, "linear_before_reset", 0);
+    if (layer->kind == CELL_LSTM) {
+        cell.peepholes = weights_of(b, layer, direction, PEEPHOLES, "P", SHAPE(3 * size));
+        cell.couples_gates = onnx_int(node, "input_forget", 0);
+    }
     for (int i = 0; i < kinds[layer->kind].activation_count; i++)
         cell.activations[i] = read_activation(b, layer, direction, i);
     if (onnx_attribute(node, "clip")) {
@@ -171,11 +176,8 @@ static void import_recurrent(Builder *b, OnnxNode *node) {
 }
 
 const OnnxOp recurrent_operators[] = {
-    {"GRU", import_recurrent, CELL_GRU, .since = 7,
-     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
-    {"LSTM", import_recurrent, CELL_LSTM, .since = 7,
-     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
-    {"RNN", import_recurrent, CELL_RNN, .since = 7,
-     .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"GRU", import_recurrent, CELL_GRU, .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"LSTM", import_recurrent, CELL_LSTM, .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
+    {"RNN", import_recurrent, CELL_RNN, .reads = {[INPUT_WEIGHTS] = READ_AS_MATRIX, READ_AS_MATRIX, READ_AS_MATRIX}},
     {0},
 };

@@ -17,7 +17,8 @@ static Resampling read_resampling(const OnnxNode *node) {
     static const char *const alignments[] = {
         "half_pixel",    "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
         "align_corners", "asymmetric",           "tf_crop_and_resize", NULL};
-    Filter filter = onnx_choice(node, "mode", filters);
+    bool is_bilinear = node->opset < 7 && !strcmp(onnx_string(node, "mode", ""), "bilinear"); // linear's first name
+    Filter filter = is_bilinear ? FILTER_LINEAR : (Filter)onnx_choice(node, "mode", filters);
     if (has_old_form(node)) return (Resampling){filter, ALIGN_ASYMMETRIC, ROUND_DOWN, .cubic_a = -0.75};
     return (Resampling){filter,
                         onnx_choice(node, "coordinate_transformation_mode", alignments),
@@ -101,6 +102,12 @@ static Tensor *given(const OnnxNode *node, int index) {
 static Tensor *given_scales(Builder *b, const OnnxNode *node) {
     const Onnx__AttributeProto *attribute = onnx_attribute_of(node, "scales", ONNX_ATTRIBUTE_FLOATS); // before opset 9
     if (attribute) return emit_constant(b, DTYPE_F32, SHAPE((int64_t)attribute->n_floats), attribute->floats);
+    if (node->opset < 7) {
+        REQUIRE(b, onnx_attribute(node, "height_scale") && onnx_attribute(node, "width_scale"),
+                "it needs the attributes height_scale and width_scale");
+        float scales[] = {1, 1, onnx_float(node, "height_scale", 1), onnx_float(node, "width_scale", 1)};
+        return emit_constant(b, DTYPE_F32, SHAPE(COUNT_OF(scales)), scales);
+    }
     return given(node, has_old_form(node) ? 1 : 2);
 }
 
@@ -121,7 +128,9 @@ static void import_resize(Builder *b, OnnxNode *node) {
     REQUIRE(b, !scales != !sizes, "it needs either scales or sizes, and has %s", scales ? "both" : "neither");
     if (scales) apply_scales(b, scales, &changes);
     if (sizes) apply_sizes(b, node, sizes, &changes);
-    if (how.alignment == ALIGN_CROP) apply_region(b, given(node, 1), &changes);
+    onnx_ignore(node, "keep_aspect_ratio_policy"); // which has no effect on scales
+    Tensor *region = has_old_form(node) ? NULL : given(node, 1);
+    if (how.alignment == ALIGN_CROP) apply_region(b, region, &changes);
 
     Tensor *y = emit_as_pixels(b, how.filter == FILTER_NEAREST ? x : emit_cast(b, x, DTYPE_F32));
     // From the last axis, so that the later passes, over more data when enlarging, move longer runs.
@@ -133,6 +142,6 @@ static void import_resize(Builder *b, OnnxNode *node) {
 
 const OnnxOp resize_operators[] = {
     {"Resize", import_resize, RESIZE, .reads = {[1] = READ_AS_SETTING, READ_AS_SETTING}},
-    {"Upsample", import_resize, UPSAMPLE, .since = 7, .reads = {[1] = READ_AS_SETTING}},
+    {"Upsample", import_resize, UPSAMPLE, .reads = {[1] = READ_AS_SETTING}},
     {0},
 };

@@ -7,8 +7,9 @@
 enum { LONGEST_SEQUENCE = 1 << 16 };
 
 static Tensors input_sequence(Builder *b, const OnnxNode *node) {
-    REQUIRE(b, node->input_count && node->inputs[0] && node->inputs[0]->is_sequence, "its input 0 is not a sequence");
-    return node->inputs[0]->elements;
+    const Tensor *sequence = onnx_input_or_sequence(node, 0);
+    REQUIRE(b, sequence->is_sequence, "its input 0 is not a sequence");
+    return sequence->elements;
 }
 
 static void give_sequence(Builder *b, OnnxNode *node, Tensors elements, DType dtype) {
@@ -32,7 +33,7 @@ static int read_position(Builder *b, Tensor *tensor, int count, int last) {
 }
 
 static void import_empty(Builder *b, OnnxNode *node) {
-    DType declared = onnx_attribute(node, "dtype") ? onnx_type(node, onnx_int(node, "dtype", 0)) : DTYPE_F32;
+    DType declared = onnx_type_attribute(node, "dtype", DTYPE_F32);
     give_sequence(b, node, (Tensors){0}, dtype_computed(declared));
     onnx_declare(node, 0, declared);
 }
@@ -93,9 +94,10 @@ static Tensors split_by_sizes(Builder *b, Tensor *x, int64_t axis, Integers size
 static void import_split(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0), *split = onnx_optional(node, 1);
     int64_t axis = onnx_axis(node, onnx_int(node, "axis", 0), x->shape.rank);
+    bool keeps_axis = onnx_int(node, "keepdims", 1); // counts only where there is no `split`
     Tensors parts;
     if (!split)
-        parts = split_evenly(b, x, axis, 1, onnx_int(node, "keepdims", 1));
+        parts = split_evenly(b, x, axis, 1, keeps_axis);
     else if (!split->shape.rank)
         parts = split_evenly(b, x, axis, builder_integers(b, split, "split").items[0], true);
     else

@@ -1,27 +1,54 @@
 // ONNX operators that only rearrange or select, and so become views.
 #include <inttypes.h>
 
-#include "compiler/ops/emit.h"
+#include "compiler/onnx/import.h"
 #include "compiler/ops/families.h"
+#include "compiler/ops/primitives.h"
 
 static void import_identity(Builder *b, OnnxNode *node) {
     (void)b;
     node->outputs[0] = onnx_input_or_sequence(node, 0);
 }
 
+// The batch size that a literal shape seems to have been written for, or 0 where there is no sign of another batch
+// size.
+static int64_t batch_in_shape(const Tensor *x, int64_t samples, Shape shape, int open_axis) {
+    if (x->known || !tensor_count(x) || tensor_count(x) % samples) return 0;
+    if (open_axis > 0) return x->shape.rank && tensor_dim(x, 0) == samples ? shape.dims[0] : 0;
+    int64_t each_sample = tensor_count(x) / samples;
+    return open_axis < 0 && shape_count(shape) % each_sample == 0 ? shape_count(shape) / each_sample : 0;
+}
+
+// An exporter writes x.view(1, -1), or a size that it took from the example, as a constant, though the model's batch
+// axis is open. With a -1 in the shape the Reshape itself works, and a later node fails.
+static void suspect_hidden_batch(Builder *b, OnnxNode *node, Shape shape, int open_axis) {
+    bool batch_is_open = node->mode != MODE_RUN && !node->scope->compiled->model->fixed_batch;
+    if (!batch_is_open || without_identities(onnx_input(node, 1))->producer) return;
+    int64_t batch = batch_in_shape(onnx_input(node, 0), node->samples, shape, open_axis);
+    if (!batch || batch == node->samples) return;
+    node->suspicion =
+        arena_format(b->graph->arena,
+                     "the constant shape of the Reshape \"%s\" seems to hold a batch size of %" PRId64
+                     ", but this micro-batch has %" PRId64
+                     " samples; export again with the size taken from the tensor, as in x.reshape(x.shape[0], -1), or "
+                     "set batch.micro = %" PRId64 " and use whole micro-batches only",
+                     node_label(node->proto), batch, node->samples, batch);
+}
+
 static void import_reshape(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     Integers dims = builder_integers(b, onnx_input(node, 1), "the shape");
+    bool zero_copies = !onnx_int(node, "allowzero", 0);
     int open = -1;
     for (int i = 0; i < dims.count; i++) {
-        if (dims.items[i] == 0 && !onnx_int(node, "allowzero", 0) && i < x->shape.rank)
-            dims.items[i] = x->shape.dims[i];
+        if (dims.items[i] == 0 && zero_copies && i < x->shape.rank) dims.items[i] = x->shape.dims[i];
         if (dims.items[i] != -1) continue;
         REQUIRE(b, open < 0, "the shape has more than one -1, on axes %d and %d", open, i);
         dims.items[i] = 1;
         open = i;
     }
     Shape shape = builder_shape(b, dims);
+    suspect_hidden_batch(b, node, shape, open);
     int64_t others = shape_count(shape);
     if (open >= 0) shape.dims[open] = others && tensor_count(x) % others == 0 ? tensor_count(x) / others : -1;
     node->outputs[0] = emit_reshape(b, x, shape);
@@ -111,6 +138,9 @@ static void import_split(Builder *b, OnnxNode *node) {
     Integers sizes = onnx_ints_or_input(node, "split", 1);
     REQUIRE(b, !sizes.count || sizes.count == node->output_count, "%d sizes are given for %d outputs", sizes.count,
             node->output_count);
+    int64_t stated = onnx_int(node, "num_outputs", node->output_count);
+    REQUIRE(b, stated == node->output_count, "num_outputs is %" PRId64 ", and it has %d outputs", stated,
+            node->output_count);
     for (int i = 0; i < node->output_count; i++) {
         int64_t count = sizes.count ? sizes.items[i] : min64(divide_up(size, node->output_count), size - start);
         REQUIRE(b, count >= 0 && count <= size, "a part of %" PRId64 " does not fit an axis of %" PRId64, count, size);
@@ -121,9 +151,14 @@ static void import_split(Builder *b, OnnxNode *node) {
 }
 
 const OnnxOp shape_operators[] = {
-    {"Expand", import_expand},       {"Flatten", import_flatten},
-    {"Identity", import_identity},   {"Reshape", import_reshape, .since = 5},
-    {"Slice", import_slice},         {"Split", import_split},
-    {"Squeeze", import_squeeze},     {"Transpose", import_transpose},
-    {"Unsqueeze", import_unsqueeze}, {0},
+    {"Expand", import_expand, .stays_in_range = true},
+    {"Flatten", import_flatten, .stays_in_range = true},
+    {"Identity", import_identity, .stays_in_range = true},
+    {"Reshape", import_reshape, .since = 5, .stays_in_range = true},
+    {"Slice", import_slice, .stays_in_range = true},
+    {"Split", import_split, .stays_in_range = true},
+    {"Squeeze", import_squeeze, .stays_in_range = true},
+    {"Transpose", import_transpose, .stays_in_range = true},
+    {"Unsqueeze", import_unsqueeze, .stays_in_range = true},
+    {0},
 };

@@ -26,6 +26,7 @@ static void import_tile(Builder *b, OnnxNode *node) {
 
 typedef struct Blocks {
     int64_t batch, channels, height, width, side;
+    bool channel_first; // the deep tensor's channels go by channel and then by place in the block
 } Blocks;
 
 static Blocks read_blocks(Builder *b, const OnnxNode *node) {
@@ -34,19 +35,18 @@ static Blocks read_blocks(Builder *b, const OnnxNode *node) {
     int64_t side = onnx_required_int(node, "blocksize");
     REQUIRE(b, shape.rank == 4, "it needs [N,C,H,W], not %s", shape_text(shape).chars);
     REQUIRE(b, side >= 1 && side <= LONGEST_SIDE, "blocksize is %" PRId64 ", not 1 to %d", side, LONGEST_SIDE);
-    return (Blocks){shape.dims[0], shape.dims[1], shape.dims[2], shape.dims[3], side};
+    bool channel_first = onnx_choice(node, "mode", (const char *[]){"DCR", "CRD", NULL});
+    return (Blocks){shape.dims[0], shape.dims[1], shape.dims[2], shape.dims[3], side, channel_first};
 }
 
 static void import_depth_to_space(Builder *b, OnnxNode *node) {
-    static const char *const modes[] = {"DCR", "CRD", NULL};
     Blocks in = read_blocks(b, node);
     int64_t side = in.side, channels = in.channels / (side * side);
     REQUIRE(b, in.channels % (side * side) == 0, "%" PRId64 " channels do not fill blocks of blocksize %" PRId64,
             in.channels, side);
-    bool channel_first = onnx_choice(node, "mode", modes);
-    Shape split = channel_first ? SHAPE(in.batch, channels, side, side, in.height, in.width)
-                                : SHAPE(in.batch, side, side, channels, in.height, in.width);
-    AxisOrder from = channel_first ? (AxisOrder){{0, 1, 4, 2, 5, 3}} : (AxisOrder){{0, 3, 4, 1, 5, 2}};
+    Shape split = in.channel_first ? SHAPE(in.batch, channels, side, side, in.height, in.width)
+                                   : SHAPE(in.batch, side, side, channels, in.height, in.width);
+    AxisOrder from = in.channel_first ? (AxisOrder){{0, 1, 4, 2, 5, 3}} : (AxisOrder){{0, 3, 4, 1, 5, 2}};
     Tensor *y = emit_transpose(b, emit_reshape(b, onnx_input(node, 0), split), from);
     node->outputs[0] = emit_reshape(b, y, SHAPE(in.batch, channels, in.height * side, in.width * side));
 }
@@ -58,7 +58,8 @@ static void import_space_to_depth(Builder *b, OnnxNode *node) {
             "%" PRId64 " x %" PRId64 " pixels do not divide into blocks of blocksize %" PRId64, in.height, in.width,
             side);
     Tensor *split = emit_reshape(b, onnx_input(node, 0), SHAPE(in.batch, in.channels, height, side, width, side));
-    Tensor *y = emit_transpose(b, split, (AxisOrder){{0, 3, 5, 1, 2, 4}});
+    AxisOrder from = in.channel_first ? (AxisOrder){{0, 1, 3, 5, 2, 4}} : (AxisOrder){{0, 3, 5, 1, 2, 4}};
+    Tensor *y = emit_transpose(b, split, from);
     node->outputs[0] = emit_reshape(b, y, SHAPE(in.batch, in.channels * side * side, height, width));
 }
 

@@ -7,12 +7,13 @@
 
 enum { QUERIES, KEYS, VALUES, MASK, PAST_KEYS, PAST_VALUES, KEY_COUNTS }; // Attention's inputs
 enum { SCORE_OUTPUT = 3 };
-enum { SCORES_PLAIN, SCORES_MASKED, SCORES_CAPPED, SCORES_NORMALIZED, SCORES_STAGE_COUNT };
+enum { SCORES_PLAIN, SCORES_CAPPED, SCORES_MASKED, SCORES_NORMALIZED, SCORES_STAGE_COUNT };
 
 // [batch, heads, tokens, size], from that or from [batch, tokens, heads * size].
 static Tensor *split_heads(Builder *b, const OnnxNode *node, Tensor *x, const char *count_attribute) {
     REQUIRE(b, x->dtype == DTYPE_F32 && (x->shape.rank == 3 || x->shape.rank == 4),
             "it needs floats in 3 or 4 dimensions, not %s%s", dtype_name(x->declared), shape_text(x->shape).chars);
+    onnx_ignore(node, count_attribute); // where the shape already tells
     if (x->shape.rank == 4) return x;
     int64_t heads = onnx_required_int(node, count_attribute), width = tensor_dim(x, 2);
     REQUIRE(b, heads > 0 && width % heads == 0, "%s is %" PRId64 ", which does not divide the last axis of %s",
@@ -74,9 +75,30 @@ static Tensor *hide_padding(Builder *b, Tensor *mask, Tensor *key_counts, Shape 
     return hide_unless(b, mask, MAP(b, LESS, emit_iota(b, scores.dims[3], 0, 1), counts));
 }
 
-static Tensor *hide_future(Builder *b, Tensor *mask, int64_t past_length, Shape scores) {
-    Tensor *now = MAP(b, ADD, emit_iota(b, scores.dims[2], 0, 2), emit_integer(b, past_length));
-    return hide_unless(b, mask, MAP(b, LESS_EQUAL, emit_iota(b, scores.dims[3], 1, 2), now));
+// Where each query lies among the keys: after the past, or else at the end of its sample's keys that are not padding.
+static Tensor *query_positions(Builder *b, const OnnxNode *node, Shape scores) {
+    Tensor *past = onnx_optional(node, PAST_KEYS), *key_counts = onnx_optional(node, KEY_COUNTS);
+    Tensor *first = emit_integer(b, past ? tensor_dim(past, 2) : 0);
+    if (key_counts && !past)
+        first = emit_shifted(b, emit_reshape(b, key_counts, SHAPE(scores.dims[0], 1, 1, 1)), (double)-scores.dims[2]);
+    return MAP(b, ADD, emit_iota(b, scores.dims[2], 0, 2), first);
+}
+
+enum { UNBOUNDED = -1 };
+
+static int64_t window_size(Builder *b, const OnnxNode *node, const char *name) {
+    int64_t size = onnx_int(node, name, UNBOUNDED);
+    REQUIRE(b, size >= UNBOUNDED, "%s is %" PRId64 ", not -1 or more", name, size);
+    return size;
+}
+
+// Hides the keys that lie more than `left` before a query, or more than `right` after it.
+static Tensor *hide_distant(Builder *b, const OnnxNode *node, Tensor *mask, int64_t left, int64_t right, Shape scores) {
+    if (left == UNBOUNDED && right == UNBOUNDED) return mask;
+    Tensor *ahead = MAP(b, SUB, emit_iota(b, scores.dims[3], 1, 2), query_positions(b, node, scores));
+    if (left != UNBOUNDED) mask = hide_unless(b, mask, MAP(b, LESS_EQUAL, emit_integer(b, -left), ahead));
+    if (right != UNBOUNDED) mask = hide_unless(b, mask, MAP(b, LESS_EQUAL, ahead, emit_integer(b, right)));
+    return mask;
 }
 
 // [batch, groups, heads in a group, rows, columns], so that a group's keys and values broadcast to its queries.
@@ -89,10 +111,8 @@ static Tensor *by_group(Builder *b, Tensor *x, int64_t groups) {
     return emit_reshape(b, x, shape_insert(shape, 1, groups));
 }
 
-// A hidden key stays hidden: capping minus infinity too would let a causal model see its future.
 static Tensor *soft_capped(Builder *b, Tensor *scores, float cap) {
-    Tensor *capped = emit_scaled(b, MAP(b, TANH, emit_scaled(b, scores, 1.0 / cap)), cap);
-    return hide_unless(b, capped, MAP(b, NOT, MAP(b, EQUAL, scores, emit_float(b, -INFINITY))));
+    return emit_scaled(b, MAP(b, TANH, emit_scaled(b, scores, 1.0 / cap)), cap);
 }
 
 // A row with every key hidden gives zeros, as it does in the fused primitive.
@@ -112,9 +132,9 @@ static Tensor *attend_in_steps(Builder *b, OnnxNode *node, Tensor *const grouped
             returned);
     Tensor *queries = emit_scaled(b, grouped[QUERIES], scale);
     stages[SCORES_PLAIN] = emit_matmul(b, queries, emit_flip(b, grouped[KEYS]));
-    stages[SCORES_MASKED] = mask ? MAP(b, ADD, stages[SCORES_PLAIN], mask) : stages[SCORES_PLAIN];
-    stages[SCORES_CAPPED] = cap > 0 ? soft_capped(b, stages[SCORES_MASKED], cap) : stages[SCORES_MASKED];
-    stages[SCORES_NORMALIZED] = softmax_of_seen(b, stages[SCORES_CAPPED]);
+    stages[SCORES_CAPPED] = cap > 0 ? soft_capped(b, stages[SCORES_PLAIN], cap) : stages[SCORES_PLAIN];
+    stages[SCORES_MASKED] = mask ? MAP(b, ADD, stages[SCORES_CAPPED], mask) : stages[SCORES_CAPPED];
+    stages[SCORES_NORMALIZED] = softmax_of_seen(b, stages[SCORES_MASKED]);
     node->outputs[SCORE_OUTPUT] = emit_reshape(b, stages[returned], scores);
     return emit_matmul(b, stages[SCORES_NORMALIZED], grouped[VALUES]);
 }
@@ -123,12 +143,14 @@ static Tensor *attend_in_steps(Builder *b, OnnxNode *node, Tensor *const grouped
 static Tensor *attend(Builder *b, OnnxNode *node, Tensor *q, Tensor *k, Tensor *v) {
     Shape scores = SHAPE(tensor_dim(q, 0), tensor_dim(q, 1), tensor_dim(q, 2), tensor_dim(k, 2)), result = scores;
     result.dims[3] = tensor_dim(v, 3);
-    const Tensor *past = onnx_optional(node, PAST_KEYS);
-    int64_t past_length = past ? tensor_dim(past, 2) : 0;
+    Tensor *past = onnx_optional(node, PAST_KEYS), *key_counts = onnx_optional(node, KEY_COUNTS);
+    bool queries_come_first = past ? !tensor_dim(past, 2) : !key_counts; // the kernel knows no other causal mask
     bool fused = !onnx_wants(node, SCORE_OUTPUT) && !(onnx_float(node, "softcap", 0) > 0);
-    bool causal = onnx_int(node, "is_causal", 0), kernel_hides_future = causal && fused && !past_length;
-    Tensor *mask = hide_padding(b, given_mask(b, node, scores), onnx_optional(node, KEY_COUNTS), scores);
-    if (causal && !kernel_hides_future) mask = hide_future(b, mask, past_length, scores);
+    bool causal = onnx_int(node, "is_causal", 0), kernel_hides_future = causal && fused && queries_come_first;
+    int64_t left = window_size(b, node, "left_window_size"), right = window_size(b, node, "right_window_size");
+    if (causal) right = kernel_hides_future ? UNBOUNDED : 0;
+    Tensor *mask = hide_padding(b, given_mask(b, node, scores), key_counts, scores);
+    mask = hide_distant(b, node, mask, left, right, scores);
 
     Tensor *grouped[] = {q, k, v, mask};
     for (int i = 0; i < COUNT_OF(grouped); i++) grouped[i] = by_group(b, grouped[i], tensor_dim(k, 1));
@@ -147,6 +169,8 @@ static void import_attention(Builder *b, OnnxNode *node) {
     Tensor *k = after_past(b, past_keys, split_heads(b, node, onnx_input(node, KEYS), "kv_num_heads"));
     Tensor *v = after_past(b, past_values, split_heads(b, node, onnx_input(node, VALUES), "kv_num_heads"));
     check_heads(b, q, k, v);
+    onnx_ignore(node, "softmax_precision");     // every float is computed as float32
+    onnx_ignore(node, "qk_matmul_output_mode"); // where the scores are not asked for
     node->outputs[0] = join_heads(b, attend(b, node, q, k, v), onnx_input(node, QUERIES));
     node->outputs[KEYS] = k;
     node->outputs[VALUES] = v;

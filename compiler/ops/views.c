@@ -26,6 +26,11 @@ const Op op_reshape = {"Reshape", .infer = infer_reshape, .gradient = reshape_gr
 static const Op op_stop_gradient = {"StopGradient", .infer = infer_reshape, .arrange = arrange_reshape,
                                     .is_view = true};
 
+void arrange_unchanged(Builder *b, Node *node) {
+    (void)b;
+    arrange_view(node, &node->inputs[0]->view, 0);
+}
+
 Tensor *emit_identity(Builder *b, Tensor *x) { return EMIT(b, &op_reshape, &x->shape, x); }
 Tensor *emit_stop_gradient(Builder *b, Tensor *x) { return EMIT(b, &op_stop_gradient, &x->shape, x); }
 

@@ -1,4 +1,5 @@
 // Stores each anchored tensor for the host. Anchored gradients are differentiate's work.
+#include "compiler/onnx/import.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
@@ -11,6 +12,8 @@ Tensor *anchored_tensor(Builder *b, const char *anchor, bool *gradient) {
         for (int i = 0; i < all.count; i++) nearest_offer(&nearest, all.items[i]->name);
         FAIL(b, "anchors: the model has no tensor \"%s\"%s", name, nearest_hint(&nearest).chars);
     }
+    const char *reason = import_refusal(b->graph, name);
+    REQUIRE(b, !reason, "anchors: \"%s\" cannot be computed: %s", name, reason);
     REQUIRE(b, !*gradient || tensor->dtype == DTYPE_F32, "anchors: \"%s\" is %s, and has no gradient", name,
             dtype_name(tensor->declared));
     return tensor;

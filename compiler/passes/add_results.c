@@ -102,9 +102,22 @@ static Tensor *emit_loss(Builder *b, Compiled *compiled) {
     return by_sample(b, terms, compiled->request.samples);
 }
 
+// Prediction leaves out the outputs that tutti cannot compute, unless that leaves none.
+static void store_outputs(Builder *b, Compiled *compiled) {
+    const Model *model = compiled->model;
+    bool any_computed = false;
+    for (int i = 0; i < model->outputs.count; i++) any_computed |= !import_refusal(b->graph, model->outputs.items[i]);
+    for (int i = 0; i < model->outputs.count; i++) {
+        const char *name = model->outputs.items[i], *reason = import_refusal(b->graph, name);
+        if (reason && any_computed && compiled->request.mode == MODE_PREDICT)
+            table_put(&compiled->arena, &compiled->refused_outputs, name, (void *)reason);
+        else
+            emit_host_store(b, import_lookup(b, name), RESULT_OUTPUT, i);
+    }
+}
+
 void add_results(Builder *b, void *model_work) {
     ModelWork *work = model_work;
-    const Model *model = work->compiled->model;
     Mode mode = work->compiled->request.mode;
     b->origin.name = LOSS_NODE;
     if (mode == MODE_TRAIN || mode == MODE_EVALUATE) {
@@ -112,6 +125,5 @@ void add_results(Builder *b, void *model_work) {
         emit_host_store(b, work->loss, RESULT_LOSS, 0);
         return;
     }
-    for (int i = 0; i < model->outputs.count; i++)
-        emit_host_store(b, import_lookup(b, model->outputs.items[i]), RESULT_OUTPUT, i);
+    store_outputs(b, work->compiled);
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "compiler/onnx/coverage.h"
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/message.h"
 #include "orchestrator/cli/commands.h"
@@ -98,8 +99,8 @@ static void print_json(const Inspection *in) {
     json_t *operators = json_object(), *unsupported = json_array(), *weights = json_array(), *warnings = json_array();
     for (int i = 0; i < in->operators.count; i++)
         json_object_set_new(operators, in->operators.items[i]->name, json_integer(in->operators.items[i]->count));
-    for (int i = 0; i < in->model->unsupported.count; i++)
-        json_array_append_new(unsupported, json_text(in->model->unsupported.items[i]));
+    for (int i = 0; i < in->model->missing.count; i++)
+        json_array_append_new(unsupported, json_text(in->model->missing.items[i].name));
     for (int i = 0; i < in->floats.count; i++) json_array_append_new(weights, weight_as_json(in, &in->floats.items[i]));
     for (int i = 0; i < in->findings.count; i++)
         json_array_append_new(warnings, json_pack("{s:s, s:o}", "kind", warning_kind_name(in->findings.items[i].kind),
@@ -131,6 +132,17 @@ static void print_weights(const Inspection *in) {
     printf("%s parameters would be trained\n", brief_count(trained).chars);
 }
 
+static void print_missing(const Model *model) {
+    const Onnx__NodeProto *node = model->missing.items[0].first;
+    Error *refusal = coverage_refusal(model, node);
+    const char *verdict = coverage_free_output(model) ? "can be computed only in part" : "cannot be trained";
+    printf("\n%s: node \"%s\": %s\n", verdict, node_label(node), refusal->message);
+    error_free(refusal);
+    for (int i = 0; i < model->outputs.count; i++)
+        if (table_get(&model->blocked, model->outputs.items[i]))
+            printf("  the output %s needs a missing operator\n", model->outputs.items[i]);
+}
+
 static void print_text(const Inspection *in) {
     print_values(in->arena, "inputs:", &in->inputs);
     print_values(in->arena, "outputs:", &in->outputs);
@@ -141,10 +153,8 @@ static void print_text(const Inspection *in) {
     print_weights(in);
     for (int i = 0; i < in->findings.count; i++)
         printf("\nwarning: %s: %s\n", warning_kind_name(in->findings.items[i].kind), in->findings.items[i].message);
-    Error *unsupported = model_check_operators(in->model);
-    if (unsupported) printf("\ncannot be trained: %s\n", unsupported->message);
+    if (in->model->missing.count) print_missing(in->model);
     if (in->refusal) printf("\ncannot be trained: %s\n", in->refusal->message);
-    error_free(unsupported);
 }
 
 // Some exporters list the initializers among the inputs.

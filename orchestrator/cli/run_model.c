@@ -8,6 +8,7 @@
 #include "base/npy.h"
 #include "base/tensor_files.h"
 #include "compiler/compiler.h"
+#include "compiler/onnx/coverage.h"
 #include "orchestrator/cli/console.h"
 #include "orchestrator/plan/weight_warnings.h"
 #include "runtime/executor.h"
@@ -43,14 +44,14 @@ static Error *convert(Run *run, TensorRef *tensor, DType dtype) {
     return NULL;
 }
 
-// Both a name and a path may hold '=', so the longest name that fits wins.
-static int input_named_in(const Model *model, const char *argument) {
-    int found = -1;
-    for (int i = 0; i < model->inputs.count; i++) {
-        const char *name = model->inputs.items[i].name;
+// Both a name and a path may hold '=', so the longest name that fits wins. NULL where none does.
+static const char *input_named_in(const Onnx__GraphProto *graph, const char *argument) {
+    const char *found = NULL;
+    for (size_t i = 0; i < graph->n_input; i++) {
+        const char *name = graph->input[i]->name;
         size_t length = strlen(name);
         if (strncmp(argument, name, length) != 0 || argument[length] != '=') continue;
-        if (found < 0 || length > strlen(model->inputs.items[found].name)) found = i;
+        if (!found || length > strlen(found)) found = name;
     }
     return found;
 }
@@ -87,8 +88,10 @@ static Error *check_fit(const ModelInput *input, const TensorRef *value) {
 }
 
 static Error *read_input(Run *run, const char *argument) {
-    int index = input_named_in(&run->model, argument);
-    if (index < 0) return unknown_input(run, argument);
+    const char *name = input_named_in(run->model.file->model->graph, argument);
+    if (!name) return unknown_input(run, argument);
+    TRY(model_override_default(&run->model, name));
+    int index = model_input(&run->model, name);
     const ModelInput *input = &run->model.inputs.items[index];
     if (run->feeds[index].name) return error_input("\"%s\" is given twice; leave one out", input->name);
     TensorRef *value = &run->values[index];
@@ -101,8 +104,9 @@ static Error *read_input(Run *run, const char *argument) {
 }
 
 static Error *read_inputs(Run *run, const char *const *arguments, int count) {
-    run->feeds = ARENA_NEW(&run->arena, Feed, run->model.inputs.count);
-    run->values = ARENA_NEW(&run->arena, TensorRef, run->model.inputs.count);
+    size_t most_inputs = run->model.file->model->graph->n_input; // with those that have a default
+    run->feeds = ARENA_NEW(&run->arena, Feed, most_inputs);
+    run->values = ARENA_NEW(&run->arena, TensorRef, most_inputs);
     for (int i = 0; i < count; i++) TRY(error_wrap(read_input(run, arguments[i]), "--input %s", arguments[i]));
     for (int i = 0; i < run->model.inputs.count; i++) {
         const char *name = run->model.inputs.items[i].name;
@@ -179,13 +183,13 @@ static Error *write_output(Run *run, int index) {
 static void show_warnings(const Model *model) {
     Warnings warnings = {0};
     warn_of_float64(model, &warnings);
+    coverage_warn_of_opset(model, &warnings);
     for (int i = 0; i < warnings.list.count; i++) console_warn(&(Console){.speaks = true}, warnings.list.items[i].line);
     warnings_free(&warnings);
 }
 
 static Error *run_steps(Run *run, const char *const *inputs, int input_count, const char *output_folder) {
     const char *path = run->model.file->path;
-    TRY(error_wrap(model_check_operators(&run->model), "%s", path));
     run->output_paths =
         paths_for_tensors(&run->arena, output_folder, run->model.outputs.items, run->model.outputs.count);
     TRY(read_inputs(run, inputs, input_count));

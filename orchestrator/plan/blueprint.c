@@ -156,7 +156,9 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
     blueprint->warnings = ARENA_NEW(&blueprint->arena, Warnings, 1);
     const bool *trainable = NULL;
     TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
-    TRY(error_wrap(model_check_operators(&blueprint->model), "%s", job->model.file));
+    for (int i = 0; i < job->data.streams.count; i++)
+        TRY(error_wrap(model_override_default(&blueprint->model, job->data.streams.items[i].name), "%s",
+                       job->model.file));
     TRY(error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file));
     TRY(job_settle_batch(job, blueprint->model.fixed_batch));
     TRY(job_count_replicas(job, ranks, &blueprint->replicas));

@@ -1,6 +1,7 @@
 #include "orchestrator/plan/pitfalls.h"
 
 #include "base/file.h"
+#include "compiler/onnx/coverage.h"
 #include "compiler/onnx/diagnosis.h"
 #include "orchestrator/job/origins.h"
 #include "orchestrator/plan/labels_check.h"
@@ -25,6 +26,7 @@ static void warn_of_other_weights(Blueprint *blueprint) {
 Error *pitfalls_warn(Blueprint *blueprint) {
     if (blueprint->purpose != PURPOSE_TRAIN) {
         warn_of_other_weights(blueprint);
+        coverage_warn_of_opset(&blueprint->model, blueprint->warnings);
         return NULL;
     }
     Findings findings = model_diagnose(&blueprint->model);

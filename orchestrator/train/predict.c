@@ -9,8 +9,16 @@
 #include "orchestrator/train/collect.h"
 #include "orchestrator/train/parts.h"
 
-// False for an output that has no row for each sample, such as the model's own loss.
+// Why tutti cannot compute the output, or NULL.
+static const char *refusal_of(const Blueprint *blueprint, int output) {
+    const char *name = blueprint->model.outputs.items[output];
+    const char *reason = table_get(&blueprint_main(blueprint)->refused_outputs, name);
+    return reason ? reason : table_get(&blueprint->compiled[EVAL_SHORT].refused_outputs, name);
+}
+
+// False for an output that tutti cannot compute, or that has no row for each sample, such as the model's own loss.
 static bool find_row_shape(const Blueprint *blueprint, int output, Shape *row) {
+    if (refusal_of(blueprint, output)) return false;
     int64_t micro = blueprint->job->batch.micro;
     *row = compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, output)->shape;
     if (!row->rank || row->dims[0] % micro) return false;
@@ -79,6 +87,16 @@ static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) 
     return rank_agree(rank);
 }
 
+static void warn_of_unwritten(const Blueprint *blueprint, int output) {
+    const char *name = blueprint->model.outputs.items[output], *reason = refusal_of(blueprint, output);
+    if (reason)
+        warnings_add(blueprint->warnings, WARNING_UNWRITTEN_OUTPUT, "the output \"%s\" is not written: %s", name,
+                     reason);
+    else
+        warnings_add(blueprint->warnings, WARNING_UNWRITTEN_OUTPUT,
+                     "the output \"%s\" has no row for each sample, and is not written", name);
+}
+
 static Error *write_predictions(Trainer *trainer, Arena *arena, const char *folder, Strings names) {
     Rank *rank = &trainer->rank;
     int count = rank->blueprint->model.outputs.count;
@@ -92,10 +110,7 @@ static Error *write_predictions(Trainer *trainer, Arena *arena, const char *fold
     if (!names.count) rank_note(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
     Error *error = rank_agree(rank);
     for (int i = 0; i < count && !error; i++)
-        if (!find_row_shape(rank->blueprint, i, &(Shape){0}))
-            warnings_add(trainer->blueprint.warnings, WARNING_UNWRITTEN_OUTPUT,
-                         "the output \"%s\" has no row for each sample, and is not written",
-                         rank->blueprint->model.outputs.items[i]);
+        if (!is_written(rank->blueprint, i)) warn_of_unwritten(rank->blueprint, i);
     if (!error) error = predict_all(trainer, predictions, count);
     for (const Prediction *p = predictions; p < predictions + count; p++) {
         if (!p->writer) continue;
@@ -118,6 +133,8 @@ Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, S
 
 static Error *find_output(const Blueprint *blueprint, const char *name, Span samples, int *output, Readout *readout) {
     TRY(model_find_output(&blueprint->model, name, output));
+    const char *reason = refusal_of(blueprint, *output);
+    if (reason) return error_input("the output \"%s\" cannot be computed: %s", name, reason);
     Shape row;
     if (!find_row_shape(blueprint, *output, &row))
         return error_input("the output \"%s\" has no row for each sample", name);

@@ -90,7 +90,7 @@ Test(indexing, refusals) {
         {X ", int64[3,1] i = {0, 0, 0}", "y = GatherND<batch_dims = 1>(x, i)", .refusal = "1 batch dimensions"},
         {X ", int64[1,1] i = {0}", "y = ScatterND(x, i, x)", .refusal = "the indices select float32[1,3]"},
         {TWICE, "y = ScatterElements(x, i, i)", .refusal = "its updates are int64[3]"},
-        {TWICE, "y = ScatterElements<reduction = \"mean\">(x, i, u)", .refusal = "\"mean\""},
+        {TWICE, "y = ScatterElements<reduction = \"median\">(x, i, u)", .refusal = "\"median\""},
         {X ", int64[3] n = {2, -1, 0}", "y = ReverseSequence(x, n)", .refusal = "holds -1"},
         {X ", float[3] f = {2, -1, 0}", "n = Cast<to = 7>(f) y = ReverseSequence(x, n)", .refusal = "outside"},
         {X ", int64[2] n = {1, 1}", "y = ReverseSequence(x, n)", .refusal = "3 integers are needed"},

@@ -131,6 +131,8 @@ Test(onnx_save, training_is_switched_off) {
          "m (x) => (y) { y = Loop<body = b () => (t) { t = Dropout(x) }>() }"},
         {"m (x) => (y, z) <bool on = {1}> { y = Dropout(x, r, on)  z = Not(on) }",
          "m (x) => (y, z) <bool on = {1}> { y = Dropout(x, r)  z = Not(on) }"},
+        {"<opset: 6> m (x) => (y) { h = Dropout(x)  y = BatchNormalization<is_test = 0>(h, s, b, m, v) }",
+         "<opset: 6> m (x) => (y) { h = Dropout<is_test = 1>(x)  y = BatchNormalization<is_test = 1>(h, s, b, m, v) }"},
         {"m (x) => (y) { y = own.Dropout(x, r, on) }", "m (x) => (y) { y = own.Dropout(x, r, on) }"},
         {"m () => () {} <domain: \"local\"> F <mode> (x) => (y, rm) {"
          "  y, rm, rv = BatchNormalization<training_mode = @mode>(x, s, b, m, v) }",

@@ -199,7 +199,7 @@ Test(operators, refusals) {
          .refusal = "the trip count"},
         {X ", float[3] z", "y = Scan<num_scan_inputs = 2, body = step (a, b) => (a) {}>(x, z)",
          .refusal = "differ in length"},
-        {X, "y = Add(x, x)", .refusal = "opset 6", .opset = 6},
+        {X, "y = Selu(x)", .refusal = "another meaning in opset 5", .opset = 5},
     };
     check_operator_rows(20, rows, COUNT_OF(rows));
 }

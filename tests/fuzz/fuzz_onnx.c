@@ -45,7 +45,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     Arena arena = {0};
     Model model;
     Error *error = model_open(fuzz_file("input.onnx", data, size), &model);
-    if (!error) error = model_check_operators(&model);
     if (!error) compile_both_ways(&arena, &model);
     error_free(error);
     model_close(&model);

@@ -1,0 +1,15 @@
+// compiler/onnx/coverage.h: what a model uses that tutti lacks. That stops only the work that depends on it.
+#pragma once
+
+#include "base/warnings.h"
+#include "compiler/onnx/model.h"
+
+// Fills in model->missing and model->blocked. The model's functions must be listed by then.
+void coverage_survey(Model *model);
+// For a node whose operator is missing. It names the model's other missing operators too, and says what to do.
+Error *coverage_refusal(const Model *model, const Onnx__NodeProto *node);
+// The first output that depends on no missing operator, or NULL.
+const char *coverage_free_output(const Model *model);
+// A warning's message where the model's opset is newer than NEWEST_OPSET, or else NULL.
+const char *coverage_opset_warning(const Model *model);
+void coverage_warn_of_opset(const Model *model, Warnings *warnings);
