@@ -1,6 +1,7 @@
 // The command line: finds the command, reads its flags, and turns its outcome into one message and a status.
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "comm/launch.h"
@@ -150,7 +151,8 @@ int main(int argc, char **argv) {
     if (wants_version) return puts("tutti " TUTTI_VERSION) < 0;
     tutti_on_fatal(end_all_ranks);
     outlive_closed_streams();
-    signal(SIGXFSZ, SIG_IGN); // a file that may not grow is an error like a full disk
+    setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0); // the only way to open a virtual data set's sources with no lock
+    signal(SIGXFSZ, SIG_IGN);                    // a file that may not grow is an error like a full disk
     if (command && command->run == train_command) catch_stop_signals();
 
     Arguments arguments = {0};

@@ -5,18 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-// Runs the statement for each i in [0, count). At -O2 gcc vectorizes only loops of a fixed length, hence the blocks.
-enum { BLOCK = 64 };
-#define FOR_EACH(count, ...)                                                                                           \
-    do {                                                                                                               \
-        int64_t whole = (count) / BLOCK * BLOCK;                                                                       \
-        for (int64_t block = 0; block < whole; block += BLOCK)                                                         \
-            for (int64_t lane = 0, i = block; lane < BLOCK; lane++, i++) __VA_ARGS__;                                  \
-        for (int64_t i = whole; i < (count); i++) __VA_ARGS__;                                                         \
-    } while (0)
-
-// Inlining these loops would lose what `restrict` says, and with it the vectors.
-#define VECTOR_LOOPS static __attribute__((noinline))
+#include "orchestrator/data/cast.h"
 
 static double entry_or(const Numbers *numbers, int64_t channel, double otherwise) {
     return numbers->count ? numbers->items[numbers->count > 1 ? channel : 0] : otherwise;
@@ -27,80 +16,57 @@ Conversion conversion_new(Arena *arena, const StreamSpec *spec, const SampleForm
     Conversion conversion = {*format, elements, channels, elements / channels};
     conversion.scale = ARENA_NEW(arena, double, channels);
     conversion.shift = ARENA_NEW(arena, double, channels);
-    conversion.float_scale = ARENA_NEW(arena, float, channels);
-    conversion.float_shift = ARENA_NEW(arena, float, channels);
     for (int64_t i = 0; i < channels; i++) {
         conversion.scale[i] = entry_or(&spec->scale, i, 1);
         conversion.shift[i] = entry_or(&spec->shift, i, 0);
-        conversion.float_scale[i] = (float)conversion.scale[i];
-        conversion.float_shift[i] = (float)conversion.shift[i];
         conversion.is_scaled |= conversion.scale[i] != 1 || conversion.shift[i] != 0;
     }
     return conversion;
 }
 
-typedef union FloatBits {
-    float value;
-    uint32_t bits;
-} FloatBits;
-
-enum { FLOAT_EXPONENT = 0x7F800000 };
-
-// Without branches, and without subnormal floats, which a thread may have been told to flush.
-static inline float half_to_float(uint16_t half) {
-    enum { HALF_EXPONENT = 0x7C00, REBIAS = (127 - 15) << 23 };
-    uint32_t is_special = -(uint32_t)((half & HALF_EXPONENT) == HALF_EXPONENT);
-    uint32_t is_subnormal = -(uint32_t)((half & HALF_EXPONENT) == 0);
-    uint32_t normal = (((uint32_t)(half & 0x7FFF) << 13) + REBIAS) | (is_special & FLOAT_EXPONENT);
-    FloatBits subnormal = {.value = (float)(half & 0x3FF) * 0x1p-24F};
-    uint32_t size = (normal & ~is_subnormal) | (subnormal.bits & is_subnormal);
-    return (FloatBits){.bits = size | (uint32_t)(half & 0x8000) << 16}.value;
+VECTOR_LOOPS void scale_alike(float *restrict y, const double *restrict x, int64_t count, double scale, double shift) {
+    FOR_EACH(count, y[i] = (float)(x[i] * scale + shift));
 }
 
-#define STORED(type) ((const type *)from)[i]
-
-VECTOR_LOOPS void cast_to_floats(float *restrict to, const void *restrict from, DType dtype, int64_t count) {
-    switch (dtype) {
-    case DTYPE_U8: FOR_EACH(count, to[i] = STORED(uint8_t)); break;
-    case DTYPE_I8: FOR_EACH(count, to[i] = STORED(int8_t)); break;
-    case DTYPE_U16: FOR_EACH(count, to[i] = STORED(uint16_t)); break;
-    case DTYPE_I16: FOR_EACH(count, to[i] = STORED(int16_t)); break;
-    case DTYPE_I32: FOR_EACH(count, to[i] = (float)STORED(int32_t)); break;
-    case DTYPE_F16: FOR_EACH(count, to[i] = half_to_float(STORED(uint16_t))); break;
-    case DTYPE_F64: FOR_EACH(count, to[i] = (float)STORED(double)); break;
-    default: dtype_convert(to, DTYPE_F32, from, dtype, count);
-    }
+VECTOR_LOOPS void scale_each(float *restrict y, const double *restrict x, int64_t count, const double *scale,
+                             const double *shift) {
+    FOR_EACH(count, y[i] = (float)(x[i] * scale[i] + shift[i]));
 }
 
-VECTOR_LOOPS void cast_to_integers(int64_t *restrict to, const void *restrict from, DType dtype, int64_t count) {
-    switch (dtype) {
-    case DTYPE_U8: FOR_EACH(count, to[i] = STORED(uint8_t)); break;
-    case DTYPE_U16: FOR_EACH(count, to[i] = STORED(uint16_t)); break;
-    case DTYPE_I16: FOR_EACH(count, to[i] = STORED(int16_t)); break;
-    case DTYPE_U32: FOR_EACH(count, to[i] = STORED(uint32_t)); break;
-    case DTYPE_I32: FOR_EACH(count, to[i] = STORED(int32_t)); break;
-    default: dtype_convert(to, DTYPE_I64, from, dtype, count);
-    }
-}
-
-VECTOR_LOOPS void scale_alike(float *x, int64_t count, float scale, float shift) {
-    FOR_EACH(count, x[i] = x[i] * scale + shift);
-}
-
-VECTOR_LOOPS void scale_each(float *restrict x, int64_t count, const float *scale, const float *shift) {
-    FOR_EACH(count, x[i] = x[i] * scale[i] + shift[i]);
-}
-
-static void scale_floats(const Conversion *conversion, float *x, int64_t samples) {
-    const float *scale = conversion->float_scale, *shift = conversion->float_shift;
+// Scales the values [first, first + count) of a run of samples, which `x` and `y` start with.
+static void scale_part(const Conversion *conversion, float *y, const double *x, int64_t first, int64_t count) {
     int64_t channels = conversion->channels, plane = conversion->plane;
-    if (channels == 1)
-        scale_alike(x, samples * plane, *scale, *shift);
-    else if (plane == 1)
-        for (int64_t i = 0; i < samples; i++) scale_each(x + i * channels, channels, scale, shift);
-    else
-        for (int64_t i = 0; i < samples * channels; i++)
-            scale_alike(x + i * plane, plane, scale[i % channels], shift[i % channels]);
+    if (channels == 1) {
+        scale_alike(y, x, count, *conversion->scale, *conversion->shift);
+        return;
+    }
+    int64_t channel = first / plane % channels, done = 0;
+    while (done < count) {
+        const double *scale = conversion->scale + channel, *shift = conversion->shift + channel;
+        int64_t length;
+        if (plane == 1) {
+            length = min64(channels - channel, count - done);
+            scale_each(y + done, x + done, length, scale, shift);
+            channel = 0;
+        } else {
+            length = min64(plane - (first + done) % plane, count - done);
+            scale_alike(y + done, x + done, length, *scale, *shift);
+            channel = (channel + 1) % channels;
+        }
+        done += length;
+    }
+}
+
+// Rounds once, at the end: a shift may cancel the leading digits, and leave only those that float32 would have lost.
+static void scale_to_floats(const Conversion *conversion, float *values, const char *stored, DType dtype,
+                            int64_t count) {
+    enum { CHUNK = 1024 };
+    double chunk[CHUNK];
+    for (int64_t first = 0; first < count; first += CHUNK) {
+        int64_t length = min64(CHUNK, count - first);
+        cast_to_doubles(chunk, stored + first * dtype_size(dtype), dtype, length);
+        scale_part(conversion, values + first, chunk, first, length);
+    }
 }
 
 VECTOR_LOOPS bool all_finite(const float *x, int64_t count) {
@@ -131,8 +97,9 @@ static inline Fault fault_of(const SampleFormat *format, double stored, double v
 
 static inline double scaled(const Conversion *conversion, double stored, int64_t index) {
     int64_t channel = conversion->channels > 1 ? index / conversion->plane % conversion->channels : 0;
-    if (conversion->format.dtype != DTYPE_F32) return stored * conversion->scale[channel] + conversion->shift[channel];
-    return (float)stored * conversion->float_scale[channel] + conversion->float_shift[channel];
+    double scale = conversion->scale[channel], shift = conversion->shift[channel], exact = stored * scale + shift;
+    if (conversion->format.dtype != DTYPE_F32) return exact;
+    return conversion->scales_in_float32 ? (float)stored * (float)scale + (float)shift : (float)exact;
 }
 
 // The path for rare pairs of types. Returns the index of the first bad value, or `count`. `values` may be NULL.
@@ -162,8 +129,12 @@ bool conversion_run(const Conversion *conversion, void *values, const void *stor
     const SampleFormat *format = &conversion->format;
     int64_t count = samples * conversion->elements;
     if (format->dtype == DTYPE_F32 && !format->limit) {
-        if (values != stored) cast_to_floats(values, stored, dtype, count);
-        if (conversion->is_scaled) scale_floats(conversion, values, samples);
+        if (conversion->is_scaled && conversion->scales_in_float32)
+            return convert_through_doubles(conversion, values, stored, dtype, count) == count;
+        if (conversion->is_scaled)
+            scale_to_floats(conversion, values, stored, dtype, count);
+        else if (values != stored)
+            cast_to_floats(values, stored, dtype, count);
         return all_finite(values, count);
     }
     if (format->dtype == DTYPE_I64 && !dtype_is_float(dtype) && dtype != DTYPE_U64 && !conversion->is_scaled) {

@@ -9,7 +9,7 @@ typedef struct Conversion {
     int64_t channels, plane; // a sample is `channels` runs of `plane` elements, each with its own scale and shift
     bool is_scaled;
     double *scale, *shift;
-    float *float_scale, *float_shift;
+    bool scales_in_float32; // only for dataset_read_to_hash
 } Conversion;
 
 // The spec's lists must hold one number, or one for each entry of the format's first axis.

@@ -2,21 +2,11 @@
 #include <inttypes.h>
 #include <strings.h>
 
-#include "orchestrator/data/csv_header.h"
-#include "orchestrator/data/csv_number.h"
+#include "orchestrator/data/csv_marks.h"
 #include "orchestrator/data/csv_rows.h"
 #include "orchestrator/data/formats.h"
 
 enum { PENDING_VALUES = 8192 };
-
-// What the numbers of a column show about its decimal mark.
-typedef struct Marks {
-    bool is_proven[MARK_COUNT]; // some number can only be read with this mark
-    struct {
-        long line;
-        const char *text;
-    } ambiguous[MARK_COUNT]; // the first number where it might be a thousands separator
-} Marks;
 
 typedef struct TableReader {
     Arena arena;
@@ -24,8 +14,8 @@ typedef struct TableReader {
     Strings columns;
     CsvHeader header;
     int64_t samples;
-    Marks *marks;    // by wanted column
-    long total_line; // of the latest row, if it calls itself a total
+    ColumnMarks *marks; // by wanted column
+    long total_line;    // of the latest row, if it calls itself a total
     Scratch *scratch;
     double pending[PENDING_VALUES];
     int pending_count;
@@ -47,13 +37,7 @@ static Error *read_cell(TableReader *table, long line, int column, const char *t
                            *text && !table->samples
                                ? ". If the column holds names, number them from 0, or leave it out of `columns`"
                                : "");
-    Marks *marks = &table->marks[column];
-    if (!number.is_ambiguous) {
-        marks->is_proven[number.mark] = true;
-    } else if (!marks->ambiguous[number.mark].line) {
-        marks->ambiguous[number.mark].line = line;
-        marks->ambiguous[number.mark].text = arena_format(&table->arena, "%s", text);
-    }
+    column_marks_note(&table->marks[column], &table->arena, (CellPlace){.line = line, .text = text}, &number);
     table->pending[table->pending_count++] = number.value;
     return table->pending_count == PENDING_VALUES ? flush(table) : NULL;
 }
@@ -88,57 +72,33 @@ static Error *read_rows(TableReader *table, CsvRows *rows) {
     }
 }
 
-// 1,234 is a fraction only if the column's other numbers say so; failing those, the table's; failing those, the
-// delimiter. MARK_NONE where they disagree.
-static DecimalMark decimal_mark(const Marks *column, const Marks *all, char delimiter) {
-    const bool *is_proven = column->is_proven;
-    if (!is_proven[MARK_POINT] && !is_proven[MARK_COMMA]) is_proven = all->is_proven;
-    if (is_proven[MARK_POINT]) return is_proven[MARK_COMMA] ? MARK_NONE : MARK_POINT;
-    return is_proven[MARK_COMMA] || delimiter == ';' ? MARK_COMMA : MARK_POINT;
-}
-
-static Error *check_ambiguous(const TableReader *table, DecimalMark mark, const Marks *all) {
-    for (int i = 0; i < table->columns.count; i++) {
-        const Marks *marks = &table->marks[i];
-        if (!marks->ambiguous[mark].line || decimal_mark(marks, all, table->header.delimiter) == mark) continue;
-        return error_input("%s: line %ld, column \"%s\": \"%s\" is ambiguous, since its %s may mark decimals or "
-                           "thousands; save the table with commas between cells, decimal points and no thousands "
-                           "separators",
-                           table->path, marks->ambiguous[mark].line, table->columns.items[i],
-                           marks->ambiguous[mark].text, mark == MARK_COMMA ? "comma" : "point");
-    }
-    return NULL;
-}
-
-static Error *check_whole_table(const TableReader *table) {
+static Error *check_whole_table(const TableReader *table, const SourceContext *context) {
     if (table->total_line)
         return error_input(
             "%s: line %ld is labelled as a total, not a sample; remove the row, or change its first cell", table->path,
             table->total_line);
-    Marks all = {0};
-    for (int i = 0; i < table->columns.count; i++)
-        for (int mark = 0; mark < MARK_COUNT; mark++) all.is_proven[mark] |= table->marks[i].is_proven[mark];
-    TRY(check_ambiguous(table, MARK_COMMA, &all));
-    return check_ambiguous(table, MARK_POINT, &all);
+    TableMarks marks = {
+        .path = table->path, .header = &table->header, .columns = &table->columns, .marks = table->marks};
+    return csv_marks_check(&marks, context);
 }
 
-static Error *read_table(TableReader *table) {
+static Error *read_table(TableReader *table, const SourceContext *context) {
     CsvHeader header;
     CsvRows *rows;
     TRY(csv_header_find(&table->arena, table->path, &table->columns, &header));
     table->header = header;
-    table->marks = ARENA_NEW(&table->arena, Marks, table->columns.count);
+    table->marks = ARENA_NEW(&table->arena, ColumnMarks, table->columns.count);
     TRY(csv_rows_open(table->path, header.delimiter, &rows));
     Error *error = read_rows(table, rows);
     csv_rows_close(rows);
-    return error ? error : check_whole_table(table);
+    return error ? error : check_whole_table(table, context);
 }
 
 Error *describe_csv(Source *source, const SourceContext *context) {
     TableReader table = {.path = source->path, .columns = context->spec->columns, .scratch = context->scratch};
     if (!table.columns.count) LIST_PUSH(&table.arena, table.columns, context->spec->name);
     int64_t start = context->scratch->file.size;
-    Error *error = read_table(&table);
+    Error *error = read_table(&table, context);
     source->array =
         (NpyHeader){.dtype = DTYPE_F64, .shape = SHAPE(table.samples, table.columns.count), .data_offset = start};
     source->access = &access_scratch;

@@ -4,17 +4,19 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "orchestrator/data/stream.h"
 
-// Over all of a dataset's streams. A process usually may have 1024, and holds two datasets.
-enum { MOST_OPEN_FILES = 192 };
+// Every rank reads this much of a dataset at the start, at most, so data of any size starts soon.
+static const Allowance START_ALLOWANCE = {.checksums = (int64_t)4 << 30, .hashes = 32 << 20};
 
 struct Dataset {
     Arena arena;
     const Job *job;
     Split files; // whose files are read: the training split's, where the evaluation samples are held out from them
     Scratch scratch;
+    Allowance allowance;
     Stream *streams; // the skipped one has no spec
     Shelf *shelves;  // by stream; they serve those that have a supply
     int stream_count;
@@ -49,6 +51,14 @@ static Error *blame(const Dataset *dataset, const StreamSpec *spec, Error *error
     return blame_key(dataset, spec, !spec->fill ? split_name(dataset->files) : "fill", error);
 }
 
+// Over all of a dataset's streams. A process holds two datasets, and needs descriptors for much else.
+static int most_open_files(void) {
+    enum { SHARE = 5, USUAL_LIMIT = 1024, MOST = 4096 };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit)) return USUAL_LIMIT / SHARE;
+    return limit.rlim_cur / SHARE < MOST ? (int)(limit.rlim_cur / SHARE) : MOST;
+}
+
 static Error *open_stream(Dataset *dataset, int index) {
     const StreamSpec *spec = &dataset->job->data.streams.items[index];
     const Supply *supply = spec->supplies[dataset->files];
@@ -57,9 +67,13 @@ static Error *open_stream(Dataset *dataset, int index) {
     dataset->streams[index].spec = spec;
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
-    SourceContext context = {spec, &dataset->arena, &dataset->scratch, dataset_shelf(dataset, index)};
-    int most_open = max_int(MOST_OPEN_FILES / dataset->stream_count, 1);
-    return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, &context));
+    SourceContext context = {.spec = spec,
+                             .arena = &dataset->arena,
+                             .scratch = &dataset->scratch,
+                             .shelf = dataset_shelf(dataset, index),
+                             .allowance = &dataset->allowance};
+    int most_open = max_int(most_open_files() / dataset->stream_count, 1);
+    return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, context));
 }
 
 // Whether two streams go through their files in step: each pair is equally long before offsets, or is windows over
@@ -141,6 +155,7 @@ static Error *open_streams(Dataset *dataset, Split split, int skipped) {
 Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset) {
     Dataset *opened = allocate(1, sizeof *opened);
     opened->job = job;
+    opened->allowance = START_ALLOWANCE;
     opened->files = holds_out(job) ? SPLIT_TRAIN : split;
     opened->stream_count = job->data.streams.count;
     opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
@@ -172,7 +187,7 @@ int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample) {
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape) {
     if (!dataset->streams[stream].pattern) return false;
     *dtype = dataset->streams[stream].dtype;
-    *shape = dataset->streams[stream].shape;
+    *shape = stream_shape(&dataset->streams[stream]);
     return true;
 }
 
@@ -182,6 +197,14 @@ static Error *check_per_channel(const Numbers *numbers, Shape shape) {
     return error_input("%d numbers do not fit the model's samples of shape %s; give one, or %" PRId64
                        " to go along the first axis",
                        numbers->count, shape_text(shape).chars, channels);
+}
+
+void dataset_warn(const Dataset *dataset, Warnings *warnings) {
+    for (int i = 0; i < dataset->stream_count; i++) {
+        const Warnings *own = &dataset->streams[i].warnings;
+        for (int j = 0; j < own->list.count; j++)
+            warnings_add(warnings, own->list.items[j].kind, "%s", own->list.items[j].message);
+    }
 }
 
 Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
@@ -194,4 +217,12 @@ Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values) {
     Stream *read = &dataset->streams[stream];
     return blame(dataset, read->spec, stream_read(read, dataset->first, samples, count, values));
+}
+
+Error *dataset_read_to_hash(Dataset *dataset, int stream, int64_t sample, void *values) {
+    Conversion *conversion = &dataset->streams[stream].conversion;
+    conversion->scales_in_float32 = true;
+    Error *error = dataset_read(dataset, stream, &sample, 1, values);
+    conversion->scales_in_float32 = false;
+    return error;
 }

@@ -20,7 +20,7 @@ int64_t dataset_samples(const Dataset *dataset);
 Shelf *dataset_shelf(const Dataset *dataset, int stream);
 // The row of such a stream that a sample is.
 int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample);
-// The type and shape of a sample as stored. False for a `fill` stream, which takes any shape.
+// The type and shape of a sample as stored, after `transpose`. False for a `fill` stream, which takes any shape.
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape);
 
 // What a stream's consumer wants.
@@ -31,10 +31,16 @@ typedef struct SampleFormat {
     const char *counted; // ... because the model has that many of these: "classes", "rows in tokens.weight"
     bool has_exception;
     int64_t exception; // allowed outside that range: loss.ignore_index
+    Shape declared;    // for advice: `shape` as the model declares it, with -1 for any size; or {0}
 } SampleFormat;
 
 // Checks that the stream can be delivered so, and remembers the format. May be called again with another.
 Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format);
-// Writes the samples one after another: cast, scaled, shifted and checked. A bad value is an error that names the
-// file and the sample. Allocates nothing. One thread at a time may read a dataset.
+// Adds what is doubtful about the files, and about the formats that have been bound.
+void dataset_warn(const Dataset *dataset, Warnings *warnings);
+// Writes the samples one after another: reordered, scaled, shifted, cast and checked. A bad value is an error that
+// names the file and the sample, and so is a file that has changed. Allocates nothing. One thread at a time may read a
+// dataset.
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values);
+// One sample, with `scale` and `shift` applied in float32. The hashes in stored checkpoints are of such values.
+Error *dataset_read_to_hash(Dataset *dataset, int stream, int64_t sample, void *values);

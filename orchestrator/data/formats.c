@@ -4,6 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
+#include "orchestrator/data/foreign.h"
+
 static Error *describe_npy(Source *source, const SourceContext *context __attribute__((unused))) {
     return npy_read_header(&source->file, 0, source->file.size, &source->array);
 }
@@ -22,10 +24,7 @@ typedef struct Format {
     const char *magic;
     size_t magic_bytes;
     const char *extensions[5];
-    const char *refusal; // in place of `describe`, for a file that people bring and tutti cannot read
 } Format;
-
-#define MAGIC(bytes) bytes, sizeof(bytes) - 1
 
 static const Format formats[] = {
     {describe_npy, MAGIC("\x93NUMPY"), {".npy"}},
@@ -34,12 +33,13 @@ static const Format formats[] = {
     {describe_idx, MAGIC("\0\0")},
     {describe_idx, MAGIC("\x1f\x8b")},
     {describe_csv, .extensions = {".csv", ".tsv"}},
-    {NULL, MAGIC("CDF"), .refusal = "is classic NetCDF; convert it with `nccopy -k nc4`"},
-    {NULL, MAGIC("PAR1"), .refusal = "is a Parquet file; save its columns as .npy or .csv"},
-    {NULL, MAGIC("version https://git-lfs"), .refusal = "is a Git LFS pointer, not the data; run `git lfs pull`"},
 };
 
-static bool has_extension(const char *path, const char *extension) {
+bool starts_with_magic(const FileStart *start, const char *magic, size_t magic_bytes) {
+    return magic && magic_bytes <= start->count && !memcmp(start->bytes, magic, magic_bytes);
+}
+
+bool has_extension(const char *path, const char *extension) {
     const char *dot = strrchr(path, '.');
     return extension && dot && !strcasecmp(dot, extension);
 }
@@ -51,33 +51,41 @@ static const Format *format_by_extension(const char *path) {
     return NULL;
 }
 
-static const Format *format_by_magic(const char *start, size_t bytes) {
+static const Format *format_by_magic(const FileStart *start) {
     for (const Format *format = formats; format < formats + COUNT_OF(formats); format++)
-        if (format->magic && format->magic_bytes <= bytes && !memcmp(start, format->magic, format->magic_bytes))
-            return format;
+        if (starts_with_magic(start, format->magic, format->magic_bytes)) return format;
     return NULL;
+}
+
+static bool is_text(const FileStart *start) {
+    for (size_t i = 0; i < start->count; i++) {
+        unsigned char byte = (unsigned char)start->bytes[i];
+        if (byte < ' ' && byte != '\t' && byte != '\n' && byte != '\r') return false;
+    }
+    return true;
 }
 
 // Tokens may begin with any bytes, so only the name tells an array of them from a raw file.
 static Error *recognise_tokens(const char *path, Describe **describe) {
     if (has_extension(path, ".gz")) return error_input("%s: tokens cannot be compressed; unpack it with gunzip", path);
     const Format *format = format_by_extension(path);
-    *describe = format && format->describe && format->describe != describe_csv ? format->describe : describe_tokens;
+    *describe = format && format->describe != describe_csv ? format->describe : describe_tokens;
     return NULL;
 }
 
 static Error *recognise(const InputFile *file, const StreamSpec *spec, Describe **describe) {
+    FileStart start = {.path = file->path, .count = (size_t)min64(file->size, sizeof start.bytes)};
+    TRY(input_read(file, 0, (int64_t)start.count, start.bytes));
+    const Format *format = format_by_magic(&start), *named = format_by_extension(file->path);
+    bool is_table = named ? named->describe == describe_csv : spec->columns.count > 0;
+    // A table's first cell may read as any magic number that is text.
+    const char *refusal =
+        foreign_format(&start, (spec->window && (!named || is_table)) || (is_table && is_text(&start)));
+    if (refusal) return error_input("%s %s", file->path, refusal);
     if (spec->window) return recognise_tokens(file->path, describe);
     if (!file->size) return error_input("%s is empty", file->path);
-    char start[32];
-    int64_t bytes = min64(file->size, sizeof start);
-    TRY(input_read(file, 0, bytes, start));
-    const Format *format = format_by_magic(start, (size_t)bytes), *named = format_by_extension(file->path);
-    // IDX's magic is too short to overrule a name, and a table's first cell may read as any magic that is text.
-    bool is_table = named ? named->describe == describe_csv : spec->columns.count > 0;
-    if (!format || (format->describe == describe_idx && (named || is_table)) || (is_table && format->refusal))
-        format = named;
-    if (format && !format->describe) return error_input("%s %s", file->path, format->refusal);
+    // IDX's magic number is too short to overrule a name.
+    if (!format || (format->describe == describe_idx && (named || is_table))) format = named;
     if (!format && !is_table)
         return error_input("%s is not a .npy, .npz, IDX, HDF5 or NetCDF-4 file; for a table give `columns`, and for "
                            "text or raw tokens give `dtype` and `window`",

@@ -10,6 +10,19 @@ typedef Error *Describe(Source *source, const SourceContext *context);
 Describe describe_any_file;
 Describe describe_shelf, describe_npz, describe_idx, describe_csv, describe_hdf5;
 
+// What a format is recognised by.
+typedef struct FileStart {
+    const char *path;
+    char bytes[256];
+    size_t count;
+} FileStart;
+
+// A string literal that may hold zero bytes, and its length.
+#define MAGIC(bytes) bytes, sizeof(bytes) - 1
+bool starts_with_magic(const FileStart *start, const char *magic, size_t magic_bytes);
+// In any letter case. False for NULL.
+bool has_extension(const char *path, const char *extension);
+
 // The one of `names` that the stream's `key` picks: by default the stream's name, or the only one.
 Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen);
 // Adds `"a", "b" and 3 more`, for a message.

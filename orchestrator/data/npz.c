@@ -1,5 +1,6 @@
 // Numpy's .npz: a zip archive of .npy files.
 #include <errno.h>
+#include <isa-l/crc.h>
 #include <stdio.h>
 #include <string.h>
 #include <zip.h>
@@ -63,8 +64,22 @@ static Error *unpack(const Archive *archive, zip_file_t *member, int64_t size, S
     return NULL;
 }
 
-static Error *describe_member(Source *source, const Archive *archive, const char *name, Scratch *scratch,
+// A stored member is read in place, where libzip does not see it.
+static Error *verify_stored(const InputFile *member, int64_t offset, int64_t size, uint32_t expected) {
+    unsigned char buffer[128 << 10];
+    uint32_t crc = 0;
+    for (int64_t done = 0; done < size; done += (int64_t)sizeof buffer) {
+        int64_t bytes = min64(sizeof buffer, size - done);
+        TRY(input_read(member, offset + done, bytes, buffer));
+        crc = crc32_gzip_refl(crc, buffer, (uint64_t)bytes);
+    }
+    if (crc == expected) return NULL;
+    return error_input("%s is damaged: its CRC is not the one that was saved with it; fetch it again", member->path);
+}
+
+static Error *describe_member(Source *source, const Archive *archive, const char *name, const SourceContext *context,
                               Arena *arena) {
+    Scratch *scratch = context->scratch;
     zip_stat_t entry;
     zip_file_t *member = zip_stat(archive->zip, name, 0, &entry) ? NULL : zip_fopen_index(archive->zip, entry.index, 0);
     if (!member) return unreadable(archive, zip_get_error(archive->zip));
@@ -75,6 +90,10 @@ static Error *describe_member(Source *source, const Archive *archive, const char
     TRY(error);
     InputFile holder = is_stored ? source->file : scratch->file;
     holder.path = arena_format(arena, "%s (%s)", source->path, name);
+    if (is_stored && size <= context->allowance->checksums) {
+        context->allowance->checksums -= size;
+        TRY(verify_stored(&holder, offset, size, entry.crc));
+    }
     TRY(npy_read_header(&holder, offset, min64(size, holder.size - offset), &source->array));
     source->array.data_offset += offset;
     if (!is_stored) source->access = &access_scratch;
@@ -90,7 +109,7 @@ Error *describe_npz(Source *source, const SourceContext *context) {
     Error *error = choose_array(source, context->spec, &names, &chosen);
     if (!error) {
         const char *member = arena_format(&arena, "%s.npy", chosen);
-        error = describe_member(source, &archive, member, context->scratch, &arena);
+        error = describe_member(source, &archive, member, context, &arena);
     }
     arena_free(&arena);
     zip_discard(archive.zip);

@@ -46,7 +46,7 @@ static Error *read_shelf(Source *source, int64_t first, int64_t count, void *row
 }
 
 Error *describe_shelf(Source *source, const SourceContext *context) {
-    static const Access access = {source_open_nothing, read_shelf, source_close_nothing, .most_open = 1};
+    static const Access access = {.read = read_shelf};
     const Supply *supply = context->shelf->supply;
     source->array = (NpyHeader){.dtype = supply->dtype, .shape = shape_insert(supply->sample, 0, supply->rows)};
     source->access = &access;

@@ -1,18 +1,19 @@
 #include "orchestrator/data/source.h"
 
+#include <limits.h>
+
+#include "orchestrator/data/conventions.h"
 #include "orchestrator/data/formats.h"
 
 static Error *open_in_place(Source *source) { return input_open(&source->file, source->path); }
 static void close_in_place(Source *source) { input_close(&source->file); }
-Error *source_open_nothing(Source *source __attribute__((unused))) { return NULL; }
-void source_close_nothing(Source *source __attribute__((unused))) {}
 
 static Error *read_flat(Source *source, int64_t first, int64_t count, void *rows) {
     return npy_read_rows(&source->file, 0, &source->array, first, count, rows);
 }
 
-static const Access access_in_place = {open_in_place, read_flat, close_in_place, .most_open = 64};
-const Access access_scratch = {source_open_nothing, read_flat, source_close_nothing, .most_open = 64};
+const Access access_in_place = {.open = open_in_place, .read = read_flat, .close = close_in_place};
+const Access access_scratch = {.read = read_flat};
 
 static Error *append_rows(Source *source, Scratch *scratch) {
     enum { BLOCK_BYTES = 32 << 20 };
@@ -30,28 +31,57 @@ static Error *append_rows(Source *source, Scratch *scratch) {
     return error;
 }
 
-// One pass in order, into a flat copy, saves every epoch the slow reads. Large arrays stay where they are.
-static Error *flatten_if_small(Source *source, Scratch *scratch) {
-    enum { COPY_BUDGET_BYTES = 1 << 30 };
-    int64_t start = scratch->file.size, bytes = source_rows(source) * source_row_bytes(source);
-    if (!bytes || start + bytes > COPY_BUDGET_BYTES) return NULL;
-    TRY(source->access->open(source));
-    Error *error = append_rows(source, scratch);
-    source->access->close(source);
-    source->array = (NpyHeader){.dtype = source->array.dtype, .shape = source->array.shape, .data_offset = start};
-    source->access = &access_scratch;
-    source->file = scratch->file;
+// A copy needs no watching, once it is known to be of one version of the file.
+static Error *stop_watching(Source *source) {
+    Error *error = stamps_check(&source->stamps);
+    source->stamps = (Stamps){0};
     return error;
 }
 
+// One pass in order saves every epoch the slow reads.
+Error *source_flatten_if_small(Source *source, Scratch *scratch) {
+    enum { COPY_BUDGET_BYTES = 1 << 30 };
+    int64_t start = scratch->file.size, bytes = source_rows(source) * source_row_bytes(source);
+    if (!bytes || start + bytes > COPY_BUDGET_BYTES) return NULL;
+    const Access *access = source->access;
+    if (access->open) TRY(access->open(source));
+    Error *error = append_rows(source, scratch);
+    if (access->close) access->close(source);
+    source->array = (NpyHeader){.dtype = source->array.dtype, .shape = source->array.shape, .data_offset = start};
+    source->access = &access_scratch;
+    source->file = scratch->file;
+    return error_first(stop_watching(source), error);
+}
+
 Error *source_describe(Source *source, const char *path, const SourceContext *context) {
-    *source = (Source){.path = path, .access = &access_in_place};
+    *source = (Source){.path = path, .access = &access_in_place, .most_open = INT_MAX};
     if (context->shelf) return describe_shelf(source, context);
+    TRY(stamps_add(&source->stamps, context->arena, path, &context->allowance->hashes));
     TRY(input_open(&source->file, path));
     Error *error = describe_any_file(source, context);
     input_close(&source->file);
     TRY(error);
-    if (source->access == &access_scratch) source->file = context->scratch->file;
+    if (source->access == &access_scratch) {
+        source->file = context->scratch->file;
+        TRY(stop_watching(source));
+    }
     if (source->array.fortran_order) source->is_slow_to_shuffle = true;
-    return source->is_slow_to_shuffle ? flatten_if_small(source, context->scratch) : NULL;
+    return source->is_slow_to_shuffle ? source_flatten_if_small(source, context->scratch) : NULL;
+}
+
+Error *source_read(Source *source, int64_t first, int64_t count, void *rows) {
+    TRY(source->access->read(source, first, count, rows));
+    return source->conventions ? conventions_apply(source, first, count, rows) : NULL;
+}
+
+DType source_dtype(const Source *source) {
+    return conventions_pack(source->conventions) ? DTYPE_F64 : source->array.dtype;
+}
+
+void source_warn(const SourceContext *context, WarningKind kind, const char *format, ...) {
+    if (warnings_have(context->warnings, kind)) return;
+    va_list arguments;
+    va_start(arguments, format);
+    warnings_add(context->warnings, kind, "%s", arena_format_list(context->arena, format, arguments));
+    va_end(arguments);
 }

@@ -2,10 +2,10 @@
 
 #include <assert.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/paths.h"
+#include "orchestrator/data/csv_marks.h"
 
 // Small enough that samples are still in the cache when they are converted.
 enum { STAGING_BYTES = 128 << 10 };
@@ -24,7 +24,7 @@ static Error *settle_shape(Stream *stream) {
                                source->path, shape_text(source_row_shape(source)).chars, leader->path,
                                shape_text(source_row_shape(leader)).chars);
     }
-    stream->dtype = leader->array.dtype;
+    stream->dtype = source_dtype(leader);
     stream->shape = source_row_shape(leader);
     if (stream->spec->window) stream->shape = shape_insert(stream->shape, 0, stream->spec->window);
     if (shape_is_valid(stream->shape) && shape_count(stream->shape) &&
@@ -34,23 +34,51 @@ static Error *settle_shape(Stream *stream) {
                        shape_text(stream->shape).chars, MAX_SAMPLE_ELEMENTS);
 }
 
-Error *stream_open(Stream *stream, const char *pattern, int most_open, const SourceContext *context) {
+static Error *settle_order(Stream *stream) {
+    int listed = stream->spec->transpose.count;
+    if (listed && listed != stream->shape.rank)
+        return error_input("%s has samples of shape %s, but `transpose` lists %d axes; list the %" PRId64
+                           " of one sample, from 0, without the axis that counts the samples",
+                           stream->pattern, shape_text(stream->shape).chars, listed, stream->shape.rank);
+    stream->order = axes_of_stream(stream->spec);
+    return NULL;
+}
+
+// Gives a slot to each file that must be opened. Where they have to share slots, nearly every shuffled sample opens
+// its file anew, so those for which that is slow are copied if they fit.
+static Error *assign_slots(Stream *stream, int most_open, const SourceContext *context) {
+    int opened = 0;
+    for (StreamFile *file = stream->files; file < stream->files + stream->file_count; file++) {
+        if (!file->source.access->open) continue;
+        most_open = min_int(most_open, file->source.most_open);
+        if (opened >= most_open && file->source.is_slow_to_open)
+            TRY(source_flatten_if_small(&file->source, context->scratch));
+        if (file->source.access->open) file->slot = opened++;
+    }
+    stream->slot_count = min_int(opened, most_open);
+    stream->open = ARENA_NEW(context->arena, Source *, stream->slot_count);
+    return NULL;
+}
+
+Error *stream_open(Stream *stream, const char *pattern, int most_open, SourceContext context) {
     Strings paths = {0};
-    *stream = (Stream){.spec = context->spec, .pattern = pattern};
-    TRY(paths_matching(context->arena, pattern, &paths));
-    stream->files = ARENA_NEW(context->arena, StreamFile, paths.count);
-    stream->firsts = ARENA_NEW(context->arena, int64_t, paths.count);
+    SiblingTables tables = {0};
+    *stream = (Stream){.spec = context.spec, .pattern = pattern};
+    context.warnings = &stream->warnings;
+    context.tables = &tables;
+    TRY(paths_matching(context.arena, pattern, &paths));
+    stream->files = ARENA_NEW(context.arena, StreamFile, paths.count);
+    stream->firsts = ARENA_NEW(context.arena, int64_t, paths.count);
     stream->file_count = paths.count;
     for (int i = 0; i < paths.count; i++) {
         StreamFile *file = &stream->files[i];
-        TRY(source_describe(&file->source, paths.items[i], context));
+        TRY(source_describe(&file->source, paths.items[i], &context));
         file->whole = source_rows(&file->source) / rows_per_sample(stream);
         file->count = max64(source_rows(&file->source) - stream->spec->offset, 0) / rows_per_sample(stream);
-        most_open = min_int(most_open, file->source.access->most_open);
     }
-    stream->open = ARENA_NEW(context->arena, Source *, most_open);
-    stream->slot_count = most_open;
-    return settle_shape(stream);
+    TRY(settle_shape(stream));
+    TRY(settle_order(stream));
+    return assign_slots(stream, most_open, &context);
 }
 
 int64_t stream_number(Stream *stream) {
@@ -84,20 +112,48 @@ static Error *prepare_fill(Stream *stream) {
     return error;
 }
 
-Error *stream_bind(Stream *stream, Arena *arena, const SampleFormat *format) {
-    int64_t elements = shape_count(format->shape);
-    if (stream->pattern && shape_count(stream->shape) != elements)
-        return error_input("%s has samples of shape %s (%" PRId64 " elements), but the model needs %s (%" PRId64 ")",
-                           stream->pattern, shape_text(stream->shape).chars, shape_count(stream->shape),
-                           shape_text(format->shape).chars, elements);
-    stream->conversion = conversion_new(arena, stream->spec, format);
-    pages_release(&stream->staging);
-    if (!stream->pattern) return prepare_fill(stream);
-    return pages_reserve(&stream->staging, (size_t)max64(STAGING_BYTES, elements * (int64_t)sizeof(double)));
+// How to say that the samples need another `transpose` to line up with `wanted`. Empty where they do not.
+static const char *order_advice(const Stream *stream, Arena *arena, Shape wanted) {
+    AxisOrder order;
+    if (axes_line_up(stream_shape(stream), wanted) || !axes_find_order(stream->shape, wanted, &order)) return "";
+    if (!axes_move(order)) return "; remove `transpose`";
+    return arena_format(arena, "; to reorder their axes, give the stream `transpose = %s;`",
+                        axes_text(order, stream->shape.rank).chars);
 }
 
-static Error *keep_open(Stream *stream, int file) {
-    Source *source = &stream->files[file].source, **slot = &stream->open[file % stream->slot_count];
+static Error *check_shape(Stream *stream, Arena *arena, const SampleFormat *format) {
+    Shape shape = stream_shape(stream), wanted = format->shape;
+    Shape declared = format->declared.rank ? format->declared : wanted;
+    const char *when = axes_move(stream->order) ? " after `transpose`" : "";
+    if (shape_count(shape) != shape_count(wanted))
+        return error_input("%s has samples of shape %s%s (%" PRId64 " elements), but the model needs %s (%" PRId64
+                           ")%s",
+                           stream->pattern, shape_text(shape).chars, when, shape_count(shape), shape_text(wanted).chars,
+                           shape_count(wanted), order_advice(stream, arena, declared));
+    const char *advice = order_advice(stream, arena, wanted);
+    if (*advice)
+        warnings_add(
+            &stream->warnings, WARNING_PERMUTED_AXES,
+            "the stream \"%s\" has samples of shape %s%s, and reshaping them to the model's %s scrambles them%s",
+            stream->spec->name, shape_text(shape).chars, when, shape_text(wanted).chars, advice);
+    return NULL;
+}
+
+Error *stream_bind(Stream *stream, Arena *arena, const SampleFormat *format) {
+    if (stream->pattern) TRY(check_shape(stream, arena, format));
+    stream->conversion = conversion_new(arena, stream->spec, format);
+    pages_release(&stream->staging);
+    pages_release(&stream->unordered);
+    if (!stream->pattern) return prepare_fill(stream);
+    size_t bytes = (size_t)max64(STAGING_BYTES, stream->conversion.elements * (int64_t)sizeof(double));
+    if (axes_move(stream->order)) TRY(pages_reserve(&stream->unordered, bytes));
+    return pages_reserve(&stream->staging, bytes);
+}
+
+static Error *keep_open(Stream *stream, StreamFile *file) {
+    Source *source = &file->source;
+    if (!source->access->open) return NULL;
+    Source **slot = &stream->open[file->slot % stream->slot_count];
     if (*slot == source) return NULL;
     if (*slot) (*slot)->access->close(*slot);
     *slot = NULL;
@@ -109,7 +165,7 @@ static Error *keep_open(Stream *stream, int file) {
 // Names a sample as the user would look it up: by its row or, for windows, by its number and first row.
 static Error *bad_sample(const Stream *stream, const Source *source, int64_t first, const void *stored, int64_t count) {
     int64_t sample;
-    Error *fault = conversion_explain(&stream->conversion, stored, source->array.dtype, count, &sample), *error;
+    Error *fault = conversion_explain(&stream->conversion, stored, source_dtype(source), count, &sample), *error;
     int64_t row = (first + sample) * rows_per_sample(stream) + stream->spec->offset;
     if (stream->spec->window)
         error = error_input("%s: sample %" PRId64 " (the window from position %" PRId64 ") %s", source->path,
@@ -121,11 +177,16 @@ static Error *bad_sample(const Stream *stream, const Source *source, int64_t fir
 }
 
 // `first` counts within the file.
-static Error *read_run(Stream *stream, Source *source, int64_t first, int64_t count, void *values) {
+static Error *read_run(Stream *stream, StreamFile *file, int64_t first, int64_t count, void *values) {
+    Source *source = &file->source;
+    DType dtype = source_dtype(source);
     int64_t step = rows_per_sample(stream);
-    void *stored = conversion_keeps_bytes(&stream->conversion, source->array.dtype) ? values : stream->staging.data;
-    TRY(source->access->read(source, first * step + stream->spec->offset, count * step, stored));
-    if (conversion_run(&stream->conversion, values, stored, source->array.dtype, count)) return NULL;
+    void *stored = conversion_keeps_bytes(&stream->conversion, dtype) ? values : stream->staging.data;
+    void *unordered = stream->unordered.data;
+    TRY(keep_open(stream, file));
+    TRY(source_read(source, first * step + stream->spec->offset, count * step, unordered ? unordered : stored));
+    if (unordered) axes_reorder(stored, unordered, dtype, stream->shape, stream->order, count);
+    if (conversion_run(&stream->conversion, values, stored, dtype, count)) return NULL;
     return bad_sample(stream, source, first, stored, count);
 }
 
@@ -141,17 +202,20 @@ Error *stream_read(Stream *stream, int64_t base, const int64_t *samples, int64_t
         StreamFile *file = &stream->files[index];
         int64_t first = base + samples[done] - stream->firsts[index];
         assert(first >= 0 && first < file->count);
-        int64_t stored_bytes = stream->conversion.elements * dtype_size(file->source.array.dtype);
+        int64_t stored_bytes = stream->conversion.elements * dtype_size(source_dtype(&file->source));
         int64_t longest = min64(min64(count - done, file->count - first), STAGING_BYTES / stored_bytes);
         for (run = 1; run < longest && samples[done + run] == samples[done] + run;) run++;
-        TRY(keep_open(stream, index));
-        TRY(read_run(stream, &file->source, first, run, (char *)values + done * bytes));
+        Error *error = read_run(stream, file, first, run, (char *)values + done * bytes);
+        if (error) return error_first(stamps_check(&file->source.stamps), error); // a change would be the real cause
+        watch_note_read(&stream->watch, &file->source.stamps);
     }
-    return NULL;
+    return watch_check_if_due(&stream->watch);
 }
 
 void stream_close(Stream *stream) {
     for (int i = 0; i < stream->slot_count; i++)
         if (stream->open[i]) stream->open[i]->access->close(stream->open[i]);
     pages_release(&stream->staging);
+    pages_release(&stream->unordered);
+    warnings_free(&stream->warnings);
 }

@@ -1,6 +1,7 @@
 // orchestrator/data/stream.h: one stream's files, read as one run of samples.
 #pragma once
 
+#include "orchestrator/data/axes.h"
 #include "orchestrator/data/convert.h"
 #include "orchestrator/data/source.h"
 
@@ -9,6 +10,7 @@ typedef struct StreamFile {
     Source source;
     int64_t whole; // the samples that it would give with no offset
     int64_t count; // that it gives
+    int slot;      // while open, it is in the stream's `open`, at slot % slot_count
 } StreamFile;
 
 // Starts as {0}, which stream_close accepts.
@@ -18,16 +20,23 @@ typedef struct Stream {
     StreamFile *files;
     int64_t *firsts; // by file: its first among the stream's samples
     int file_count;
-    DType dtype; // as the first file with any rows stores them
-    Shape shape; // of a stored sample
+    DType dtype;     // as the first file with any rows stores them
+    Shape shape;     // of a stored sample
+    AxisOrder order; // what `transpose` makes of that
     Conversion conversion;
-    Pages staging; // stored samples on their way to conversion or, for `fill`, the one finished sample
-    Source **open; // file i, while open, has slot i % slot_count
+    Pages staging;   // stored samples on their way to conversion or, for `fill`, the one finished sample
+    Pages unordered; // stored samples on their way to `staging`, where their axes move
+    Source **open;
     int slot_count;
+    Watch watch;
+    Warnings warnings;
 } Stream;
 
+// Of a sample, after `transpose`.
+static inline Shape stream_shape(const Stream *stream) { return axes_reorder_shape(stream->shape, stream->order); }
+
 // Finds and describes the files. Each one's `count` is all that it could give; lower those, then call stream_number.
-Error *stream_open(Stream *stream, const char *pattern, int most_open, const SourceContext *context);
+Error *stream_open(Stream *stream, const char *pattern, int most_open, SourceContext context);
 // Numbers the samples through the files, and returns how many there are.
 int64_t stream_number(Stream *stream);
 Error *stream_bind(Stream *stream, Arena *arena, const SampleFormat *format);

@@ -30,16 +30,19 @@ Error *job_check_batch(const Job *job) {
     return NULL;
 }
 
+// The data is not open yet, so this cannot be told from a fixed batch size.
+#define MAY_LACK_BATCH_AXIS " (if that is the size of a sample's own first axis, the model has no batch axis yet)"
+
 static Error *take_fixed_batch(Job *job, int64_t fixed) {
     if (job->batch.micro && job->batch.micro != fixed)
         return job_error(job, "batch.micro",
                          "is %" PRId64 ", but the model's batch size is fixed at %" PRId64
-                         "; use that, or export the model with a dynamic batch axis",
+                         "; use that, or export the model with a dynamic batch axis" MAY_LACK_BATCH_AXIS,
                          job->batch.micro, fixed);
     if (job->batch.global % fixed)
         return job_error(job, "batch.global",
                          "%" PRId64 " is not a multiple of batch.micro, which the model fixes at %" PRId64
-                         "; use a multiple, or export the model with a dynamic batch axis",
+                         "; use a multiple, or export the model with a dynamic batch axis" MAY_LACK_BATCH_AXIS,
                          job->batch.global, fixed);
     job->batch.micro = job->origins->fixed_batch = fixed;
     return NULL;

@@ -10,11 +10,21 @@ static const char *stream_key(Arena *arena, const StreamSpec *stream, const char
     return arena_format(arena, "data.streams.%s.%s", stream->name, key);
 }
 
+static bool lists_each_axis_once(const Numbers *axes) {
+    for (int axis = 0; axis < axes->count; axis++) {
+        int times = 0;
+        for (int i = 0; i < axes->count; i++) times += axes->items[i] == axis;
+        if (times != 1) return false;
+    }
+    return true;
+}
+
 static Error *check_stream(const Job *job, Arena *arena, const StreamSpec *stream) {
     static const struct {
         const char *key, *rival;
-    } clashes[] = {{"fill", "train"},  {"fill", "eval"},  {"fill", "key"},       {"fill", "columns"},
-                   {"fill", "window"}, {"window", "key"}, {"window", "columns"}, {"columns", "key"}};
+    } clashes[] = {{"fill", "train"},     {"fill", "eval"},   {"fill", "key"},
+                   {"fill", "columns"},   {"fill", "window"}, {"window", "key"},
+                   {"window", "columns"}, {"columns", "key"}, {"fill", "transpose"}};
     for (int i = 0; i < COUNT_OF(clashes); i++) {
         const char *key = stream_key(arena, stream, clashes[i].key);
         const char *rival = stream_key(arena, stream, clashes[i].rival);
@@ -24,6 +34,10 @@ static Error *check_stream(const Job *job, Arena *arena, const StreamSpec *strea
     if (stream->fill && stream->offset)
         return job_error(job, stream_key(arena, stream, "offset"),
                          "is %" PRId64 ", but a stream with fill has no rows to skip; use shift", stream->offset);
+    if (!lists_each_axis_once(&stream->transpose))
+        return job_error(job, stream_key(arena, stream, "transpose"),
+                         "must list each axis of a sample once, from 0 to %d, without the axis that counts the samples",
+                         stream->transpose.count - 1);
     const char *dtype = stream_key(arena, stream, "dtype");
     if (!stream->window && job_setting(job, dtype))
         return job_error(job, dtype, "describes raw tokens; add window (tokens in a sample), or remove this key");

@@ -61,6 +61,8 @@ static const Key stream_keys[] = {
     {"key", KEY_STRING, STREAM(key), "The array of an .npz file, or the data set of an HDF5 file.",
      .derived = "the stream's name, or the only array"},
     {"columns", KEY_STRINGS, STREAM(columns), "The columns of a .csv or .tsv file, by their names in the header."},
+    {"transpose", KEY_NUMBERS, STREAM(transpose), "Reorders a sample's axes: [2, 0, 1] moves channels to the front.",
+     .range = {0, MAX_RANK - 1}},
     {"scale", KEY_NUMBERS, STREAM(scale), "Multiplies each value; a list goes along the sample's first axis.",
      .derived = "1", .range = ANY_FLOAT},
     {"shift", KEY_NUMBERS, STREAM(shift), "Is added after scaling; a list goes along the sample's first axis.",

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "orchestrator/data/axes.h"
+
 static int stream_named(const Job *job, const char *name) {
     for (int i = 0; name && i < job->data.streams.count; i++)
         if (!strcmp(job->data.streams.items[i].name, name)) return i;
@@ -69,15 +71,32 @@ static bool borrow_sample(const Blueprint *blueprint, Split split, Shape *sample
     return shape_is_valid(*sample);
 }
 
+static Error *no_batch_axis(Blueprint *blueprint, int stream, const ModelInput *input) {
+    return job_error(
+        blueprint->job, key_of(blueprint, stream),
+        "the model's input \"%s\" is %s, which is one sample and has no batch axis; export the model with a "
+        "first axis that counts the samples",
+        input->name, shape_text(input->shape).chars);
+}
+
+// Whether a stored sample is the whole of the input, and not one entry of its first axis.
+static bool is_whole_input(Shape input, Shape stored) {
+    Shape entry = shape_remove(input, 0);
+    bool fits_entry = fit_sample(&entry, stored) && shape_is_valid(entry) && shape_count(entry) == shape_count(stored);
+    return !fits_entry && axes_line_up(stored, input);
+}
+
 static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, const ModelInput *input, Shape *sample) {
     const Job *job = blueprint->job;
     DType dtype;
     Shape stored = {0};
     bool has_file = dataset_stored_as(blueprint->data[split], stream, &dtype, &stored);
-    if (input->has_shape &&
-        (!input->shape.rank || (input->shape.dims[0] > 0 && input->shape.dims[0] != job->batch.micro)))
+    if (input->has_shape && (!input->shape.rank || (has_file && is_whole_input(input->shape, stored))))
+        return no_batch_axis(blueprint, stream, input);
+    if (input->has_shape && input->shape.dims[0] > 0 && input->shape.dims[0] != job->batch.micro)
         return job_error(job, key_of(blueprint, stream),
-                         "the model's input is %s, so its first axis cannot hold %" PRId64 " samples",
+                         "the model's input is %s, so its first axis cannot hold %" PRId64
+                         " samples; each input needs the same batch axis first",
                          shape_text(input->shape).chars, job->batch.micro);
     *sample = input->has_shape ? shape_remove(input->shape, 0) : stored;
     if (sample->rank < MAX_RANK && (has_file ? fit_sample(sample, stored) : borrow_sample(blueprint, split, sample)))
@@ -116,7 +135,11 @@ Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
                                .counted = use->counted,
                                .has_exception = has_classes,
                                .exception = job->loss.ignore_index};
+        int input = model_input(&blueprint->model, job->data.streams.items[i].name);
+        if (input >= 0 && blueprint->model.inputs.items[input].has_shape)
+            format.declared = shape_remove(blueprint->model.inputs.items[input].shape, 0);
         TRY(dataset_bind(blueprint->data[split], i, &format));
     }
+    dataset_warn(blueprint->data[split], blueprint->warnings);
     return NULL;
 }

@@ -1,8 +1,11 @@
 #include "orchestrator/train/identity.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
+
+#include "orchestrator/data/axes.h"
 
 static uint64_t mix(uint64_t hash, const void *data, size_t bytes) { return XXH3_64bits_withSeed(data, bytes, hash); }
 static uint64_t mix_text(uint64_t hash, const char *text) { return mix(hash, text, strlen(text) + 1); }
@@ -62,7 +65,7 @@ static uint64_t data_identity(const Blueprint *blueprint) {
         void *values = allocate(bytes, 1);
         for (int64_t k = 0; k < SAMPLED && bytes; k++) {
             int64_t sample = (all - 1) * k / (SAMPLED - 1);
-            Error *error = dataset_read(blueprint->data[SPLIT_TRAIN], i, &sample, 1, values);
+            Error *error = dataset_read_to_hash(blueprint->data[SPLIT_TRAIN], i, sample, values);
             if (!error) sum += mix(mix_text((uint64_t)k, blueprint->job->data.streams.items[i].name), values, bytes);
             error_free(error); // the step that meets it will tell
         }
@@ -102,8 +105,20 @@ static void put_stopped(json_t *fixed, Strings patterns) {
 
 // What a checkpoint had that was written before the key existed, or NULL where that cannot be told.
 static const char *value_before(const char *key) {
+    if (!fnmatch("data.streams.*.transpose", key, 0)) return "none";
     if (!strcmp(key, "loss.shift")) return "0";
     return !strcmp(key, "model.stop_gradient") ? "0 patterns (0000000000000000)" : NULL;
+}
+
+static void put_transposes(json_t *fixed, const Job *job) {
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        AxisOrder order = axes_of_stream(stream);
+        Text key = {0};
+        text_add(&key, "data.streams.%s.transpose", stream->name);
+        put(fixed, key.chars, "%s", axes_move(order) ? axes_text(order, stream->transpose.count).chars : "none");
+        text_free(&key);
+    }
 }
 
 static int count_undecayed(const Blueprint *blueprint) {
@@ -125,6 +140,7 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(fixed, "loss.shift", "%" PRId64, job->loss.shift);
     put_stopped(fixed, job->model.stop_gradient);
     put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
+    put_transposes(fixed, job);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");

@@ -213,3 +213,13 @@ Test(checkpoint, one_of_format_1_still_resumes) {
             1e-5, "%s", weights[i]);
     }
 }
+
+// The hash is the one that the first release stored for this job. Its runs resume only while that stays the same.
+Test(checkpoint, scaled_samples_keep_their_hash) {
+    assert_status(test_run(1, "cp -R '%s/tests/fixtures/checkpoint-1' old", TUTTI_SOURCE_DIR), 0);
+    assert_status(test_run(1, "tutti train old/job.cfg --overwrite" SET("data.streams.x.scale=0.3")
+                                  SET("data.streams.x.shift=-0.7")),
+                  0);
+    const char *manifest = test_read(test_path("old/run/checkpoints/step-000000008/manifest.json"), NULL);
+    cr_expect(strstr(manifest, "48 samples (1bec3ea811c5d90e)"), "%s", manifest);
+}

@@ -54,12 +54,21 @@ Test(convert, scale_and_shift_go_along_the_first_axis) {
         Samples samples = {0};
         assert_ok(read_as(spec, (SampleFormat){DTYPE_F32, SHAPE(channels, plane)}, &samples));
         for (int i = 0; i < 3 * channels * plane; i++) {
-            float a = spec.scale.count ? (float)scale[i / plane % spec.scale.count] : 1;
-            float b = spec.shift.count ? (float)shift[i / plane % spec.shift.count] : 0;
-            wrong += samples.floats[i] != (float)i * a + b;
+            double a = spec.scale.count ? scale[i / plane % spec.scale.count] : 1;
+            double b = spec.shift.count ? shift[i / plane % spec.shift.count] : 0;
+            wrong += samples.floats[i] != (float)(i * a + b);
         }
         cr_expect_eq(wrong, 0, "row %d", row);
     }
+}
+
+Test(convert, a_shift_keeps_the_digits_that_float32_would_lose) {
+    assert_ok(npy_save(test_path("x.npy"), DTYPE_F64, SHAPE(2), (double[]){406757 + 0x1p-10, 406757 - 0x1p-20}));
+    StreamSpec spec = {.files = {test_path("x.npy")}, .shift = {(double[]){-406757}, 1}};
+    expect_stream(spec, (float[]){0x1p-10F, -0x1p-20F}, 2);
+    assert_ok(npy_save(test_path("x.npy"), DTYPE_I64, SHAPE(2), (int64_t[]){1700000001, 1700000002}));
+    spec.shift.items[0] = -1.7e9;
+    expect_stream(spec, (float[]){1, 2}, 2);
 }
 
 Test(convert, labels_can_be_shifted) {

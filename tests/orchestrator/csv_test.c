@@ -58,6 +58,45 @@ Test(csv, faults_are_located) {
     expect_refusal(stream_error((StreamSpec){.files = {test_file("wide.csv", "\xFF\xFEx\0\n\0", 6)}}), "UTF-16");
 }
 
+Test(csv, the_whole_table_tells_thousands_from_decimals) {
+    static const char *const thousands[] = {"area\tx\n50,5\t1.200\n63\t45.123\n", "x|sum\n1.200|1.234.567\n",
+                                            "x,area\n1.200,\"50,5\"\n2,NA\n"};
+    static const char *const fractions[] = {"area\tx\n50.5\t1.250\n", "area;x\n50.5;1.250\n", "area;x\n50;1,250\n",
+                                            "x\tnote\n1.250\t1,5\n1.250\tsee above\n1.250\tnone\n"};
+    for (int i = 0; i < COUNT_OF(thousands); i++)
+        expect_refusal(stream_error((StreamSpec){.files = {test_text_file("a.tsv", thousands[i])}}), "line 2",
+                       "\"1.200\" is ambiguous");
+    for (int i = 0; i < COUNT_OF(fractions); i++) {
+        Samples samples;
+        assert_ok(test_read_stream(TEST_JOB({.files = {test_text_file("a.tsv", fractions[i])}}), SPLIT_TRAIN, 0, NULL,
+                                   &samples));
+        cr_expect_eq(samples.floats[0], 1.25F, "row %d", i);
+    }
+}
+
+Test(csv, a_streams_other_files_tell_too) {
+    const char *doubtful = test_text_file("part-1.tsv", "x\tn\n1.250\t1\n");
+    const char *commas = test_text_file("part-2.tsv", "x\tn\n0,5\t1\n");
+    expect_refusal(stream_error((StreamSpec){.files = {test_path("part-*")}}), "part-1.tsv", "ambiguous");
+    Samples samples;
+    expect_refusal(test_read_stream(TEST_JOB({.files = {commas, doubtful}}), SPLIT_EVAL, 0, NULL, &samples),
+                   "part-1.tsv", "ambiguous");
+    const char *const harmless[] = {test_text_file("other-delimiter.csv", "x;n\n0,5;1\n"), test_path("absent.tsv")};
+    for (int i = 0; i < COUNT_OF(harmless); i++)
+        expect_stream((StreamSpec){.files = {doubtful, harmless[i]}}, (float[]){1.25F}, 1);
+}
+
+Test(csv, a_column_that_only_looks_like_thousands_is_named) {
+    static const char *const cases[][2] = {
+        {"x\n950\n45.123\n1.200\n", "line 4, column \"x\": \"1.200\" is read as a fraction"},
+        {"x\n950.000\n45.123\n1.200\n"},
+        {"x\n950\n45.123\n"},
+        {"x\n950\n0.5\n1.200\n"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        expect_stream_warning((StreamSpec){.files = {test_text_file("a.csv", cases[i][0])}}, NULL, cases[i][1]);
+}
+
 Test(csv, numbers) {
     static const struct {
         const char *cell;

@@ -21,6 +21,18 @@ const char *test_counting_file(const char *name, DType dtype, Shape shape, int f
     return test_path(name);
 }
 
+float *test_counting(int count, int first) {
+    float *values = ARENA_NEW(test_arena(), float, count);
+    for (int i = 0; i < count; i++) values[i] = (float)(first + i);
+    return values;
+}
+
+const char *test_cut_copy(const char *path, size_t lost) {
+    size_t bytes;
+    const char *whole = test_read(path, &bytes);
+    return test_file(arena_format(test_arena(), "cut-%s", basename(path)), whole, bytes - lost);
+}
+
 Job *test_job_of(const StreamSpec *streams, int count) {
     Job *job = ARENA_NEW(test_arena(), Job, 1);
     job->path = "job.cfg";
@@ -32,6 +44,15 @@ Job *test_job_of(const StreamSpec *streams, int count) {
     return job;
 }
 
+static const char *warnings_of(const Dataset *dataset) {
+    Warnings warnings = {0};
+    Text lines = {0};
+    dataset_warn(dataset, &warnings);
+    for (int i = 0; i < warnings.list.count; i++) text_add(&lines, "%s%s", i ? "\n" : "", warnings.list.items[i].line);
+    warnings_free(&warnings);
+    return arena_take_text(test_arena(), &lines);
+}
+
 static Error *read_both_ways(Dataset *dataset, int stream, const SampleFormat *format, Samples *samples) {
     DType stored;
     *samples = (Samples){.count = dataset_samples(dataset)};
@@ -39,6 +60,7 @@ static Error *read_both_ways(Dataset *dataset, int stream, const SampleFormat *f
     SampleFormat floats = {DTYPE_F32, samples->stored};
     format = format ? format : &floats;
     TRY(dataset_bind(dataset, stream, format));
+    samples->warnings = warnings_of(dataset);
     size_t bytes = (size_t)(shape_count(format->shape) * dtype_size(format->dtype));
     int64_t *order = ARENA_NEW(test_arena(), int64_t, samples->count);
     char *values = samples->values = arena_allocate(test_arena(), bytes * (size_t)samples->count);
@@ -67,6 +89,14 @@ void expect_stream(StreamSpec spec, const float *expected, int64_t count) {
     int64_t got = samples.count * shape_count(samples.stored), i = 0;
     while (i < min64(got, count) && samples.floats[i] == expected[i]) i++;
     cr_expect(got == count && i == count, "%s: %d values of %d, right up to %d", path, (int)got, (int)count, (int)i);
+}
+
+void expect_stream_warning(StreamSpec spec, const SampleFormat *format, const char *words) {
+    Samples samples = {.warnings = ""};
+    assert_ok(test_read_stream(TEST_JOB(spec), SPLIT_TRAIN, 0, format, &samples));
+    bool is_right = words ? strstr(samples.warnings, words) && !strchr(samples.warnings, '\n') : !*samples.warnings;
+    cr_expect(is_right, "%s: wanted %s, and got \"%s\"", spec.files[SPLIT_TRAIN], words ? words : "none",
+              samples.warnings);
 }
 
 Error *stream_error(StreamSpec spec) {

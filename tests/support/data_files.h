@@ -9,6 +9,11 @@ const char *test_npy_file(const char *name, const char *dictionary, const void *
 // An array whose elements count up from `first`.
 const char *test_counting_file(const char *name, DType dtype, Shape shape, int first);
 
+// The same numbers, in memory.
+float *test_counting(int count, int first);
+// A copy that lacks its last bytes, called cut-NAME.
+const char *test_cut_copy(const char *path, size_t lost);
+
 // A job of these streams alone. They are called "x", "y", ... unless they have names.
 Job *test_job_of(const StreamSpec *streams, int count);
 #define TEST_JOB(...)                                                                                                  \
@@ -18,6 +23,7 @@ Job *test_job_of(const StreamSpec *streams, int count);
 typedef struct Samples {
     int64_t count;
     Shape stored;
+    const char *warnings; // their lines, end to end
     union {
         void *values;
         float *floats;
@@ -30,5 +36,7 @@ typedef struct Samples {
 Error *test_read_stream(const Job *job, Split split, int stream, const SampleFormat *format, Samples *samples);
 // Expects the training samples of a one-stream job to be exactly these floats.
 void expect_stream(StreamSpec spec, const float *expected, int64_t count);
+// Expects such a job to be read, with one warning that holds the words or, for NULL, with none.
+void expect_stream_warning(StreamSpec spec, const SampleFormat *format, const char *words);
 // Why such a job cannot be read as floats, or NULL.
 Error *stream_error(StreamSpec spec);
