@@ -107,7 +107,9 @@ static bool plan_is_sound(const Stage *stage) {
         Address address = life->address;
         int64_t end = address.slot == SLOT_FRAME ? stage->frame_bytes : stage->scratch_bytes;
         if (address.offset % CACHE_LINE || address.offset + view_bytes(&life->buffer->view) > end) return false;
-        if (address.slot != SLOT_FRAME && life->first->origin.phase != life->last->origin.phase) return false;
+        // Other micro-batches use the scratch and the gradients between two phases of this one.
+        bool spans_phases = life->first->origin.phase != life->last->origin.phase;
+        if (spans_phases && life->buffer->address.slot != SLOT_FRAME) return false;
         for (const Life *other = lives; other < life; other++)
             if (other->buffer && collide(*life, *other)) return false;
     }
