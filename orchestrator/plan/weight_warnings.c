@@ -117,7 +117,8 @@ void warn_of_unused_weights(Blueprint *blueprint) {
         LIST_PUSH(&blueprint->arena, *list, blueprint->weights[i].name);
     }
     warn_of_idle(blueprint, &unused, "the loss never uses them");
-    warn_of_idle(blueprint, &cut_off, "no gradient flows back to them");
+    bool is_cut_on_purpose = blueprint->job->model.stop_gradient.count > 0;
+    if (!is_cut_on_purpose) warn_of_idle(blueprint, &cut_off, "no gradient flows back to them");
 }
 
 static bool has_float64_output(const Model *model) {

@@ -49,7 +49,7 @@ static bool is_written(const Blueprint *blueprint, int output) {
 static Error *open_prediction(Trainer *trainer, Arena *arena, const char *path, int index, Prediction *prediction) {
     Rank *rank = &trainer->rank;
     const Result *result = compiled_result(blueprint_main(rank->blueprint), RESULT_OUTPUT, index);
-    Shape row;
+    Shape row = {0};
     find_row_shape(rank->blueprint, index, &row);
     *prediction = (Prediction){path, arena_format(arena, "%s.part", path), result->stage, shape_count(row),
                                result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared};

@@ -85,6 +85,8 @@ Test(weight_warnings, weights_that_no_gradient_reaches) {
                       "no gradient flows back to them: \"threshold\";");
     expect_warning_of("unused_weights", plan(SET("model.trainable=[\"w\"]")), NULL);
     expect_warning_of("unused_weights", test_run(1, "tutti eval job.cfg"), NULL);
+    write_job("g (float[N,3] x) => (y) <float[3,3] v, float[3,3] w> { h = MatMul(x, v)  y = MatMul(h, w) }");
+    expect_warning_of("unused_weights", plan(SET("model.stop_gradient=[\"h\"]")), NULL);
 }
 
 Test(weight_warnings, a_float64_model) {
