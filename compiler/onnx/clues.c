@@ -5,14 +5,14 @@
 #include "compiler/onnx/message.h"
 #include "compiler/ops/families.h"
 
-static Reading reading_of(const Onnx__NodeProto *node, size_t input) {
-    const OnnxOp *op = onnx_op_find(node->domain, node->op_type);
-    return op && input < COUNT_OF(op->reads) ? op->reads[input] : 0;
+Reading use_reading(NodeInput use) {
+    const OnnxOp *op = onnx_op_find(use.node->domain, use.node->op_type);
+    return op && use.input < COUNT_OF(op->reads) ? op->reads[use.input] : 0;
 }
 
 typedef struct Tracing {
     Clues *clues;
-    Table aliases;
+    Table aliases; // the outputs of Identity, Cast and Constant nodes
 } Tracing;
 
 static Error *note_readings(void *message, void *context) {
@@ -22,7 +22,7 @@ static Error *note_readings(void *message, void *context) {
         Initializer *read = table_get(&tracing->clues->initializers, node->input[i]);
         if (!read) read = table_get(&tracing->aliases, node->input[i]);
         if (!read) continue;
-        read->readings |= reading_of(node, i);
+        read->readings |= use_reading((NodeInput){.node = node, .input = i});
         read->is_read = true;
         if (node->n_output && (node_is(node, "Identity") || node_is(node, "Cast")))
             table_put(&tracing->clues->file->arena, &tracing->aliases, node->output[0], read);
@@ -61,6 +61,12 @@ static void read_folding(Clues *clues, const Onnx__ValueInfoProto *info) {
 static Exporter guess_exporter(const Clues *clues) {
     const Onnx__ModelProto *model = clues->file->model;
     if (clues->members.count) return EXPORTER_DYNAMO;
+    if (NAME_IS(model->producer_name, "tf2onnx") || NAME_IS(model->graph->name, "tf2onnx")) return EXPORTER_TF2ONNX;
+    if (NAME_IS(model->producer_name, "jax2onnx")) return EXPORTER_JAX2ONNX;
+    if (NAME_IS(model->producer_name, "skl2onnx")) return EXPORTER_SKL2ONNX;
+    // Paddle2ONNX has named no producer since version 1.
+    if (NAME_IS(model->producer_name, "[Pp]addle*") || NAME_IS(model->graph->name, "*PaddlePaddle*"))
+        return EXPORTER_PADDLE;
     if (strcmp(model->producer_name, "pytorch") != 0) return EXPORTER_OTHER;
     for (size_t i = 0; i < model->graph->n_node; i++)
         if (NAME_IS(model->graph->node[i]->name, "node_*")) return EXPORTER_DYNAMO;
@@ -77,27 +83,62 @@ static Error *locate_values(OnnxFile *file, Initializer *initializer) {
     return NULL;
 }
 
+const char *exporter_name(Exporter exporter) {
+    static const char *const names[] = {
+        [EXPORTER_OTHER] = "unknown",         [EXPORTER_TORCHSCRIPT] = "pytorch-torchscript",
+        [EXPORTER_DYNAMO] = "pytorch-dynamo", [EXPORTER_TF2ONNX] = "tf2onnx",
+        [EXPORTER_JAX2ONNX] = "jax2onnx",     [EXPORTER_SKL2ONNX] = "skl2onnx",
+        [EXPORTER_PADDLE] = "paddle2onnx",
+    };
+    return names[exporter];
+}
+
+// One that cannot be read is left out here; importing its node reports the cause.
+static void describe_constant_node(Tracing *tracing, const Onnx__NodeProto *node) {
+    Clues *clues = tracing->clues;
+    Arena *arena = &clues->file->arena;
+    const Onnx__AttributeProto *value = node_is(node, "Constant") ? ATTRIBUTE(node, "value") : NULL;
+    if (!value || !value->t || node->n_output != 1) return;
+    char *name = node->output[0];
+    if (wiring_producer(&clues->wiring, name) != node || table_get(&clues->initializers, name)) return;
+    TensorRef tensor;
+    Error *error = onnx_file_tensor(clues->file, value->t, &tensor);
+    bool is_float = !error && dtype_is_float(tensor.dtype);
+    error_free(error);
+    if (!is_float) return;
+    Initializer *constant = ARENA_NEW(arena, Initializer, 1);
+    *constant = (Initializer){.proto = arena_copy(arena, value->t, sizeof *value->t),
+                              .value = tensor,
+                              .uses = wiring_uses(&clues->wiring, name)};
+    constant->proto->name = name;
+    LIST_PUSH(arena, clues->constant_nodes, constant);
+    table_put(arena, &tracing->aliases, name, constant);
+}
+
 Error *clues_gather(OnnxFile *file, Clues *clues) {
     Onnx__GraphProto *graph = file->model->graph;
-    *clues = (Clues){file};
+    *clues = (Clues){.file = file, .wiring = wiring_trace(&file->arena, graph)};
     for (size_t i = 0; i < graph->n_initializer; i++) {
         Initializer *initializer = ARENA_NEW(&file->arena, Initializer, 1);
         const char *name = graph->initializer[i]->name;
         if (table_get(&clues->initializers, name)) return error_input("two initializers are named \"%s\"", name);
         table_put(&file->arena, &clues->initializers, name, initializer);
         initializer->proto = graph->initializer[i];
+        initializer->uses = wiring_uses(&clues->wiring, name);
         TRY(locate_values(file, initializer));
     }
     const char *signature = METADATA(graph, "pkg.torch.export.ExportedProgram.graph_signature");
     if (signature) read_signature(clues, signature);
     for (size_t i = 0; i < graph->n_value_info && clues->members.count; i++) read_folding(clues, graph->value_info[i]);
     clues->exporter = guess_exporter(clues);
-    return message_visit(&graph->base, &onnx__node_proto__descriptor, note_readings, &(Tracing){clues});
+    Tracing tracing = {.clues = clues};
+    for (size_t i = 0; i < graph->n_node; i++) describe_constant_node(&tracing, graph->node[i]);
+    return message_visit(&graph->base, &onnx__node_proto__descriptor, note_readings, &tracing);
 }
 
 bool clues_is_anonymous(const Clues *clues, const char *name) {
     if (clues->members.count) return !table_get(&clues->members_by_name, name);
-    if (clues->exporter != EXPORTER_OTHER && !name[strspn(name, "0123456789")]) return true;
+    if (exporter_is_pytorch(clues->exporter) && !name[strspn(name, "0123456789")]) return true;
     return NAME_IS(name, "onnx::*", "val_[0-9]*", "_v_[0-9]*", "*_output_[0-9]*", "*lifted_tensor_[0-9]*",
                    "scalar_tensor*", "const_fold_opt__*", "*/[xy]:0");
 }

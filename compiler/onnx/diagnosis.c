@@ -3,60 +3,33 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "compiler/onnx/advice.h"
 #include "compiler/onnx/coverage.h"
+#include "compiler/onnx/examination.h"
 #include "compiler/onnx/message.h"
+#include "compiler/onnx/training_marks.h"
 
-#define DYNAMO_CALL "torch.onnx.export(model.train(), ..., dynamo=True, optimize=False)"
-#define TORCHSCRIPT_CALL                                                                                               \
-    "torch.onnx.export(model.train(), ..., dynamo=False, training=torch.onnx.TrainingMode.TRAINING, "                  \
-    "do_constant_folding=False)"
-
-// How many things are affected, and the first of them.
-typedef struct Tally {
-    int count;
-    const char *first;
-} Tally;
-
-static void tally(Tally *things, const char *name) {
-    if (!things->count++) things->first = name;
-}
-
-typedef struct Examination {
-    const Model *model;
-    const Clues *clues;
-    Arena *arena;
-    Table constants; // outputs of Constant nodes
-    Tally folded, idle_dropouts, frozen_batchnorms;
-    bool has_dropout, has_training_batchnorm;
-    Findings findings;
-} Examination;
-
-static const char *tally_text(const Examination *e, Tally things) {
-    return things.count == 1 ? arena_format(e->arena, "\"%s\"", things.first)
-                             : arena_format(e->arena, "\"%s\" and %d more", things.first, things.count - 1);
-}
-
-static Finding *report(Examination *e, WarningKind kind, const char *damage, const char *way_out) {
-    bool had_batchnorm = e->folded.count || e->frozen_batchnorms.count; // dynamo cannot export it for training
-    if (!way_out)
-        way_out = e->clues->exporter == EXPORTER_DYNAMO && !had_batchnorm ? "export with " DYNAMO_CALL
-                                                                          : "export with " TORCHSCRIPT_CALL;
-    LIST_PUSH(e->arena, e->findings, (Finding){kind, arena_format(e->arena, "%s; %s", damage, way_out)});
-    return &e->findings.items[e->findings.count - 1];
-}
-
-// A switch that cannot be read here counts as on; importing the model reports what is wrong with it.
-static bool is_switched_off(const Examination *e, const Onnx__NodeProto *dropout) {
-    if (dropout->n_input < 3 || !dropout->input[2][0]) return true;
-    const Initializer *initializer = table_get(&e->clues->initializers, dropout->input[2]);
-    const Onnx__TensorProto *proto = initializer ? initializer->proto : table_get(&e->constants, dropout->input[2]);
+// A number that cannot be read here counts as not zero; importing the model reports what is wrong with it.
+static bool is_zero(const Examination *e, const char *name) {
+    const Initializer *initializer = examined_initializer(e, name);
+    const Onnx__TensorProto *proto = initializer ? initializer->proto : table_get(&e->constants, name);
     if (!proto) return false;
     TensorRef value;
-    float on = 1;
+    float number = 1;
     Error *error = onnx_file_tensor(e->model->file, proto, &value);
-    if (!error && shape_count(value.shape) == 1) error = tensor_ref_read(&value, 0, 1, DTYPE_F32, &on);
+    if (!error && shape_count(value.shape) == 1) error = tensor_ref_read(&value, 0, 1, DTYPE_F32, &number);
     error_free(error);
-    return on == 0;
+    return number == 0;
+}
+
+static void examine_dropout(Examination *e, const Onnx__NodeProto *dropout) {
+    bool has_switch = dropout->n_input > 2 && dropout->input[2][0];
+    bool is_on = has_switch ? !is_zero(e, dropout->input[2]) : node_is_attention_dropout(dropout);
+    bool drops_nothing = dropout->n_input > 1 && is_zero(e, dropout->input[1]);
+    if (is_on)
+        e->has_dropout = true;
+    else if (!drops_nothing)
+        tally(&e->idle_dropouts, dropout->name);
 }
 
 static bool is_anonymous_weight(const Examination *e, const char *name) {
@@ -65,9 +38,28 @@ static bool is_anonymous_weight(const Examination *e, const char *name) {
 
 // Folding gives a convolution a new bias. TorchScript renames the weight too, and dynamo names the bias after it.
 static bool holds_batchnorm(const Examination *e, const Onnx__NodeProto *node) {
-    if (!node_is(node, "Conv") || node->n_input < 3) return false;
+    if (e->clues->exporter == EXPORTER_TF2ONNX || !node_is(node, "Conv") || node->n_input < 3) return false;
     return (is_anonymous_weight(e, node->input[1]) && is_anonymous_weight(e, node->input[2])) ||
            NAME_IS(node->input[2], "*.weight_bias");
+}
+
+// Of a BatchNorm, TensorFlow leaves a product with a stored factor, or only that product's name on the layer before.
+// tf2onnx folds it too, and marks the new weights.
+static bool holds_keras_batchnorm(const Examination *e, const Onnx__NodeProto *node) {
+    if (e->clues->exporter != EXPORTER_TF2ONNX || node->n_input < 2 || !examined_initializer(e, node->input[1]))
+        return false;
+    return NAME_IS(node->name, "*/batchnorm/mul_1") || NAME_IS(node->input[1], "*_fused_bn");
+}
+
+// Detaching a constant changes nothing.
+static bool reads_constant(const Examination *e, const Onnx__NodeProto *node) {
+    for (size_t i = 0; i < node->n_input; i++) {
+        const Initializer *initializer = examined_initializer(e, node->input[i]);
+        if (initializer && shape_count(initializer->value.shape) > 1 && dtype_is_float(initializer->value.dtype) &&
+            model_parameter(e->model, node->input[i]) < 0)
+            return true;
+    }
+    return false;
 }
 
 static Error *examine_node(void *message, void *context) {
@@ -76,11 +68,12 @@ static Error *examine_node(void *message, void *context) {
     const Onnx__AttributeProto *value = ATTRIBUTE(node, "value"), *mode = ATTRIBUTE(node, "training_mode");
     if (node_is(node, "Constant") && node->n_output && value)
         table_put(e->arena, &e->constants, node->output[0], value->t);
-    if (holds_batchnorm(e, node)) tally(&e->folded, node->input[1]);
-    if (node_is(node, "Dropout") && is_switched_off(e, node))
-        tally(&e->idle_dropouts, node->name);
-    else if (node_is(node, "Dropout"))
-        e->has_dropout = true;
+    if (holds_batchnorm(e, node) || holds_keras_batchnorm(e, node)) tally(&e->folded, node->input[1]);
+    if (node_is(node, "Dropout")) examine_dropout(e, node);
+    if (node_is_aten_detach(node))
+        e->has_detach = true;
+    else if (node_read_detached(node) && !reads_constant(e, node))
+        tally(&e->detached_readers, node->name);
     if (node_is(node, "BatchNormalization") && (mode ? !mode->i : node->n_output < 2))
         tally(&e->frozen_batchnorms, node->name);
     else if (node_is(node, "BatchNormalization"))
@@ -102,9 +95,9 @@ static void check_batchnorm(Examination *e) {
     if (!e->folded.count && (!lost.count || e->has_training_batchnorm)) return;
     const char *where = e->folded.count ? arena_format(e->arena, "into %s", tally_text(e, e->folded))
                                         : arena_format(e->arena, "away (%s)", tally_text(e, lost));
-    report(e, WARNING_FOLDED_BATCHNORM,
-           arena_format(e->arena, "BatchNorm was folded %s, so the model would train without normalising", where),
-           "export with " TORCHSCRIPT_CALL);
+    add_finding(e, WARNING_FOLDED_BATCHNORM,
+                arena_format(e->arena, "BatchNorm was folded %s, so the model would train without normalising", where),
+                advise_keeping_batchnorm(e->clues->exporter));
 }
 
 // Dynamo's optimizer, which leaves no Constant node, removes biases that are zero and merges what it has folded. A
@@ -133,33 +126,83 @@ static void check_merging(Examination *e) {
     if (lost.count)
         gone = arena_format(e->arena, "parameters were merged or removed beyond repair (%s)", tally_text(e, lost));
     if (copies->count || lost.count)
-        report(e, WARNING_MERGED_WEIGHTS,
-               arena_format(e->arena, "%s%s%s", split, split[0] && gone[0] ? "; other " : "", gone), NULL);
+        add_finding(e, WARNING_MERGED_WEIGHTS,
+                    arena_format(e->arena, "%s%s%s", split, split[0] && gone[0] ? "; other " : "", gone), NULL);
 }
 
-static void check_names(Examination *e) {
-    Tally anonymous = {0};
-    const char *untied = "";
+// Some evenly spread elements say enough.
+static bool is_transposed_copy(const TensorRef *table, const TensorRef *matrix) {
+    enum { SAMPLED = 32 };
+    int64_t rows = table->shape.dims[0], columns = table->shape.dims[1];
+    if (!rows || !columns || !shape_equal(matrix->shape, SHAPE(columns, rows))) return false;
+    bool is_equal = true, is_varied = false;
+    float first = 0;
+    for (int64_t i = 0; i < SAMPLED && is_equal; i++) {
+        int64_t place = (rows * columns - 1) * i / (SAMPLED - 1), row = place / columns, column = place % columns;
+        float in_table = 0, in_matrix = 0;
+        error_free(tensor_ref_read(table, place, 1, DTYPE_F32, &in_table));
+        error_free(tensor_ref_read(matrix, column * rows + row, 1, DTYPE_F32, &in_matrix));
+        if (!i) first = in_table;
+        is_equal = in_table == in_matrix;
+        is_varied |= in_table != first;
+    }
+    return is_equal && is_varied;
+}
+
+// The weight that the module used in this one's place, or NULL. Dynamo records it. Other exporters leave only the
+// values, which for an output layer are those of an embedding's table.
+static const char *untied_from(const Examination *e, Initializers tables, const Initializer *weight) {
+    if (weight->origin) return model_parameter(e->model, weight->origin->name) >= 0 ? weight->origin->name : NULL;
+    for (int i = 0; i < tables.count && weight->readings & READ_AS_MATRIX; i++)
+        if (tables.items[i] != weight && is_transposed_copy(&tables.items[i]->value, &weight->value))
+            return tables.items[i]->proto->name;
+    return NULL;
+}
+
+static const char *untying_text(const Examination *e) {
+    Initializers tables = {0};
+    for (int i = 0; i < e->model->parameters.count; i++) {
+        Initializer *weight = table_get(&e->clues->initializers, e->model->parameters.items[i].name);
+        if (weight->readings & READ_AS_TABLE && weight->value.shape.rank == 2) LIST_PUSH(e->arena, tables, weight);
+    }
     for (int i = 0; i < e->model->parameters.count; i++) {
         const char *name = e->model->parameters.items[i].name;
-        if (!clues_is_anonymous(e->clues, name)) continue;
-        tally(&anonymous, name);
-        const Member *origin = ((const Initializer *)table_get(&e->clues->initializers, name))->origin;
-        if (origin && model_parameter(e->model, origin->name) >= 0)
-            untied = arena_format(e->arena, ", and \"%s\" is no longer tied to \"%s\"", name, origin->name);
+        if (e->clues->exporter != EXPORTER_TF2ONNX && !clues_is_anonymous(e->clues, name)) continue;
+        const char *source = untied_from(e, tables, examined_initializer(e, name));
+        if (source && (is_trained_weight(e, name) || is_trained_weight(e, source)))
+            return arena_format(e->arena, "\"%s\" is no longer tied to \"%s\"", name, source);
+    }
+    return NULL;
+}
+
+// Other exporters never keep the names of the model's own weights, and no way of calling them would.
+static void check_names(Examination *e) {
+    const char *untied = untying_text(e);
+    if (!exporter_is_pytorch(e->clues->exporter) && e->clues->exporter != EXPORTER_OTHER) {
+        if (untied)
+            add_finding(e, WARNING_ANONYMOUS_WEIGHTS, untied,
+                        "the two would train apart; to keep them equal, list both in model.frozen");
+        return;
+    }
+    Tally anonymous = {0};
+    for (int i = 0; i < e->model->parameters.count; i++) {
+        const Parameter *parameter = &e->model->parameters.items[i];
+        if (parameter->role == ROLE_WEIGHT && clues_is_anonymous(e->clues, parameter->name))
+            tally(&anonymous, parameter->name);
     }
     if (!anonymous.count) return;
-    report(e, WARNING_ANONYMOUS_WEIGHTS,
-           arena_format(e->arena,
-                        "weights were renamed, and often transposed (%s), so they will not load back into the "
-                        "module%s",
-                        tally_text(e, anonymous), untied),
-           NULL);
+    add_finding(e, WARNING_ANONYMOUS_WEIGHTS,
+                arena_format(e->arena,
+                             "weights were renamed, and often transposed (%s), so they will not load back into the "
+                             "module%s%s",
+                             tally_text(e, anonymous), untied ? ", and " : "", untied ? untied : ""),
+                NULL);
 }
 
 // An export for inference leaves no trace of Dropout, so only other signs of such an export make the loss likely.
 static void check_dropout(Examination *e) {
-    bool trains = e->has_dropout || e->has_training_batchnorm, damaged = e->findings.count > 0;
+    bool trains = e->has_dropout || e->has_training_batchnorm,
+         damaged = exporter_is_pytorch(e->clues->exporter) && e->findings.count > 0;
     const char *damage = "the model has no Dropout; if the module had some, the export removed it";
     if (e->idle_dropouts.count && !e->has_dropout)
         damage = arena_format(e->arena, "Dropout is switched off (%s)", tally_text(e, e->idle_dropouts));
@@ -168,46 +211,41 @@ static void check_dropout(Examination *e) {
     if (e->frozen_batchnorms.count)
         damage = arena_format(e->arena, "%s, and BatchNorm is set for inference (%s)", damage,
                               tally_text(e, e->frozen_batchnorms));
-    report(e, WARNING_NO_DROPOUT, damage, NULL)->is_doubtful =
+    add_finding(e, WARNING_NO_DROPOUT, damage, NULL)->is_doubtful =
         !damaged && !e->idle_dropouts.count && !e->frozen_batchnorms.count;
 }
 
-static void check_constants(Examination *e) {
-    Tally baked = {0};
-    for (int i = 0; i < e->model->constants.count; i++) tally(&baked, e->model->constants.items[i].name);
-    if (!baked.count) return;
-    bool is_buffer = !clues_is_anonymous(e->clues, baked.first);
-    report(e, WARNING_BAKED_CONSTANT,
-           arena_format(e->arena,
-                        "constants are stored like weights (%s); tutti neither trains nor saves them, unless "
-                        "model.trainable names them",
-                        tally_text(e, baked)),
-           is_buffer ? "to leave buffers out, register them with persistent=False and export with " TORCHSCRIPT_CALL
-                     : NULL);
+// The optimizer removes every detach or none.
+static void check_detach(Examination *e) {
+    if (!e->detached_readers.count || e->has_detach || e->model->ignores_detach) return;
+    add_finding(e, WARNING_LOST_DETACH,
+                arena_format(e->arena,
+                             "the export removed a detach before %s, so gradients would flow where the module stopped "
+                             "them, unless model.stop_gradient names the tensor",
+                             tally_text(e, e->detached_readers)),
+                NULL);
 }
 
 static void check_batch(Examination *e) {
     if (!e->model->fixed_batch) return;
-    const char *way_out = "export with torch.onnx.export(..., dynamic_shapes=[{0: torch.export.Dim.DYNAMIC}, ...]), "
-                          "an entry for each input, from an example of 2 or more samples";
-    if (e->clues->exporter != EXPORTER_DYNAMO)
-        way_out = arena_format(e->arena,
-                               "export with torch.onnx.export(..., input_names=[\"%s\", ...], "
-                               "dynamic_axes={\"%s\": {0: \"batch\"}, ...})",
-                               e->model->inputs.items[0].name, e->model->inputs.items[0].name);
-    report(e, WARNING_FIXED_BATCH,
-           arena_format(e->arena, "the batch size is fixed at %" PRId64 ", and batch.micro with it",
-                        e->model->fixed_batch),
-           way_out);
+    add_finding(e, WARNING_FIXED_BATCH,
+                arena_format(e->arena, "the batch size is fixed at %" PRId64 ", and batch.micro with it",
+                             e->model->fixed_batch),
+                advise_open_batch(e->arena, e->clues->exporter, e->model->inputs.items[0].name));
 }
 
-Findings model_diagnose(const Model *model) {
-    Examination e = {model, &model->clues, &model->file->arena};
+Findings model_diagnose(const Model *model, const bool *trained) {
+    Examination e = {.model = model, .clues = &model->clues, .trained = trained, .arena = &model->file->arena};
     message_visit(&model->file->model->base, &onnx__node_proto__descriptor, examine_node, &e);
     check_batchnorm(&e);
     check_merging(&e);
+    check_keras_merging(&e);
     check_names(&e);
     check_dropout(&e); // after the damage that points to an export for inference
+    check_keras_biases(&e);
+    check_detach(&e);
+    check_buffers(&e);
+    check_loss_factors(&e);
     check_constants(&e);
     check_batch(&e);
     const char *newer = coverage_opset_warning(model);
@@ -219,8 +257,8 @@ Error *model_check_no_cache(const Model *model) {
     for (int i = 0; i < model->inputs.count; i++)
         if (NAME_IS(model->inputs.items[i].name, "past_key*", "past_value_[0-9]*", "past_[0-9]*", "use_cache_branch"))
             return error_input("the input \"%s\" is part of a cache (past_key_values), which serves generation and "
-                               "not training; set model.config.use_cache = False and call " DYNAMO_CALL
-                               " without past_key_values, or give Optimum --task text-generation rather than "
+                               "not training; set model.config.use_cache = False and export again "
+                               "without past_key_values, or give Optimum --task text-generation rather than "
                                "text-generation-with-past",
                                model->inputs.items[i].name);
     return NULL;

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "compiler/onnx/coverage.h"
+#include "compiler/onnx/training_marks.h"
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
 #include "compiler/passes/passes.h"
@@ -131,6 +132,8 @@ static void import_node(Builder *b, void *context) {
     else
         import_operator(b, node);
     onnx_check_all_read(node);
+    const Model *model = node->scope->compiled->model;
+    if (!model->ignores_detach) stop_marked_gradients(b, node, &model->clues);
     for (int i = 0; i < node->output_count; i++)
         if (onnx_wants(node, i)) name_output(b, node, i);
 }

@@ -4,7 +4,9 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "compiler/onnx/constant_nodes.h"
 #include "compiler/onnx/coverage.h"
+#include "compiler/onnx/loss_factors.h"
 #include "compiler/onnx/stochastic_depth.h"
 
 static int by_name(const void *a, const void *b) {
@@ -23,7 +25,7 @@ static Error *list_parameters(Model *model) {
         Parameter parameter = {initializer->proto->name, initializer->value};
         if (!dtype_is_float(parameter.value.dtype)) continue;
         TRY(initializer_role(&model->clues, initializer, &parameter.role));
-        if (parameter.role == ROLE_WEIGHT || parameter.role == ROLE_STATISTIC)
+        if (parameter.role != ROLE_CONSTANT && parameter.role != ROLE_SETTING)
             LIST_PUSH(&model->file->arena, model->parameters, parameter);
         else
             LIST_PUSH(&model->file->arena, model->constants, parameter);
@@ -32,12 +34,44 @@ static Error *list_parameters(Model *model) {
     return NULL;
 }
 
-void model_adopt_constants(Model *model, const char *pattern) {
-    for (int i = 0; i < model->parameters.count; i++)
-        if (model->parameters.items[i].role != ROLE_CONSTANT && NAME_IS(model->parameters.items[i].name, pattern))
-            return;
-    int kept = 0;
-    for (int i = 0; i < model->constants.count; i++) {
+// What dynamo recorded as a parameter stays one, and so do factors that are all that the model has to learn.
+void model_fix_loss_factors(Model *model, const char *output) {
+    Initializers factors = find_loss_factors(&model->clues, output);
+    for (int i = 0; i < factors.count; i++) factors.items[i]->is_loss_factor = true;
+    LIST(Parameter *) unrecorded = {0};
+    bool has_other_weights = false;
+    for (int i = 0; i < model->parameters.count; i++) {
+        Parameter *parameter = &model->parameters.items[i];
+        const Initializer *initializer = table_get(&model->clues.initializers, parameter->name);
+        if (parameter->role != ROLE_WEIGHT) continue;
+        if (!initializer->is_loss_factor)
+            has_other_weights = true;
+        else if (!initializer->origin && !table_get(&model->clues.members_by_name, parameter->name))
+            LIST_PUSH(&model->file->arena, unrecorded, parameter);
+    }
+    for (int i = 0; i < unrecorded.count && has_other_weights; i++) unrecorded.items[i]->role = ROLE_LOSS_FACTOR;
+}
+
+// A made-up name counts only where it is spelt out, since a pattern for a module would catch its formulas' numbers.
+static void adopt_constant_nodes(Model *model, const char *pattern) {
+    Arena *arena = &model->file->arena;
+    Initializers named = {0};
+    for (int i = 0; i < model->clues.constant_nodes.count; i++) {
+        Initializer *constant = model->clues.constant_nodes.items[i];
+        const char *name = constant->proto->name;
+        if (!NAME_IS(name, pattern) || constant->readings & READ_AS_SETTING) continue;
+        if (clues_is_anonymous(&model->clues, name) && strcmp(name, pattern) != 0) continue;
+        Role role = constant->readings & READ_AS_STATISTIC ? ROLE_STATISTIC : ROLE_CONSTANT;
+        LIST_PUSH(arena, named, constant);
+        LIST_PUSH(arena, model->parameters, (Parameter){.name = name, .value = constant->value, .role = role});
+    }
+    lift_constant_nodes(&model->clues, named);
+}
+
+// Returns whether the pattern matches any.
+static bool adopt_compiled_constants(Model *model, const char *pattern) {
+    int kept = 0, count = model->constants.count;
+    for (int i = 0; i < count; i++) {
         Parameter constant = model->constants.items[i];
         if (constant.role == ROLE_CONSTANT && NAME_IS(constant.name, pattern))
             LIST_PUSH(&model->file->arena, model->parameters, constant);
@@ -45,6 +79,23 @@ void model_adopt_constants(Model *model, const char *pattern) {
             model->constants.items[kept++] = constant;
     }
     model->constants.count = kept;
+    return kept < count;
+}
+
+// Whatever is adopted has ROLE_CONSTANT among the parameters, so that it hides nothing from a later pattern.
+void model_adopt_constants(Model *model, const char *pattern) {
+    bool matches_fixed = false, matches_adopted = false;
+    for (int i = 0; i < model->parameters.count; i++) {
+        const Parameter *parameter = &model->parameters.items[i];
+        if (!NAME_IS(parameter->name, pattern)) continue;
+        if (parameter->role == ROLE_WEIGHT || parameter->role == ROLE_STATISTIC) return;
+        matches_fixed |= role_is_fixed(parameter->role);
+        matches_adopted |= parameter->role == ROLE_CONSTANT;
+    }
+    for (int i = 0; i < model->parameters.count; i++)
+        if (NAME_IS(model->parameters.items[i].name, pattern)) model->parameters.items[i].role = ROLE_CONSTANT;
+    if (matches_fixed) return;
+    if (!adopt_compiled_constants(model, pattern) && !matches_adopted) adopt_constant_nodes(model, pattern);
     sort_parameters(model);
 }
 
@@ -129,6 +180,7 @@ static Error *survey_model(Model *model) {
     TRY(clues_gather(model->file, &model->clues));
     TRY(split_merged_weights(&model->clues, &model->copies));
     if (model->copies.count) TRY(clues_gather(model->file, &model->clues));
+    TRY(lift_constant_weights(&model->clues));
     TRY(list_parameters(model));
     TRY(list_inputs(model));
     TRY(list_functions(model));

@@ -33,6 +33,7 @@ typedef struct Model {
     LIST(MissingOperator) missing; // from tutti
     Table blocked;                 // the names of the tensors that depend on those
     int64_t fixed_batch;           // the first dimension of the inputs, or 0 where it is open
+    bool ignores_detach;           // gradients pass the nodes that the exporter marked as stopping them
     Table functions;
     Clues clues;
     WeightCopies copies; // the parameters that the exporter had merged into others
@@ -42,8 +43,10 @@ typedef struct Model {
 Error *model_open(const char *path, Model *model);
 void model_close(Model *model);
 
-// Makes parameters of the constants that the glob matches, unless it matches a parameter: `blocks.*` does not mean the
-// blocks' masks. This renumbers the parameters.
+// Keeps from training the tensors that only weigh this output, which is the loss. Call it before adopting constants.
+void model_fix_loss_factors(Model *model, const char *output);
+// Lets a job train the fixed tensors, or else the constants, or else the Constant nodes that the glob matches, unless
+// it matches a weight: `blocks.*` does not mean the blocks' masks. This renumbers the parameters.
 void model_adopt_constants(Model *model, const char *pattern);
 
 // An input's default is an initializer of the same name. If the name is such an input's, this makes it one of

@@ -7,4 +7,5 @@ typedef enum Reading {
     READ_AS_TABLE = 2,     // by Gather
     READ_AS_STATISTIC = 4, // BatchNormalization's running mean or variance
     READ_AS_SETTING = 8,   // needed when compiling, as Resize's scales are, and so never trained
+    READ_BY_LAYER = READ_AS_MATRIX | READ_AS_TABLE,
 } Reading;

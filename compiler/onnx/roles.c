@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "compiler/onnx/literals.h"
+
 // Two rows say enough, and spare every rank from reading whole tensors.
 enum { LONGEST_ROW = 8192 };
 
@@ -66,13 +68,24 @@ static Error *is_constant(const Clues *clues, const Initializer *initializer, bo
     *constant = NAME_IS(name, "*inv_freq", "*.masked_bias", "*.cos_cached", "*.sin_cached", "*lifted_tensor_[0-9]*");
     if (*constant || NAME_IS(name, "*.weight")) return NULL;
     TRY(looks_computed(&initializer->value, constant));
-    if (*constant || !clues_is_anonymous(clues, name) || initializer->readings & (READ_AS_MATRIX | READ_AS_TABLE))
-        return NULL;
+    if (*constant || !clues_is_anonymous(clues, name) || initializer->readings & READ_BY_LAYER) return NULL;
     // TorchScript's folding makes an initializer only of what comes from the module's own tensors.
     if (clues->exporter == EXPORTER_TORCHSCRIPT && NAME_IS(name, "onnx::*", "[0-9]*")) return NULL;
     return initializer_is_uniform(initializer, constant);
 }
 
+// PyTorch's losses hold their class weights as a buffer, and have no gradient for them.
+static bool weighs_classes(const Initializer *initializer) {
+    enum { CLASS_WEIGHTS = 2 }; // the input of ONNX's two losses
+    for (int i = 0; i < initializer->uses.count; i++) {
+        NodeInput use = initializer->uses.items[i];
+        bool is_loss = node_is(use.node, "SoftmaxCrossEntropyLoss") || node_is(use.node, "NegativeLogLikelihoodLoss");
+        if (!is_loss || use.input != CLASS_WEIGHTS) return false;
+    }
+    return initializer->uses.count > 0;
+}
+
+// What is fixed could be compiled in like a constant. But stored runs hold values for it, which must go on counting.
 Error *initializer_role(const Clues *clues, const Initializer *initializer, Role *role) {
     bool constant = false;
     if (initializer->readings & READ_AS_SETTING) {
@@ -83,6 +96,8 @@ Error *initializer_role(const Clues *clues, const Initializer *initializer, Role
     } else {
         TRY(is_constant(clues, initializer, &constant));
         *role = constant ? ROLE_CONSTANT : ROLE_WEIGHT;
+        if (!constant && (initializer_is_literal(clues, initializer) || weighs_classes(initializer)))
+            *role = ROLE_FIXED;
     }
     return NULL;
 }

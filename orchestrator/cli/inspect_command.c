@@ -45,6 +45,7 @@ static Error *count_operator(void *message, void *context) {
 static const char *status_of(const Inspection *in, const Parameter *tensor) {
     const Initializer *initializer = table_get(&in->model->clues.initializers, tensor->name);
     if (tensor->role == ROLE_STATISTIC) return "statistic";
+    if (role_is_fixed(tensor->role)) return "fixed";
     if (tensor->role != ROLE_WEIGHT) return "constant";
     return initializer->is_read && shape_count(tensor->value.shape) ? "trained" : "unused";
 }
@@ -109,6 +110,7 @@ static void print_json(const Inspection *in) {
                                "outputs", values_as_json(in->arena, &in->outputs), "operators", operators,
                                "unsupported", unsupported, "weights", weights, "warnings", warnings, "refusal",
                                in->refusal ? json_text(in->refusal->message) : NULL);
+    json_object_set_new(report, "exporter", json_string(exporter_name(in->model->clues.exporter)));
     json_dumpf(report, stdout, JSON_INDENT(1));
     putchar('\n');
     json_decref(report);
@@ -144,6 +146,7 @@ static void print_missing(const Model *model) {
 }
 
 static void print_text(const Inspection *in) {
+    printf("exporter: %s\n", exporter_name(in->model->clues.exporter));
     print_values(in->arena, "inputs:", &in->inputs);
     print_values(in->arena, "outputs:", &in->outputs);
     printf("operators:");
@@ -167,7 +170,7 @@ static void list_inputs_and_outputs(Inspection *in) {
 }
 
 static void print_report(const Model *model, bool as_json) {
-    Inspection in = {model, &model->file->arena, .findings = model_diagnose(model),
+    Inspection in = {model, &model->file->arena, .findings = model_diagnose(model, NULL),
                      .refusal = model_check_no_cache(model)};
     list_inputs_and_outputs(&in);
     message_visit(&model->file->model->base, &onnx__node_proto__descriptor, count_operator, &in);
@@ -188,6 +191,7 @@ Error *inspect_command(const Arguments *arguments) {
     if (arguments->json && arguments->cfg) return error_input("give --json or --cfg, not both");
     Model model;
     Error *error = model_open(arguments->subject, &model);
+    if (!error && starter_job_takes_output_as_loss(&model)) model_fix_loss_factors(&model, model.outputs.items[0]);
     if (!error && arguments->cfg) print_starter_job(&model);
     if (!error && !arguments->cfg) print_report(&model, arguments->json);
     model_close(&model);

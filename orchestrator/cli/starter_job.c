@@ -20,6 +20,8 @@ static const char *guess_loss(const Model *model) {
     return shape->n_dim == 2 || reads_tokens ? "cross_entropy" : "mse";
 }
 
+bool starter_job_takes_output_as_loss(const Model *model) { return !strcmp(guess_loss(model), "output"); }
+
 static void add_stream(Text *text, const char *name, const char *file, bool is_last) {
     text_add(text, "    { name = ");
     literal_add_string(text, name);
@@ -35,7 +37,7 @@ static void add_stream(Text *text, const char *name, const char *file, bool is_l
 void starter_job_write(const Model *model, Text *text) {
     Arena *arena = &model->file->arena;
     const char *loss = guess_loss(model), *target = "target";
-    bool has_target = strcmp(loss, "output") != 0;
+    bool has_target = !starter_job_takes_output_as_loss(model);
     while (model_input(model, target) >= 0) target = arena_format(arena, "%s_", target);
     text_add(text, "# Name your data files and check the loss. Paths are relative to this file.\nmodel = { file = ");
     literal_add_string(text, model->file->path);

@@ -62,6 +62,7 @@ typedef struct Job {
     struct {
         const char *file, *weights;
         Strings frozen, trainable, stop_gradient;
+        bool ignore_detach;
         LIST(GroupedSpec) grouped;
     } model;
     struct {

@@ -50,6 +50,7 @@ static const Key model_keys[] = {
      .derived = "all that the loss depends on"},
     {"stop_gradient", KEY_STRINGS, JOB(model.stop_gradient),
      "Patterns of tensors through which no gradient flows back, as after PyTorch's detach()."},
+    {"ignore_detach", KEY_BOOL, JOB(model.ignore_detach), "Lets gradients pass each detach and padding_idx that the export recorded."},
     {"grouped", KEY_LIST, JOB(model.grouped), "Weights of which each group of replicas trains its own copy.",
      .members = grouped_keys, .entry_size = sizeof(GroupedSpec)},
     {0}};
@@ -122,7 +123,7 @@ static const Key optimizer_keys[] = {
     {"lr", KEY_NUMBER, JOB(optimizer.lr), "The learning rate.",
      .fallback = 1e-2, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_RMSPROP) | BIT(OPTIMIZER_ADAGRAD)},
     {"weight_decay", KEY_NUMBER, JOB(optimizer.weight_decay),
-     "Times the weight, joins the gradient; in adamw and lamb, the update.", .range = NOT_NEGATIVE},
+     "Times the weight, joins the gradient; in adamw and lamb, the update. Unlike in PyTorch, adamw has none by default.", .range = NOT_NEGATIVE},
     {"no_decay", KEY_STRINGS, JOB(optimizer.no_decay), "Patterns of weights that do not decay."},
     {"clip_norm", KEY_NUMBER, JOB(optimizer.clip_norm), "Scales the gradients down to this joint norm; 0 never does.",
      .range = NOT_NEGATIVE},

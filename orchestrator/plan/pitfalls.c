@@ -29,7 +29,9 @@ Error *pitfalls_warn(Blueprint *blueprint) {
         coverage_warn_of_opset(&blueprint->model, blueprint->warnings);
         return NULL;
     }
-    Findings findings = model_diagnose(&blueprint->model);
+    bool *trained = ARENA_NEW(&blueprint->arena, bool, blueprint->weight_count);
+    for (int i = 0; i < blueprint->weight_count; i++) trained[i] = weight_is_trained(&blueprint->weights[i]);
+    Findings findings = model_diagnose(&blueprint->model, trained);
     for (int i = 0; i < findings.count; i++) {
         const Finding *finding = &findings.items[i];
         if (!finding->is_doubtful)

@@ -55,6 +55,10 @@ static Error *apply_grouping(Blueprint *blueprint, int index) {
 // A constant that a pattern names becomes a parameter too.
 static void list_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
+    blueprint->model.ignores_detach = job->model.ignore_detach;
+    if (job->loss.kind == LOSS_OUTPUT)
+        model_fix_loss_factors(&blueprint->model,
+                               job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
     for (int i = 0; i < job->model.trainable.count; i++)
         model_adopt_constants(&blueprint->model, job->model.trainable.items[i]);
     for (int i = 0; i < job->model.frozen.count; i++)
@@ -84,7 +88,8 @@ static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
                        &exempt));
     for (int i = 0; i < blueprint->weight_count; i++) {
         trainable[i] = (trainable[i] || !job->model.trainable.count) && !frozen[i] && blueprint->weights[i].count;
-        trainable[i] &= blueprint->model.parameters.items[i].role != ROLE_STATISTIC;
+        Role role = blueprint->model.parameters.items[i].role;
+        trainable[i] &= role != ROLE_STATISTIC && !role_is_fixed(role);
         for (int j = 0; j < job->model.stop_gradient.count; j++)
             trainable[i] &= fnmatch(job->model.stop_gradient.items[j], blueprint->weights[i].name, 0) != 0;
         blueprint->weights[i].decays = !exempt[i];

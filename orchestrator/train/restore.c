@@ -5,6 +5,7 @@
 #include "comm/liveness.h"
 #include "orchestrator/output/checkpoint_files.h"
 #include "orchestrator/train/checkpoint.h"
+#include "orchestrator/train/earlier_rules.h"
 #include "orchestrator/train/identity.h"
 
 // What the other ranks need of a manifest.
@@ -40,6 +41,7 @@ static Error *read_contents(const Checkpointer *checkpointer, Blueprint *bluepri
     if (!error && json_integer_value(json_object_get(manifest, "step")) != step)
         error = error_input("its manifest is of another step");
     contents->is_final = too_new || !error;
+    if (!error) error = check_trained_by_earlier_rules(blueprint, manifest, path);
     if (!error) error = identity_compare(blueprint, checkpointer->identity, json_object_get(manifest, "job"), path);
     if (!error && step > blueprint->steps)
         error = job_error(blueprint->job, blueprint->job->train.steps ? "train.steps" : "train.epochs",

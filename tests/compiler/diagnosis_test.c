@@ -3,34 +3,11 @@
 
 #include <string.h>
 
-#include "base/text.h"
-#include "compiler/onnx/message.h"
+#include "tests/support/exports.h"
 #include "tests/support/onnx_text.h"
 #include "tests/support/support.h"
 
 TestSuite(diagnosis, .timeout = 30);
-
-static void annotate(Onnx__StringStringEntryProto ***entries, size_t *count, char *key, char *value) {
-    if (!*count) *entries = ARENA_NEW(test_arena(), Onnx__StringStringEntryProto *, 2);
-    Onnx__StringStringEntryProto *entry = message_new(test_arena(), &onnx__string_string_entry_proto__descriptor);
-    entry->key = key;
-    entry->value = value;
-    (*entries)[(*count)++] = entry;
-}
-
-#define ANNOTATE(message, key, value) annotate(&(message)->metadata_props, &(message)->n_metadata_props, key, value)
-
-// With the producer and the names of Identity nodes that the exporter would give.
-static Onnx__ModelProto *exported(Exporter exporter, const char *text) {
-    Onnx__ModelProto *proto = test_model_parse(text);
-    if (exporter != EXPORTER_OTHER) proto->producer_name = "pytorch";
-    for (size_t i = 0; i < proto->graph->n_node; i++) {
-        Onnx__NodeProto *node = proto->graph->node[i];
-        node->name =
-            arena_format(test_arena(), "%s%s_%zu", exporter == EXPORTER_DYNAMO ? "node_" : "", node->op_type, i);
-    }
-    return proto;
-}
 
 static Model opened(const Onnx__ModelProto *proto) {
     Model model;
@@ -78,7 +55,7 @@ Test(diagnosis, constants_are_told_from_weights) {
         const char *text =
             arena_format(test_arena(), "m (float[N,2] x) => (y) <%s \"%s\" %s> { y = %.*s\"%s\") }", rows[i].type,
                          rows[i].name, rows[i].values, (int)(slot - node), node, rows[i].name);
-        expect_parameters(exported(rows[i].exporter, text), rows[i].is_weight ? rows[i].name : "", i);
+        expect_parameters(test_exported(rows[i].exporter, text), rows[i].is_weight ? rows[i].name : "", i);
     }
 }
 
@@ -109,8 +86,8 @@ Test(diagnosis, each_reading_of_an_initializer_is_noted) {
 
 Test(diagnosis, the_record_of_dynamo_decides) {
     Onnx__ModelProto *proto =
-        exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float scale = {1}, float[2] mean, float val_1 = {2},"
-                                  "float[2,2] val_2> { a = Sum(x, scale, mean, val_1) y = MatMul(a, val_2) }");
+        test_exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float scale = {1}, float[2] mean, float val_1 = {2},"
+                                       "float[2,2] val_2> { a = Sum(x, scale, mean, val_1) y = MatMul(a, val_2) }");
     Onnx__GraphProto *graph = proto->graph;
     ANNOTATE(graph, "pkg.torch.export.ExportedProgram.graph_signature",
              "\n# inputs\np_scale: PARAMETER target='scale'\np_t: PARAMETER target='t'\n"
@@ -153,8 +130,8 @@ Test(diagnosis, identities_are_split_unless_they_tie) {
     };
     for (int i = 0; i < COUNT_OF(rows); i++)
         expect_parameters(
-            exported(rows[i].exporter,
-                     arena_format(test_arena(), "m (float[N,2] x) => (y) <float[2,2] w> { %s }", rows[i].nodes)),
+            test_exported(rows[i].exporter,
+                          arena_format(test_arena(), "m (float[N,2] x) => (y) <float[2,2] w> { %s }", rows[i].nodes)),
             rows[i].parameters, i);
 }
 
@@ -162,10 +139,10 @@ Test(diagnosis, a_module_called_twice_keeps_one_weight) {
     static char *const rows[][2] = {{"/fc_1/MatMul", "onnx::MatMul_1"},
                                     {"/other/MatMul", "onnx::MatMul_1 onnx::MatMul_2"}};
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        Onnx__ModelProto *proto =
-            exported(EXPORTER_TORCHSCRIPT, "m (float[N,2] x) => (y) <float[2,2] \"onnx::MatMul_1\"> { "
-                                           "\"onnx::MatMul_2\" = Identity(\"onnx::MatMul_1\")"
-                                           "h = MatMul(x, \"onnx::MatMul_1\") y = MatMul(h, \"onnx::MatMul_2\") }");
+        Onnx__ModelProto *proto = test_exported(
+            EXPORTER_TORCHSCRIPT, "m (float[N,2] x) => (y) <float[2,2] \"onnx::MatMul_1\"> { "
+                                  "\"onnx::MatMul_2\" = Identity(\"onnx::MatMul_1\")"
+                                  "h = MatMul(x, \"onnx::MatMul_1\") y = MatMul(h, \"onnx::MatMul_2\") }");
         proto->graph->node[1]->name = "/fc/MatMul";
         proto->graph->node[2]->name = rows[i][0];
         expect_parameters(proto, rows[i][1], i);
@@ -182,7 +159,7 @@ Test(diagnosis, dynamo_merges_are_found_by_module) {
         {"1, 1", "%n = call_function[target=norm](args = (%h, %p_a_weight), kwargs = {})", "a.weight"},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        Onnx__ModelProto *proto = exported(
+        Onnx__ModelProto *proto = test_exported(
             EXPORTER_DYNAMO, arena_format(test_arena(),
                                           "m (float[N,2] x) => (y) <float[2] a.weight = {%s}> { h = "
                                           "LayerNormalization(x, a.weight) y = LayerNormalization(h, a.weight) }",
@@ -198,11 +175,11 @@ Test(diagnosis, dynamo_merges_are_found_by_module) {
 
 Test(diagnosis, a_removed_bias_is_named) {
     Onnx__ModelProto *proto =
-        exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float[2,2] fc.weight> { y = Gemm(x, fc.weight) }");
+        test_exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float[2,2] fc.weight> { y = Gemm(x, fc.weight) }");
     ANNOTATE(proto->graph, "pkg.torch.export.ExportedProgram.graph_signature",
              "p_fc_weight: PARAMETER target='fc.weight'\np_fc_bias: PARAMETER target='fc.bias'");
     Model model = opened(proto);
-    Finding first = model_diagnose(&model).items[0];
+    Finding first = model_diagnose(&model, NULL).items[0];
     cr_expect(first.kind == WARNING_MERGED_WEIGHTS && strstr(first.message, "\"fc.bias\""), "%s", first.message);
     model_close(&model);
 }
@@ -210,6 +187,23 @@ Test(diagnosis, a_removed_bias_is_named) {
 #define BATCH_NORM(mode)                                                                                               \
     "m (float[N,2] x) => (y) <float[2] s, float[2] b, float[2] m, float[2] v> { y = BatchNormalization<training_mode " \
     "= " mode ">(x, s, b, m, v) }"
+
+// A doubtful finding has a question mark. One of the messages must hold the words, unless there is none.
+static void expect_findings(const Onnx__ModelProto *proto, const char *expected, const char *words, int row) {
+    Model model = opened(proto);
+    Findings findings = model_diagnose(&model, NULL);
+    const char *kinds = "", *messages = "";
+    for (int i = 0; i < findings.count; i++) {
+        const Finding *finding = &findings.items[i];
+        kinds = arena_format(test_arena(), "%s%s%s ", kinds, warning_kind_name(finding->kind),
+                             finding->is_doubtful ? "?" : "");
+        messages = arena_format(test_arena(), "%s%s\n", messages, finding->message);
+    }
+    cr_expect_str_eq(kinds, expected, "row %d: %s", row, kinds);
+    cr_expect(!findings.count || strstr(messages, words), "row %d: %s", row, messages);
+    cr_expect(exporter_is_pytorch(model.clues.exporter) || !strstr(messages, "torch"), "row %d: %s", row, messages);
+    model_close(&model);
+}
 
 Test(diagnosis, findings_name_the_export_call) {
     static const char *const rows[][2] = {
@@ -222,20 +216,185 @@ Test(diagnosis, findings_name_the_export_call) {
          "\"onnx::Conv_1\", \"onnx::Conv_2\") }",
          "folded_batchnorm anonymous_weights no_dropout "},
         {"m (float[N,2] x) => (y) <float[2] a> { b = Identity(a) y = Sum(x, a, b) }", "merged_weights no_dropout "},
-        {"m (float[N,2] x) => (y) <float low = {-inf}> { y = Max(x, low) }", "no_dropout? baked_constant "},
+        {"m (float[N,2] x) => (y) <float none = {0}> { y = Dropout(x, none) }", "no_dropout? "},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        Onnx__ModelProto *proto = exported(EXPORTER_TORCHSCRIPT, rows[i][0]);
-        Model model = opened(proto);
-        Findings findings = model_diagnose(&model);
-        Text kinds = {0};
-        for (int j = 0; j < findings.count; j++) {
-            text_add(&kinds, "%s%s ", warning_kind_name(findings.items[j].kind),
-                     findings.items[j].is_doubtful ? "?" : "");
-            cr_expect(strstr(findings.items[j].message, "torch.onnx.export("), "row %d", i);
-        }
-        cr_expect_str_eq(text_chars(&kinds), rows[i][1], "row %d: %s", i, text_chars(&kinds));
-        text_free(&kinds);
+        Onnx__ModelProto *proto = test_exported(EXPORTER_TORCHSCRIPT, rows[i][0]);
+        expect_findings(proto, rows[i][1], "torch.onnx.export(", i);
+    }
+}
+
+#define FRESH_KERNEL "{0.9, -1.1, 0.3, 0.5}" // within Keras's bound of 1.22 for a 2 by 2 matrix
+#define TRAINED_KERNEL "{0.9, -1.5, 0.3, 0.5}"
+#define TWO_LAYERS(second_kernel)                                                                                      \
+    "<float[2,2] k1, float[2] b1, float[2,2] k2 = " second_kernel                                                      \
+    "> { p = MatMul(x, k1) h = Add(p, b1) y = MatMul(h, k2) }"
+#define TABLE_AND_HEAD(head)                                                                                           \
+    "<float[3,2] e.weight = {0, 0, 3, 4, 5, 6}, float[2,3] \"onnx::MatMul_1\" = " head "> "                            \
+    "{ h = Gather(e.weight, x) y = MatMul(h, \"onnx::MatMul_1\") }"
+
+Test(diagnosis, findings_fit_the_exporter) {
+    static const struct {
+        Exporter exporter;
+        const char *body, *kinds, *words;
+    } rows[] = {
+        {EXPORTER_TF2ONNX, "<float[2,2] k> { y = MatMul(x, k) }", "no_dropout? lost_biases ", "model.set_weights("},
+        {EXPORTER_TF2ONNX, TWO_LAYERS(FRESH_KERNEL), "no_dropout? lost_biases ", "\"k2\")"},
+        {EXPORTER_TF2ONNX, TWO_LAYERS(TRAINED_KERNEL), "no_dropout? ", "for inference"},
+        {EXPORTER_TF2ONNX,
+         "<float[2] g = {1, 1}> { a/norm/mul = Mul(x, g) a/norm_1/mul = Mul(a/norm/mul, g) y = Neg(a/norm_1/mul) }",
+         "merged_weights no_dropout? ", "model.set_weights("},
+        {EXPORTER_TF2ONNX, "<float[2] g> { a/bn/batchnorm/mul_1 = Mul(x, g) y = Neg(a/bn/batchnorm/mul_1) }",
+         "folded_batchnorm no_dropout? ", "LayerNormalization"},
+        {EXPORTER_TF2ONNX, "<float[2] \"a/add/y:0\"> { y = Add(x, \"a/add/y:0\") }", "no_dropout? baked_constant? ",
+         "a/add/y:0"},
+        {EXPORTER_TF2ONNX, "<float[1,2] const_fold_opt__7 = {0.1, 0.1}> { y = Add(x, const_fold_opt__7) }",
+         "no_dropout? baked_constant ", "may be weights"},
+        {EXPORTER_JAX2ONNX, "<float[2,2] const_0, float const_1> { h = MatMul(x, const_0) y = Mul(h, const_1) }",
+         "no_dropout? baked_constant? ", "const_1"},
+        {EXPORTER_JAX2ONNX, "<float const_0, float[2,2] const_1> { h = MatMul(x, const_1) y = Mul(h, const_0) }",
+         "no_dropout? baked_constant ", "const_0"},
+        {EXPORTER_JAX2ONNX, "<float[2] const_0, float const_1> { v = Add(const_0, const_1) s = Sqrt(v) y = Div(x, s) }",
+         "no_dropout? likely_buffer baked_constant? ", "(\"const_0\")"},
+        {EXPORTER_OTHER, "<float[2] b> { k = Constant<value = float[2,2] " TRAINED_KERNEL ">() y = Gemm(x, k, b) }",
+         "no_dropout? baked_constant ", "model.trainable"},
+        {EXPORTER_TORCHSCRIPT,
+         "<float[2] b> { k = Constant<value = float[2,2] " TRAINED_KERNEL ">() y = Gemm(x, k, b) }", "no_dropout? ",
+         ""},
+        {EXPORTER_TORCHSCRIPT, "<float low = {-inf}> { y = Max(x, low) }", "no_dropout? baked_constant? ", "\"low\""},
+        {EXPORTER_TORCHSCRIPT, "<float[2] center, float[2] spread> { d = Sub(x, center) y = Div(d, spread) }",
+         "no_dropout? likely_buffer ", "(\"center\", \"spread\")"},
+        {EXPORTER_TORCHSCRIPT, "<float[2] out_std> { y = Mul(x, out_std) }", "no_dropout? likely_buffer ",
+         "model.frozen"},
+        {EXPORTER_TORCHSCRIPT, "<float[3] keep = {1, 0, 1}> { y = Mul(x, keep) }", "no_dropout? likely_buffer ",
+         "keep"},
+        {EXPORTER_TORCHSCRIPT, "<float[2] log_std, float[2] mask_token> { y = Sum(x, log_std, mask_token) }",
+         "no_dropout? ", ""},
+        {EXPORTER_TORCHSCRIPT, TABLE_AND_HEAD("{0, 3, 5, 0, 4, 6}"), "anonymous_weights no_dropout ",
+         "no longer tied to \"e.weight\""},
+        {EXPORTER_TORCHSCRIPT, TABLE_AND_HEAD("{0, 3, 5, 0, 4, 7}"), "anonymous_weights no_dropout ",
+         "into the module; export"},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *text = arena_format(test_arena(), "m (float[N,2] x) => (y) %s", rows[i].body);
+        expect_findings(test_exported(rows[i].exporter, text), rows[i].kinds, rows[i].words, i);
+    }
+}
+
+Test(diagnosis, each_exporter_is_told_how_to_open_the_batch) {
+    static const char *const words[] = {
+        [EXPORTER_OTHER] = "left open",
+        [EXPORTER_TORCHSCRIPT] = "dynamic_axes",
+        [EXPORTER_DYNAMO] = "dynamic_shapes",
+        [EXPORTER_TF2ONNX] = "tf.TensorSpec",
+        [EXPORTER_JAX2ONNX] = "jax2onnx.to_onnx",
+        [EXPORTER_SKL2ONNX] = "initial_types",
+        [EXPORTER_PADDLE] = "paddle.static.InputSpec",
+    };
+    for (int i = 0; i < COUNT_OF(words); i++)
+        expect_findings(test_exported((Exporter)i, "m (float[1,2] x) => (y) { y = Relu(x) }"),
+                        "no_dropout? fixed_batch ", words[i], i);
+}
+
+Test(diagnosis, a_recorded_buffer_is_no_finding_and_a_removed_detach_is) {
+    Onnx__ModelProto *proto =
+        test_exported(EXPORTER_DYNAMO, "m (float[N,2] x) => (y) <float[2] mean> { d = Sub(x, mean) y = Mul(d, d) }");
+    ANNOTATE(proto->graph, "pkg.torch.export.ExportedProgram.graph_signature", "b_mean: BUFFER target='mean'");
+    expect_findings(proto, "no_dropout? ", "dynamo=True", 0);
+    ANNOTATE(proto->graph->node[1], "pkg.torch.onnx.fx_node",
+             "%y = call_function[target=mul](args = (%d, %detach), kwargs = {})");
+    expect_findings(proto, "no_dropout? lost_detach ", "optimize=False", 1);
+}
+
+// The names of those with that role.
+static const char *names_with_role(const Model *model, Role role) {
+    const char *names = "";
+    for (int i = 0; i < model->parameters.count; i++)
+        if (model->parameters.items[i].role == role)
+            names = arena_format(test_arena(), "%s%s ", names, model->parameters.items[i].name);
+    return names;
+}
+
+// The names are those of real exports.
+Test(diagnosis, literals_are_told_from_weights) {
+    static const struct {
+        Exporter exporter;
+        const char *type, *name, *op_type;
+        Role role;
+    } rows[] = {
+        {EXPORTER_TF2ONNX, "float", "net/Const:0", "Mul", ROLE_FIXED},
+        {EXPORTER_TF2ONNX, "float[2]", "net/Const_1:0", "Mul", ROLE_FIXED},
+        {EXPORTER_TF2ONNX, "float", "net/layer_normalization/moments/Cast:0", "Max", ROLE_FIXED},
+        {EXPORTER_TF2ONNX, "float[2]", "net/custom/add/y:0", "Add", ROLE_FIXED},
+        {EXPORTER_TF2ONNX, "float[1,2]", "ConstantFolding/net/normalization/truediv_recip:0", "Mul", ROLE_FIXED},
+        {EXPORTER_TF2ONNX, "float", "net/custom/mul/ReadVariableOp:0", "Mul", ROLE_WEIGHT},
+        {EXPORTER_TF2ONNX, "float[2]", "net/layer_normalization/mul/ReadVariableOp:0", "Mul", ROLE_WEIGHT},
+        {EXPORTER_TF2ONNX, "float[1]", "net/conv2d/Squeeze:0", "Add", ROLE_WEIGHT},
+        {EXPORTER_TF2ONNX, "float[2,2]", "net/attention/query/Reshape:0", "MatMul", ROLE_WEIGHT},
+        {EXPORTER_JAX2ONNX, "float", "const_16", "Add", ROLE_FIXED},
+        {EXPORTER_JAX2ONNX, "float", "eps_0", "Add", ROLE_FIXED},
+        {EXPORTER_JAX2ONNX, "float[1,1]", "const_3", "Pow", ROLE_FIXED},
+        {EXPORTER_JAX2ONNX, "float[1]", "const_34", "Add", ROLE_WEIGHT},
+        {EXPORTER_JAX2ONNX, "float[1,2]", "const_12", "Mul", ROLE_WEIGHT},
+        {EXPORTER_SKL2ONNX, "float", "unity", "Sub", ROLE_FIXED},
+        {EXPORTER_SKL2ONNX, "float[2]", "Di_Divcst", "Div", ROLE_FIXED},
+        {EXPORTER_SKL2ONNX, "float[1,1]", "intercepts1", "Add", ROLE_WEIGHT},
+        {EXPORTER_PADDLE, "float[1]", "p2o.helper.constant.2", "Add", ROLE_FIXED},
+        {EXPORTER_PADDLE, "float[1]", "whswish_b_1.w_0", "Mul", ROLE_WEIGHT},
+        {EXPORTER_OTHER, "float", "const_16", "Add", ROLE_WEIGHT},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *text = arena_format(test_arena(), "m (float[N,2] x) => (y) <%s \"%s\"> { y = %s(x, \"%s\") }",
+                                        rows[i].type, rows[i].name, rows[i].op_type, rows[i].name);
+        Model model = opened(test_exported(rows[i].exporter, text));
+        cr_expect(model.parameters.count == 1 && model.parameters.items[0].role == rows[i].role, "%s", rows[i].name);
+        model_close(&model);
+    }
+}
+
+Test(diagnosis, a_recorded_parameter_that_weighs_a_loss_is_trained_and_named) {
+    Onnx__ModelProto *proto = test_exported(
+        EXPORTER_DYNAMO,
+        "m (float[N,2] x) => (y) <float[2,2] k, float[2] w> { h = MatMul(x, k) s = Abs(h) y = Mul(w, s) }");
+    ANNOTATE(proto->graph, "pkg.torch.export.ExportedProgram.graph_signature",
+             "p_k: PARAMETER target='k'\np_w: PARAMETER target='w'");
+    Model model = opened(proto);
+    model_fix_loss_factors(&model, "y");
+    cr_expect_str_eq(names_with_role(&model, ROLE_WEIGHT), "k w ");
+    Findings findings = model_diagnose(&model, NULL);
+    Finding last = findings.items[findings.count - 1];
+    cr_expect(last.kind == WARNING_LOSS_WEIGHTS && strstr(last.message, "would be trained (\"w\")"), "%s",
+              last.message);
+    model_close(&model);
+}
+
+Test(diagnosis, what_weighs_a_loss_is_no_weight) {
+    static const struct {
+        const char *nodes, *fixed, *factors;
+    } rows[] = {
+        {"y = SoftmaxCrossEntropyLoss(h, c, w)", "w ", ""},
+        {"y = NegativeLogLikelihoodLoss(h, c, w)", "w ", ""},
+        {"s = Mul(d, d) l = Mul(w, s) y = ReduceMean(l)", "", "w "},
+        {"s = Abs(d) v = Unsqueeze(w, c) l = Div(s, v) y = ReduceMean(l)", "", "w "},
+        {"s = Abs(d) l = Mul(w, s) a = ReduceSum(l) b = ReduceSum(w) y = Div(a, b)", "", "w "},
+        {"l = Mul(w, d) s = Mul(l, l) y = ReduceMean(s)", "", "w "},
+        {"l = Mul(w, d) s = Mul(l, d) y = ReduceMean(s)", "", "w "},
+        {"p = Sigmoid(h) g = Log(p) a = Mul(t, g) l = Mul(a, w) n = Neg(l) y = ReduceMean(n)", "", "w "},
+        {"s = Abs(d) v = Gather(w, c) l = Mul(v, s) y = ReduceMean(l)", "", "w "},
+        // A scale of the prediction, a learned uncertainty, and a factor that is not on the way to the loss.
+        {"p = Mul(h, w) e = Sub(p, t) s = Mul(e, e) y = ReduceMean(s)", "", ""},
+        {"s = Abs(d) l = Div(s, w) g = Log(w) a = Add(l, g) y = ReduceMean(a)", "", ""},
+        {"s = Abs(d) l = Mul(w, s) y = ReduceMean(s)", "", ""},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *text = arena_format(test_arena(),
+                                        "m (float[N,2] x, float[N,2] t, int64[N] c) => (y) <float[2,2] k, float[2] w> "
+                                        "{ h = MatMul(x, k) d = Sub(h, t) %s }",
+                                        rows[i].nodes);
+        Model model = opened(test_exported(EXPORTER_TORCHSCRIPT, text));
+        model_fix_loss_factors(&model, "y");
+        cr_expect_str_eq(names_with_role(&model, ROLE_FIXED), rows[i].fixed, "%s", rows[i].nodes);
+        cr_expect_str_eq(names_with_role(&model, ROLE_LOSS_FACTOR), rows[i].factors, "%s", rows[i].nodes);
         model_close(&model);
     }
 }

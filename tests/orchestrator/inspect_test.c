@@ -32,6 +32,7 @@ Test(inspect, json_lists_weights_and_warnings) {
     Outcome outcome = test_run(1, "tutti inspect model.onnx --json");
     assert_status(outcome, 0);
     json_t *report = json_loads(outcome.out, 0, NULL);
+    cr_expect_str_eq(json_string_value(json_object_get(report, "exporter")), "unknown");
     cr_expect_str_eq(field_of_each(report, "inputs", "type"), "float32[N,3] ");
     cr_expect_str_eq(field_of_each(report, "weights", "name"),
                      "a.bias a.weight b.running_mean b.running_var b.weight spare val_0 ");
@@ -66,7 +67,7 @@ Test(inspect, training_holds_merged_weights_apart_and_constants_still) {
     test_job_files(&DAMAGED);
     Outcome outcome = test_run(1, "tutti train job.cfg");
     assert_status(outcome, 0);
-    cr_expect(strstr(outcome.err, "merged_weights") && strstr(outcome.err, "baked_constant"), "%s", outcome.err);
+    cr_expect(strstr(outcome.err, "merged_weights") && !strstr(outcome.err, "baked_constant"), "%s", outcome.err);
     cr_expect_neq(first_value("a.weight"), first_value("b.weight"));
     cr_expect_neq(first_value("a.weight"), first_value("b.running_var"));
     cr_expect_neq(first_value("a.bias"), first_value("b.running_mean"));
