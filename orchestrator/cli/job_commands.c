@@ -52,6 +52,7 @@ static tutti_status take_step(tutti_run *run, Console *console) {
 
 static tutti_status train(tutti_run *run, Console *console) {
     const tutti_facts *facts = tutti_about(run);
+    catch_stop_signals(); // again, since an OpenCL driver that was loaded meanwhile may have taken them over
     show_warnings(run, console);
     announce_training(facts, console);
     console_begin_progress(console, facts->step);

@@ -1,5 +1,6 @@
 // libtutti, called by tests/programs/library_check.c, beside the command on the same job's files.
 #include <string.h>
+#include <sys/socket.h>
 
 #include "orchestrator/plan/blueprint.h"
 #include "tests/support/runs.h"
@@ -15,7 +16,8 @@ TestSuite(library, .init = write_job_and_locale, .timeout = 600);
 
 // One more rank is launched, and stays out of the communicator.
 static void call_library(int ranks, const char *scenario, const char *folder, const char *settings) {
-    Outcome outcome = test_run(ranks + 1, "LOCPATH=. library_check %s output.dir=%s %s", scenario, folder, settings);
+    Outcome outcome =
+        test_run(ranks + 1, OWN_MPI "LOCPATH=. library_check %s output.dir=%s %s", scenario, folder, settings);
     assert_status(outcome, 0);
     cr_expect(!*outcome.out && !*outcome.err, "it printed: %s%s", outcome.out, outcome.err);
 }
@@ -79,8 +81,14 @@ Test(library, stops_and_failures_lose_nothing) {
 
 Test(library, fortran_gives_the_bits_of_files) {
     test_train(1, "files", "");
-    assert_status(test_run(2, "fortran_check"), 0);
+    assert_status(test_run(2, OWN_MPI "fortran_check"), 0);
     cr_expect(test_same_training("files", "fed"));
+}
+
+Test(library, leaves_tensorboards_port_alone) {
+    int server = test_listen_on_port_6006();
+    call_library(1, "memory", "fed", "");
+    cr_expect_lt(accept(server, NULL, NULL), 0);
 }
 
 Test(library, one_ranks_mistake_reaches_all) { call_library(3, "mistakes", "fed", ""); }

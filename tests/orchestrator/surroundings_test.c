@@ -1,10 +1,8 @@
 // The command among what surrounds it: other servers, closed streams, and the variables that srun sets.
 // tests/slurm runs a real Slurm.
-#include <errno.h>
-#include <netinet/in.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "tests/support/runs.h"
@@ -15,28 +13,33 @@ TestSuite(surroundings, .init = write_job, .timeout = 600);
 
 #define LAUNCH "env -u SLURM_JOB_ID TUTTI=tutti '" TUTTI_SOURCE_DIR "/launch/train' -n 2 --restarts 0"
 
-// Listens as TensorBoard would, but in a network of the test's own, where it stalls no other test's mpirun.
-static int listen_on_port_6006(void) {
-    if (unshare(CLONE_NEWNET)) cr_skip_test("namespaces cannot be made here: %s", strerror(errno));
-    assert_status(test_run(1, "ip link set lo up"), 0);
-    int server = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(6006), .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    cr_assert_eq(bind(server, (struct sockaddr *)&address, sizeof address), 0);
-    cr_assert_eq(listen(server, 8), 0);
-    return server;
-}
-
 Test(surroundings, tensorboards_port_is_left_alone) {
     static const struct {
         int ranks;
         const char *command;
     } cases[] = {{1, "tutti train"}, {1, "HWLOC_COMPONENTS=-x86 tutti train"}, {2, "tutti train"}, {1, LAUNCH}};
-    int server = listen_on_port_6006();
+    int server = test_listen_on_port_6006();
     for (int i = 0; i < COUNT_OF(cases); i++) {
         assert_status(test_run(cases[i].ranks, "%s job.cfg --overwrite", cases[i].command), 0);
         cr_expect_lt(accept(server, NULL, NULL), 0, "row %d connected", i);
     }
     close(server);
+}
+
+// The driver does to SIGUSR1 what those that are built on LLVM do.
+Test(surroundings, an_opencl_driver_swallows_no_request_to_stop) {
+    static const char *const commands[] = {"tutti train", "HWLOC_COMPONENTS=opencl tutti train", LAUNCH};
+    test_text_file("driver.c", "#include <signal.h>\n"
+                               "__attribute__((constructor)) static void load(void) { signal(SIGUSR1, SIG_IGN); }\n");
+    assert_status(test_run(1, "cc -shared -fPIC driver.c -o driver.so"), 0);
+    test_text_file("driver.icd", test_path("driver.so"));
+    for (int i = 0; i < COUNT_OF(commands); i++) {
+        Started started = test_start(
+            1, NULL, "OCL_ICD_VENDORS=$PWD %s job.cfg" SET("train.steps=1e9") SET("output.dir=%d"), commands[i], i);
+        test_await(arena_format(test_arena(), "%d/metrics.jsonl", i), "\"loss\"");
+        cr_assert_eq(kill(test_rank_process(started, 0), SIGUSR1), 0);
+        assert_status(test_finish(started), 75);
+    }
 }
 
 // hwloc names the components that it skips. Where it has no plug-ins, it knows only its own.

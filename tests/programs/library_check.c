@@ -277,6 +277,7 @@ int main(int argc, char **argv) {
     int provided, outer;
     expect_no_open(MPI_COMM_WORLD, "MPI is not running");
     MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &provided);
+    unsetenv("HWLOC_COMPONENTS"); // MPI needs it, and tutti must not
     // The world's first rank stays out, and the others join in reverse.
     MPI_Comm_rank(MPI_COMM_WORLD, &outer);
     MPI_Comm_split(MPI_COMM_WORLD, outer ? 0 : MPI_UNDEFINED, -outer, &communicator);

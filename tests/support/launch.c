@@ -1,5 +1,8 @@
 #include "tests/support/launch.h"
 
+#include <errno.h>
+#include <netinet/in.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -117,6 +120,16 @@ pid_t test_rank_process(Started started, int rank) {
     long process = strtol(test_read(test_path(name), NULL), NULL, 10);
     cr_assert_gt(process, 1);
     return (pid_t)process;
+}
+
+int test_listen_on_port_6006(void) {
+    if (unshare(CLONE_NEWNET)) cr_skip_test("namespaces cannot be made here: %s", strerror(errno));
+    assert_status(test_run(1, "ip link set lo up"), 0);
+    int server = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(6006), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    cr_assert_eq(bind(server, (struct sockaddr *)&address, sizeof address), 0);
+    cr_assert_eq(listen(server, 8), 0);
+    return server;
 }
 
 void assert_status(Outcome outcome, int status) {

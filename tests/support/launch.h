@@ -22,6 +22,9 @@ typedef struct Outcome {
 enum { LAUNCH_SECONDS = 120 };
 Outcome test_run(int ranks, const char *format, ...) PRINTF_LIKE(2, 3);
 
+// Goes before a program that starts MPI itself, as the manual asks.
+#define OWN_MPI "HWLOC_COMPONENTS=-gl,-opencl "
+
 // The two halves of test_run, for a test that does something in between.
 typedef struct Started {
     const char *command, *stem;
@@ -35,6 +38,10 @@ Outcome test_finish(Started started);
 pid_t test_rank_process(Started started, int rank);
 // Waits until a file in the test's folder holds the words.
 void test_await(const char *name, const char *words);
+
+// Returns a socket that listens as TensorBoard would, and never blocks. The test moves to a network of its own, where
+// that stalls no other test, or is skipped if it cannot.
+int test_listen_on_port_6006(void);
 
 // Ends the test on any other status, showing the command and what it said.
 void assert_status(Outcome outcome, int status);
