@@ -50,8 +50,7 @@ static void find_own_cores(Host *host, CoreSet own) {
     hwloc_bitmap_t binding = hwloc_bitmap_alloc();
     hwloc_topology_init(&topology);
     hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
-    // With no devices wanted, hwloc's plug-ins probe no display and load no OpenCL driver, whatever HWLOC_COMPONENTS
-    // is.
+    // With no devices wanted, hwloc's plug-ins probe no display and load no OpenCL driver.
     hwloc_topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
     if (!hwloc_topology_load(topology) && !hwloc_get_cpubind(topology, binding, HWLOC_CPUBIND_THREAD)) {
         int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);

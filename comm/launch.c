@@ -46,8 +46,7 @@ static void leave_step(void) {
     for (int i = 0; i < COUNT_OF(variables); i++) unsetenv(variables[i]);
 }
 
-// HWLOC_COMPONENTS lists, with commas, the components to use, and after a minus those to skip. The user's choice
-// stands.
+// HWLOC_COMPONENTS lists the components to use, and after a minus those to skip. The user's choice stands.
 static void skip_hwloc_component(const char *name) {
     const char *chosen = getenv("HWLOC_COMPONENTS") ? getenv("HWLOC_COMPONENTS") : "";
     Arena arena = {0};

@@ -22,7 +22,7 @@ static Error *check_tensor_name(const Blueprint *blueprint, const char *key, con
     for (int i = 0; i < names.count && !found; i++) nearest_offer(&nearest, names.items[i]);
     arena_free(&arena);
     if (found) return NULL;
-    if (nearest.best)
+    if (nearest.is_near)
         return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; the nearest is \"%s\"",
                          name, nearest.best);
     return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; its first output is \"%s\"",
