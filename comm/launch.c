@@ -48,7 +48,8 @@ static void leave_step(void) {
 
 // HWLOC_COMPONENTS lists the components to use, and after a minus those to skip. The user's choice stands.
 static void skip_hwloc_component(const char *name) {
-    const char *chosen = getenv("HWLOC_COMPONENTS") ? getenv("HWLOC_COMPONENTS") : "";
+    const char *chosen = getenv("HWLOC_COMPONENTS");
+    if (!chosen) chosen = "";
     Arena arena = {0};
     const char *list = arena_format(&arena, ",%s,", chosen);
     if (!strstr(list, arena_format(&arena, ",%s,", name)) && !strstr(list, arena_format(&arena, ",-%s,", name)))
