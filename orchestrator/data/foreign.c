@@ -48,7 +48,6 @@ static const Foreign foreigners[] = {
     {MAGIC("\x28\xB5\x2F\xFD"), {".zst"}, "is compressed with Zstandard; unpack it with unzstd"},
     {MAGIC("\xFD\x37zXZ"), {".xz"}, "is compressed with xz; unpack it with unxz"},
     {MAGIC("BZh"), {".bz2"}, "is compressed with bzip2; unpack it with bunzip2"},
-    {ZIP, {".zip"}, "is a zip archive, and not of .npy files; unpack it", .shares_magic = true},
 };
 
 static bool holds(const FileStart *start, const char *text) {

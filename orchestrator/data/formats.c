@@ -68,6 +68,7 @@ static bool is_text(const FileStart *start) {
 // Tokens may begin with any bytes, so only the name tells an array of them from a raw file.
 static Error *recognise_tokens(const char *path, Describe **describe) {
     if (has_extension(path, ".gz")) return error_input("%s: tokens cannot be compressed; unpack it with gunzip", path);
+    if (has_extension(path, ".zip")) return error_input("%s: tokens cannot be compressed; unpack it with unzip", path);
     const Format *format = format_by_extension(path);
     *describe = format && format->describe != describe_csv ? format->describe : describe_tokens;
     return NULL;

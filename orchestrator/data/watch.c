@@ -48,11 +48,13 @@ static Error *changed(const Stamp *stamp, const struct stat *now) {
                        stamp->path, how);
 }
 
-static Error *check_stamp(Stamp *stamp) {
+static Error *check_stamp(Stamp *stamp, bool may_be_absent) {
     const struct stat *then = &stamp->status;
     struct stat now;
-    // A file that has only lost its name reads as before while it is open, and opening it again will tell.
-    if (stat(stamp->path, &now)) return errno == ENOENT ? NULL : error_input("%s: %s", stamp->path, strerror(errno));
+    if (stat(stamp->path, &now)) {
+        if (errno == ENOENT && may_be_absent) return NULL;
+        return error_input("%s can no longer be read: %s", stamp->path, strerror(errno));
+    }
     bool has_same_date = same_time(now.st_mtim, then->st_mtim);
     if (now.st_size != then->st_size || (!has_same_date && !stamp->hashes_all)) return changed(stamp, &now);
     if (has_same_date && now.st_ino == then->st_ino && same_time(now.st_ctim, then->st_ctim)) return NULL;
@@ -64,8 +66,10 @@ static Error *check_stamp(Stamp *stamp) {
     return NULL;
 }
 
+// The array's own file reads as before if it loses its name while it is open, and opening it again will tell. Any other
+// is opened by libhdf5, which may read a missing one as zeros.
 Error *stamps_check(Stamps *stamps) {
-    for (int i = 0; i < stamps->list.count; i++) TRY(check_stamp(&stamps->list.items[i]));
+    for (int i = 0; i < stamps->list.count; i++) TRY(check_stamp(&stamps->list.items[i], i == 0));
     return NULL;
 }
 

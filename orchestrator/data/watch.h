@@ -13,7 +13,7 @@ typedef struct Stamp {
     bool hashes_all; // and not just a block from the middle, so a new date alone can be told from new contents
 } Stamp;
 
-// The files that one array is read from. Starts as {0}.
+// The files that one array is read from, its own first. Starts as {0}.
 typedef struct Stamps {
     LIST(Stamp) list;
     bool is_pending;

@@ -115,6 +115,7 @@ Test(formats, other_programs_files_are_named_whatever_the_stream_expects) {
         {"a.XLSX", BYTES("PK\3\4\x14\0"), "Excel"},
         {"a.xls", BYTES("\xD0\xCF\x11\xE0\xA1\xB1\x1A\xE1"), "Excel"},
         {"a.nc", BYTES("CDF\2\0"), "classic NetCDF"},
+        {"a.zst", BYTES("\x28\xB5\x2F\xFD\x04"), "Zstandard"},
         {"a.db", BYTES("SQLite format 3\0\x10"), "SQLite"},
         {"train-00000-of-00016", BYTES("\x18\0\0\0\0\0\0\0\xA3\x7F\x4B\x22"), "TFRecord"},
         {"a.csv", BYTES("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"},
@@ -133,4 +134,6 @@ Test(formats, a_table_or_tokens_may_start_like_another_format) {
     expect_stream(table, (float[]){2}, 1);
     StreamSpec tokens = {.files = {test_file("a.bin", "\x80\x04", 2)}, .window = 2, .token_dtype = DTYPE_U8};
     expect_stream(tokens, (float[]){128, 4}, 2);
+    tokens.files[SPLIT_TRAIN] = test_file("a.zip", "PK\3\4", 4);
+    expect_refusal(stream_error(tokens), "a.zip", "unzip");
 }

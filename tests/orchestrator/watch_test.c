@@ -65,6 +65,14 @@ Test(watch, only_new_contents_count_where_that_can_be_told) {
     }
 }
 
+Test(watch, the_source_of_a_virtual_data_set_must_stay) {
+    Stamps stamps = {0};
+    assert_ok(stamps_add(&stamps, test_arena(), test_text_file("virtual.h5", "a"), &(int64_t){0}));
+    assert_ok(stamps_add(&stamps, test_arena(), test_text_file("source.h5", "b"), &(int64_t){0}));
+    erase(test_path("source.h5"));
+    expect_refusal(stamps_check(&stamps), "source.h5 can no longer be read");
+}
+
 static const char *hdf5_of_chunks(void) {
     hid_t file = H5Fcreate(test_path("x.h5"), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT);
     hid_t layout = H5Pcreate(H5P_DATASET_CREATE), space = H5Screate_simple(1, (hsize_t[]){9}, NULL);
