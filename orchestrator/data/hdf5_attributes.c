@@ -97,10 +97,9 @@ static void add_markers(Variable *variable, const char *name, Conventions *conve
 }
 
 // A bound that packed integers cannot hold is in unpacked units, against the convention, and is passed over.
-static bool are_bounds(const Variable *variable, const Conventions *conventions, Numbers numbers, int count) {
-    if (numbers.count != count) return false;
+static bool are_bounds(const Variable *variable, const Conventions *conventions, Numbers numbers) {
     if (dtype_is_float(variable->stored) || !conventions_pack(conventions)) return true;
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < numbers.count; i++)
         if (numbers.items[i] != floor(numbers.items[i]) || !dtype_holds(variable->stored, numbers.items[i]))
             return false;
     return true;
@@ -108,14 +107,16 @@ static bool are_bounds(const Variable *variable, const Conventions *conventions,
 
 static void find_bounds(Variable *variable, Conventions *conventions) {
     Numbers range = numbers_of(variable, "valid_range");
-    if (are_bounds(variable, conventions, range, 2)) {
+    if (range.count == 2 && are_bounds(variable, conventions, range)) {
         conventions->least = as_stored(variable, range.items[0]);
         conventions->most = as_stored(variable, range.items[1]);
         return;
     }
     Numbers least = numbers_of(variable, "valid_min"), most = numbers_of(variable, "valid_max");
-    if (are_bounds(variable, conventions, least, 1)) conventions->least = as_stored(variable, least.items[0]);
-    if (are_bounds(variable, conventions, most, 1)) conventions->most = as_stored(variable, most.items[0]);
+    if (least.count == 1 && are_bounds(variable, conventions, least))
+        conventions->least = as_stored(variable, least.items[0]);
+    if (most.count == 1 && are_bounds(variable, conventions, most))
+        conventions->most = as_stored(variable, most.items[0]);
 }
 
 // The value that HDF5 gives to whatever is not written, or NaN.
