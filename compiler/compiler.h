@@ -32,6 +32,7 @@ typedef struct Compiled {
     GraphRequest request;
     struct Graph *graph;
     StreamUse *streams;    // by feed
+    Table suspicions;      // by a tensor's name: what in the model may be to blame if its shape does not fit
     Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
     int stages;

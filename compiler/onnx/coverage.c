@@ -19,14 +19,14 @@ static const char *operator_name(Arena *arena, const Onnx__NodeProto *node) {
     return arena_format(arena, "%s.%s", node->domain, node->op_type);
 }
 
-static bool is_missing(const Model *model, const Onnx__NodeProto *node) {
+bool coverage_is_missing(const Model *model, const Onnx__NodeProto *node) {
     return !onnx_op_find(node->domain, node->op_type) && !model_function(model, node);
 }
 
 static Error *list_if_missing(void *message, void *context) {
     const Onnx__NodeProto *node = message;
     Survey *survey = context;
-    if (!is_missing(survey->model, node)) return NULL;
+    if (!coverage_is_missing(survey->model, node)) return NULL;
     Arena *arena = &survey->model->file->arena;
     const char *name = operator_name(arena, node);
     if (!table_get(&survey->listed, name)) LIST_PUSH(arena, survey->model->missing, (MissingOperator){name, node});
@@ -38,7 +38,7 @@ static Error *note_if_blocked(void *message, void *context) {
     const Onnx__NodeProto *node = message;
     Survey *survey = context;
     const Onnx__FunctionProto *function = model_function(survey->model, node);
-    survey->is_blocked |= is_missing(survey->model, node);
+    survey->is_blocked |= coverage_is_missing(survey->model, node);
     survey->is_blocked |= table_get_bytes(&survey->blocked_functions, &function, sizeof function) != NULL;
     for (size_t i = 0; i < node->n_input; i++)
         survey->is_blocked |= table_get(&survey->model->blocked, node->input[i]) != NULL;
@@ -104,10 +104,10 @@ Error *coverage_refusal(const Model *model, const Onnx__NodeProto *node) {
     return error;
 }
 
-const char *coverage_free_output(const Model *model) {
+bool coverage_blocks_every_output(const Model *model) {
     for (int i = 0; i < model->outputs.count; i++)
-        if (!table_get(&model->blocked, model->outputs.items[i])) return model->outputs.items[i];
-    return NULL;
+        if (!table_get(&model->blocked, model->outputs.items[i])) return false;
+    return true;
 }
 
 const char *coverage_opset_warning(const Model *model) {

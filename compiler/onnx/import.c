@@ -9,39 +9,6 @@
 #include "compiler/ops/families.h"
 #include "compiler/passes/passes.h"
 
-static void infer_nothing(Builder *b, Node *node) {
-    (void)b;
-    (void)node;
-}
-
-static void raise_refusal(Builder *b, Node *node) { FAIL(b, "%s", (const char *)node->params); }
-
-// Stands for a tensor that tutti cannot compute. Its params are the reason. One that is still in use when the layouts
-// are settled fails then.
-static const Op op_refused = {"Refused", .infer = infer_nothing, .arrange = raise_refusal, .is_opaque = true};
-
-const char *import_refusal(const Graph *graph, const char *name) {
-    const Tensor *tensor = graph_find(graph, name);
-    return tensor && tensor->producer && tensor->producer->op == &op_refused ? tensor->producer->params : NULL;
-}
-
-// A name that is taken cannot wait, so the refusal is raised at once.
-static void refuse_later(Builder *b, const char *name, const char *reason) {
-    Error *taken =
-        graph_name_tensor(emit_node(b, &op_refused, NULL, 0, 1, reason, strlen(reason) + 1)->outputs[0], name);
-    if (!taken) return;
-    error_free(taken);
-    FAIL(b, "%s", reason);
-}
-
-// The message of a mistake in the model. Any other error cannot wait.
-static const char *reason_of(Builder *b, Error *error) {
-    if (error->status != STATUS_BAD_INPUT) builder_raise(b, error);
-    const char *reason = arena_format(b->graph->arena, "%s", error->message);
-    error_free(error);
-    return reason;
-}
-
 Tensor *import_lookup(Builder *b, const char *name) {
     Tensor *tensor = graph_find(b->graph, name);
     REQUIRE(b, tensor, "\"%s\" is used, but no earlier node, input or initializer has that name", name);
@@ -94,18 +61,8 @@ static void name_output(Builder *b, const OnnxNode *node, int index) {
     builder_check(b, graph_name_tensor(output, node->proto->output[index]));
 }
 
-// Where another output is free of missing operators, the job may have meant that one.
-static _Noreturn void refuse_operator(Builder *b, const OnnxNode *node) {
-    const Model *model = node->scope->compiled->model;
-    const char *reason = reason_of(b, coverage_refusal(model, node->proto)), *free_output = coverage_free_output(model);
-    bool has_loss = node->mode == MODE_TRAIN || node->mode == MODE_EVALUATE;
-    if (!has_loss || !free_output) FAIL(b, "%s", reason);
-    FAIL(b, "%s; loss.output may name an output that does not need it, such as \"%s\"", reason, free_output);
-}
-
 static void import_operator(Builder *b, OnnxNode *node) {
     node->op = onnx_op_find(node->proto->domain, node->proto->op_type);
-    if (!node->op) refuse_operator(b, node);
     REQUIRE(b, node->opset >= node->op->since,
             "it had another meaning in opset %" PRId64 "; export the model with opset 11 or later", node->opset);
     node->op->import(b, node);
@@ -147,9 +104,17 @@ static const char *unique_name(Builder *b, Scope *scope, const Onnx__NodeProto *
     return name;
 }
 
+static Error *naming_node(const Builder *b, const Onnx__NodeProto *proto, Error *error) {
+    return error_wrap(error, "node \"%s\" (%s)", b->origin.name, proto->op_type);
+}
+
 // Imports the node, or leaves the graph as it was and returns the reason. That may be the reason of one of its inputs.
 static const char *try_node(Builder *b, OnnxNode *node) {
     const Onnx__NodeProto *proto = node->proto;
+    const Model *model = node->scope->compiled->model;
+    // This is named first, since its inputs are often of types that tutti lacks too.
+    if (coverage_is_missing(model, proto))
+        return import_reason_of(b, naming_node(b, proto, coverage_refusal(model, proto)));
     for (size_t i = 0; i < proto->n_input; i++) {
         const char *inherited = import_refusal(b->graph, proto->input[i]);
         if (inherited) return inherited;
@@ -159,12 +124,10 @@ static const char *try_node(Builder *b, OnnxNode *node) {
     Error *error = builder_try(b, b->graph, import_node, node);
     if (!error) return NULL;
     while (b->graph->last != last) graph_remove_node(b->graph, b->graph->last);
-    error = error_wrap(error, "node \"%s\" (%s)", b->origin.name, proto->op_type);
-    // Inside a body only a missing operator waits: a loop tries its body, and needs to hear of a failure at once.
-    bool is_missing = !node->op && !model_function(node->scope->compiled->model, proto);
-    if (node->scope->depth && !is_missing) builder_raise(b, error);
-    const char *reason = reason_of(b, error);
-    return node->suspicion && !is_missing ? arena_format(b->graph->arena, "%s; %s", reason, node->suspicion) : reason;
+    error = naming_node(b, proto, error);
+    if (node->scope->depth) builder_raise(b, error); // a loop tries its body, and needs to hear of a failure at once
+    const char *reason = import_reason_of(b, error);
+    return node->suspicion ? arena_format(b->graph->arena, "%s; %s", reason, node->suspicion) : reason;
 }
 
 void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count) {
@@ -182,7 +145,7 @@ void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_
         const char *reason = try_node(b, &node);
         for (int j = 0; j < node.output_count; j++) {
             if (!onnx_wants(&node, j)) continue;
-            if (reason) refuse_later(b, nodes[i]->output[j], reason);
+            if (reason) import_refuse_later(b, nodes[i]->output[j], reason);
             if (node.suspicion)
                 table_put(b->graph->arena, &scope->suspicions, nodes[i]->output[j], (void *)node.suspicion);
         }
@@ -213,7 +176,7 @@ static void import_constant(Builder *b, OnnxFile *file, const Onnx__TensorProto 
     TensorRef value;
     Error *error = onnx_file_tensor(file, proto, &value);
     if (error)
-        refuse_later(b, proto->name, reason_of(b, error));
+        import_refuse_later(b, proto->name, import_reason_of(b, error));
     else
         builder_check(b, graph_name_tensor(constant_from_file(b, &value), proto->name));
 }
@@ -235,11 +198,12 @@ static void import_initializers(Builder *b, const Model *model, Mode mode) {
 }
 
 void import_model(Builder *b, void *model_work) {
-    const Compiled *compiled = ((ModelWork *)model_work)->compiled;
+    Compiled *compiled = ((ModelWork *)model_work)->compiled;
     const Onnx__ModelProto *proto = compiled->model->file->model;
     import_inputs(b, compiled->model, &compiled->request);
     import_initializers(b, compiled->model, compiled->request.mode);
     Scope scope = {compiled, &(Table){0}, default_opset(proto->opset_import, proto->n_opset_import, 1)};
     table_put(b->graph->arena, &scope.node_names, LOSS_NODE, &scope);
     import_nodes(b, &scope, proto->graph->node, proto->graph->n_node);
+    compiled->suspicions = scope.suspicions;
 }

@@ -24,8 +24,15 @@ void import_model(Builder *b, void *model_work);
 void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_t count);
 // A name that an earlier node, or an enclosing graph, has defined. Fails where its node could not be imported.
 Tensor *import_lookup(Builder *b, const char *name);
-// The message that import_lookup would fail with for a node that could not be imported, or NULL.
+
+// Gives the name to a tensor that fails with `reason` when it is needed. If the name is taken, that happens at once.
+void import_refuse_later(Builder *b, const char *name, const char *reason);
+// That reason, or NULL for any other name.
 const char *import_refusal(const Graph *graph, const char *name);
+// Turns a mistake in the model into such a reason. Any other error cannot wait, and is raised.
+const char *import_reason_of(Builder *b, Error *error);
+// import_lookup for the tensor that a loss scores. A refusal offers an output that could be scored instead.
+Tensor *import_scored(Builder *b, const Model *model, const char *name);
 
 // An argument of a callee. A known one that is `bound` becomes a constant of the body, and is not passed.
 typedef struct Argument {

@@ -37,14 +37,15 @@ static void import_dropout(Builder *b, OnnxNode *node) {
         ratio = builder_number(b, given_ratio, "the ratio");
     REQUIRE(b, ratio >= 0 && ratio <= 1, "the ratio %g is not between 0 and 1", ratio);
     node->outputs[0] = x;
-    node->outputs[1] = emit_filled(b, DTYPE_BOOL, x->shape, 1);
+    DType mask_type = node->opset < 10 ? x->dtype : DTYPE_BOOL;
+    node->outputs[1] = emit_filled(b, mask_type, x->shape, 1);
     if (ratio == 0) return;
     KeepParams params = {x->shape, divide_up(tensor_count(x), node->samples), ratio};
     Tensor *random = emit_setting(b, DTYPE_I64, 3, offsetof(StepSettings, random));
     Tensor *keep = EMIT(b, &op_keep, &params, random, emit_integer(b, 0));
     // x comes first, so the result keeps its layout.
     node->outputs[0] = MAP(b, MUL, x, emit_scaled(b, emit_cast(b, keep, DTYPE_F32), ratio < 1 ? 1 / (1 - ratio) : 0));
-    node->outputs[1] = keep;
+    node->outputs[1] = emit_cast(b, keep, mask_type);
 }
 
 const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .reads = {[1] = READ_AS_SETTING}}, {0}};

@@ -46,11 +46,9 @@ static Tensor *log_of_arithmetic(Builder *b, Tensor *x, LogOf form, int depth) {
 static Tensor *stable_log(Builder *b, Tensor *x, LogOf form, int depth) {
     const Node *node = x->producer;
     if (!node || !node->input_count || depth == DEEPEST_PATTERN) return NULL;
-    if (node->op->is_view || node->op == &op_gather) { // these only pick entries, so they may come after the logarithm
+    if (only_picks_entries(node)) {
         Tensor *whole = stable_log(b, node->inputs[0], form, depth + 1);
-        if (!whole) return NULL;
-        Tensor *inputs[] = {whole, node->inputs[node->input_count - 1]}; // the second is for Gather's indices
-        return emit_node(b, node->op, inputs, node->input_count, 1, node->params, node->params_size)->outputs[0];
+        return whole ? emit_same_entries(b, node, whole) : NULL;
     }
     Tensor *y = log_of_function(b, x, form);
     if (!y) y = log_of_arithmetic(b, x, form, depth + 1);

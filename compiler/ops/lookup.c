@@ -59,4 +59,4 @@ static void import_gather(Builder *b, OnnxNode *node) {
         emit_gather(b, table, onnx_input(node, 1), onnx_axis(node, onnx_int(node, "axis", 0), table->shape.rank));
 }
 
-const OnnxOp lookup_operators[] = {{"Gather", import_gather, .reads = {READ_AS_TABLE}}, {0}};
+const OnnxOp lookup_operators[] = {{"Gather", import_gather, .stays_in_range = true, .reads = {READ_AS_TABLE}}, {0}};

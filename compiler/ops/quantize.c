@@ -64,8 +64,8 @@ static void import_quantize(Builder *b, OnnxNode *node) {
     onnx_declare(node, 0, dtype);
 }
 
-// The integers as floats that carry a gradient, or NULL. They must come from QuantizeLinear through nothing but views
-// and the selections that Clip is made of.
+// The integers as floats that carry a gradient, or NULL. They must come from QuantizeLinear through nothing but views,
+// Gather and the selections that Clip is made of.
 static Tensor *levels_behind(Builder *b, Tensor *integers, int depth) {
     const Node *node = integers->producer;
     if (!node || depth == DEEPEST_SEARCH) return NULL;
@@ -77,8 +77,8 @@ static Tensor *levels_behind(Builder *b, Tensor *integers, int depth) {
         Tensor *unclipped = levels_behind(b, node->inputs[2], depth + 1);
         return unclipped ? MAP(b, WHERE, node->inputs[0], emit_cast(b, node->inputs[1], DTYPE_F32), unclipped) : NULL;
     }
-    Tensor *whole = node->op->is_view ? levels_behind(b, node->inputs[0], depth + 1) : NULL;
-    return whole ? emit_node(b, node->op, &whole, 1, 1, node->params, node->params_size)->outputs[0] : NULL;
+    Tensor *whole = only_picks_entries(node) ? levels_behind(b, node->inputs[0], depth + 1) : NULL;
+    return whole ? emit_same_entries(b, node, whole) : NULL;
 }
 
 static void import_dequantize(Builder *b, OnnxNode *node) {

@@ -10,7 +10,7 @@ static void import_identity(Builder *b, OnnxNode *node) {
     node->outputs[0] = onnx_input_or_sequence(node, 0);
 }
 
-// The batch size that a literal shape seems to have been written for, or 0 where there is no sign of another batch
+// The batch size that a constant shape seems to have been written for, or 0 where there is no sign of another batch
 // size.
 static int64_t batch_in_shape(const Tensor *x, int64_t samples, Shape shape, int open_axis) {
     if (x->known || !tensor_count(x) || tensor_count(x) % samples) return 0;
@@ -23,7 +23,9 @@ static int64_t batch_in_shape(const Tensor *x, int64_t samples, Shape shape, int
 // axis is open. With a -1 in the shape the Reshape itself works, and a later node fails.
 static void suspect_hidden_batch(Builder *b, OnnxNode *node, Shape shape, int open_axis) {
     bool batch_is_open = node->mode != MODE_RUN && !node->scope->compiled->model->fixed_batch;
-    if (!batch_is_open || without_identities(onnx_input(node, 1))->producer) return;
+    // A computed shape with a -1 may well start with a size that follows from the batch's.
+    bool may_follow_batch = without_identities(onnx_input(node, 1))->producer && open_axis > 0 && shape.dims[0] != 1;
+    if (!batch_is_open || may_follow_batch) return;
     int64_t batch = batch_in_shape(onnx_input(node, 0), node->samples, shape, open_axis);
     if (!batch || batch == node->samples) return;
     node->suspicion =

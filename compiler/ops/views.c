@@ -26,6 +26,11 @@ const Op op_reshape = {"Reshape", .infer = infer_reshape, .gradient = reshape_gr
 static const Op op_stop_gradient = {"StopGradient", .infer = infer_reshape, .arrange = arrange_reshape,
                                     .is_view = true};
 
+Tensor *emit_same_entries(Builder *b, const Node *node, Tensor *from) {
+    Tensor *inputs[] = {from, node->inputs[node->input_count - 1]}; // the second is for Gather's indices
+    return emit_node(b, node->op, inputs, node->input_count, 1, node->params, node->params_size)->outputs[0];
+}
+
 void arrange_unchanged(Builder *b, Node *node) {
     (void)b;
     arrange_view(node, &node->inputs[0]->view, 0);

@@ -18,9 +18,10 @@ static int target_feed(const GraphRequest *request) {
 static Tensor *target_as(Builder *b, Compiled *compiled, DType dtype, Shape shape, int64_t classes) {
     const GraphRequest *request = &compiled->request;
     int feed = target_feed(request);
+    const char *suspicion = table_get(&compiled->suspicions, scored_name(compiled->model, request->loss));
     REQUIRE(b, shape_count(shape) && shape_count(shape) % request->samples == 0,
-            "the loss needs targets of shape %s, which %" PRId64 " samples cannot share; see loss.output and loss.axis",
-            shape_text(shape).chars, request->samples);
+            "the loss needs targets of shape %s, which %" PRId64 " samples cannot share; %s", shape_text(shape).chars,
+            request->samples, suspicion ? suspicion : "see loss.output and loss.axis");
     compiled->streams[feed].limit = classes;
     compiled->streams[feed].counted = "classes";
     if (model_input(compiled->model, request->loss->target) >= 0)
@@ -87,7 +88,7 @@ static Tensor *elementwise_terms(Builder *b, LossKind kind, Tensor *y, Tensor *t
 static Tensor *emit_loss(Builder *b, Compiled *compiled) {
     const LossSpec *loss = compiled->request.loss;
     const char *name = scored_name(compiled->model, loss);
-    Tensor *y = import_lookup(b, name);
+    Tensor *y = import_scored(b, compiled->model, name);
     REQUIRE(b, !y->is_sequence, "\"%s\" is a sequence, and a loss needs a tensor; see loss.output", name);
     REQUIRE(b, y->dtype == DTYPE_F32, "the output \"%s\" is %s, and a loss needs floats; see loss.output", name,
             dtype_name(y->declared));

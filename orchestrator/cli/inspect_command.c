@@ -137,7 +137,7 @@ static void print_weights(const Inspection *in) {
 static void print_missing(const Model *model) {
     const Onnx__NodeProto *node = model->missing.items[0].first;
     Error *refusal = coverage_refusal(model, node);
-    const char *verdict = coverage_free_output(model) ? "can be computed only in part" : "cannot be trained";
+    const char *verdict = coverage_blocks_every_output(model) ? "cannot be trained" : "can be computed only in part";
     printf("\n%s: node \"%s\": %s\n", verdict, node_label(node), refusal->message);
     error_free(refusal);
     for (int i = 0; i < model->outputs.count; i++)

@@ -1,5 +1,6 @@
 // Every attribute and input of a node is honoured, is known to have no effect, or is refused.
 #include "tests/support/operator_rows.h"
+#include "tests/support/rig.h"
 
 #define X "float[2] x = {-1, 2}"
 #define IMAGE "float[1,1,1,2] x = {-1, 2}"
@@ -97,6 +98,21 @@ Test(attributes, old_opsets) {
          "y, m, v = BatchNormalization<spatial = 0>(x, s, b, const_m, const_v)", .opset = 8},
     };
     check_operator_rows(6, rows, COUNT_OF(rows));
+}
+
+Test(attributes, an_old_dropout_trains_unless_it_says_is_test) {
+    static const char *const rows[][2] = {{"is_test = 0", "0 0 0"}, {"is_test = 1", "4 2 2"}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *text =
+            arena_format(test_arena(),
+                         "<opset: 6> g () => (y) <" X
+                         "> { d, kept = Dropout<%s, ratio = 1.0>(x) s = Sum(d, kept, d) y = ReduceSum(s) }",
+                         rows[i][0]);
+        Rig rig;
+        rig_run(&rig, text, (RigSetup){.mode = MODE_TRAIN});
+        cr_expect_str_eq(rig_training_values(&rig), rows[i][1]);
+        rig_close(&rig);
+    }
 }
 
 Test(attributes, new_opsets) {

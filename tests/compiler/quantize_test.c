@@ -36,6 +36,8 @@ Test(quantize, the_gradient_passes_straight_through_and_scales_stay) {
          "q = QuantizeLinear(w, s, z) c = Clip(q, , top) t = Transpose(c) same = Cast<to = 3>(t) d = "
          "DequantizeLinear(same, s, z)",
          "146 1 0 0 0"},
+        {"float s = {2}, int64[2] at = {0, 0}", "q = QuantizeLinear(w, s) r = Gather(q, at) d = DequantizeLinear(r, s)",
+         "512 2 2 0 0"},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
         const char *text = arena_format(

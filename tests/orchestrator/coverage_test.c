@@ -59,6 +59,8 @@ Test(coverage, what_the_loss_never_reaches_blocks_nothing) {
     cr_expect(!strstr(result.out, "the output twice"));
     expect_one_error(test_run(1, "tutti plan job.cfg" SET("loss.output=table")), 2, "ZipMap",
                      "ArrayFeatureExtractor (node \"make_found\")", "such as \"y\"");
+    expect_one_error(test_run(1, "tutti plan job.cfg" SET("loss.output=name")), 2,
+                     "operator ai.onnx.ml.ArrayFeatureExtractor");
     expect_one_error(test_run(1, "tutti plan job.cfg" SET("anchors=({ name = \"at\"; kind = \"all\"; })")), 2,
                      "NonZero");
 }
@@ -74,6 +76,8 @@ Test(coverage, refusals_name_their_cause) {
         {LINEAR("y", ", int64[2] s = {8, 6}", "f = Reshape(x, s) y = MatMul(f, w)"), {"batch size of 8,"}},
         {LINEAR("y", ", int64[2] s = {1, -1}", "f = Reshape(x, s) r = Relu(f) y = MatMul(r, w)"),
          {"inner dimensions", "Reshape \"make_f\"", "batch size of 1,"}},
+        {LINEAR("y", ", int64[2] s = {1, -1}", "h = MatMul(x, w) y = Reshape(h, s)"),
+         {"cannot share", "Reshape \"make_y\"", "batch size of 1,"}},
     };
     write_job(rows[0].model);
     expect_said(test_run(1, "tutti inspect model.onnx").out, "cannot be trained: node \"make_h\"");
