@@ -25,6 +25,10 @@ static bool is_zero(const Examination *e, const char *name) {
 static void examine_dropout(Examination *e, const Onnx__NodeProto *dropout) {
     bool has_switch = dropout->n_input > 2 && dropout->input[2][0];
     bool is_on = has_switch ? !is_zero(e, dropout->input[2]) : node_is_attention_dropout(dropout);
+    const Onnx__ModelProto *model = e->model->file->model;
+    const Onnx__AttributeProto *is_test = ATTRIBUTE(dropout, "is_test");
+    if (default_opset(model->opset_import, model->n_opset_import, 1) <= LAST_OPSET_WITH_IS_TEST)
+        is_on = !is_test || !is_test->i;
     bool drops_nothing = dropout->n_input > 1 && is_zero(e, dropout->input[1]);
     if (is_on)
         e->has_dropout = true;

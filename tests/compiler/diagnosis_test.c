@@ -209,6 +209,7 @@ Test(diagnosis, findings_name_the_export_call) {
     static const char *const rows[][2] = {
         {"m (float[N,2] x) => (y) { y = Relu(x) }", "no_dropout? "},
         {"m (float[4,2] x) => (y) <bool on = {1}> { y = Dropout(x, , on) }", "fixed_batch "},
+        {"<opset: 6> m (float[4,2] x) => (y) { y = Dropout<is_test = 0>(x) }", "fixed_batch "},
         {"m (float[N,2] x) => (y) { on = Constant<value = bool {0}>() y = Dropout(x, , on) }", "no_dropout "},
         {BATCH_NORM("1"), ""},
         {BATCH_NORM("0"), "no_dropout "},
