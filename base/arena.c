@@ -15,6 +15,7 @@ static void *add_block(Arena *arena, size_t bytes) {
     ArenaBlock *block = allocate(1, sizeof *block + bytes);
     block->previous = arena->blocks;
     arena->blocks = block;
+    arena->bytes += (int64_t)(sizeof *block + bytes);
     return block->data;
 }
 

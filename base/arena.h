@@ -11,6 +11,7 @@ typedef struct Arena {
     struct ArenaBlock *blocks;
     char *next;
     size_t left;
+    int64_t bytes; // that it has taken from the heap
 } Arena;
 
 // Zeroed, and aligned for any type.

@@ -1,5 +1,6 @@
 #include "compiler/compiler.h"
 
+#include "compiler/evaluate.h"
 #include "compiler/graph/graph.h"
 #include "compiler/onnx/import.h"
 #include "compiler/passes/passes.h"
@@ -44,8 +45,8 @@ static const Pass place_passes[] = {
 
 static const Pass stage_passes[] = {
     {"extract-stage", extract_stage},
-    {"recompute", recompute_activations},
-    {"repeat-cheap-maps", repeat_cheap_maps},
+    {"rematerialise-segments", rematerialise_segments},
+    {"rematerialise-elementwise", rematerialise_elementwise},
     {"defer-weight-gradients", defer_weight_gradients},
     {"fuse-elementwise", fuse_elementwise}, // these two come after the three above, since they never cross a phase
     {"fuse-accumulation", fuse_accumulation},
@@ -66,10 +67,10 @@ static Error *run_passes(const Pass *passes, int count, Graph *graph, void *cont
 static Error *compile_with(const Pass *passes, int count, const Model *model, const GraphRequest *request,
                            Compiled *compiled) {
     *compiled = (Compiled){.model = model, .request = *request};
-    compiled->graph = graph_new(&compiled->arena, "main", NULL);
-    compiled->graph->instruction_set = request->instruction_set;
+    compiled->graph = graph_new(&compiled->graph_arena, "main", NULL);
+    compiled->graph->evaluator = evaluator_on_cpu(request->instruction_set);
     compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->feed_count);
-    ModelWork work = {compiled};
+    ModelWork work = {.compiled = compiled};
     return error_wrap(run_passes(passes, count, compiled->graph, &work, request->verify), "%s", model->file->path);
 }
 
@@ -81,20 +82,34 @@ Error *compile_forward(const Model *model, const GraphRequest *request, Compiled
     return compile_with(forward_passes, COUNT_OF(forward_passes), model, request, compiled);
 }
 
-void compiled_free(Compiled *compiled) { arena_free(&compiled->arena); }
+void compiled_free_graph(Compiled *compiled) {
+    compiled->graph = NULL;
+    compiled->suspicions = (Table){0};
+    arena_free(&compiled->graph_arena);
+}
+
+void compiled_free(Compiled *compiled) {
+    compiled_free_graph(compiled);
+    arena_free(&compiled->arena);
+}
 
 Error *compile_place(Compiled *compiled, const Placement *placement) {
     compiled->stages = placement->stages;
-    PlaceWork work = {compiled, placement};
-    return run_passes(place_passes, COUNT_OF(place_passes), compiled->graph, &work, compiled->request.verify);
+    PlaceWork work = {.compiled = compiled, .placement = placement};
+    TRY(run_passes(place_passes, COUNT_OF(place_passes), compiled->graph, &work, compiled->request.verify));
+    compiled->graph_bytes = compiled->graph_arena.bytes;
+    compiled->scratch_bytes = compiled->graph->most_scratch_bytes;
+    return NULL;
 }
 
 Error *compile_stage(const Compiled *compiled, const StageOptions *options, Stage *stage) {
     *stage = (Stage){.executable.slot_count = variable_slot(compiled->model->parameters.count)};
-    stage->graph = graph_new(&stage->executable.arena, "stage", NULL);
-    stage->graph->instruction_set = compiled->request.instruction_set;
-    StageWork work = {compiled, *options, stage};
-    return run_passes(stage_passes, COUNT_OF(stage_passes), stage->graph, &work, options->verify);
+    stage->graph = graph_new(&stage->graph_arena, "stage", NULL);
+    stage->graph->evaluator = compiled->graph->evaluator;
+    StageWork work = {.compiled = compiled, .options = *options, .stage = stage};
+    TRY(run_passes(stage_passes, COUNT_OF(stage_passes), stage->graph, &work, options->verify));
+    stage->compiling_bytes = stage->graph_arena.bytes + stage->graph->most_scratch_bytes;
+    return NULL;
 }
 
 const Result *compiled_result(const Compiled *compiled, ResultKind kind, int index) {

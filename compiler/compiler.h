@@ -27,12 +27,14 @@ typedef struct ParameterUse {
 } ParameterUse;
 
 typedef struct Compiled {
-    Arena arena;
+    Arena arena; // holds all of this but the graph
     const Model *model;
     GraphRequest request;
     struct Graph *graph;
+    Arena graph_arena;
+    int64_t graph_bytes, scratch_bytes; // that the graph took, and the most that one pass took beside it
+    Table suspicions;      // freed with the graph; by a tensor's name: what may be to blame if its shape does not fit
     StreamUse *streams;    // by feed
-    Table suspicions;      // by a tensor's name: what in the model may be to blame if its shape does not fit
     Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
     int stages;
@@ -44,6 +46,8 @@ typedef struct Compiled {
 Error *compile_model(const Model *model, const GraphRequest *request, Compiled *compiled);
 // The same up to the results, for analysis alone: a flat graph with no gradients, which cannot be placed or run.
 Error *compile_forward(const Model *model, const GraphRequest *request, Compiled *compiled);
+// Once its stages are compiled. They, and all the other fields, stay valid.
+void compiled_free_graph(Compiled *compiled);
 void compiled_free(Compiled *compiled);
 
 // The name of the tensor that the loss scores.
@@ -55,7 +59,7 @@ typedef struct Placement {
     int stages;
     const PlacementRule *rules;
     int rule_count;
-    const Compiled *like; // if set, nodes go where their namesakes there went, so that weights stay where they are
+    const Compiled *like; // if set, the model's nodes go where they went there, so that weights stay where they are
 } Placement;
 
 Error *compile_place(Compiled *compiled, const Placement *placement);

@@ -1,6 +1,6 @@
 #include "compiler/evaluate.h"
 
-#include "compiler/graph/twins.h"
+#include "compiler/graph/clone.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
@@ -10,40 +10,50 @@
 #define MOST_CONSTANT_GB 8.0
 #endif
 
-// A copy of the nodes that a tensor depends on, as a program of its own.
+// A value that the program leaves among its results.
+typedef struct Output {
+    Tensor *tensor; // of the original graph
+    int64_t offset;
+} Output;
+
+// A clone of the nodes that a tensor depends on, as a program of its own.
 typedef struct Evaluation {
     Tensor *wanted;
     Stage stage;
+    Builder *b;
+    Clones clones;
+    LIST(Output) outputs; // the wanted tensor first
 } Evaluation;
 
-// Copies the tensor's producer if its inputs are there, and otherwise adds those that are not to `pending`.
-static void copy_when_ready(Builder *b, Twins *twins, Tensor *tensor, Tensors *pending) {
-    if (tensor->data) {
-        twin_set(b, twins, tensor, graph_clone_tensor(b->graph, tensor))->kind = TENSOR_CONSTANT;
-        return;
-    }
-    const Node *node = tensor->producer;
-    int waiting = pending->count;
-    for (int i = 0; i < node->input_count; i++)
-        if (!twin_of(twins, node->inputs[i])) LIST_PUSH(b->graph->arena, *pending, node->inputs[i]);
-    if (pending->count > waiting) return;
-    b->origin.name = node->origin.name;
-    emit_twin(b, twins, node);
+static void add_output(Evaluation *evaluation, Tensor *tensor) {
+    Stage *stage = &evaluation->stage;
+    LIST_PUSH(&stage->graph_arena, evaluation->outputs, (Output){.tensor = tensor, .offset = stage->result_bytes});
+    stage->result_bytes += round_up(view_bytes(&tensor->view), sizeof(int64_t));
 }
 
-// Returns the tensor's twin. It does not recurse, since a loop may leave a chain of any length.
-static Tensor *copy_ancestors(Builder *b, Tensor *wanted) {
-    Twins twins = {0};
-    Tensors pending = {0};
-    LIST_PUSH(b->graph->arena, pending, wanted);
-    while (pending.count) {
-        Tensor *tensor = pending.items[pending.count - 1];
-        if (twin_of(&twins, tensor))
-            pending.count--;
-        else
-            copy_when_ready(b, &twins, tensor, &pending);
+// A counter that an unrolled loop hands from trip to trip is wanted by every trip, and would be computed from its start
+// each time. Only a dense vector is kept, since any other tensor would come back in another layout.
+static bool is_worth_keeping(const Tensor *tensor) {
+    enum { MOST_ELEMENTS = 256 };
+    return tensor->uses.count > 1 && !tensor->producer->op->is_view && tensor->shape.rank <= 1 &&
+           tensor_count(tensor) <= MOST_ELEMENTS;
+}
+
+static Tensor *evaluated_already(void *context, Tensor *tensor) {
+    if (!tensor->data) return NULL;
+    Tensor *constant = graph_clone_tensor(((Evaluation *)context)->b->graph, tensor);
+    constant->kind = TENSOR_CONSTANT;
+    return constant;
+}
+
+static void clone_node(void *context, const Node *node) {
+    Evaluation *evaluation = context;
+    evaluation->b->origin.name = node->origin.name;
+    emit_clone(evaluation->b, &evaluation->clones, node);
+    for (int i = 0; i < node->output_count; i++) {
+        Tensor *output = node->outputs[i];
+        if (output != evaluation->wanted && !output->data && is_worth_keeping(output)) add_output(evaluation, output);
     }
-    return twin_of(&twins, wanted);
 }
 
 // A few bytes of a model can ask for a constant of any size.
@@ -59,8 +69,16 @@ static void check_cost(Builder *b, const Evaluation *evaluation) {
 
 static void compile_evaluation(Builder *b, void *context) {
     Evaluation *evaluation = context;
-    emit_host_store(b, copy_ancestors(b, evaluation->wanted), RESULT_OUTPUT, 0);
-    b->graph->last->outputs[0]->address = (Address){SLOT_RESULTS, 0};
+    evaluation->b = b;
+    add_output(evaluation, evaluation->wanted);
+    CloneRule rule = {
+        .context = evaluation, .boundary = evaluated_already, .clone_node = clone_node, .ignores_guards = true};
+    clone_with_ancestors(b, &evaluation->clones, &rule, evaluation->wanted);
+    for (int i = 0; i < evaluation->outputs.count; i++) {
+        Output output = evaluation->outputs.items[i];
+        emit_host_store(b, clone_of(&evaluation->clones, output.tensor), RESULT_OUTPUT, i);
+        b->graph->last->outputs[0]->address = (Address){.slot = SLOT_RESULTS, .offset = output.offset};
+    }
     StageWork work = {.stage = &evaluation->stage};
     settle_layouts(b, NULL);
     plan_memory(b, &work);
@@ -86,25 +104,40 @@ static Error *run_once(const Stage *stage, const char *instruction_set, void *re
     return error;
 }
 
+static void keep_value(Tensor *tensor, const void *value) {
+    tensor->data = arena_copy(tensor->graph->arena, value, (size_t)view_bytes(&tensor->view));
+}
+
 Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
-    Evaluation evaluation = {tensor, .stage.executable.slot_count = SLOT_FIRST_NAMED};
-    Error *error =
-        builder_run(graph_new(&evaluation.stage.executable.arena, "constant", NULL), compile_evaluation, &evaluation);
-    if (!error) error = pages_reserve(value, (size_t)view_bytes(&tensor->view));
-    if (!error) error = run_once(&evaluation.stage, graph_outermost(tensor->graph)->instruction_set, value->data);
-    stage_free(&evaluation.stage);
-    if (error) pages_release(value);
+    Evaluation evaluation = {.wanted = tensor, .stage.executable.slot_count = SLOT_FIRST_NAMED};
+    Stage *stage = &evaluation.stage;
+    Graph *graph = graph_new(&stage->graph_arena, "constant", NULL);
+    graph->evaluator = graph_outermost(tensor->graph)->evaluator;
+    Error *error = builder_run(graph, compile_evaluation, &evaluation);
+    if (!error) error = pages_reserve(value, (size_t)stage->result_bytes);
+    if (!error) error = run_once(stage, graph->evaluator.instruction_set, value->data);
+    if (error) {
+        pages_release(value);
+    } else {
+        for (int i = 1; i < evaluation.outputs.count; i++)
+            keep_value(evaluation.outputs.items[i].tensor, (char *)value->data + evaluation.outputs.items[i].offset);
+    }
+    stage_free(stage);
     return error;
 }
 
-Error *evaluate_constant(Tensor *tensor) {
-    const Tensor *source = tensor;
+static Error *evaluate(Tensor *tensor) {
+    const Tensor *source = tensor; // a reshape leaves the row-major value as it is
     while (!source->data && source->producer->op == &op_reshape) source = source->producer->inputs[0];
     tensor->data = source->data;
     if (tensor->data) return NULL;
     Pages value = {0};
     TRY(evaluate_into_pages(tensor, &value));
-    tensor->data = arena_copy(tensor->graph->arena, value.data, (size_t)view_bytes(&tensor->view));
+    keep_value(tensor, value.data);
     pages_release(&value);
     return NULL;
+}
+
+Evaluator evaluator_on_cpu(const char *instruction_set) {
+    return (Evaluator){.evaluate = evaluate, .instruction_set = instruction_set};
 }

@@ -37,7 +37,7 @@ typedef struct StageOptions {
     bool several_in_flight; // micro-batches, each of which then needs a frame of its own
     bool defer_weight_gradients, recompute, in_place, outline, shortcuts;
     bool verify;
-    int64_t repeat_from; // elements of a cheap tensor that is computed again instead of kept; 0 keeps all
+    int64_t rematerialise_from; // elements of a cheap tensor that is computed again instead of kept; 0 keeps all
 } StageOptions;
 
 // A gradient that its kernel can write straight into the stack of partial sums, where nothing is to be added to it.
@@ -48,8 +48,10 @@ typedef struct Shortcut {
 } Shortcut;
 
 typedef struct Stage {
-    Executable executable; // its arena holds all of this
-    struct Graph *graph;
+    Executable executable; // its arena holds all of this but the graph
+    struct Graph *graph;   // that the programs were lowered from; they run without it
+    Arena graph_arena;
+    int64_t compiling_bytes; // the most that the graph and its passes took
     int64_t frame_bytes, scratch_bytes, stream_bytes, result_bytes, constant_bytes;
     int64_t *stream_offsets; // by feed; -1 for one that this stage does not read
     int64_t inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
@@ -57,4 +59,12 @@ typedef struct Stage {
     double flops[PHASE_COUNT], seconds[PHASE_COUNT]; // the time is a rough estimate, for comparing stages
 } Stage;
 
-static inline void stage_free(Stage *stage) { arena_free(&stage->executable.arena); }
+static inline void stage_free_graph(Stage *stage) {
+    stage->graph = NULL;
+    arena_free(&stage->graph_arena);
+}
+
+static inline void stage_free(Stage *stage) {
+    stage_free_graph(stage);
+    arena_free(&stage->executable.arena);
+}

@@ -4,6 +4,18 @@
 
 #include "compiler/graph/op.h"
 
+Tensor **find_storage(Builder *b) {
+    Tensors tensors = b->graph->tensors;
+    Tensor **storage = arena_copy(b->scratch, tensors.items, (size_t)tensors.count * sizeof *storage);
+    FOR_NODES (node, b->graph) {
+        for (int i = 0; i < node->output_count; i++) {
+            const Tensor *output = node->outputs[i];
+            if (output->base) storage[output->id] = storage[output->base->id];
+        }
+    }
+    return storage;
+}
+
 // Modulo `period`, the tensor's elements lie in [first, first + length]. A period of 0 means no wrapping.
 typedef struct Span {
     int64_t first, length;
@@ -40,6 +52,13 @@ bool tensors_overlap(Tensor *a, Tensor *b) {
     return !apart_modulo(a, b, 0) && !interleave(a, b) && !interleave(b, a);
 }
 
+// A node may read one tensor in several slots.
+static bool is_first_slot(Use use) {
+    for (int slot = 0; slot < use.slot; slot++)
+        if (use.node->inputs[slot] == use.node->inputs[use.slot]) return false;
+    return true;
+}
+
 AliasClass alias_class_of(Arena *arena, Tensor *tensor) {
     AliasClass class = {0};
     LIST_PUSH(arena, class.tensors, tensor_storage(tensor, NULL));
@@ -48,11 +67,9 @@ AliasClass alias_class_of(Arena *arena, Tensor *tensor) {
         for (int j = 0; j < member->uses.count; j++) {
             Use use = member->uses.items[j];
             if (node_has_kernel(use.node)) LIST_PUSH(arena, class.accesses, (Access){use.node, member, false});
-            bool first_slot = true;
-            for (int slot = 0; slot < use.slot; slot++) first_slot &= use.node->inputs[slot] != member;
-            for (int k = 0; k < use.node->output_count && first_slot; k++) {
+            for (int k = 0; k < use.node->output_count; k++) {
                 Tensor *output = use.node->outputs[k];
-                if (output->base != member) continue;
+                if (output->base != member || !is_first_slot(use)) continue;
                 LIST_PUSH(arena, class.tensors, output);
                 if (!use.node->op->is_view) LIST_PUSH(arena, class.accesses, (Access){use.node, output, true});
             }

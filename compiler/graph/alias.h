@@ -1,8 +1,11 @@
 // compiler/graph/alias.h: which tensors share elements, who writes them, and whether each write is ordered.
-// Layouts must be settled, and the nodes numbered.
+// Layouts must be settled, and for questions of order the nodes must be numbered.
 #pragma once
 
-#include "compiler/graph/graph.h"
+#include "compiler/graph/builder.h"
+
+// By tensor id, in the builder's scratch: what tensor_storage gives, for all tensors in one sweep.
+Tensor **find_storage(Builder *b);
 
 // False is certain. True is exact for unbroken slices of one tensor, and otherwise may be cautious.
 bool tensors_overlap(Tensor *a, Tensor *b);

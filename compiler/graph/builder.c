@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "compiler/evaluate.h"
 #include "compiler/graph/op.h"
 
 // Kept apart so that no local variable of the caller lives across setjmp.
@@ -15,13 +14,18 @@ static void run_until_failure(Builder *b, void (*body)(Builder *, void *), void 
 
 Error *builder_try(const Builder *b, Graph *graph, void (*body)(Builder *, void *), void *context) {
     Builder inner = *b;
-    if (graph != b->graph) inner = (Builder){.graph = graph, .origin = b->origin};
+    if (graph != b->graph) inner = (Builder){.graph = graph, .origin = b->origin, .scratch = b->scratch};
     run_until_failure(&inner, body, context);
     return inner.error;
 }
 
 Error *builder_run(Graph *graph, void (*body)(Builder *, void *), void *context) {
-    return builder_try(&(Builder){.graph = graph, .origin = origin_unplaced("", PHASE_FORWARD)}, graph, body, context);
+    Arena scratch = {0};
+    Builder b = {.graph = graph, .origin = origin_unplaced("", PHASE_FORWARD), .scratch = &scratch};
+    Error *error = builder_try(&b, graph, body, context);
+    graph->most_scratch_bytes = max64(graph->most_scratch_bytes, scratch.bytes);
+    arena_free(&scratch);
+    return error;
 }
 
 void builder_stand_before(Builder *b, Node *node) {
@@ -38,32 +42,32 @@ void builder_raise(Builder *b, Error *error) {
 Tensor *builder_capture(Builder *b, Tensor *tensor) {
     Graph *graph = b->graph;
     if (tensor->graph == graph) return tensor;
-    Tensor *twin = table_get_bytes(&graph->stand_ins, &tensor, sizeof tensor);
-    if (twin) return twin;
-    twin = graph_add_tensor(graph, tensor->known ? TENSOR_CONSTANT : TENSOR_ARGUMENT, tensor->dtype, tensor->shape);
-    twin->declared = tensor->declared;
-    twin->known = tensor->known;
+    Tensor *stand_in = table_get_bytes(&graph->stand_ins, &tensor, sizeof tensor);
+    if (stand_in) return stand_in;
+    stand_in = graph_add_tensor(graph, tensor->known ? TENSOR_CONSTANT : TENSOR_ARGUMENT, tensor->dtype, tensor->shape);
+    stand_in->declared = tensor->declared;
+    stand_in->known = tensor->known;
     if (tensor->known) {
-        twin->data = builder_value(b, tensor, "a captured constant");
+        stand_in->data = builder_value(b, tensor, "a captured constant");
     } else {
-        LIST_PUSH(graph->arena, graph->inputs, twin);
+        LIST_PUSH(graph->arena, graph->inputs, stand_in);
         LIST_PUSH(graph->arena, graph->captured, tensor);
     }
     table_put_bytes(graph->arena, &graph->stand_ins, arena_copy(graph->arena, &tensor, sizeof tensor), sizeof tensor,
-                    twin);
-    return twin;
+                    stand_in);
+    return stand_in;
 }
 
 Node *builder_add_node(Builder *b, const Op *op, Tensor *const *inputs, int count, const void *params, size_t size) {
-    Tensor **local = BUILDER_NEW(b, Tensor *, count);
+    // What can fail comes first, so that no half-made node is left behind.
     for (int i = 0; i < count; i++) {
         REQUIRE(b, !inputs[i]->is_sequence, "a sequence is used where a tensor is needed");
-        local[i] = builder_capture(b, inputs[i]);
+        builder_capture(b, inputs[i]);
     }
-    Node *node = graph_add_node(b->graph, op, local, count, b->guard, b->before);
+    Node *node = graph_add_node(b->graph, op, NULL, count, b->guard, b->before);
+    for (int i = 0; i < count; i++) node_set_input(node, i, builder_capture(b, inputs[i]));
     node->origin = b->origin;
-    node->params = arena_copy(b->graph->arena, params, size);
-    node->params_size = size;
+    node_set_params(b->graph, node, params, size);
     return node;
 }
 
@@ -73,13 +77,14 @@ Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count
     for (int i = 0; i < output_count; i++)
         node_add_output(node, graph_add_tensor(b->graph, TENSOR_ACTIVATION, DTYPE_F32, (Shape){0}));
     op->infer(b, node);
+    bool known = node_is_foldable(node);
     for (int i = 0; i < output_count; i++) {
         Tensor *output = node->outputs[i];
         REQUIRE(b, shape_is_valid(output->shape), "a result would have the impossible shape %s",
                 shape_text(output->shape).chars);
         output->view = view_row_major(output->dtype, output->shape);
         output->declared = output->dtype;
-        output->known = node_is_foldable(node);
+        output->known = known;
     }
     return node;
 }
@@ -96,7 +101,7 @@ Tensor *emit_integer(Builder *b, int64_t value) { return emit_constant(b, DTYPE_
 const void *builder_value(Builder *b, Tensor *tensor, const char *what) {
     REQUIRE(b, tensor->known, "%s must be known when the job is compiled, but depends on the data or the weights",
             what);
-    if (!tensor->data) builder_check(b, evaluate_constant(tensor));
+    if (!tensor->data) builder_check(b, graph_outermost(tensor->graph)->evaluator.evaluate(tensor));
     return tensor->data;
 }
 

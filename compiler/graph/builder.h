@@ -1,7 +1,7 @@
 // compiler/graph/builder.h: adds nodes to a graph, so that an operator or a gradient reads like its formula.
 //
 // A failure jumps straight back to builder_run. Code under a builder therefore checks no results, and takes all its
-// memory from the graph's arena.
+// memory from the graph's arena or from the builder's scratch.
 #pragma once
 
 #include <setjmp.h>
@@ -13,6 +13,7 @@ typedef struct Builder {
     Node *before; // new nodes go before this one, or at the end
     Origin origin;
     Tensor *guard;
+    Arena *scratch; // is freed when builder_run returns
     Error *error;
     jmp_buf *escape;
 } Builder;
@@ -32,6 +33,8 @@ static inline void builder_check(Builder *b, Error *error) {
 }
 
 #define BUILDER_NEW(b, type, count) ARENA_NEW((b)->graph->arena, type, count)
+// For what only this pass needs.
+#define SCRATCH_NEW(b, type, count) ARENA_NEW((b)->scratch, type, count)
 
 // Adds a node and infers its outputs. The params are copied. An input of another graph is captured.
 Node *emit_node(Builder *b, const Op *op, Tensor *const *inputs, int input_count, int output_count, const void *params,
@@ -55,7 +58,7 @@ typedef struct Integers {
     int count;
 } Integers;
 
-// The row-major value, computed by the runtime's own kernels. Fails, speaking of `what`, unless the tensor is known.
+// The row-major value, computed by the graph's evaluator. Fails, speaking of `what`, unless the tensor is known.
 const void *builder_value(Builder *b, Tensor *tensor, const char *what);
 Integers builder_integers(Builder *b, Tensor *tensor, const char *what);
 double builder_number(Builder *b, Tensor *tensor, const char *what); // of a tensor with one element

@@ -62,30 +62,51 @@ Tensors graph_list(Graph *graph, unsigned kinds) {
     Tensors list = {0};
     for (int i = 0; i < graph->tensors.count; i++) {
         Tensor *tensor = graph->tensors.items[i];
-        if (kinds >> tensor->kind & 1 && tensor->name && table_get(&graph->names, tensor->name) == tensor)
-            LIST_PUSH(graph->arena, list, tensor);
+        bool is_named = tensor->name && table_get(&graph->names, tensor->name) == tensor;
+        if (is_named && (kinds & (1U << tensor->kind))) LIST_PUSH(graph->arena, list, tensor);
     }
     if (list.count) qsort(list.items, (size_t)list.count, sizeof(Tensor *), by_kind_and_name);
     return list;
 }
 
-static void link_node(Graph *graph, Node *node, Node *before) {
-    node->next = before;
-    node->previous = before ? before->previous : graph->last;
-    *(node->previous ? &node->previous->next : &graph->first) = node;
-    *(before ? &before->previous : &graph->last) = node;
+// Makes `second` follow `first`. NULL stands for an end of the graph.
+static void chain(Graph *graph, Node *first, Node *second) {
+    if (first)
+        first->next = second;
+    else
+        graph->first = second;
+    if (second)
+        second->previous = first;
+    else
+        graph->last = first;
 }
 
-static void unlink_node(Graph *graph, const Node *node) {
-    *(node->previous ? &node->previous->next : &graph->first) = node->next;
-    *(node->next ? &node->next->previous : &graph->last) = node->previous;
+static void link_node(Graph *graph, Node *node, Node *before) {
+    chain(graph, before ? before->previous : graph->last, node);
+    chain(graph, node, before);
+}
+
+static void unlink_node(Graph *graph, const Node *node) { chain(graph, node->previous, node->next); }
+
+// The inputs and their use indices share one allocation.
+static void reserve_inputs(Arena *arena, Node *node, int capacity) {
+    Tensor **inputs = arena_allocate(arena, (size_t)capacity * (sizeof(Tensor *) + sizeof(int)));
+    int *use_indices = (int *)(inputs + capacity);
+    for (int i = 0; i < node->input_capacity; i++) {
+        inputs[i] = node->inputs[i];
+        use_indices[i] = node->use_indices[i];
+    }
+    node->inputs = inputs;
+    node->use_indices = use_indices;
+    node->input_capacity = capacity;
 }
 
 Node *graph_add_node(Graph *graph, const Op *op, Tensor *const *inputs, int count, Tensor *guard, Node *before) {
     Node *node = ARENA_NEW(graph->arena, Node, 1);
     *node = (Node){.op = op, .input_count = count, .guarded = guard != NULL};
-    node->inputs = ARENA_NEW(graph->arena, Tensor *, count + 1);
-    for (int i = 0; i < node_read_count(node); i++) node_set_input(node, i, i < count ? inputs[i] : guard);
+    reserve_inputs(graph->arena, node, node_read_count(node));
+    for (int i = 0; i < count; i++) node_set_input(node, i, inputs ? inputs[i] : NULL);
+    if (guard) node_set_input(node, count, guard);
     link_node(graph, node, before);
     return node;
 }
@@ -108,29 +129,54 @@ int graph_number_nodes(Graph *graph) {
     return count;
 }
 
-static void forget_use(Tensor *tensor, const Node *node, int slot) {
-    int at = tensor->uses.count - 1;
-    while (tensor->uses.items[at].node != node || tensor->uses.items[at].slot != slot) at--;
-    memmove(&tensor->uses.items[at], &tensor->uses.items[at + 1], (size_t)(--tensor->uses.count - at) * sizeof(Use));
-}
-
 Tensor *node_operand(const Node *node, int index) {
     if (index < node->input_count) return node->inputs[index];
-    return index < node->input_count + node->output_count ? node->outputs[index - node->input_count] : node_guard(node);
+    int output = index - node->input_count;
+    return output < node->output_count ? node->outputs[output] : node_guard(node);
+}
+
+// The last use fills the hole, so this takes no longer for a tensor that has thousands.
+static void remove_use(Tensor *tensor, int index) {
+    Use last = tensor->uses.items[--tensor->uses.count];
+    tensor->uses.items[index] = last;
+    last.node->use_indices[last.slot] = index;
 }
 
 void node_set_input(Node *node, int slot, Tensor *tensor) {
-    if (node->inputs[slot]) forget_use(node->inputs[slot], node, slot);
+    Tensor *old = node->inputs[slot];
+    if (old) remove_use(old, node->use_indices[slot]);
+    if (old && node->op->is_view) old->graph->view_version++;
     node->inputs[slot] = tensor;
-    if (tensor) LIST_PUSH(tensor->graph->arena, tensor->uses, (Use){node, slot});
+    if (!tensor) return;
+    node->use_indices[slot] = tensor->uses.count;
+    LIST_PUSH(tensor->graph->arena, tensor->uses,
+              (Use){.node = node, .slot = slot, .serial = tensor->graph->use_serial++});
+}
+
+void node_add_input(Node *node, Tensor *tensor) {
+    assert(!node->guarded);
+    if (node->input_count == node->input_capacity)
+        reserve_inputs(tensor->graph->arena, node, 2 * node->input_count + 1);
+    node_set_input(node, node->input_count++, tensor);
 }
 
 void node_add_output(Node *node, Tensor *tensor) {
     int capacity = node->output_count;
-    if (!(capacity & (capacity - 1))) // room doubles, so it runs out at each power of two
+    bool is_full = (capacity & (capacity - 1)) == 0; // room doubles, so it runs out at each power of two
+    if (is_full)
         node->outputs = list_make_room(tensor->graph->arena, node->outputs, capacity, &capacity, sizeof(Tensor *));
     node->outputs[node->output_count++] = tensor;
     tensor->producer = node;
+}
+
+void node_set_params(Graph *graph, Node *node, const void *params, size_t size) {
+    void *shared = size ? table_get_bytes(&graph->params, params, size) : NULL;
+    if (size && !shared) {
+        shared = arena_copy(graph->arena, params, size);
+        table_put_bytes(graph->arena, &graph->params, shared, size, shared);
+    }
+    node->params = shared;
+    node->params_size = (unsigned)size;
 }
 
 void tensor_replace(Tensor *tensor, Tensor *replacement) {
@@ -159,7 +205,20 @@ Tensor *tensor_storage(Tensor *tensor, int64_t *offset) {
     return tensor;
 }
 
+static bool is_view(const Tensor *tensor) { return tensor->producer && tensor->producer->op->is_view; }
+
+static bool remembers_viewed(const Tensor *tensor) {
+    return tensor->viewed && tensor->viewed_version == tensor->graph->view_version;
+}
+
+// A loop can leave a chain of views as long as the graph, so each view on the way remembers the answer.
 Tensor *tensor_viewed(Tensor *tensor) {
-    while (tensor->producer && tensor->producer->op->is_view) tensor = tensor->producer->inputs[0];
-    return tensor;
+    Tensor *stop = tensor;
+    while (is_view(stop) && !remembers_viewed(stop)) stop = stop->producer->inputs[0];
+    Tensor *viewed = is_view(stop) ? stop->viewed : stop;
+    for (; tensor != stop; tensor = tensor->producer->inputs[0]) {
+        tensor->viewed = viewed;
+        tensor->viewed_version = tensor->graph->view_version;
+    }
+    return viewed;
 }

@@ -1,9 +1,13 @@
 // compiler/graph/graph.h: nodes in an order that they can run in, and the registry of their tensors.
+//
+// A node applies one primitive operator (an Op) to input tensors, and produces output tensors. A view is a node that
+// computes nothing: its output is its input's memory under other strides. A callee is a graph that Call nodes run, such
+// as a function or a loop's body; each such node is a site. A guard is a bool that decides whether a node runs.
 #pragma once
 
 #include "base/table.h"
 #include "base/text.h"
-#include "runtime/program.h"
+#include "compiler/graph/origin.h"
 
 typedef struct Graph Graph;
 typedef struct Node Node;
@@ -22,17 +26,22 @@ typedef enum TensorKind {
     TENSOR_ACTIVATION,
 } TensorKind;
 
+// The tensor is node->inputs[slot].
 typedef struct Use {
     Node *node;
     int slot;
+    int serial; // rises with each use that the graph gains, so the older of two uses has the lower one
 } Use;
 
+// A large model has millions of these, so the fields are ordered to leave no padding.
 struct Tensor {
     Graph *graph;
-    int id;           // counts the graph's tensors
     const char *name; // NULL unless the model named it
+    int id;           // counts the graph's tensors
+    int index;        // of a stream's feed or a variable's parameter; -1 for a stream of settings
     TensorKind kind;
-    union { // row-major until the layouts are settled
+    DType declared; // the model's type, which `dtype` stands in for
+    union {         // row-major until the layouts are settled
         View view;
         struct {
             DType dtype;
@@ -40,69 +49,67 @@ struct Tensor {
             int64_t strides[MAX_RANK];
         };
     };
-    DType declared; // the model's type, which `dtype` stands in for
     Node *producer;
-    LIST(Use) uses;
+    LIST(Use) uses; // in no particular order
     Tensor *replaced_by;
-
-    int index;        // of a stream's feed or a variable's parameter; -1 for a stream of settings
-    bool known;       // depends on constants alone
-    const void *data; // its row-major value, for a constant and for whatever has been evaluated
-    bool needs_gradient;
-    Tensor *laid_like; // the layout that it would like: a gradient's is its tensor's
-    bool is_sequence;  // only while importing; nothing then counts but its type and its `elements`
-    Tensors elements;
+    const void *data;  // its row-major value, for a constant and for whatever has been evaluated
+    Tensor *laid_like; // the tensor whose layout it prefers; a gradient prefers that of the tensor that it is for
+    Tensors elements;  // of a sequence
 
     // A view or an in-place result lies `offset` elements from the first of `base`.
     Tensor *base;
     int64_t offset;
-    bool external; // it lies at `address`, in memory that the program's owner provides
-    Address address;
+    Address address; // in the program's memory
+
+    // What tensor_viewed last found, which holds while `viewed_version` is the graph's `view_version`.
+    Tensor *viewed;
+    int viewed_version;
+
+    bool known; // depends on constants alone
+    bool needs_gradient;
+    bool is_sequence; // only while importing; nothing then counts but its type and its `elements`
+    bool external;    // it lies in memory that the program's owner provides, and the memory plan leaves it there
 };
-
-// Among nodes that are ready, early ones run first, and late ones wait until they are needed.
-typedef enum Priority { PRIORITY_NORMAL, PRIORITY_EARLY, PRIORITY_LATE } Priority;
-
-// What a node takes over from the node that it was made for.
-typedef struct Origin {
-    const char *name; // of the model's node; inside a call, "site/node"
-    const char *site; // the outermost call that it was inlined from, or NULL
-    Phase phase;
-    Priority priority;
-    int stage, site_stage; // -1 until placed; before that, what the model's attributes ask for
-} Origin;
-
-static inline Origin origin_unplaced(const char *name, Phase phase) {
-    return (Origin){name, .phase = phase, .stage = -1, .site_stage = -1};
-}
 
 struct Node {
     const Op *op;
     Origin origin;
     Tensor **inputs, **outputs;
+    int *use_indices; // by slot: where in that input's `uses` this node is
     int input_count, output_count;
+    int input_capacity;
+    int position;       // see graph_number_nodes
+    const void *params; // the op's own struct, free of padding; nodes with equal params share one copy
+    unsigned params_size;
     bool guarded; // inputs[input_count] is a bool scalar, and the node runs only where it is true
-    void *params; // the op's own struct, free of padding
-    size_t params_size;
     Graph *callee;
     Nodes after; // must run first, although no data says so
     Node *previous, *next;
-    int position; // see graph_number_nodes
 };
+
+// Computes the `data` of a known tensor. That takes the whole compiler, so the graph's maker supplies it.
+typedef struct Evaluator {
+    Error *(*evaluate)(Tensor *tensor);
+    const char *instruction_set; // NULL for the best
+} Evaluator;
 
 struct Graph {
     Arena *arena; // shared with its callees
     const char *name;
-    Graph *outer;                // where names that it lacks are looked up
-    Graph *caller;               // the graph that it was built from; NULL for the outermost
-    const char *instruction_set; // of the outermost graph: for computing constants; NULL for the best
-    int callee_count;            // of the outermost graph
+    Graph *outer;        // where names that it lacks are looked up
+    Graph *caller;       // the graph that it was built from; NULL for the outermost
+    Evaluator evaluator; // of the outermost graph
+    int callee_count;    // of the outermost graph
     Node *first, *last;
     Tensors tensors;
     Table names;
+    Table params;               // every distinct value that its nodes' params have had
+    int use_serial;             // of the next use
+    int view_version;           // rises whenever a view gets another input
+    int64_t most_scratch_bytes; // that any one builder_run has needed
     // A callee's signature. Its last inputs stand for `captured`, which are tensors of other graphs.
     Tensors inputs, outputs, captured;
-    Table stand_ins; // from another graph's tensor to its twin here
+    Table stand_ins; // from another graph's tensor to the one that stands for it here
     Table gradients; // backward callees, by what is given and wanted
 };
 
@@ -123,7 +130,7 @@ Tensor *graph_find(const Graph *graph, const char *name);
 // The named tensors of the kinds whose bits are set, kind by kind and then by name.
 Tensors graph_list(Graph *graph, unsigned kinds);
 
-// The node has no outputs yet. `guard` and `before` may be NULL.
+// The node has no outputs yet. `guard` and `before` may be NULL, and so may `inputs` if the caller then sets each.
 Node *graph_add_node(Graph *graph, const Op *op, Tensor *const *inputs, int count, Tensor *guard, Node *before);
 // Its `next` and `previous` stay as they were, so a walk may go on from it.
 void graph_remove_node(Graph *graph, Node *node);
@@ -143,13 +150,19 @@ static inline Node *node_predecessor(const Node *node, int index) {
     int reads = node_read_count(node);
     return index < reads ? node->inputs[index]->producer : node->after.items[index - reads];
 }
+static inline bool node_is_forward(const Node *node) { return node->origin.phase == PHASE_FORWARD; }
 void node_set_input(Node *node, int slot, Tensor *tensor);
+// The node must have no guard.
+void node_add_input(Node *node, Tensor *tensor);
 void node_add_output(Node *node, Tensor *tensor);
+// The params are copied.
+void node_set_params(Graph *graph, Node *node, const void *params, size_t size);
 
 // Moves every use, and any place among the graph's outputs, to `replacement`. The name follows.
 void tensor_replace(Tensor *tensor, Tensor *replacement);
 Tensor *tensor_current(Tensor *tensor);
-// The tensor that owns the memory. `offset`, if given, receives the distance from its start in elements.
+// The tensor that owns the memory. `offset`, if given, receives the distance from its start in elements. This walks the
+// chain of bases, which may be as long as the graph, so a pass over all nodes keeps a table instead.
 Tensor *tensor_storage(Tensor *tensor, int64_t *offset);
 // The tensor that a chain of views starts from.
 Tensor *tensor_viewed(Tensor *tensor);

@@ -1,11 +1,10 @@
 #include "compiler/graph/op.h"
 
-#include "compiler/ops/emit.h"
-
 bool node_is_foldable(const Node *node) {
+    if (node->op->is_opaque || node->op->is_effect) return false;
     for (int i = 0; i < node->input_count; i++)
         if (!node->inputs[i]->known) return false;
-    return !node->op->is_opaque && !node->op->is_effect;
+    return true;
 }
 
 double node_flops(const Node *node) {
@@ -16,12 +15,14 @@ double node_flops(const Node *node) {
 double node_seconds(const Node *node) {
     // Only their ratio matters much: the speed of one core, and of its memory.
     static const double FLOPS_PER_SECOND = 6e10, BYTES_PER_SECOND = 3e10;
+    if (!node_has_kernel(node)) return 0;
     double bytes = 0;
-    for (int i = 0; i < node->input_count + node->output_count && node_has_kernel(node); i++) {
+    for (int i = 0; i < node->input_count + node->output_count; i++) {
         Tensor *operand = node_operand(node, i);
-        bytes += (double)min64(view_bytes(&operand->view), view_bytes(&tensor_storage(operand, NULL)->view));
+        bytes +=
+            (double)min64(view_bytes(&operand->view), view_bytes(&tensor_viewed(operand)->view)); // for a broadcast
     }
-    // Most elementwise steps are fused later, and then touch no memory.
+    // Most elementwise operations are fused later, and then touch no memory.
     return node_flops(node) / FLOPS_PER_SECOND + bytes / BYTES_PER_SECOND * (node->op->is_elementwise ? 0.3 : 1);
 }
 
@@ -31,14 +32,6 @@ void infer_like_input(Builder *b, Node *node) {
 }
 
 void arrange_any_strides(Builder *b, Node *node) { (void)b, (void)node; }
-
-void arrange_input(Builder *b, Node *node, int slot, AxisOrder order) {
-    Tensor *x = node->inputs[slot];
-    if (view_has_order(&x->view, order)) return;
-    Tensor *copy = MAP(b, COPY, x);
-    arrange_output(copy->producer, 0, order);
-    node_set_input(node, slot, copy);
-}
 
 void arrange_output(Node *node, int index, AxisOrder order) {
     Tensor *y = node->outputs[index];

@@ -23,11 +23,11 @@ struct Op {
     bool is_elementwise;   // any output may lie exactly on any input
     bool is_view;          // has no kernel: `arrange` lays its output on its input
     bool is_effect;        // kept even if nothing reads its outputs
-    bool is_opaque;        // never folded, even where its inputs are constants
-    bool is_hollow;        // has no kernel: its output is fresh memory
+    bool is_opaque;        // constant folding leaves it alone, even where its inputs are constants
+    bool only_allocates;   // has no kernel: its output is fresh memory
 };
 
-static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->is_hollow; }
+static inline bool node_has_kernel(const Node *node) { return !node->op->is_view && !node->op->only_allocates; }
 // Whether its outputs are known when compiling.
 bool node_is_foldable(const Node *node);
 double node_flops(const Node *node);
@@ -44,8 +44,6 @@ void infer_like_input(Builder *b, Node *node);
 // An `arrange` for a kernel that reads its inputs as they lie, and writes row-major.
 void arrange_any_strides(Builder *b, Node *node);
 
-// Copies the input first, unless it is already dense in that order.
-void arrange_input(Builder *b, Node *node, int slot, AxisOrder order);
 void arrange_output(Node *node, int index, AxisOrder order); // dense, in that order
 // Lays the only output on the first input.
 void arrange_view(Node *node, const View *view, int64_t offset);

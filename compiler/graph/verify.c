@@ -3,9 +3,9 @@
 #include "compiler/graph/op.h"
 
 static bool lists_use(const Tensor *tensor, const Node *node, int slot) {
-    for (int i = 0; i < tensor->uses.count; i++)
-        if (tensor->uses.items[i].node == node && tensor->uses.items[i].slot == slot) return true;
-    return false;
+    int index = node->use_indices[slot];
+    if (index >= tensor->uses.count) return false;
+    return tensor->uses.items[index].node == node && tensor->uses.items[index].slot == slot;
 }
 
 static void check_wiring(Builder *b, const Node *node) {
@@ -36,9 +36,9 @@ static void check_node(Builder *b, void *context) {
     const Node *node = context;
     check_wiring(b, node);
     Node again = *node;
-    again.outputs = BUILDER_NEW(b, Tensor *, node->output_count);
+    again.outputs = SCRATCH_NEW(b, Tensor *, node->output_count);
     for (int i = 0; i < node->output_count; i++)
-        again.outputs[i] = arena_copy(b->graph->arena, node->outputs[i], sizeof(Tensor));
+        again.outputs[i] = arena_copy(b->scratch, node->outputs[i], sizeof(Tensor));
     node->op->infer(b, &again);
     for (int i = 0; i < node->output_count; i++) {
         const Tensor *held = node->outputs[i], *inferred = again.outputs[i];

@@ -142,6 +142,8 @@ void import_nodes(Builder *b, Scope *scope, Onnx__NodeProto *const *nodes, size_
                          .input_count = (int)nodes[i]->n_input,
                          .output_count = (int)nodes[i]->n_output};
         b->origin.name = unique_name(b, scope, nodes[i]);
+        b->origin.id = origin_part_id((uint64_t)scope->depth, i);
+        b->origin.role = NODE_OF_MODEL;
         const char *reason = try_node(b, &node);
         for (int j = 0; j < node.output_count; j++) {
             if (!onnx_wants(&node, j)) continue;

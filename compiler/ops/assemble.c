@@ -1,4 +1,6 @@
 // Pieces laid side by side along an axis: concatenation, padding with zeros, and the gradient of slices.
+#include "compiler/ops/assemble.h"
+
 #include <inttypes.h>
 #include <string.h>
 
@@ -42,7 +44,7 @@ static const Op op_assemble = {"Assemble", .infer = infer_assemble, .gradient = 
 static Tensor *emit_assemble(Builder *b, Tensor *const *pieces, const int64_t *starts, int count,
                              const AssembleParams *whole) {
     size_t size = sizeof *whole + (size_t)count * sizeof *starts;
-    AssembleParams *params = arena_allocate(b->graph->arena, size);
+    AssembleParams *params = arena_allocate(b->scratch, size);
     *params = *whole;
     memcpy(params->starts, starts, (size_t)count * sizeof *starts);
     return emit_node(b, &op_assemble, pieces, count, 1, params, size)->outputs[0];
@@ -65,31 +67,97 @@ Tensor *emit_place(Builder *b, Tensor *x, int64_t axis, int64_t size, int64_t st
     return emit_assemble(b, &x, &start, 1, &(AssembleParams){axis, size, step});
 }
 
-static bool lie_apart(const Node *x, const Node *y) {
-    if (!x || !y || x->op != &op_assemble || y->op != &op_assemble) return false;
-    const AssembleParams *p = x->params, *q = y->params;
-    if (p->axis != q->axis || p->step != 1 || q->step != 1) return false;
-    for (int i = 0; i < x->input_count; i++)
-        for (int j = 0; j < y->input_count; j++)
-            if (p->starts[i] < q->starts[j] + tensor_dim(y->inputs[j], p->axis) &&
-                q->starts[j] < p->starts[i] + tensor_dim(x->inputs[i], p->axis))
-                return false;
+// The entries [first, end) of an axis.
+typedef struct Stretch {
+    int64_t first, end;
+} Stretch;
+
+static bool stretches_overlap(Stretch a, Stretch b) { return a.first < b.end && b.first < a.end; }
+
+static Stretch stretch_of_piece(const Node *assemble, int piece) {
+    const AssembleParams *params = assemble->params;
+    return (Stretch){.first = params->starts[piece],
+                     .end = params->starts[piece] + tensor_dim(assemble->inputs[piece], params->axis)};
+}
+
+// The Assemble node behind a running sum. Its params are its own, so that they can grow.
+typedef struct Assembly {
+    Node *node;
+    AssembleParams *params;
+    int capacity;   // of the params, in pieces
+    Stretch bounds; // of all its pieces
+} Assembly;
+
+// The node that makes the tensor by placing unbroken pieces, or NULL.
+static const Node *placing_node(const Tensor *tensor) {
+    const Node *node = tensor->producer;
+    return node && node->op == &op_assemble && ((const AssembleParams *)node->params)->step == 1 ? node : NULL;
+}
+
+// Slices are mostly taken in order, so a piece beyond the bounds spares the search.
+static bool lie_apart(const Node *x, Stretch x_bounds, const Node *y) {
+    if (((const AssembleParams *)x->params)->axis != ((const AssembleParams *)y->params)->axis) return false;
+    for (int j = 0; j < y->input_count; j++) {
+        Stretch piece = stretch_of_piece(y, j);
+        if (!stretches_overlap(x_bounds, piece)) continue;
+        for (int i = 0; i < x->input_count; i++)
+            if (stretches_overlap(stretch_of_piece(x, i), piece)) return false;
+    }
     return true;
 }
 
-Tensor *emit_sum_of_parts(Builder *b, Tensor *x, Tensor *y) {
-    const Node *parts[2] = {x->producer, y->producer};
-    if (!lie_apart(parts[0], parts[1])) return MAP(b, ADD, x, y);
-    int count = 0, most = parts[0]->input_count + parts[1]->input_count;
-    Tensor **pieces = BUILDER_NEW(b, Tensor *, most);
-    int64_t *starts = BUILDER_NEW(b, int64_t, most);
-    for (int i = 0; i < 2; i++) {
-        for (int j = 0; j < parts[i]->input_count; j++) {
-            pieces[count] = parts[i]->inputs[j];
-            starts[count++] = ((const AssembleParams *)parts[i]->params)->starts[j];
-        }
+static size_t params_bytes(int pieces) { return sizeof(AssembleParams) + (size_t)pieces * sizeof(int64_t); }
+
+static void widen(Stretch *bounds, Stretch piece) {
+    bounds->first = min64(bounds->first, piece.first);
+    bounds->end = max64(bounds->end, piece.end);
+}
+
+static void add_pieces(Builder *b, Assembly *assembly, const Node *from) {
+    Node *node = assembly->node;
+    int count = node->input_count + from->input_count;
+    if (count > assembly->capacity) {
+        assembly->capacity = 2 * count;
+        assembly->params = arena_allocate(b->graph->arena, params_bytes(assembly->capacity));
+        memcpy(assembly->params, node->params, params_bytes(node->input_count));
     }
-    return emit_assemble(b, pieces, starts, count, parts[0]->params);
+    for (int i = 0; i < from->input_count; i++) {
+        Stretch piece = stretch_of_piece(from, i);
+        assembly->params->starts[node->input_count] = piece.first;
+        node_add_input(node, from->inputs[i]);
+        node->outputs[0]->known &= from->inputs[i]->known;
+        widen(&assembly->bounds, piece);
+    }
+    node->params = assembly->params;
+    node->params_size = (unsigned)params_bytes(count);
+    node->origin = b->origin;
+    graph_move_node(b->graph, node, b->before);
+}
+
+// The first term may be another tensor's gradient too, so the node that grows is a copy of its node.
+static Assembly *start_assembly(Builder *b, const Node *first) {
+    Assembly *assembly = SCRATCH_NEW(b, Assembly, 1);
+    assembly->node =
+        emit_node(b, &op_assemble, first->inputs, first->input_count, 1, first->params, first->params_size);
+    assembly->bounds = stretch_of_piece(first, 0);
+    for (int i = 1; i < first->input_count; i++) widen(&assembly->bounds, stretch_of_piece(first, i));
+    return assembly;
+}
+
+void running_sum_add(Builder *b, RunningSum *sum, Tensor *term) {
+    static const Stretch whole_axis = {.first = 0, .end = INT64_MAX};
+    if (!sum->total) {
+        sum->total = term;
+        return;
+    }
+    const Node *so_far = placing_node(sum->total), *added = placing_node(term);
+    if (!so_far || !added || !lie_apart(so_far, sum->assembly ? sum->assembly->bounds : whole_axis, added)) {
+        *sum = (RunningSum){.total = MAP(b, ADD, sum->total, term)};
+        return;
+    }
+    if (!sum->assembly) sum->assembly = start_assembly(b, so_far);
+    add_pieces(b, sum->assembly, added);
+    sum->total = sum->assembly->node->outputs[0];
 }
 
 static void import_concat(Builder *b, OnnxNode *node) {

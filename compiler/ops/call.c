@@ -28,6 +28,7 @@ typedef struct Backward {
     const bool *wanted, *given;
     int given_count;
     bool *returned;
+    int *places; // of each captured value, among the forward callee's inputs and then its outputs
 } Backward;
 
 static void build_backward(Builder *b, void *context) {
@@ -49,6 +50,22 @@ static void build_backward(Builder *b, void *context) {
     }
 }
 
+// The forward callee gets a further output for each captured value that is neither an input nor an output yet.
+static int *place_captured(Builder *b, Graph *forward, Tensors captured) {
+    int inputs = forward->inputs.count, *place_by_id = SCRATCH_NEW(b, int, forward->tensors.count);
+    for (int i = 0; i < forward->tensors.count; i++) place_by_id[i] = -1;
+    for (int i = forward->outputs.count - 1; i >= 0; i--) place_by_id[forward->outputs.items[i]->id] = inputs + i;
+    for (int i = 0; i < inputs; i++) place_by_id[forward->inputs.items[i]->id] = i;
+    int *places = BUILDER_NEW(b, int, captured.count);
+    for (int i = 0; i < captured.count; i++) {
+        places[i] = place_by_id[captured.items[i]->id];
+        if (places[i] >= 0) continue;
+        places[i] = inputs + forward->outputs.count;
+        LIST_PUSH(forward->arena, forward->outputs, captured.items[i]);
+    }
+    return places;
+}
+
 static const Backward *backward_of(Builder *b, const Node *site, Tensor *const dy[]) {
     Graph *forward = site->callee;
     // The key is `wanted` and then `given`, cut after the last that is, since sites differ in how many outputs they
@@ -68,18 +85,16 @@ static const Backward *backward_of(Builder *b, const Node *site, Tensor *const d
     backward = BUILDER_NEW(b, Backward, 1);
     *backward = (Backward){forward, graph, wanted, given, given_count, BUILDER_NEW(b, bool, site->input_count)};
     builder_check(b, builder_try(b, backward->graph, build_backward, backward));
+    backward->places = place_captured(b, forward, graph->captured);
     table_put_bytes(forward->arena, &forward->gradients, key, key_size, backward);
     return backward;
 }
 
 // A value inside the callee, as this site sees it: one of its inputs, or else an output, added if need be.
-static Tensor *saved_at(Node *site, Tensor *inner) {
+static Tensor *saved_at(Node *site, int place) {
     Graph *callee = site->callee;
-    for (int i = 0; i < site->input_count; i++)
-        if (callee->inputs.items[i] == inner) return site->inputs[i];
-    int index = 0;
-    while (index < callee->outputs.count && callee->outputs.items[index] != inner) index++;
-    if (index == callee->outputs.count) LIST_PUSH(callee->arena, callee->outputs, inner);
+    if (place < site->input_count) return site->inputs[place];
+    int index = place - site->input_count;
     while (site->output_count <= index) {
         const Tensor *like = callee->outputs.items[site->output_count];
         node_add_output(site, graph_add_tensor(site->outputs[0]->graph, TENSOR_ACTIVATION, like->dtype, like->shape));
@@ -103,7 +118,7 @@ static void call_gradient(Builder *b, const Node *node, Tensor *const dy[], Tens
     for (int i = 0; i < backward->given_count; i++)
         if (dy[i]) LIST_PUSH(b->graph->arena, arguments, dy[i]);
     for (int i = 0; i < captured.count; i++)
-        LIST_PUSH(b->graph->arena, arguments, saved_at((Node *)node, captured.items[i]));
+        LIST_PUSH(b->graph->arena, arguments, saved_at((Node *)node, backward->places[i]));
     Tensor *guard = node_guard(node), **results = emit_site(b, backward->graph, arguments, guard)->outputs;
     for (int i = 0; i < node->input_count; i++) {
         if (backward->returned[i]) dx[i] = *results++;

@@ -1,5 +1,6 @@
 // If, Loop and Scan, as calls. A branch is a guarded call; a loop is one call of its body for each trip.
 #include <inttypes.h>
+#include <xxhash.h>
 
 #include "compiler/onnx/import.h"
 #include "compiler/ops/emit.h"
@@ -17,10 +18,13 @@ static void give(OnnxNode *node, int index, Tensor *result, const Tensor *like) 
 static Tensor **call_as(Builder *b, const char *suffix, Graph *callee, const Argument *arguments, int count,
                         Tensor *guard) {
     const char *name = b->origin.name;
+    uint64_t id = b->origin.id;
     b->origin.name = arena_format(b->graph->arena, "%s/%s", name, suffix);
     b->origin.site = name;
+    b->origin.id = origin_part_id(id, XXH3_64bits(suffix, strlen(suffix)));
     Tensor **results = import_call(b, callee, arguments, count, guard);
     b->origin.name = name;
+    b->origin.id = id;
     return results;
 }
 

@@ -209,6 +209,14 @@ Tensor *emit_cast(Builder *b, Tensor *x, DType dtype) {
     return emit_step(b, MAP_COPY, &x, 1, dtype);
 }
 
+void arrange_input(Builder *b, Node *node, int slot, AxisOrder order) {
+    Tensor *x = node->inputs[slot];
+    if (view_has_order(&x->view, order)) return;
+    Tensor *copy = MAP(b, COPY, x);
+    arrange_output(copy->producer, 0, order);
+    node_set_input(node, slot, copy);
+}
+
 Tensor *emit_scaled(Builder *b, Tensor *x, double factor) {
     return factor == 1 ? x : MAP(b, MUL, x, emit_like(b, x, factor));
 }

@@ -24,6 +24,8 @@ Tensor *emit_map(Builder *b, MapCode code, Tensor *const *operands, int count);
 Tensor *emit_cast(Builder *b, Tensor *x, DType dtype);     // to F32, I64 or BOOL
 Tensor *emit_scaled(Builder *b, Tensor *x, double factor); // x itself for a factor of 1
 Tensor *emit_shifted(Builder *b, Tensor *x, double addend);
+// For an Op's `arrange`: gives the node a copy of that input, unless it is already dense in that order.
+void arrange_input(Builder *b, Node *node, int slot, AxisOrder order);
 // Short cuts for constant exponents, such as 2 and 0.5.
 Tensor *emit_power(Builder *b, Tensor *x, Tensor *exponent);
 
@@ -46,8 +48,6 @@ Tensor *emit_concat(Builder *b, Tensor *const *pieces, int count, int64_t axis);
 Tensor *emit_stack(Builder *b, Tensor *const *pieces, int count, int64_t axis); // along a new axis
 // Zeros, `size` long on the axis, with x at start, start + step, ...: the reverse of a slice.
 Tensor *emit_place(Builder *b, Tensor *x, int64_t axis, int64_t size, int64_t start, int64_t step);
-// x + y, which for pieces placed apart is just both pieces placed.
-Tensor *emit_sum_of_parts(Builder *b, Tensor *x, Tensor *y);
 
 // reduce.c. `axes` has a bit for each reduced axis; the result keeps them, with size 1. Types are F32 or I64.
 Tensor *emit_reduce(Builder *b, ReduceKind kind, Tensor *x, uint32_t axes); // sum, product, max or min

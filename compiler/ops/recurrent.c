@@ -125,21 +125,14 @@ static CellState first_state(Builder *b, const Layer *layer, int direction) {
     return state;
 }
 
-// What each step takes from the sequence, all from one product. It is cut in two rounds, since putting the gradient
-// of n pieces together takes the compiler n * n work.
+// What each step takes from the sequence, all from one product.
 static Tensor **step_inputs(Builder *b, const Layer *layer, const Cell *cell, int direction) {
-    enum { BLOCK = 256 };
     Shape shape = SHAPE(kinds[layer->kind].gates * layer->size, tensor_dim(layer->x, 1));
     Tensor *weights = weights_of(b, layer, direction, INPUT_WEIGHTS, "W", shape);
     Tensor *all = emit_matmul(b, layer->x, emit_swap_axes(b, weights, 0, 1));
     if (cell->input_bias) all = MAP(b, ADD, all, cell->input_bias);
     Tensor **inputs = BUILDER_NEW(b, Tensor *, layer->steps);
-    for (int64_t first = 0; first < layer->steps; first += BLOCK) {
-        int64_t count = min64(BLOCK, layer->steps - first);
-        Tensor *block = emit_slice(b, all, 0, first * layer->batch, count * layer->batch, 1);
-        for (int64_t i = 0; i < count; i++)
-            inputs[first + i] = emit_slice(b, block, 0, i * layer->batch, layer->batch, 1);
-    }
+    for (int64_t t = 0; t < layer->steps; t++) inputs[t] = emit_slice(b, all, 0, t * layer->batch, layer->batch, 1);
     return inputs;
 }
 

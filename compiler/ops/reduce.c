@@ -50,13 +50,14 @@ static AxisOrder reduced_first(AxisOrder mixed, uint32_t axes, int64_t rank) {
 }
 
 static void arrange_reduce(Builder *b, Node *node) {
-    ReduceParams *params = node->params;
-    const Tensor *x = node->inputs[params->kind == REDUCE_CENTERED_DOT ? 1 : 0];
+    ReduceParams params = *(const ReduceParams *)node->params;
+    const Tensor *x = node->inputs[params.kind == REDUCE_CENTERED_DOT ? 1 : 0];
     AxisOrder order = view_order(&x->view);
-    if (!split_extents(x->shape, order, params)) {
-        order = reduced_first(order, params->axes, x->shape.rank);
-        split_extents(x->shape, order, params);
+    if (!split_extents(x->shape, order, &params)) {
+        order = reduced_first(order, params.axes, x->shape.rank);
+        split_extents(x->shape, order, &params);
     }
+    node_set_params(b->graph, node, &params, sizeof params);
     for (int i = 0; i < node->input_count; i++) arrange_input(b, node, i, order);
     for (int i = 0; i < node->output_count; i++) arrange_output(node, i, order);
 }

@@ -13,7 +13,7 @@ static void describe_store(const Node *node, Text *text) {
     text_add(text, "%s", kinds[((const Result *)node->params)->kind]);
 }
 
-static const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .is_hollow = true};
+static const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .only_allocates = true};
 const Op op_host_load = {"HostLoad", .kernel = "Copy", .infer = infer_like_input, .flops = no_flops};
 const Op op_host_store = {
     "HostStore",       .kernel = "Copy",           .infer = infer_like_input, .arrange = arrange_any_strides,

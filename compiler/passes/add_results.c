@@ -111,7 +111,7 @@ static void store_outputs(Builder *b, Compiled *compiled) {
     for (int i = 0; i < model->outputs.count; i++) {
         const char *name = model->outputs.items[i], *reason = import_refusal(b->graph, name);
         if (reason && any_computed && compiled->request.mode == MODE_PREDICT)
-            table_put(&compiled->arena, &compiled->refused_outputs, name, (void *)reason);
+            table_put(&compiled->arena, &compiled->refused_outputs, name, arena_format(&compiled->arena, "%s", reason));
         else
             emit_host_store(b, import_lookup(b, name), RESULT_OUTPUT, i);
     }

@@ -19,13 +19,14 @@ static void find_limit(Arena *arena, const Tensor *tensor, StreamUse *stream) {
 }
 
 void describe_streams(Builder *b, void *model_work) {
+    Compiled *compiled = ((ModelWork *)model_work)->compiled;
     for (int i = 0; i < b->graph->tensors.count; i++) {
         const Tensor *tensor = b->graph->tensors.items[i];
         if (!tensor_is_fed(tensor)) continue;
-        StreamUse *stream = &((ModelWork *)model_work)->compiled->streams[tensor->index];
+        StreamUse *stream = &compiled->streams[tensor->index];
         stream->used = tensor->uses.count > 0;
         stream->dtype = tensor->dtype;
         stream->shape = tensor->shape;
-        find_limit(b->graph->arena, tensor, stream);
+        find_limit(&compiled->arena, tensor, stream);
     }
 }

@@ -1,5 +1,6 @@
 #include "compiler/passes/differentiate.h"
 
+#include "compiler/ops/assemble.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
@@ -7,7 +8,7 @@
 struct Gradients {
     Node *last;
     int count;
-    Tensor *(*sums)[TREE_COUNT]; // by the forward tensor's id
+    RunningSum (*sums)[TREE_COUNT]; // by the forward tensor's id
 };
 
 static bool passes_gradient(const Node *node) {
@@ -18,7 +19,7 @@ static bool passes_gradient(const Node *node) {
 
 static Gradients *no_gradients(Builder *b, Node *last, int count) {
     Gradients *gradients = BUILDER_NEW(b, Gradients, 1);
-    *gradients = (Gradients){last, count, arena_allocate(b->graph->arena, (size_t)count * sizeof *gradients->sums)};
+    *gradients = (Gradients){last, count, arena_allocate(b->scratch, (size_t)count * sizeof *gradients->sums)};
     return gradients;
 }
 
@@ -31,16 +32,16 @@ Gradients *gradients_new(Builder *b, Graph *forward) {
 }
 
 Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientTree tree) {
-    return tensor->id < gradients->count ? gradients->sums[tensor->id][tree] : NULL;
+    return tensor->id < gradients->count ? gradients->sums[tensor->id][tree].total : NULL;
 }
 
 static void add_to_tree(Builder *b, Gradients *gradients, Tensor *tensor, GradientTree tree, Tensor *contribution) {
     if (!tensor->needs_gradient || !contribution) return;
     REQUIRE(b, shape_equal(contribution->shape, tensor->shape), "a gradient is %s for a tensor of %s",
             shape_text(contribution->shape).chars, shape_text(tensor->shape).chars);
-    Tensor **sum = &gradients->sums[tensor->id][tree];
-    *sum = *sum ? emit_sum_of_parts(b, *sum, contribution) : contribution;
-    if (!(*sum)->laid_like && !tensor->known) (*sum)->laid_like = builder_capture(b, tensor);
+    RunningSum *sum = &gradients->sums[tensor->id][tree];
+    running_sum_add(b, sum, contribution);
+    if (!sum->total->laid_like && !tensor->known) sum->total->laid_like = builder_capture(b, tensor);
 }
 
 void gradients_add(Builder *b, Gradients *gradients, Tensor *tensor, Tensor *contribution) {
@@ -55,7 +56,7 @@ typedef struct Step {
 static void differentiate_node(Builder *b, void *context) {
     const Step *step = context;
     const Node *node = step->node;
-    Tensor **dy = BUILDER_NEW(b, Tensor *, node->output_count), **dx = BUILDER_NEW(b, Tensor *, node->input_count);
+    Tensor **dy = SCRATCH_NEW(b, Tensor *, node->output_count), **dx = SCRATCH_NEW(b, Tensor *, node->input_count);
     bool reached = false;
     for (int i = 0; i < node->output_count; i++) {
         dy[i] = gradient_of(step->gradients, node->outputs[i], TREE_DENSE);
@@ -95,7 +96,8 @@ static Gradients *side_gradients(Builder *b, const Gradients *real) {
     Gradients *side = no_gradients(b, real->last, real->count);
     for (int i = 0; i < real->count; i++) {
         Tensor *tensor = b->graph->tensors.items[i];
-        if (tensor->replaced_by) side->sums[i][TREE_DENSE] = gradient_of(real, tensor_current(tensor), TREE_DENSE);
+        if (tensor->replaced_by)
+            side->sums[i][TREE_DENSE].total = gradient_of(real, tensor_current(tensor), TREE_DENSE);
     }
     gradients_propagate(b, side);
     return side;

@@ -7,10 +7,15 @@
 void find_statistics(Builder *b, void *unused) {
     (void)unused;
     FOR_NODES (node, b->graph) {
-        Result *result = node->params;
-        if (node->op != &op_host_store || result->kind != RESULT_STATISTIC) continue;
+        if (node->op != &op_host_store) continue;
+        Result result = *(const Result *)node->params;
+        if (result.kind != RESULT_STATISTIC) continue;
         const Tensor *running = without_identities(node->inputs[0]);
-        result->index = running->index;
-        if (running->kind != TENSOR_VARIABLE) graph_remove_node(b->graph, node);
+        if (running->kind == TENSOR_VARIABLE) {
+            result.index = running->index;
+            node_set_params(b->graph, node, &result, sizeof result);
+        } else {
+            graph_remove_node(b->graph, node);
+        }
     }
 }

@@ -80,8 +80,7 @@ static Node *join(Builder *b, Node *producer, Node *consumer) {
     Node *fused = graph_add_node(b->graph, &op_map, fusion.inputs, fusion.input_count, node_guard(consumer), consumer);
     fused->origin = consumer->origin;
     fused->position = consumer->position;
-    fused->params = arena_copy(b->graph->arena, &fusion.formula, sizeof fusion.formula);
-    fused->params_size = sizeof fusion.formula;
+    node_set_params(b->graph, fused, &fusion.formula, sizeof fusion.formula);
     for (int i = 0; i < fusion.output_count; i++) node_add_output(fused, fusion.outputs[i]);
     graph_remove_node(b->graph, consumer);
     graph_remove_node(b->graph, producer);

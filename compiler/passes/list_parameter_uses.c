@@ -5,10 +5,13 @@
 void list_parameter_uses(Builder *b, void *place_work) {
     Compiled *compiled = ((const PlaceWork *)place_work)->compiled;
     int count = compiled->model->parameters.count;
-    ParameterUse *uses = compiled->parameters = BUILDER_NEW(b, ParameterUse, count);
-    for (int i = 0; i < count; i++) uses[i] = (ParameterUse){BUILDER_NEW(b, bool, compiled->stages), {-1, -1}};
+    ParameterUse *uses = compiled->parameters = ARENA_NEW(&compiled->arena, ParameterUse, count);
+    for (int i = 0; i < count; i++)
+        uses[i] = (ParameterUse){.on_stage = ARENA_NEW(&compiled->arena, bool, compiled->stages),
+                                 .gradient_stage = {[TREE_DENSE] = -1, [TREE_LOOKUP] = -1}};
     FOR_NODES (node, b->graph) {
-        for (int i = 0; i < node_read_count(node) && !node_is_everywhere(node); i++) {
+        if (node_is_everywhere(node)) continue;
+        for (int i = 0; i < node_read_count(node); i++) {
             const Tensor *source = tensor_viewed(node->inputs[i]);
             if (source->kind == TENSOR_VARIABLE) uses[source->index].on_stage[node->origin.stage] = true;
         }

@@ -4,14 +4,14 @@
 
 void list_results(Builder *b, void *place_work) {
     Compiled *compiled = ((const PlaceWork *)place_work)->compiled;
-    int64_t *ends = BUILDER_NEW(b, int64_t, compiled->stages);
+    int64_t *ends = SCRATCH_NEW(b, int64_t, compiled->stages);
     FOR_NODES (node, b->graph) {
         if (node->op != &op_host_store) continue;
         Result result = *(const Result *)node->params;
         result.stage = node->origin.stage;
         result.offset = ends[result.stage];
         ends[result.stage] += round_up(view_bytes(&node->outputs[0]->view), sizeof(int64_t));
-        node->outputs[0]->address = (Address){SLOT_RESULTS, result.offset};
-        LIST_PUSH(b->graph->arena, compiled->results, result);
+        node->outputs[0]->address = (Address){.slot = SLOT_RESULTS, .offset = result.offset};
+        LIST_PUSH(&compiled->arena, compiled->results, result);
     }
 }

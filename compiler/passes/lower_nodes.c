@@ -1,4 +1,5 @@
-// Turns each node that has a kernel into an instruction, and gathers the constants.
+// Turns each node that has a kernel into an instruction, and gathers the constants. The executable points to nothing
+// in the graph, which can then be freed.
 #include <string.h>
 
 #include "compiler/ops/primitives.h"
@@ -14,81 +15,143 @@ static void pool_constants(Builder *b, Stage *stage) {
         if (tensor->kind != TENSOR_CONSTANT || !tensor->uses.count) continue;
         size_t bytes = (size_t)view_bytes(&tensor->view);
         const Tensor *same = table_get_bytes(&by_value, tensor->data, bytes);
-        tensor->address = same ? same->address : (Address){SLOT_CONSTANTS, stage->constant_bytes};
+        tensor->address = same ? same->address : (Address){.slot = SLOT_CONSTANTS, .offset = stage->constant_bytes};
         if (same) continue;
         stage->constant_bytes += round_up((int64_t)bytes, sizeof(max_align_t));
-        table_put_bytes(b->graph->arena, &by_value, tensor->data, bytes, tensor);
-        LIST_PUSH(b->graph->arena, distinct, tensor);
+        table_put_bytes(b->scratch, &by_value, tensor->data, bytes, tensor);
+        LIST_PUSH(b->scratch, distinct, tensor);
     }
-    char *pool = BUILDER_NEW(b, char, stage->constant_bytes);
+    char *pool = ARENA_NEW(&stage->executable.arena, char, stage->constant_bytes);
     for (int i = 0; i < distinct.count; i++)
         memcpy(pool + distinct.items[i]->address.offset, distinct.items[i]->data,
                (size_t)view_bytes(&distinct.items[i]->view));
     stage->executable.constants = pool;
 }
 
+// Gives an address to each tensor that lies on another. Those that own their memory all have one by now.
+static void address_aliases(const Graph *graph) {
+    FOR_NODES (node, graph) {
+        for (int i = 0; i < node->output_count; i++) {
+            Tensor *y = node->outputs[i];
+            if (!y->base) continue;
+            y->address = y->base->address;
+            y->address.offset += y->offset * dtype_size(y->base->dtype);
+        }
+    }
+}
+
+// All that describes a kernel, as bytes without padding. The params follow the views.
+typedef struct KernelKey {
+    const Op *op;
+    int64_t input_count, guarded;
+    View views[];
+} KernelKey;
+
 typedef struct Lowering {
+    Arena *scratch;
     Executable *executable;
     bool shares_kernels;
-    Table kernels; // from all that describes one to its index
+    Table kernels;  // from a KernelKey to the kernel's index
+    Table labels;   // the executable's copy of each name
+    KernelKey *key; // room to write one
+    size_t key_capacity;
 } Lowering;
 
-static int kernel_for(Lowering *lowering, const Node *node) {
-    typedef struct Key {
-        const Op *op;
-        int64_t input_count, guarded;
-        View views[];
-    } Key;
-    Arena *arena = &lowering->executable->arena;
+// Returns its size.
+static size_t write_key(Lowering *lowering, const Node *node) {
     int operands = node->input_count + node->output_count;
-    size_t size = sizeof(Key) + (size_t)operands * sizeof(View) + node->params_size;
-    Key *key = arena_allocate(arena, size);
+    size_t size = sizeof(KernelKey) + (size_t)operands * sizeof(View) + node->params_size;
+    if (size > lowering->key_capacity) {
+        lowering->key_capacity = 2 * size;
+        lowering->key = arena_allocate(lowering->scratch, lowering->key_capacity);
+    }
+    KernelKey *key = memset(lowering->key, 0, size);
     key->op = node->op;
     key->input_count = node->input_count;
     key->guarded = node->guarded;
     for (int i = 0; i < operands; i++) { // field by field, to leave the padding zero
-        key->views[i].dtype = node_operand(node, i)->dtype;
-        key->views[i].shape = node_operand(node, i)->shape;
-        memcpy(key->views[i].strides, node_operand(node, i)->strides, sizeof key->views[i].strides);
+        const Tensor *operand = node_operand(node, i);
+        key->views[i].dtype = operand->dtype;
+        key->views[i].shape = operand->shape;
+        memcpy(key->views[i].strides, operand->strides, sizeof operand->strides);
     }
-    void *params = &key->views[operands];
-    if (node->params_size) memcpy(params, node->params, node->params_size);
-    const int *known = lowering->shares_kernels ? table_get_bytes(&lowering->kernels, key, size) : NULL;
-    if (known) return *known;
-    int index = lowering->executable->kernels.count;
-    bool completes = node->op == &op_accumulate || node->op == &op_matmul_accumulate;
-    table_put_bytes(arena, &lowering->kernels, key, size, arena_copy(arena, &index, sizeof index));
-    LIST_PUSH(arena, lowering->executable->kernels,
-              (Kernel){node->op->kernel ? node->op->kernel : node->op->name, params, node->input_count,
-                       node->output_count, key->views, node->guarded, completes});
+    if (node->params_size) memcpy(&key->views[operands], node->params, node->params_size);
+    return size;
+}
+
+static int kernel_for(Lowering *lowering, const Node *node) {
+    Executable *executable = lowering->executable;
+    size_t size = write_key(lowering, node);
+    const int *shared = table_get_bytes(&lowering->kernels, lowering->key, size);
+    if (shared) return *shared;
+    const KernelKey *key = arena_copy(&executable->arena, lowering->key, size);
+    int index = executable->kernels.count;
+    if (lowering->shares_kernels)
+        table_put_bytes(lowering->scratch, &lowering->kernels, key, size,
+                        arena_copy(lowering->scratch, &index, sizeof index));
+    LIST_PUSH(&executable->arena, executable->kernels,
+              (Kernel){.name = node->op->kernel ? node->op->kernel : node->op->name,
+                       .params = &key->views[node->input_count + node->output_count],
+                       .input_count = node->input_count,
+                       .output_count = node->output_count,
+                       .views = key->views,
+                       .guarded = node->guarded,
+                       .completes = node->op == &op_accumulate || node->op == &op_matmul_accumulate});
     return index;
 }
 
-static Instruction instruction_for(Lowering *lowering, const Node *node) {
-    int count = node_operand_count(node);
-    Address *operands = ARENA_NEW(&lowering->executable->arena, Address, count);
-    for (int i = 0; i < count; i++) {
-        int64_t offset;
-        const Tensor *storage = tensor_storage(node_operand(node, i), &offset);
-        operands[i] = (Address){storage->address.slot, storage->address.offset + offset * dtype_size(storage->dtype)};
+static const char *label_for(Lowering *lowering, const Node *node) {
+    const char *name = node->origin.name;
+    char *label = table_get(&lowering->labels, name);
+    if (label) return label;
+    label = arena_copy(&lowering->executable->arena, name, strlen(name) + 1);
+    table_put(lowering->scratch, &lowering->labels, label, label);
+    return label;
+}
+
+// One instruction for each node, in the scratch. Their labels form one array of the executable's.
+static Program draft_program(Lowering *lowering, Nodes nodes) {
+    const char **labels = ARENA_NEW(&lowering->executable->arena, const char *, nodes.count);
+    Instruction *instructions = ARENA_NEW(lowering->scratch, Instruction, nodes.count);
+    for (int i = 0; i < nodes.count; i++) {
+        const Node *node = nodes.items[i];
+        int count = node_operand_count(node);
+        Address *operands = ARENA_NEW(lowering->scratch, Address, count);
+        for (int j = 0; j < count; j++) operands[j] = node_operand(node, j)->address;
+        labels[i] = label_for(lowering, node);
+        instructions[i] = (Instruction){
+            .kernel = kernel_for(lowering, node), .operand_count = count, .operands = operands, .labels = &labels[i]};
     }
-    return (Instruction){kernel_for(lowering, node), NULL, count, operands, &node->origin.name};
+    return (Program){.instructions = {.items = instructions, .count = nodes.count, .capacity = nodes.count}};
+}
+
+static Program copy_program(Arena *arena, Program draft) {
+    int count = draft.instructions.count;
+    Instruction *instructions = arena_copy(arena, draft.instructions.items, (size_t)count * sizeof *instructions);
+    for (int i = 0; i < count; i++)
+        instructions[i].operands =
+            arena_copy(arena, instructions[i].operands, (size_t)instructions[i].operand_count * sizeof(Address));
+    return (Program){.instructions = {.items = instructions, .count = count, .capacity = count}};
 }
 
 void lower_nodes(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     Stage *stage = work->stage;
-    Lowering lowering = {&stage->executable, work->options.outline};
-    Nodes lowered[PHASE_COUNT] = {0};
+    Executable *executable = &stage->executable;
     pool_constants(b, stage);
+    address_aliases(b->graph);
+    Nodes nodes[PHASE_COUNT] = {0};
     FOR_NODES (node, b->graph) {
         Phase phase = node->origin.phase;
         if (!node_has_kernel(node)) continue;
-        LIST_PUSH(b->graph->arena, stage->executable.programs[phase].instructions, instruction_for(&lowering, node));
-        LIST_PUSH(b->graph->arena, lowered[phase], node);
+        LIST_PUSH(b->scratch, nodes[phase], node);
         stage->flops[phase] += node_flops(node);
         stage->seconds[phase] += node_seconds(node);
     }
-    for (Phase phase = 0; phase < PHASE_COUNT && work->options.outline; phase++)
-        outline_program(&stage->executable, &stage->executable.programs[phase], lowered[phase].items);
+    Lowering lowering = {.scratch = b->scratch, .executable = executable, .shares_kernels = work->options.outline};
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
+        Program draft = draft_program(&lowering, nodes[phase]);
+        if (work->options.outline) draft = outline_program(b, executable, draft, nodes[phase].items);
+        executable->programs[phase] = copy_program(&executable->arena, draft);
+    }
 }

@@ -1,104 +1,151 @@
-// Finds blocks that repeat back to back, such as a transformer's layers, and keeps one copy of their instructions.
-// Blocks match on kernels and wiring. Names, weights and addresses are the site's own, and are passed to the routine.
+// Finds blocks of instructions that repeat back to back, such as a transformer's layers, and keeps one copy as a
+// routine. Blocks match if they run the same kernels and are wired alike. Each call passes its own addresses and
+// labels.
 #include "compiler/passes/passes.h"
 
 enum { SHORTEST_BLOCK = 3, PERIODS_TRIED = 48 };
 
+// The number that a tensor has among the arguments of one block.
+typedef struct ArgumentNumber {
+    int block; // one past the block's first instruction, so that 0 means none
+    int number;
+} ArgumentNumber;
+
 typedef struct Outlining {
+    Arena *scratch;
     Executable *executable;
     const Instruction *flat;
     Node *const *nodes;
     int count;
-    int *next_alike; // the next instruction with the same kernel, or `count`
+    int *next_alike;         // by instruction: the next with the same kernel, or `count`
+    ArgumentNumber *numbers; // by tensor id: in the latest block that touched it
+    Program outlined;
 } Outlining;
 
-// The period that covers the most instructions from `first` on, and how often it repeats.
-static int best_period(const Outlining *work, int first, int *repeats) {
-    int best = 1;
-    *repeats = 1;
-    for (int other = work->next_alike[first], tried = 0; other < work->count && tried < PERIODS_TRIED;
-         other = work->next_alike[other], tried++) {
-        int period = other - first, alike = 0;
+// From `first` on, the kernels of `period` instructions come `repeats` times over.
+typedef struct Repetition {
+    int first, period, repeats;
+} Repetition;
+
+static int count_repeats(const Outlining *work, int first, int period) {
+    int end = first + period;
+    while (end < work->count && work->flat[end].kernel == work->flat[end - period].kernel) end++;
+    return (end - first) / period;
+}
+
+// The one that covers the most instructions; a single instruction where nothing repeats.
+static Repetition best_repetition(const Outlining *work, int first) {
+    Repetition best = {.first = first, .period = 1, .repeats = 1};
+    int other = first;
+    for (int tried = 0; tried < PERIODS_TRIED; tried++) {
+        other = work->next_alike[other];
+        if (other == work->count) break;
+        int period = other - first;
         if (period < SHORTEST_BLOCK) continue;
-        while (other + alike < work->count && work->flat[first + alike].kernel == work->flat[other + alike].kernel)
-            alike++;
-        int times = 1 + alike / period;
-        if (times == 1 || period * times <= best * *repeats) continue;
-        best = period;
-        *repeats = times;
+        int repeats = count_repeats(work, first, period);
+        if (repeats > 1 && period * repeats > best.period * best.repeats)
+            best = (Repetition){.first = first, .period = period, .repeats = repeats};
     }
     return best;
 }
 
-// A block as a routine with the instruction that calls it. `wiring` is equal for blocks that can share the routine.
 typedef struct Block {
-    Program routine;
-    Instruction site;
-    LIST(int64_t) wiring;
+    int first;
+    int *wiring;      // for each operand of each instruction, the number of the argument that it is
+    Instruction call; // its `routine` is set once another block proves to be wired alike
 } Block;
 
-static Block make_block(const Outlining *work, Arena *arena, int first, int length) {
-    Block block = {0};
-    LIST(Address) arguments = {0};
-    Table numbers = {0};
-    const char **labels = ARENA_NEW(arena, const char *, length);
-    for (int i = 0; i < length; i++) {
-        Instruction instruction = work->flat[first + i];
-        Address *operands = ARENA_NEW(arena, Address, instruction.operand_count);
-        for (int j = 0; j < instruction.operand_count; j++) {
-            const int *id = &node_operand(work->nodes[first + i], j)->id;
-            const Address *earlier = table_get_bytes(&numbers, id, sizeof *id);
-            operands[j] = earlier ? *earlier : (Address){SLOT_ARGUMENT, arguments.count};
-            if (!earlier) LIST_PUSH(arena, arguments, instruction.operands[j]);
-            table_put_bytes(arena, &numbers, id, sizeof *id, &operands[j]);
-            LIST_PUSH(arena, block.wiring, operands[j].offset);
+// The arguments are the block's distinct tensors, in the order that it first touches them.
+static Block wire_block(Outlining *work, int first, int length, int operand_count) {
+    int *wiring = ARENA_NEW(work->scratch, int, operand_count), operand = 0, argument_count = 0;
+    Address *arguments = ARENA_NEW(work->scratch, Address, operand_count);
+    for (int i = first; i < first + length; i++) {
+        for (int j = 0; j < work->flat[i].operand_count; j++) {
+            ArgumentNumber *argument = &work->numbers[node_operand(work->nodes[i], j)->id];
+            if (argument->block != first + 1) {
+                *argument = (ArgumentNumber){.block = first + 1, .number = argument_count};
+                arguments[argument_count++] = work->flat[i].operands[j];
+            }
+            wiring[operand++] = argument->number;
         }
-        LIST_PUSH(arena, block.wiring, ~(int64_t)instruction.kernel);
-        labels[i] = instruction.labels[0];
-        LIST_PUSH(arena, block.routine.instructions,
-                  (Instruction){instruction.kernel, NULL, instruction.operand_count, operands});
     }
-    block.site = (Instruction){.operand_count = arguments.count, .operands = arguments.items, .labels = labels};
-    return block;
+    Instruction call = {.operand_count = argument_count, .operands = arguments, .labels = work->flat[first].labels};
+    return (Block){.first = first, .wiring = wiring, .call = call};
 }
 
-static void outline_run(const Outlining *work, int first, int period, int repeats, Program *program) {
+static Program *add_routine(Outlining *work, const Block *block, int length) {
     Arena *arena = &work->executable->arena;
-    Block *blocks = ARENA_NEW(arena, Block, repeats);
+    Program *routine = ARENA_NEW(arena, Program, 1);
+    const int *wiring = block->wiring;
+    for (int i = block->first; i < block->first + length; i++) {
+        Instruction instruction = work->flat[i];
+        Address *operands = ARENA_NEW(arena, Address, instruction.operand_count);
+        for (int j = 0; j < instruction.operand_count; j++)
+            operands[j] = (Address){.slot = SLOT_ARGUMENT, .offset = *wiring++};
+        instruction.operands = operands;
+        instruction.labels = NULL;
+        LIST_PUSH(arena, routine->instructions, instruction);
+    }
+    LIST_PUSH(arena, work->executable->routines, routine);
+    return routine;
+}
+
+static void leave_flat(Outlining *work, int first, int length) {
+    for (int i = first; i < first + length; i++) LIST_PUSH(work->scratch, work->outlined.instructions, work->flat[i]);
+}
+
+static void outline_repetition(Outlining *work, Repetition repetition) {
+    int length = repetition.period, operand_count = 0;
+    for (int i = 0; i < length; i++) operand_count += work->flat[repetition.first + i].operand_count;
+    size_t wiring_bytes = (size_t)operand_count * sizeof(int);
+    Block *blocks = ARENA_NEW(work->scratch, Block, repetition.repeats);
     Table by_wiring = {0};
-    for (int i = 0; i < repeats; i++) {
-        blocks[i] = make_block(work, arena, first + i * period, period);
-        size_t size = (size_t)blocks[i].wiring.count * sizeof(int64_t);
-        Block *same = table_get_bytes(&by_wiring, blocks[i].wiring.items, size);
-        if (!same) {
-            table_put_bytes(arena, &by_wiring, blocks[i].wiring.items, size, &blocks[i]);
+    for (int i = 0; i < repetition.repeats; i++) {
+        blocks[i] = wire_block(work, repetition.first + i * length, length, operand_count);
+        Block *alike = table_get_bytes(&by_wiring, blocks[i].wiring, wiring_bytes);
+        if (!alike) {
+            table_put_bytes(work->scratch, &by_wiring, blocks[i].wiring, wiring_bytes, &blocks[i]);
             continue;
         }
-        if (!same->site.routine) LIST_PUSH(arena, work->executable->routines, &same->routine);
-        blocks[i].site.routine = same->site.routine = &same->routine;
+        if (!alike->call.routine) alike->call.routine = add_routine(work, alike, length);
+        blocks[i].call.routine = alike->call.routine;
     }
-    for (int i = 0; i < repeats; i++) {
-        if (blocks[i].site.routine) LIST_PUSH(arena, program->instructions, blocks[i].site);
-        for (int j = 0; j < period && !blocks[i].site.routine; j++)
-            LIST_PUSH(arena, program->instructions, work->flat[first + i * period + j]);
+    for (int i = 0; i < repetition.repeats; i++) {
+        if (blocks[i].call.routine)
+            LIST_PUSH(work->scratch, work->outlined.instructions, blocks[i].call);
+        else
+            leave_flat(work, blocks[i].first, length);
     }
 }
 
-void outline_program(Executable *executable, Program *program, Node *const *nodes) {
-    Outlining work = {executable, program->instructions.items, nodes, program->instructions.count};
-    work.next_alike = ARENA_NEW(&executable->arena, int, work.count);
-    int *latest = ARENA_NEW(&executable->arena, int, executable->kernels.count);
-    for (int i = work.count - 1; i >= 0; i--) {
-        int *seen = &latest[work.flat[i].kernel];
-        work.next_alike[i] = *seen ? *seen : work.count;
-        *seen = i;
+static int *link_alike(const Outlining *work) {
+    int *next_alike = ARENA_NEW(work->scratch, int, work->count);
+    int *next_of_kernel = ARENA_NEW(work->scratch, int, work->executable->kernels.count);
+    for (int i = 0; i < work->executable->kernels.count; i++) next_of_kernel[i] = work->count;
+    for (int i = work->count - 1; i >= 0; i--) {
+        next_alike[i] = next_of_kernel[work->flat[i].kernel];
+        next_of_kernel[work->flat[i].kernel] = i;
     }
-    *program = (Program){0};
-    for (int first = 0, period, repeats; first < work.count; first += period * repeats) {
-        period = best_period(&work, first, &repeats);
-        if (repeats > 1)
-            outline_run(&work, first, period, repeats, program);
+    return next_alike;
+}
+
+Program outline_program(Builder *b, Executable *executable, Program flat, Node *const *nodes) {
+    if (!flat.instructions.count) return flat;
+    Outlining work = {.scratch = b->scratch,
+                      .executable = executable,
+                      .flat = flat.instructions.items,
+                      .nodes = nodes,
+                      .count = flat.instructions.count,
+                      .numbers = SCRATCH_NEW(b, ArgumentNumber, b->graph->tensors.count)};
+    work.next_alike = link_alike(&work);
+    int first = 0;
+    while (first < work.count) {
+        Repetition repetition = best_repetition(&work, first);
+        if (repetition.repeats > 1)
+            outline_repetition(&work, repetition);
         else
-            LIST_PUSH(&executable->arena, program->instructions, work.flat[first]);
+            leave_flat(&work, first, 1);
+        first += repetition.period * repetition.repeats;
     }
+    return work.outlined;
 }

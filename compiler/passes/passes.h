@@ -47,6 +47,8 @@ void list_parameter_uses(Builder *b, void *place_work);
 void balance_stages(Builder *b, const PlaceWork *work);
 // Views and loads belong to no stage: each stage that needs one makes its own.
 bool node_is_everywhere(const Node *node);
+// Whether it computes a part of the forward pass. Such nodes are given stages, and all others follow them.
+bool node_does_forward_work(const Node *node);
 // The node that computes what the tensor views, or NULL where any stage can have it for nothing.
 Node *computing_node(Tensor *tensor);
 
@@ -58,8 +60,8 @@ typedef struct StageWork {
 } StageWork;
 
 void extract_stage(Builder *b, void *stage_work);
-void recompute_activations(Builder *b, void *stage_work);
-void repeat_cheap_maps(Builder *b, void *stage_work);
+void rematerialise_segments(Builder *b, void *stage_work);
+void rematerialise_elementwise(Builder *b, void *stage_work);
 void defer_weight_gradients(Builder *b, void *stage_work);
 void fuse_accumulation(Builder *b, void *stage_work);
 void fuse_elementwise(Builder *b, void *unused);
@@ -68,5 +70,6 @@ void write_in_place(Builder *b, void *stage_work);
 void plan_memory(Builder *b, void *stage_work);
 void lower_nodes(Builder *b, void *stage_work);
 
-// Replaces repeated runs of the program's instructions with calls of one routine. nodes[i] became instruction i.
-void outline_program(Executable *executable, Program *program, Node *const *nodes);
+// The program, in the builder's scratch, with calls of a routine in place of blocks of instructions that repeat. The
+// routines join the executable. nodes[i] became instruction i, and the instructions' labels form one array.
+Program outline_program(Builder *b, Executable *executable, Program flat, Node *const *nodes);

@@ -1,10 +1,12 @@
 // Gives every buffer an offset, reusing the memory of those that are dead. With one micro-batch under way, everything
-// shares one arena. With several, each has a frame for what outlives a program, and they share the scratch.
+// lies in its frame. With several, each has a frame for what outlives a program, and they share the scratch.
 #include <string.h>
 
+#include "compiler/graph/alias.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
+// Free memory.
 typedef struct Gap {
     int64_t offset, bytes;
 } Gap;
@@ -14,39 +16,62 @@ typedef struct Region {
     int64_t end;
 } Region;
 
+static int64_t gap_end(Gap gap) { return gap.offset + gap.bytes; }
+
 static void remove_gap(Region *region, int index) {
     Gap *gap = &region->gaps.items[index];
     memmove(gap, gap + 1, (size_t)(--region->gaps.count - index) * sizeof *gap);
 }
 
-// The smallest gap that fits; failing that, the region grows, taking in a gap at its end.
-static int64_t claim(Region *region, int64_t bytes) {
+// The smallest gap that fits, or else a gap at the region's end, which can grow. -1 where there is neither.
+static int best_gap(const Region *region, int64_t bytes) {
+    const Gap *gaps = region->gaps.items;
     int best = -1, last = region->gaps.count - 1;
-    Gap *gaps = region->gaps.items;
-    for (int i = 0; i <= last; i++)
-        if (gaps[i].bytes >= bytes && (best < 0 || gaps[i].bytes < gaps[best].bytes)) best = i;
-    if (best < 0 && last >= 0 && gaps[last].offset + gaps[last].bytes == region->end) best = last;
-    int64_t offset = best < 0 ? region->end : gaps[best].offset;
+    for (int i = 0; i <= last; i++) {
+        if (gaps[i].bytes == bytes) return i;
+        if (gaps[i].bytes > bytes && (best < 0 || gaps[i].bytes < gaps[best].bytes)) best = i;
+    }
+    if (best < 0 && last >= 0 && gap_end(gaps[last]) == region->end) return last;
+    return best;
+}
+
+// Returns the offset.
+static int64_t claim(Region *region, int64_t bytes) {
+    int index = best_gap(region, bytes);
+    int64_t offset = region->end;
+    if (index >= 0) {
+        Gap *gap = &region->gaps.items[index];
+        offset = gap->offset;
+        gap->offset += bytes;
+        gap->bytes -= bytes;
+        if (gap->bytes <= 0) remove_gap(region, index);
+    }
     region->end = max64(region->end, offset + bytes);
-    if (best >= 0) gaps[best] = (Gap){offset + bytes, gaps[best].bytes - bytes};
-    if (best >= 0 && gaps[best].bytes <= 0) remove_gap(region, best);
     return offset;
+}
+
+static void merge_with_next(Region *region, int index) {
+    Gap *gaps = region->gaps.items;
+    if (index < 0 || index + 1 >= region->gaps.count || gap_end(gaps[index]) != gaps[index + 1].offset) return;
+    gaps[index].bytes += gaps[index + 1].bytes;
+    remove_gap(region, index + 1);
 }
 
 static void give_back(Arena *arena, Region *region, Gap gap) {
     int at = region->gaps.count;
     LIST_PUSH(arena, region->gaps, gap);
     Gap *gaps = region->gaps.items;
-    for (; at && gaps[at - 1].offset > gap.offset; at--) gaps[at] = gaps[at - 1];
-    gaps[at] = gap;
-    for (int i = min_int(at + 1, region->gaps.count - 1); i >= max_int(at, 1); i--) {
-        if (gaps[i - 1].offset + gaps[i - 1].bytes != gaps[i].offset) continue;
-        gaps[i - 1].bytes += gaps[i].bytes;
-        remove_gap(region, i);
+    while (at > 0 && gaps[at - 1].offset > gap.offset) {
+        gaps[at] = gaps[at - 1];
+        at--;
     }
+    gaps[at] = gap;
+    merge_with_next(region, at);
+    merge_with_next(region, at - 1);
 }
 
-static bool is_planned(const Tensor *tensor) {
+// A buffer is a tensor that owns memory of the program's.
+static bool is_buffer(const Tensor *tensor) {
     return tensor->kind == TENSOR_ACTIVATION && !tensor->external && !tensor->base;
 }
 static int64_t padded_bytes(const Tensor *tensor) { return round_up(max64(view_bytes(&tensor->view), 1), CACHE_LINE); }
@@ -54,40 +79,60 @@ static int64_t padded_bytes(const Tensor *tensor) { return round_up(max64(view_b
 // The stack belongs to one micro-batch only while its Accumulate's program runs, and must not be written afterwards.
 static void take_shortcut(Stage *stage, const Node *accumulate, Tensor *buffer) {
     const Tensor *gradient = accumulate->inputs[0];
-    if (tensor_storage(accumulate->inputs[0], NULL) != buffer ||
-        view_bytes(&buffer->view) != view_bytes(&gradient->view) ||
-        buffer->producer->origin.phase != accumulate->origin.phase)
-        return;
-    Shortcut shortcut = {stage->executable.slot_count++, (int)accumulate->outputs[0]->address.slot, buffer->address};
+    if (view_bytes(&buffer->view) != view_bytes(&gradient->view)) return;
+    if (buffer->producer->origin.phase != accumulate->origin.phase) return;
+    Shortcut shortcut = {.slot = stage->executable.slot_count++,
+                         .gradient_slot = (int)accumulate->outputs[0]->address.slot,
+                         .fallback = buffer->address};
     LIST_PUSH(&stage->executable.arena, stage->shortcuts, shortcut);
-    buffer->address = (Address){shortcut.slot, 0};
+    buffer->address = (Address){.slot = shortcut.slot};
+}
+
+typedef struct MemoryPlan {
+    Builder *b;
+    const StageWork *work;
+    Region frame, scratch;
+    Tensor **storage;        // by tensor id
+    const Node **last_touch; // by a buffer's id; NULL once it is freed
+} MemoryPlan;
+
+static void place_outputs(MemoryPlan *plan, const Node *node) {
+    for (int i = 0; i < node->output_count; i++) {
+        Tensor *y = node->outputs[i];
+        if (!is_buffer(y)) continue;
+        bool dies_in_its_phase = plan->last_touch[y->id]->origin.phase == node->origin.phase;
+        if (plan->work->options.several_in_flight && dies_in_its_phase)
+            y->address = (Address){.slot = SLOT_SCRATCH, .offset = claim(&plan->scratch, padded_bytes(y))};
+        else
+            y->address = (Address){.slot = SLOT_FRAME, .offset = claim(&plan->frame, padded_bytes(y))};
+    }
+}
+
+static void free_dead_operands(MemoryPlan *plan, const Node *node) {
+    for (int i = 0; i < node_operand_count(node); i++) {
+        Tensor *buffer = plan->storage[node_operand(node, i)->id];
+        if (!is_buffer(buffer) || plan->last_touch[buffer->id] != node) continue;
+        give_back(plan->b->scratch, buffer->address.slot == SLOT_FRAME ? &plan->frame : &plan->scratch,
+                  (Gap){.offset = buffer->address.offset, .bytes = padded_bytes(buffer)});
+        plan->last_touch[buffer->id] = NULL;
+        bool holds_gradient = node->op == &op_accumulate && buffer == plan->storage[node->inputs[0]->id];
+        if (holds_gradient && plan->work->options.shortcuts) take_shortcut(plan->work->stage, node, buffer);
+    }
 }
 
 void plan_memory(Builder *b, void *stage_work) {
-    const StageWork *work = stage_work;
-    const Node **last_touch = BUILDER_NEW(b, const Node *, b->graph->tensors.count);
+    MemoryPlan plan = {.b = b,
+                       .work = stage_work,
+                       .storage = find_storage(b),
+                       .last_touch = SCRATCH_NEW(b, const Node *, b->graph->tensors.count)};
     FOR_NODES (node, b->graph) {
         for (int i = 0; i < node_operand_count(node); i++)
-            last_touch[tensor_storage(node_operand(node, i), NULL)->id] = node;
+            plan.last_touch[plan.storage[node_operand(node, i)->id]->id] = node;
     }
-    Region frame = {0}, scratch = {0};
     FOR_NODES (node, b->graph) {
-        for (int i = 0; i < node->output_count; i++) {
-            Tensor *y = node->outputs[i];
-            if (!is_planned(y)) continue;
-            bool brief = work->options.several_in_flight && last_touch[y->id]->origin.phase == node->origin.phase;
-            y->address =
-                (Address){brief ? SLOT_SCRATCH : SLOT_FRAME, claim(brief ? &scratch : &frame, padded_bytes(y))};
-        }
-        for (int i = 0; i < node_operand_count(node); i++) {
-            Tensor *buffer = tensor_storage(node_operand(node, i), NULL);
-            if (!is_planned(buffer) || last_touch[buffer->id] != node) continue;
-            give_back(b->graph->arena, buffer->address.slot == SLOT_FRAME ? &frame : &scratch,
-                      (Gap){buffer->address.offset, padded_bytes(buffer)});
-            last_touch[buffer->id] = NULL;
-            if (node->op == &op_accumulate && work->options.shortcuts) take_shortcut(work->stage, node, buffer);
-        }
+        place_outputs(&plan, node);
+        free_dead_operands(&plan, node);
     }
-    work->stage->frame_bytes = frame.end;
-    work->stage->scratch_bytes = scratch.end;
+    plan.work->stage->frame_bytes = plan.frame.end;
+    plan.work->stage->scratch_bytes = plan.scratch.end;
 }

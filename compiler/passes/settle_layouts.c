@@ -1,6 +1,6 @@
 // Gives every tensor its strides, from first node to last. Sums run in memory order, so this comes before anything
 // that depends on the ranks.
-#include "compiler/graph/op.h"
+#include "compiler/ops/emit.h"
 #include "compiler/passes/passes.h"
 
 void settle_layouts(Builder *b, void *unused) {

@@ -85,15 +85,16 @@ static void print_text(const Forecast *forecast, int ranks, int suggested) {
                ranks / suggested, suggested == blueprint->stages ? ", as planned" : "");
 }
 
-static void print_programs(const Forecast *forecast) {
+static Error *print_programs(const Forecast *forecast) {
     for (int s = 0; s < forecast->blueprint.stages; s++) {
         const Stage *stage = &forecast->stages[s].programs[TRAIN_FULL];
         Text text = {0};
-        stage_print(stage, &text);
+        TRY(stage_plan_print(&forecast->stages[s], &text));
         printf("\nstage %d: %d kernels, %d routines\n%s", s, stage->executable.kernels.count,
                stage->executable.routines.count, strchr(text.chars, '\n') + 1);
         text_free(&text);
     }
+    return NULL;
 }
 
 // In place, and not by renaming, since the path may be a pipe or /dev/stdout.
@@ -117,7 +118,7 @@ static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
     int64_t rank_bytes = host_memory_bytes() / min64(ranks, sysconf(_SC_NPROCESSORS_ONLN));
     int suggested = ranks == 1 ? 1 : suggest_stages(forecast->blueprint.job, ranks, rank_bytes);
     (arguments->json ? print_json : print_text)(forecast, ranks, suggested);
-    if (arguments->program) print_programs(forecast);
+    if (arguments->program) TRY(print_programs(forecast));
     return arguments->dot ? write_graph(forecast, arguments->dot) : NULL;
 }
 

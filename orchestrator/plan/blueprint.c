@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
+#include <malloc.h>
 #include <string.h>
 
 #include "compiler/onnx/diagnosis.h"
@@ -172,6 +173,11 @@ Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks
     if (purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
     TRY(weights_settle(blueprint));
     return pitfalls_warn(blueprint);
+}
+
+void blueprint_free_graphs(Blueprint *blueprint) {
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free_graph(&blueprint->compiled[variant]);
+    malloc_trim(0); // the heap would keep the pages, and tensors do not come from the heap
 }
 
 void blueprint_close(Blueprint *blueprint) {

@@ -54,6 +54,8 @@ typedef struct Blueprint {
 // Borrows the job and fills in its open defaults. Close the blueprint even after an error.
 Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks);
 void blueprint_close(Blueprint *blueprint);
+// Gives the memory of the compiled graphs back to the system. No stage can be planned afterwards.
+void blueprint_free_graphs(Blueprint *blueprint);
 
 // Whether TUTTI_VERIFY is set, which has the compiler check its graph after every pass.
 static inline bool verification_is_on(void) { return getenv("TUTTI_VERIFY") != NULL; }

@@ -8,8 +8,16 @@
 
 const char *const memory_kind_names[] = {"weights", "gradients", "optimizer", "activations", "buffers", "program"};
 
-// Measured: the resident set of a job with a tiny model.
-enum { LIBRARY_BYTES = 26 << 20, FLOAT = sizeof(float) };
+enum { FLOAT = sizeof(float) };
+
+// Measured.
+enum {
+    LIBRARY_BYTES = 26 << 20, // the resident set of a job with a tiny model
+    OPERAND_BYTES = 256,      // that the device prepares for each operand of a kernel
+    UPDATE_BYTES = 2 << 10,   // of the optimizer's programs, for each weight
+};
+// A trained weight is padded to whole blocks, and so are its gradients and its state. Not all of that is touched.
+static const double PADDING_COPIES = 2.5;
 
 static void count_weights(const StagePlan *plan, int replica, int neighbours, MemoryUse *use) {
     const Blueprint *blueprint = plan->blueprint;
@@ -50,10 +58,54 @@ static int64_t anchor_bytes(const Blueprint *blueprint) {
     return bytes;
 }
 
+// What a rank holds from the time that it has compiled.
+static int64_t compiled_bytes(const StagePlan *plan) {
+    const Blueprint *blueprint = plan->blueprint;
+    int64_t bytes = LIBRARY_BYTES + blueprint->model.file->arena.bytes + blueprint->arena.bytes + plan->arena.bytes;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
+        bytes += blueprint->compiled[variant].arena.bytes + plan->programs[variant].executable.arena.bytes;
+    return bytes;
+}
+
+// What the device prepares for the kernels, and what each trained weight costs beside its elements.
+static int64_t prepared_bytes(const StagePlan *plan) {
+    int64_t bytes = 0;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+        const Executable *executable = &plan->programs[variant].executable;
+        for (int i = 0; i < executable->kernels.count; i++)
+            bytes +=
+                OPERAND_BYTES * (executable->kernels.items[i].input_count + executable->kernels.items[i].output_count);
+    }
+    for (int i = 0; i < plan->blueprint->weight_count; i++) {
+        const Weight *weight = &plan->blueprint->weights[i];
+        if (plan->places[i].offset < 0 || !weight_is_trained(weight)) continue;
+        int64_t padding = (weight_blocks(weight) * NORM_BLOCK - weight->count) * FLOAT;
+        bytes += UPDATE_BYTES + (int64_t)(PADDING_COPIES * (double)padding);
+    }
+    return bytes;
+}
+
+// A rank holds every variant's whole graph, and one stage graph at a time. All are freed before any tensor is
+// allocated, so they count only as far as they outweigh what comes after them.
+static void count_compiling(const StagePlan *plan, MemoryUse *use) {
+    int64_t graphs = 0, most_beside = 0;
+    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+        const Compiled *compiled = &plan->blueprint->compiled[variant];
+        graphs += compiled->graph_bytes;
+        most_beside = max64(most_beside, max64(compiled->scratch_bytes, plan->programs[variant].compiling_bytes));
+    }
+    int64_t peak = compiled_bytes(plan) + graphs + most_beside, excess = max64(peak - use->total, 0);
+    use->bytes[MEMORY_PROGRAM] += excess;
+    use->total += excess;
+    use->shared = min64(use->shared, use->total - peak); // nothing is shared while compiling
+}
+
 MemoryUse memory_use(const StagePlan *plan, int replica, int neighbours) {
     const Blueprint *blueprint = plan->blueprint;
     bool trains = blueprint->purpose == PURPOSE_TRAIN;
-    MemoryUse use = {.bytes = {[MEMORY_ACTIVATIONS] = plan->arena_bytes, [MEMORY_PROGRAM] = LIBRARY_BYTES}};
+    MemoryUse use = {
+        .bytes = {
+            [MEMORY_ACTIVATIONS] = plan->arena_bytes, [MEMORY_PROGRAM] = compiled_bytes(plan) + prepared_bytes(plan)}};
     count_weights(plan, replica, neighbours, &use);
     int64_t *buffers = &use.bytes[MEMORY_BUFFERS];
     *buffers = prefetch_depth(plan) * plan->stream_bytes +
@@ -61,9 +113,8 @@ MemoryUse memory_use(const StagePlan *plan, int replica, int neighbours) {
     for (Direction d = 0; d < DIRECTION_COUNT; d++)
         *buffers += CHANNEL_DEPTH * (plan->inbox_bytes[d] + plan->outbox_bytes[d]);
     if (trains && !rank_of(blueprint, replica, plan->stage)) *buffers += anchor_bytes(blueprint);
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-        use.bytes[MEMORY_PROGRAM] += 2 * plan->programs[variant].constant_bytes;
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++) use.total += use.bytes[kind];
+    count_compiling(plan, &use);
     return use;
 }
 

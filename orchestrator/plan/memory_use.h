@@ -9,7 +9,7 @@ typedef enum MemoryKind {
     MEMORY_OPTIMIZER,
     MEMORY_ACTIVATIONS,
     MEMORY_BUFFERS, // samples, messages, results and anchors
-    MEMORY_PROGRAM, // libraries, the graph and the kernels' scratch; an estimate
+    MEMORY_PROGRAM, // an estimate: libraries, the programs, and any more that compiling them takes
     MEMORY_KIND_COUNT
 } MemoryKind;
 

@@ -24,10 +24,26 @@ UpdateParams update_params(const Job *job, bool decays) {
                           .gradient_scale = 1};
 }
 
+static Error *compile_variant(const StagePlan *plan, Variant variant, Stage *stage) {
+    const Blueprint *blueprint = plan->blueprint;
+    const Job *job = blueprint->job;
+    enum { WORTH_REMATERIALISING = 1 << 15 }; // smaller tensors stay in the cache
+    int frames = variant < EVAL_FULL ? plan->frames : 1;
+    StageOptions options = {.stage = plan->stage,
+                            .several_in_flight = frames > 1,
+                            .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->stages),
+                            .recompute = job->parallel.recompute && variant < EVAL_FULL,
+                            .in_place = job->compiler.inplace,
+                            .shortcuts = job->compiler.inplace,
+                            .rematerialise_from = job->compiler.inplace ? WORTH_REMATERIALISING : 0,
+                            .outline = job->compiler.outline,
+                            .verify = verification_is_on()};
+    return compile_stage(&blueprint->compiled[variant], &options, stage);
+}
+
 static Error *compile_programs(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
     const Job *job = blueprint->job;
-    enum { WORTH_REPEATING = 1 << 15 }; // smaller tensors stay in the cache
     int64_t longest_share = 1;
     for (int r = 0; r < blueprint->replicas && blueprint->has[TRAIN_FULL]; r++)
         longest_share = max64(longest_share, replica_share(blueprint, r).count);
@@ -35,18 +51,9 @@ static Error *compile_programs(StagePlan *plan) {
         timetable_make(&plan->arena, job->parallel.schedule, plan->stage, blueprint->stages, (int)longest_share).frames;
     for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
         if (!blueprint->has[variant]) continue;
-        int frames = variant < EVAL_FULL ? plan->frames : 1;
-        StageOptions options = {.stage = plan->stage,
-                                .several_in_flight = frames > 1,
-                                .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->stages),
-                                .recompute = job->parallel.recompute && variant < EVAL_FULL,
-                                .in_place = job->compiler.inplace,
-                                .shortcuts = job->compiler.inplace,
-                                .repeat_from = job->compiler.inplace ? WORTH_REPEATING : 0,
-                                .outline = job->compiler.outline,
-                                .verify = verification_is_on()};
         Stage *stage = &plan->programs[variant];
-        TRY(compile_stage(&blueprint->compiled[variant], &options, stage));
+        TRY(compile_variant(plan, variant, stage));
+        stage_free_graph(stage);
         plan->stream_bytes = max64(plan->stream_bytes, stage->stream_bytes);
         plan->result_bytes = max64(plan->result_bytes, stage->result_bytes);
         for (Direction d = 0; d < DIRECTION_COUNT; d++) {
@@ -130,6 +137,14 @@ Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage) {
     plan->sets = ARENA_NEW(&plan->arena, Buckets, plan->set_count);
     place_weights(plan);
     return compile_programs(plan);
+}
+
+Error *stage_plan_print(const StagePlan *plan, Text *text) {
+    Stage stage; // compiled once more, since the plan keeps no graph
+    Error *error = compile_variant(plan, TRAIN_FULL, &stage);
+    if (!error) stage_print(&stage, text);
+    stage_free(&stage);
+    return error;
 }
 
 void stage_plan_close(StagePlan *plan) {

@@ -36,6 +36,8 @@ typedef struct StagePlan {
 // Close the plan even after an error.
 Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage);
 void stage_plan_close(StagePlan *plan);
+// The graph that a full micro-batch trains with, one node to a line.
+Error *stage_plan_print(const StagePlan *plan, Text *text);
 
 // The micro-batches of a full step that a replica runs.
 Span replica_share(const Blueprint *blueprint, int replica);

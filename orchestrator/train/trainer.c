@@ -12,7 +12,9 @@ static Error *plan_rank(Trainer *trainer, Job *job, Purpose purpose) {
     TRY(blueprint_open(&trainer->blueprint, job, purpose, facts->ranks));
     facts->replica = facts->rank % trainer->blueprint.replicas;
     facts->stage = facts->rank / trainer->blueprint.replicas;
-    return stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage);
+    TRY(stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage));
+    blueprint_free_graphs(&trainer->blueprint);
+    return NULL;
 }
 
 static void warn_about_cores(Blueprint *blueprint, const RankFacts *facts) {

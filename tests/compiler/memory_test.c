@@ -151,7 +151,7 @@ Test(memory, live_buffers_never_overlap_and_no_option_or_cut_changes_a_bit_on_ra
                                     .in_place = variant != 1,
                                     .outline = test_below(2),
                                     .shortcuts = test_below(2),
-                                    .repeat_from = test_below(2)};
+                                    .rematerialise_from = test_below(2)};
             const char *anchor = arena_format(test_arena(), "%st%d", variant == 1 ? "grad:" : "", (int)test_below(20));
             cr_expect(!strcmp(checked_values(text, (RigSetup){MODE_TRAIN, {anchor}, options, variant + 1}), plain),
                       "variant %d with the anchor %s changes\n%s", variant, anchor, text);
@@ -213,7 +213,7 @@ Test(memory, what_follows_cheaply_from_a_kept_tensor_is_not_kept) {
     enum { DEPTH = 10, ELEMENTS = TOWER_TENSOR_BYTES / sizeof(float) };
     static const struct {
         const char *block;
-        int repeat_from, saved; // tensors of a block
+        int rematerialise_from, saved; // tensors of a block
     } rows[] = {
         {"$p = MatMul($a, $w) $q = Sigmoid($p) $y = Mul($p, $q)", ELEMENTS, 1},
         {"$p = MatMul($a, $w) $q = Sigmoid($p) $y = Mul($p, $q)", ELEMENTS + 1, 0},
@@ -223,7 +223,7 @@ Test(memory, what_follows_cheaply_from_a_kept_tensor_is_not_kept) {
     for (int i = 0; i < COUNT_OF(rows); i++) {
         Rig rigs[2];
         run_both(rigs, tower(DEPTH, rows[i].block), (StageOptions){0},
-                 (StageOptions){.repeat_from = rows[i].repeat_from});
+                 (StageOptions){.rematerialise_from = rows[i].rematerialise_from});
         int64_t saved = rigs[0].stages->frame_bytes - rigs[1].stages->frame_bytes;
         cr_expect_eq((saved + TOWER_TENSOR_BYTES / 2) / TOWER_TENSOR_BYTES, DEPTH * rows[i].saved,
                      "row %d saves %ld bytes", i, (long)saved);

@@ -123,14 +123,13 @@ Test(registry, one_number_fills_any_shape_in_any_type) {
         {DTYPE_F16, 2051, 2052},      {DTYPE_I32, -2.7, -2}, {DTYPE_U8, 255.9, 255},
         {DTYPE_BOOL, -0.25, 1},       {DTYPE_BOOL, 0, 0},
     };
-    for (int i = 0; i < COUNT_OF(rows); i++)
-        assert_ok(builder_run(graph_new(test_arena(), "main", NULL), fill_and_check, &rows[i]));
+    for (int i = 0; i < COUNT_OF(rows); i++) assert_ok(builder_run(test_graph(), fill_and_check, &rows[i]));
 }
 
 Test(registry, a_number_that_the_type_cannot_hold_is_refused) {
     Filling rows[] = {{DTYPE_U8, 300}, {DTYPE_U8, -1}, {DTYPE_I32, NAN}, {DTYPE_I64, 1e19}, {DTYPE_I8, INFINITY}};
     for (int i = 0; i < COUNT_OF(rows); i++)
-        expect_refusal(builder_run(graph_new(test_arena(), "main", NULL), fill_and_check, &rows[i]), "does not fit in",
+        expect_refusal(builder_run(test_graph(), fill_and_check, &rows[i]), "does not fit in",
                        dtype_name(rows[i].dtype));
 }
 

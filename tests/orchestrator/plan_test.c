@@ -87,6 +87,27 @@ Test(plan, memory_follows_the_keys_that_save_it) {
                  first_ranks_megabytes(STAGES(2) SCHEDULE("gpipe"), "activations"));
 }
 
+// The unrolled layer's graphs outweigh all else, by more than the libraries' share could hide.
+Test(plan, counts_the_memory_that_compiling_takes) {
+#ifdef __SANITIZE_ADDRESS__
+    cr_skip_test("the sanitizer takes memory of its own");
+#endif
+    test_job_files(&(TestJob){"g (float[N,1024,2] x) => (y) <float[1,12,2] w, float[1,12,3] r> {"
+                              "  all, y = LSTM<layout = 1>(x, w, r) }",
+                              {{"x", SHAPE(1024, 2)}, {"t", SHAPE(1, 3)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    const char *flags = SET("train.steps=1");
+    assert_status(test_run(1, "env -u TUTTI_VERIFY tutti train job.cfg %s", flags), 0);
+    Outcome planning = test_run(1, "env -u TUTTI_VERIFY tutti plan job.cfg --json %s", flags);
+    assert_status(planning, 0);
+    json_t *plan = json_loads(planning.out, 0, NULL), *summary = json_load_file(test_path("run/summary.json"), 0, NULL);
+    double planned = number(json_array_get(json_object_get(plan, "ranks"), 0), "memory_mb");
+    double measured = json_number_value(json_array_get(json_object_get(summary, "peak_mb"), 0));
+    cr_expect_float_eq(measured / planned, 1, 0.25, "planned %.0f MB, took %.0f", planned, measured);
+    json_decref(plan);
+    json_decref(summary);
+}
+
 Test(plan, shows_text_and_a_graph_and_leaves_no_run_folder) {
     static const char *const words[] = {"replicas 2 x stages 2", "stage 1", "idle share", "suggested", "MatMul"};
     Outcome outcome = test_run(1, "tutti plan job.cfg --ranks 4 --program --dot graph.dot" STAGES(2));

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "compiler/evaluate.h"
+
 const char *kept_text(Text *text) {
     const char *chars = arena_format(test_arena(), "%s", text_chars(text));
     text_free(text);
@@ -28,8 +30,16 @@ const char *ops_in_order(const Graph *graph) {
     return kept_text(&text);
 }
 
+Graph *test_graph(void) {
+    Graph *graph = graph_new(test_arena(), "main", NULL);
+    graph->evaluator = evaluator_on_cpu(NULL);
+    return graph;
+}
+
 void start_over(Builder *b) {
-    *b = (Builder){graph_new(test_arena(), "main", NULL), .origin = origin_unplaced("", PHASE_FORWARD),
+    *b = (Builder){.graph = test_graph(),
+                   .scratch = b->scratch,
+                   .origin = origin_unplaced("", PHASE_FORWARD),
                    .escape = b->escape};
 }
 

@@ -14,10 +14,13 @@ const char *ops_in_order(const Graph *graph);
 // Takes the text's memory.
 const char *kept_text(Text *text);
 
+// An empty graph that can compute its constants.
+Graph *test_graph(void);
+
 // A test whose body has a builder, `b`, on an empty graph.
 #define BuilderTest(suite, name)                                                                                       \
     static void build_##name(Builder *b, void *unused);                                                                \
-    Test(suite, name) { assert_ok(builder_run(graph_new(test_arena(), "main", NULL), build_##name, NULL)); }           \
+    Test(suite, name) { assert_ok(builder_run(test_graph(), build_##name, NULL)); }                                    \
     static void build_##name(Builder *b, __attribute__((unused)) void *unused)
 
 // Leaves the graph for an empty one.
