@@ -24,13 +24,15 @@ static bool is_zero(const Examination *e, const char *name) {
 
 static void examine_dropout(Examination *e, const Onnx__NodeProto *dropout) {
     bool has_switch = dropout->n_input > 2 && dropout->input[2][0];
-    bool is_on = has_switch ? !is_zero(e, dropout->input[2]) : node_is_attention_dropout(dropout);
+    bool is_on = has_switch && !is_zero(e, dropout->input[2]);
     const Onnx__ModelProto *model = e->model->file->model;
     const Onnx__AttributeProto *is_test = ATTRIBUTE(dropout, "is_test");
     if (default_opset(model->opset_import, model->n_opset_import, 1) <= LAST_OPSET_WITH_IS_TEST)
         is_on = !is_test || !is_test->i;
     bool drops_nothing = dropout->n_input > 1 && is_zero(e, dropout->input[1]);
-    if (is_on)
+    if (node_is_attention_dropout(dropout))
+        e->has_attention_dropout = true; // which is on even in a model that was saved for inference
+    else if (is_on)
         e->has_dropout = true;
     else if (!drops_nothing)
         tally(&e->idle_dropouts, dropout->name);
@@ -205,7 +207,7 @@ static void check_names(Examination *e) {
 
 // An export for inference leaves no trace of Dropout, so only other signs of such an export make the loss likely.
 static void check_dropout(Examination *e) {
-    bool trains = e->has_dropout || e->has_training_batchnorm,
+    bool trains = e->has_dropout || e->has_attention_dropout || e->has_training_batchnorm,
          damaged = exporter_is_pytorch(e->clues->exporter) && e->findings.count > 0;
     const char *damage = "the model has no Dropout; if the module had some, the export removed it";
     if (e->idle_dropouts.count && !e->has_dropout)

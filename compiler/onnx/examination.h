@@ -20,7 +20,7 @@ typedef struct Examination {
     Arena *arena;
     Table constants; // outputs of Constant nodes
     Tally folded, idle_dropouts, frozen_batchnorms, detached_readers;
-    bool has_dropout, has_training_batchnorm, has_detach;
+    bool has_dropout, has_attention_dropout, has_training_batchnorm, has_detach;
     Findings findings;
 } Examination;
 
