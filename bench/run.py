@@ -8,6 +8,8 @@ import sys
 import time
 
 import numpy
+import onnx
+from torch import nn
 from workloads import WORKLOADS, Workload, plan, step_times, time_pytorch, time_tutti, transformer
 
 
@@ -81,6 +83,37 @@ def compiler() -> None:
         print(f"compiling {depth} layers: {time.perf_counter() - start:.3f} s")
 
 
+def chain(nodes: int) -> Workload:
+    """Tiny layers of MatMul and Tanh, each with its own weight. They are written by hand, since exporting is slow."""
+    workload = Workload(f"chain-{nodes}", lambda: nn.Linear(4, 4), (4,), 4, False, 4, 2, 1)
+    path = workload.job() / "model.onnx"
+    model = onnx.load(path)
+    graph, layers = model.graph, nodes // 2
+    del graph.node[:], graph.initializer[:], graph.input[1:]
+    values = ["x", *(f"h{i}" for i in range(1, layers)), graph.output[0].name]
+    for i in range(layers):
+        graph.initializer.append(onnx.numpy_helper.from_array(numpy.random.rand(4, 4).astype("float32"), f"w{i}"))
+        graph.node.append(onnx.helper.make_node("MatMul", [values[i], f"w{i}"], [f"product{i}"]))
+        graph.node.append(onnx.helper.make_node("Tanh", [f"product{i}"], [values[i + 1]]))
+    onnx.save(model, path)
+    return workload
+
+
+def large_graphs() -> None:
+    """The time to plan a deep chain and an unrolled LSTM as they grow, and the plan beside the memory measured."""
+    chains = [chain(nodes) for nodes in (3000, 12000, 24000)]
+    lstms = [
+        Workload(f"lstm-{length}", WORKLOADS["lstm"].build, (length,), 256, True, 1, 1, 1) for length in (512, 2048)
+    ]
+    for workload in chains + lstms:
+        workload.job()
+        start = time.perf_counter()
+        planned = plan(workload, {})[0]["memory_mb"]
+        seconds = time.perf_counter() - start
+        peak = time_tutti(workload, {"train.steps": 1}).peak_mb[0]
+        print(f"{workload.name}: planned in {seconds:.2f} s; {peak:.0f} MB, planned {planned:.0f}")
+
+
 def growth() -> None:
     """Step time and memory at ten times the batch, the depth and the data."""
     small = transformer(2, 256, 128, 8, 4, 6)
@@ -100,7 +133,7 @@ def growth() -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (stages, memory, checkpoints, lanes, compiler, growth)}
+    parts = {part.__name__: part for part in (stages, memory, checkpoints, lanes, compiler, large_graphs, growth)}
     for name in sys.argv[1:] or [*WORKLOADS, *parts]:
         if name in WORKLOADS:
             beside_pytorch(name)

@@ -1,4 +1,4 @@
-// compiler/compiler.h: from a model to programs, in three steps.
+// compiler/compiler.h: from a model to programs, in three calls.
 //
 //   compile_model   the whole graph. It settles every order of summation, and knows nothing of ranks.
 //   compile_place   gives each node a stage.

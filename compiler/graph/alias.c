@@ -17,25 +17,25 @@ Tensor **find_storage(Builder *b) {
 }
 
 // Modulo `period`, the tensor's elements lie in [first, first + length]. A period of 0 means no wrapping.
-typedef struct Span {
+typedef struct Extent {
     int64_t first, length;
-} Span;
+} Extent;
 
-static Span span_of(Tensor *tensor, int64_t period) {
-    Span span = {0};
-    tensor_storage(tensor, &span.first);
+static Extent extent_of(Tensor *tensor, int64_t period) {
+    Extent extent = {0};
+    tensor_storage(tensor, &extent.first);
     for (int i = 0; i < tensor->shape.rank; i++) {
         if (period && tensor->strides[i] % period == 0) continue;
         int64_t reach = tensor->strides[i] * (tensor->shape.dims[i] - 1);
-        span.first += min64(reach, 0);
-        span.length += llabs(reach);
+        extent.first += min64(reach, 0);
+        extent.length += llabs(reach);
     }
-    return span;
+    return extent;
 }
 
 static bool apart_modulo(Tensor *a, Tensor *b, int64_t period) {
-    Span x = span_of(a, period), y = span_of(b, period);
-    if (!period) return x.first + x.length < y.first || y.first + y.length < x.first;
+    Extent x = extent_of(a, period), y = extent_of(b, period);
+    if (period == 0) return x.first + x.length < y.first || y.first + y.length < x.first;
     int64_t gap = ((y.first - x.first) % period + period) % period;
     return x.length < gap && gap + y.length < period;
 }
@@ -66,12 +66,14 @@ AliasClass alias_class_of(Arena *arena, Tensor *tensor) {
         Tensor *member = class.tensors.items[i];
         for (int j = 0; j < member->uses.count; j++) {
             Use use = member->uses.items[j];
-            if (node_has_kernel(use.node)) LIST_PUSH(arena, class.accesses, (Access){use.node, member, false});
+            if (node_has_kernel(use.node))
+                LIST_PUSH(arena, class.accesses, (Access){.node = use.node, .tensor = member});
             for (int k = 0; k < use.node->output_count; k++) {
                 Tensor *output = use.node->outputs[k];
                 if (output->base != member || !is_first_slot(use)) continue;
                 LIST_PUSH(arena, class.tensors, output);
-                if (!use.node->op->is_view) LIST_PUSH(arena, class.accesses, (Access){use.node, output, true});
+                if (!use.node->op->is_view)
+                    LIST_PUSH(arena, class.accesses, (Access){.node = use.node, .tensor = output, .writes = true});
             }
         }
     }
@@ -83,10 +85,11 @@ bool node_precedes(const Node *first, const Node *second) {
     if (first->origin.phase != second->origin.phase) return first->origin.phase < second->origin.phase;
     int window = second->position - first->position;
     if (window <= 0) return false;
-    bool *needed = allocate((size_t)window + 1, sizeof *needed);
+    bool *needed = allocate((size_t)window + 1, sizeof *needed); // by distance from `first`: whether `second` needs it
     needed[window] = true;
     for (const Node *node = second; node != first; node = node->previous) {
-        for (int i = 0; i < node_predecessor_count(node) && needed[node->position - first->position]; i++) {
+        if (!needed[node->position - first->position]) continue;
+        for (int i = 0; i < node_predecessor_count(node); i++) {
             const Node *earlier = node_predecessor(node, i);
             if (earlier && earlier->position >= first->position) needed[earlier->position - first->position] = true;
         }
@@ -103,7 +106,8 @@ static const char *name_of(Arena *arena, const Tensor *tensor) {
 static Error *check_class(Arena *arena, AliasClass class) {
     for (int i = 0; i < class.accesses.count; i++) {
         Access write = class.accesses.items[i];
-        for (int j = 0; j < class.accesses.count && write.writes; j++) {
+        if (!write.writes) continue;
+        for (int j = 0; j < class.accesses.count; j++) {
             Access other = class.accesses.items[j];
             if (other.node == write.node || !tensors_overlap(write.tensor, other.tensor)) continue;
             if (node_precedes(write.node, other.node) || node_precedes(other.node, write.node)) continue;
@@ -119,9 +123,12 @@ static Error *check_class(Arena *arena, AliasClass class) {
 Error *alias_check_races(Graph *graph) {
     Arena arena = {0};
     Error *error = NULL;
-    for (int i = 0; i < graph->tensors.count && !error; i++)
-        if (!graph->tensors.items[i]->base)
-            error = check_class(&arena, alias_class_of(&arena, graph->tensors.items[i]));
+    for (int i = 0; i < graph->tensors.count; i++) {
+        Tensor *tensor = graph->tensors.items[i];
+        if (tensor->base) continue;
+        error = check_class(&arena, alias_class_of(&arena, tensor));
+        if (error) break;
+    }
     arena_free(&arena);
     return error;
 }

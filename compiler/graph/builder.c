@@ -108,7 +108,7 @@ const void *builder_value(Builder *b, Tensor *tensor, const char *what) {
 Integers builder_integers(Builder *b, Tensor *tensor, const char *what) {
     enum { MOST = 1 << 24 };
     REQUIRE(b, tensor_count(tensor) <= MOST, "%s has %" PRId64 " entries", what, tensor_count(tensor));
-    Integers values = {BUILDER_NEW(b, int64_t, tensor_count(tensor)), (int)tensor_count(tensor)};
+    Integers values = {.items = BUILDER_NEW(b, int64_t, tensor_count(tensor)), .count = (int)tensor_count(tensor)};
     dtype_convert(values.items, DTYPE_I64, builder_value(b, tensor, what), tensor->dtype, values.count);
     return values;
 }

@@ -39,7 +39,7 @@ static void print_list(Tensor *const *tensors, int count, void (*print)(const Te
     }
 }
 
-static void print_operation(const Node *node, Text *text) {
+static void print_op(const Node *node, Text *text) {
     text_add(text, "%s", node->op->name);
     if (!node->op->describe) return;
     text_add(text, "<");
@@ -51,7 +51,7 @@ static void print_node(const Node *node, Text *text) {
     text_add(text, "  ");
     print_list(node->outputs, node->output_count, print_typed, text);
     if (node->output_count) text_add(text, " = ");
-    print_operation(node, text);
+    print_op(node, text);
     text_add(text, "(");
     print_list(node->inputs, node->input_count, print_name, text);
     text_add(text, ")");
@@ -67,7 +67,8 @@ static void print_node(const Node *node, Text *text) {
 }
 
 static void print_graph(const Graph *graph, Arena *arena, Table *printed, Text *text) {
-    static const char *const phases[] = {"forward", "backward", "weight gradients"};
+    static const char *const phases[] = {
+        [PHASE_FORWARD] = "forward", [PHASE_BACKWARD] = "backward", [PHASE_WEIGHT_GRADIENTS] = "weight gradients"};
     table_put(arena, printed, graph->name, text);
     text_add(text, "%s(", graph->name);
     print_list(graph->inputs.items, graph->inputs.count, print_typed, text);
@@ -94,10 +95,13 @@ void graph_print(const Graph *graph, Text *text) {
 static void add_label(Text *text, Text *label) {
     text_add(text, "label=\"");
     for (const char *c = text_chars(label); *c; c++) {
-        if (*c == '&' || *c == '\n')
-            text_add(text, "%s", *c == '&' ? "&amp;" : "\\n");
-        else
-            text_add(text, "%s%c", *c == '"' || *c == '\\' ? "\\" : "", *c);
+        switch (*c) {
+        case '&': text_add(text, "&amp;"); break;
+        case '\n': text_add(text, "\\n"); break;
+        case '"':
+        case '\\': text_add(text, "\\%c", *c); break;
+        default: text_add(text, "%c", *c);
+        }
     }
     text_add(text, "\"");
     text_free(label);
@@ -112,7 +116,8 @@ static void print_dot_source(const Tensor *tensor, Text *text) {
 }
 
 void graph_print_dot(const Graph *graph, Text *text) {
-    static const char *const colours[] = {"white", "lightblue", "lightyellow"};
+    static const char *const colours[] = {
+        [PHASE_FORWARD] = "white", [PHASE_BACKWARD] = "lightblue", [PHASE_WEIGHT_GRADIENTS] = "lightyellow"};
     text_add(text, "digraph {\n  node [shape=box, style=filled, fillcolor=lightgrey];\n");
     for (int i = 0; i < graph->tensors.count; i++) {
         const Tensor *tensor = graph->tensors.items[i];
@@ -120,7 +125,7 @@ void graph_print_dot(const Graph *graph, Text *text) {
     }
     FOR_NODES (node, graph) {
         Text label = {0};
-        print_operation(node, &label);
+        print_op(node, &label);
         text_add(&label, "\n");
         print_plainly(node->origin.name, &label);
         text_add(&label, "\nstage %d", node->origin.stage);

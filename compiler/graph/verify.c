@@ -32,6 +32,7 @@ static void check_wiring(Builder *b, const Node *node) {
     }
 }
 
+// Also infers the outputs again, on copies, and compares.
 static void check_node(Builder *b, void *context) {
     const Node *node = context;
     check_wiring(b, node);

@@ -32,8 +32,9 @@ void add_anchors(Builder *b, void *model_work) {
     const GraphRequest *request = &((ModelWork *)model_work)->compiled->request;
     b->origin.name = LOSS_NODE;
     for (int i = 0; i < request->anchor_count; i++) {
-        bool of_gradient = true;
-        Tensor *tensor = request->anchors[i] ? anchored_tensor(b, request->anchors[i], &of_gradient) : NULL;
+        if (!request->anchors[i]) continue;
+        bool of_gradient;
+        Tensor *tensor = anchored_tensor(b, request->anchors[i], &of_gradient);
         if (!of_gradient && !is_stored(tensor, i)) emit_host_store(b, tensor, RESULT_ANCHOR, i);
     }
 }

@@ -3,6 +3,7 @@
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
 
+// Whether it fills a message, or feeds a node that stays in the backward phase.
 static bool is_urgent(const Node *node) {
     if (node->op == &op_copy) return true;
     for (int i = 0; i < node->output_count; i++)

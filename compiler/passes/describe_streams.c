@@ -9,7 +9,8 @@ static void find_limit(Arena *arena, const Tensor *tensor, StreamUse *stream) {
         const Node *node = tensor->uses.items[i].node;
         if (node->op->is_view && tensor_count(node->outputs[0]) >= tensor_count(tensor))
             find_limit(arena, node->outputs[0], stream);
-        if (node->op != &op_gather || tensor->uses.items[i].slot != 1 || node->guarded) continue;
+        bool is_index = node->op == &op_gather && tensor->uses.items[i].slot == 1;
+        if (!is_index || node->guarded) continue;
         const Tensor *table = without_identities(node->inputs[0]);
         int64_t rows = ((const LookupParams *)node->params)->size;
         if (table->kind != TENSOR_VARIABLE || (stream->limit && stream->limit <= rows)) continue;

@@ -12,20 +12,23 @@ struct Gradients {
 };
 
 static bool passes_gradient(const Node *node) {
-    for (int i = 0; i < node->input_count && node->op->gradient; i++)
+    if (!node->op->gradient) return false;
+    for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]->needs_gradient) return true;
     return false;
 }
 
 static Gradients *no_gradients(Builder *b, Node *last, int count) {
     Gradients *gradients = BUILDER_NEW(b, Gradients, 1);
-    *gradients = (Gradients){last, count, arena_allocate(b->scratch, (size_t)count * sizeof *gradients->sums)};
+    *gradients = (Gradients){
+        .last = last, .count = count, .sums = arena_allocate(b->scratch, (size_t)count * sizeof *gradients->sums)};
     return gradients;
 }
 
 Gradients *gradients_new(Builder *b, Graph *forward) {
     FOR_NODES (node, forward) {
-        for (int i = 0; i < node->output_count && passes_gradient(node); i++)
+        if (!passes_gradient(node)) continue;
+        for (int i = 0; i < node->output_count; i++)
             node->outputs[i]->needs_gradient |= node->outputs[i]->dtype == DTYPE_F32;
     }
     return no_gradients(b, forward->last, forward->tensors.count);
@@ -48,18 +51,18 @@ void gradients_add(Builder *b, Gradients *gradients, Tensor *tensor, Tensor *con
     add_to_tree(b, gradients, tensor, TREE_DENSE, contribution);
 }
 
-typedef struct Step {
+typedef struct Visit {
     Gradients *gradients;
     const Node *node;
-} Step;
+} Visit;
 
 static void differentiate_node(Builder *b, void *context) {
-    const Step *step = context;
-    const Node *node = step->node;
+    const Visit *visit = context;
+    const Node *node = visit->node;
     Tensor **dy = SCRATCH_NEW(b, Tensor *, node->output_count), **dx = SCRATCH_NEW(b, Tensor *, node->input_count);
     bool reached = false;
     for (int i = 0; i < node->output_count; i++) {
-        dy[i] = gradient_of(step->gradients, node->outputs[i], TREE_DENSE);
+        dy[i] = gradient_of(visit->gradients, node->outputs[i], TREE_DENSE);
         reached |= dy[i] != NULL;
     }
     if (!reached) return;
@@ -67,9 +70,9 @@ static void differentiate_node(Builder *b, void *context) {
     for (int i = 0; i < node->input_count; i++) {
         Tensor *x = node->inputs[i];
         if (node->op == &op_gather && without_identities(x)->kind == TENSOR_VARIABLE)
-            add_to_tree(b, step->gradients, without_identities(x), TREE_LOOKUP, dx[i]);
+            add_to_tree(b, visit->gradients, without_identities(x), TREE_LOOKUP, dx[i]);
         else
-            add_to_tree(b, step->gradients, x, TREE_DENSE, dx[i]);
+            add_to_tree(b, visit->gradients, x, TREE_DENSE, dx[i]);
     }
 }
 
@@ -78,7 +81,7 @@ void gradients_propagate(Builder *b, Gradients *gradients) {
         if (!passes_gradient(node)) continue;
         b->origin = node->origin;
         b->origin.phase = PHASE_BACKWARD;
-        Error *error = builder_try(b, b->graph, differentiate_node, &(Step){gradients, node});
+        Error *error = builder_try(b, b->graph, differentiate_node, &(Visit){.gradients = gradients, .node = node});
         builder_check(b, error_wrap(error, "node \"%s\"", node->origin.name));
     }
 }

@@ -5,11 +5,15 @@
 #include "compiler/passes/passes.h"
 #include "runtime/kernels/accumulate.h"
 
+// A view that starts where its input does, and has one reader.
+static bool is_lone_view(const Tensor *tensor) {
+    return tensor->uses.count == 1 && tensor->producer && tensor->producer->op->is_view && !tensor->offset;
+}
+
 // The product whose whole result the gradient is, where nothing else reads it.
 static Node *product_behind(Tensor *gradient) {
     Tensor *tensor = gradient;
-    while (tensor->uses.count == 1 && tensor->producer && tensor->producer->op->is_view && !tensor->offset)
-        tensor = tensor->producer->inputs[0];
+    while (is_lone_view(tensor)) tensor = tensor->producer->inputs[0];
     Node *node = tensor->producer;
     if (tensor->uses.count != 1 || !node || node->op != &op_matmul || node->guarded) return NULL;
     return tensor->shape.rank == 2 && tensor_count(tensor) == tensor_count(gradient) ? node : NULL;

@@ -89,7 +89,8 @@ static Node *join(Builder *b, Node *producer, Node *consumer) {
 
 // Returns the node that stands in its place. Each join brings new producers within reach.
 static Node *join_producers(Builder *b, Node *node) {
-    for (int slot = 0; is_fusible(node) && slot < node->input_count; slot++) {
+    if (!is_fusible(node)) return node;
+    for (int slot = 0; slot < node->input_count; slot++) {
         Node *fused = join(b, node->inputs[slot]->producer, node);
         if (fused) return join_producers(b, fused);
     }

@@ -12,9 +12,9 @@ enum { MOST_MASKS = 4 };
 // exp of this is zero in float32, with room to spare for any score.
 static const float HIDES = -1e4F;
 
-// Numbers that are added to the scores, or a condition that keeps each score or puts `fill` in its place.
+// Numbers that are added to the scores, or a condition that shows each score or puts `fill` in its place.
 typedef struct Mask {
-    enum { ADDED, KEEPS_WHERE_TRUE, KEEPS_WHERE_FALSE } kind;
+    enum { ADDED, SHOWS_WHERE_TRUE, SHOWS_WHERE_FALSE } kind;
     Tensor *tensor;
     double factor; // what multiplies the scores after this mask
     double fill;
@@ -42,18 +42,20 @@ static Tensor *without_number(Builder *b, const Tensor *x, double *number) {
 
 // Moves constant factors into `scale`.
 static Tensor *unscaled(Builder *b, Tensor *x, double *scale) {
-    double number;
-    x = without_identities(x);
-    for (Tensor *rest; (rest = without_number(b, x, &number)); x = without_identities(rest)) {
-        if (!(number > 0) || !shape_equal(rest->shape, x->shape)) break;
+    while (true) {
+        double number;
+        x = without_identities(x);
+        Tensor *rest = without_number(b, x, &number);
+        if (!rest || !(number > 0) || !shape_equal(rest->shape, x->shape)) return x;
         *scale *= map_behind(x, MAP_DIV) ? 1 / number : number;
+        x = rest;
     }
-    return x;
 }
 
 // Whether that entry of a known mask leaves its score as it is or, for `seen` false, hides it.
 static bool entry_agrees(const Mask *mask, const void *values, int64_t at, bool seen) {
-    if (mask->kind != ADDED) return ((const uint8_t *)values)[at] == (seen == (mask->kind == KEEPS_WHERE_TRUE));
+    if (mask->kind == SHOWS_WHERE_TRUE) return ((const uint8_t *)values)[at] == seen;
+    if (mask->kind == SHOWS_WHERE_FALSE) return ((const uint8_t *)values)[at] == !seen;
     float addend = ((const float *)values)[at];
     return seen ? addend == 0 : addend * mask->factor <= HIDES;
 }
@@ -67,9 +69,12 @@ static bool is_causal(Builder *b, const Mask *mask, Shape scores) {
     Pages value = {0};
     builder_check(b, evaluate_into_pages(x, &value));
     bool causal = true;
-    for (int64_t row = 0, count = tensor_count(x); row * keys < count && causal; row++)
-        for (int64_t key = 0, query = row % queries; key < keys; key++)
+    for (int64_t row = 0, count = tensor_count(x); row * keys < count; row++) {
+        int64_t query = row % queries;
+        for (int64_t key = 0; key < keys; key++)
             causal &= entry_agrees(mask, value.data, row * keys + key, key <= query);
+        if (!causal) break;
+    }
     pages_release(&value);
     return causal;
 }
@@ -92,17 +97,24 @@ static Tensor *without_mask(Builder *b, const Tensor *masked, int side, Mask *ma
     if (!sum && !where) return NULL;
     Tensor *const *sides = sum ? sum->inputs : where->inputs + 1;
     if (!shape_equal(sides[side]->shape, masked->shape)) return NULL;
-    mask->kind = sum ? ADDED : side == 0 ? KEEPS_WHERE_TRUE : KEEPS_WHERE_FALSE;
-    mask->tensor = sum ? sides[!side] : where->inputs[0];
-    if (where && !(builder_is_number(b, sides[!side], &mask->fill) && mask->fill * mask->factor <= HIDES)) return NULL;
-    return sides[side];
+    Tensor *scores = sides[side], *other = sides[1 - side];
+    if (sum) {
+        mask->kind = ADDED;
+        mask->tensor = other;
+        return scores;
+    }
+    mask->kind = side == 0 ? SHOWS_WHERE_TRUE : SHOWS_WHERE_FALSE;
+    mask->tensor = where->inputs[0];
+    bool hides = builder_is_number(b, other, &mask->fill) && mask->fill * mask->factor <= HIDES;
+    return hides ? scores : NULL;
 }
 
 // The product behind the scores, or NULL.
 static const Node *match_scores(Builder *b, Tensor *scores, Match *match, int depth) {
     scores = unscaled(b, scores, &match->scale);
     if (made_by(scores, &op_matmul)) return scores->producer;
-    for (int side = 0; side < 2 && depth <= MOST_MASKS; side++) {
+    if (depth > MOST_MASKS) return NULL;
+    for (int side = 0; side < 2; side++) {
         Match attempt = *match;
         Mask mask = {.factor = match->scale};
         Tensor *unmasked = without_mask(b, scores, side, &mask);
@@ -125,10 +137,10 @@ static Tensor *without_nan_guard(Builder *b, Tensor *p) {
 }
 
 static Tensor *as_addend(Builder *b, const Mask *mask) {
-    Tensor *hidden = emit_float(b, -INFINITY), *kept = emit_float(b, 0);
+    Tensor *hidden = emit_float(b, -INFINITY), *shown = emit_float(b, 0);
     switch (mask->kind) {
-    case KEEPS_WHERE_TRUE: return MAP(b, WHERE, mask->tensor, kept, hidden);
-    case KEEPS_WHERE_FALSE: return MAP(b, WHERE, mask->tensor, hidden, kept);
+    case SHOWS_WHERE_TRUE: return MAP(b, WHERE, mask->tensor, shown, hidden);
+    case SHOWS_WHERE_FALSE: return MAP(b, WHERE, mask->tensor, hidden, shown);
     default: return emit_scaled(b, mask->tensor, mask->factor);
     }
 }

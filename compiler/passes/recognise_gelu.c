@@ -1,5 +1,5 @@
-// Finds GELU spelled out in elementary operators, exact or by tanh, however its factors are grouped. As one step it
-// saves only its input for the backward pass.
+// Finds GELU spelled out in elementary operators, exact or by tanh, however its factors are grouped. As one
+// operation it saves only its input for the backward pass.
 #include <math.h>
 
 #include "compiler/ops/elementwise.h"
@@ -38,7 +38,8 @@ static bool expand(Builder *b, Tensor *tensor, const Tensor *x, const Tensor *ga
     *result = (Polynomial){0};
     tensor = without_identities(tensor);
     if (tensor == x || tensor == gate) {
-        result->of[tensor == x][tensor == gate] = 1;
+        int x_power = tensor == x ? 1 : 0, gate_power = tensor == gate ? 1 : 0;
+        result->of[x_power][gate_power] = 1;
         return true;
     }
     if (builder_is_number(b, tensor, &result->of[0][0])) return true;
@@ -67,8 +68,8 @@ static int list_factors(const Node *product, Tensor *factors[MOST_FACTORS]) {
     int count = 0;
     for (int i = 0; i < 2; i++) {
         Tensor *factor = factors[count++] = without_identities(product->inputs[i]);
-        for (int j = 0; j < 2 && (map_behind(factor, MAP_MUL) || map_behind(factor, MAP_DIV)); j++)
-            factors[count++] = without_identities(factor->producer->inputs[j]);
+        if (!map_behind(factor, MAP_MUL) && !map_behind(factor, MAP_DIV)) continue;
+        for (int j = 0; j < 2; j++) factors[count++] = without_identities(factor->producer->inputs[j]);
     }
     return count;
 }
@@ -86,15 +87,19 @@ static Tensor *as_gelu(Builder *b, Tensor *y, Tensor *x, Tensor *gate) {
 
 // Tries each factor of y as x, and each term of a factor that is a sum as the gate.
 static Tensor *find_gelu(Builder *b, Tensor *y) {
-    Tensor *factors[MOST_FACTORS], *gelu = NULL;
+    Tensor *factors[MOST_FACTORS];
     int count = list_factors(y->producer, factors);
     for (int i = 0; i < count; i++) {
         const Node *sum = map_behind(factors[i], MAP_ADD);
-        for (int j = 0; j < count && sum; j++)
-            for (int term = 0; term < 2 && !gelu; term++)
-                gelu = as_gelu(b, y, factors[j], without_identities(sum->inputs[term]));
+        if (!sum) continue;
+        for (int j = 0; j < count; j++) {
+            for (int term = 0; term < 2; term++) {
+                Tensor *gelu = as_gelu(b, y, factors[j], without_identities(sum->inputs[term]));
+                if (gelu) return gelu;
+            }
+        }
     }
-    return gelu;
+    return NULL;
 }
 
 static void rewrite(Builder *b, Node *node) {

@@ -8,7 +8,7 @@ typedef struct Walk {
 
 static void walk_graph(Builder *b, void *context) {
     Walk *walk = context;
-    table_put(b->graph->arena, &walk->visited, b->graph->name, b->graph);
+    table_put(b->scratch, &walk->visited, b->graph->name, b->graph);
     FOR_NODES (node, b->graph) {
         if (node->callee && !table_get(&walk->visited, node->callee->name))
             builder_check(b, builder_try(b, node->callee, walk_graph, walk));
@@ -17,4 +17,4 @@ static void walk_graph(Builder *b, void *context) {
     }
 }
 
-void rewrite_everywhere(Builder *b, void (*rewrite)(Builder *, Node *)) { walk_graph(b, &(Walk){rewrite}); }
+void rewrite_everywhere(Builder *b, void (*rewrite)(Builder *, Node *)) { walk_graph(b, &(Walk){.rewrite = rewrite}); }

@@ -1,5 +1,5 @@
-// Gives every tensor its strides, from first node to last. Sums run in memory order, so this comes before anything
-// that depends on the ranks.
+// Gives every tensor its layout, which is its strides, from first node to last. Sums run in memory order, so this comes
+// before anything that depends on the ranks.
 #include "compiler/ops/emit.h"
 #include "compiler/passes/passes.h"
 

@@ -188,7 +188,7 @@ static const Key parallel_keys[] = {
 
 static const Key compiler_keys[] = {
     {"inplace", KEY_BOOL, JOB(compiler.inplace),
-     "Saves memory by overwriting inputs and repeating cheap steps. For diagnosis.", .fallback = true},
+     "Saves memory by overwriting inputs and repeating cheap operations. For diagnosis.", .fallback = true},
     {"outline", KEY_BOOL, JOB(compiler.outline), "Lets repeated parts share one program. For diagnosis.",
      .fallback = true},
     {0}};

@@ -4,6 +4,7 @@
 #include "compiler/onnx/import.h"
 #include "compiler/ops/call.h"
 #include "tests/support/graphs.h"
+#include "tests/support/onnx_text.h"
 #include "tests/support/rig.h"
 
 TestSuite(calls, .timeout = 60);
@@ -285,6 +286,27 @@ Test(calls, a_body_and_its_gradient_run_on_the_stage_of_each_site) {
     }
     cr_expect_str_eq(rig_training_values(&rig), "18 12 9");
     rig_close(&rig);
+}
+
+// The inlined Mul and the model's own are both called "make_h/make_c".
+Test(calls, nodes_of_one_name_keep_their_gradients_on_their_own_stages) {
+    Onnx__ModelProto *proto = test_model_parse(
+        "g () => (y) <float a = {2}, float v = {3}, float w = {5}> { h = f.Inner<__pipeline_stage = 0>(a, v) "
+        "y = Mul<__pipeline_stage = 1>(h, w) }" FUNCTION "Inner (p, q) => (c) { c = Mul(p, q) }");
+    proto->graph->node[1]->name = "make_h/make_c";
+    Model model;
+    Compiled compiled;
+    assert_ok(model_open(test_message_file("named.onnx", &proto->base), &model));
+    GraphRequest request = {.mode = MODE_TRAIN,
+                            .samples = 1,
+                            .loss = &(LossSpec){.kind = LOSS_OUTPUT},
+                            .trainable = (const bool[]){true, true, true}};
+    assert_ok(compile_model(&model, &request, &compiled));
+    assert_ok(compile_place(&compiled, &(Placement){.stages = 2}));
+    cr_expect_eq(compiled.parameters[model_parameter(&model, "v")].gradient_stage[TREE_DENSE], 0);
+    cr_expect_eq(compiled.parameters[model_parameter(&model, "w")].gradient_stage[TREE_DENSE], 1);
+    compiled_free(&compiled);
+    model_close(&model);
 }
 
 Test(calls, a_body_on_another_stage_than_its_call_is_refused_only_in_a_pipeline) {
