@@ -61,7 +61,7 @@ typedef struct Lowering {
 static size_t write_key(Lowering *lowering, const Node *node) {
     int operands = node->input_count + node->output_count;
     size_t size = sizeof(KernelKey) + (size_t)operands * sizeof(View) + node->params_size;
-    if (size > lowering->key_capacity) {
+    if (!lowering->key || size > lowering->key_capacity) {
         lowering->key_capacity = 2 * size;
         lowering->key = arena_allocate(lowering->scratch, lowering->key_capacity);
     }

@@ -18,35 +18,32 @@ typedef struct Region {
 
 static int64_t gap_end(Gap gap) { return gap.offset + gap.bytes; }
 
-static void remove_gap(Region *region, int index) {
-    Gap *gap = &region->gaps.items[index];
-    memmove(gap, gap + 1, (size_t)(--region->gaps.count - index) * sizeof *gap);
+static void remove_gap(Region *region, Gap *gap) {
+    const Gap *last = &region->gaps.items[--region->gaps.count];
+    memmove(gap, gap + 1, (size_t)(last - gap) * sizeof *gap);
 }
 
-// The smallest gap that fits, or else a gap at the region's end, which can grow. -1 where there is neither.
-static int best_gap(const Region *region, int64_t bytes) {
-    const Gap *gaps = region->gaps.items;
-    int best = -1, last = region->gaps.count - 1;
-    for (int i = 0; i <= last; i++) {
-        if (gaps[i].bytes == bytes) return i;
-        if (gaps[i].bytes > bytes && (best < 0 || gaps[i].bytes < gaps[best].bytes)) best = i;
+// The smallest gap that fits, or else a gap at the region's end, which can grow. NULL where there is neither.
+static Gap *best_gap(const Region *region, int64_t bytes) {
+    Gap *best = NULL;
+    for (int i = 0; i < region->gaps.count; i++) {
+        Gap *gap = &region->gaps.items[i];
+        if (gap->bytes == bytes) return gap;
+        if (gap->bytes > bytes && (!best || gap->bytes < best->bytes)) best = gap;
+        if (!best && gap_end(*gap) == region->end) return gap;
     }
-    if (best < 0 && last >= 0 && gap_end(gaps[last]) == region->end) return last;
     return best;
 }
 
 // Returns the offset.
 static int64_t claim(Region *region, int64_t bytes) {
-    int index = best_gap(region, bytes);
-    int64_t offset = region->end;
-    if (index >= 0) {
-        Gap *gap = &region->gaps.items[index];
-        offset = gap->offset;
-        gap->offset += bytes;
-        gap->bytes -= bytes;
-        if (gap->bytes <= 0) remove_gap(region, index);
-    }
+    Gap *gap = best_gap(region, bytes);
+    int64_t offset = gap ? gap->offset : region->end;
     region->end = max64(region->end, offset + bytes);
+    if (!gap) return offset;
+    gap->offset += bytes;
+    gap->bytes -= bytes;
+    if (gap->bytes <= 0) remove_gap(region, gap);
     return offset;
 }
 
@@ -54,7 +51,7 @@ static void merge_with_next(Region *region, int index) {
     Gap *gaps = region->gaps.items;
     if (index < 0 || index + 1 >= region->gaps.count || gap_end(gaps[index]) != gaps[index + 1].offset) return;
     gaps[index].bytes += gaps[index + 1].bytes;
-    remove_gap(region, index + 1);
+    remove_gap(region, &gaps[index + 1]);
 }
 
 static void give_back(Arena *arena, Region *region, Gap gap) {
