@@ -10,12 +10,27 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+// A wrong path or a missing permission is the user's to mend. A failing disk or server may work on the next try.
+static Error *blame(Error *error, int reason) {
+    static const int mistakes[] = {ENOENT,       ENOTDIR, EISDIR, EACCES, EPERM, ELOOP,
+                                   ENAMETOOLONG, EROFS,   EEXIST, EINVAL, ENXIO};
+    error->status = STATUS_FAILURE;
+    for (int i = 0; i < COUNT_OF(mistakes); i++)
+        if (reason == mistakes[i]) error->status = STATUS_BAD_INPUT;
+    return error;
+}
+
+Error *input_error(const char *path) {
+    int reason = errno;
+    return blame(error_input("%s: %s", path, strerror(reason)), reason);
+}
+
 Error *input_open(InputFile *file, const char *path) {
     *file = (InputFile){.path = path, .descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
     struct stat status;
     Error *error = NULL;
     if (file->descriptor < 0 || fstat(file->descriptor, &status))
-        error = error_input("%s: %s", path, strerror(errno));
+        error = input_error(path);
     else if (!S_ISREG(status.st_mode))
         error = error_input("%s is %s", path, S_ISDIR(status.st_mode) ? "a folder, not a file" : "not a regular file");
     else
@@ -28,7 +43,7 @@ Error *input_read(const InputFile *file, int64_t offset, int64_t bytes, void *da
     for (int64_t done = 0; done < bytes;) {
         ssize_t got = pread(file->descriptor, (char *)data + done, (size_t)(bytes - done), offset + done);
         if (got < 0 && errno == EINTR) continue;
-        if (got < 0) return error_input("%s: %s", file->path, strerror(errno));
+        if (got < 0) return input_error(file->path);
         if (!got)
             return error_input("%s is cut short: it ends before byte %" PRId64 ", and %" PRId64 " are needed",
                                file->path, offset + done, offset + bytes);
@@ -53,6 +68,23 @@ Error *descriptor_write(int descriptor, const char *path, const void *data, int6
     return NULL;
 }
 
+Error *folder_sync(const char *path) {
+    int descriptor = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (descriptor < 0) return errno == EACCES ? NULL : file_write_error(path); // a folder that may only be written
+    // Some file systems have no such thing, and need none.
+    Error *error = fsync(descriptor) && errno != EINVAL && errno != ENOTSUP ? file_write_error(path) : NULL;
+    close(descriptor);
+    return error;
+}
+
+Error *file_rename(const char *from, const char *to) {
+    if (rename(from, to)) return file_write_error(to);
+    Arena arena = {0};
+    Error *error = folder_sync(path_folder(&arena, to));
+    arena_free(&arena);
+    return error;
+}
+
 Error *output_open(OutputFile *file, const char *path) {
     Text final = {0}, temporary = {0};
     text_add(&final, "%s", path);
@@ -71,7 +103,7 @@ Error *output_close(OutputFile *file, Error *error) {
     if (file->descriptor >= 0) {
         if (!error && fsync(file->descriptor)) error = file_write_error(file->path);
         if (close(file->descriptor) && !error) error = file_write_error(file->path);
-        if (!error && rename(file->temporary, file->path)) error = file_write_error(file->path);
+        if (!error) error = file_rename(file->temporary, file->path);
         if (error) unlink(file->temporary);
     }
     free(file->path);
@@ -99,7 +131,7 @@ static int make_one_folder(const char *path) {
     if (!mkdir(path, 0777)) return 0;
     int refusal = errno;
     struct stat status;
-    if (stat(path, &status)) return refusal;
+    if (stat(path, &status)) return refusal == EEXIST && errno != ENOENT ? errno : refusal;
     return S_ISDIR(status.st_mode) ? 0 : ENOTDIR;
 }
 
@@ -113,7 +145,7 @@ Error *folder_create(const char *path) {
         *slash = '/';
     }
     text_free(&prefix);
-    return reason ? error_input("cannot create the folder %s: %s", path, strerror(reason)) : NULL;
+    return reason ? blame(error_input("cannot create the folder %s: %s", path, strerror(reason)), reason) : NULL;
 }
 
 char *path_join(Arena *arena, const char *folder, const char *name) {

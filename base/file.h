@@ -6,7 +6,7 @@
 
 #include "base/arena.h"
 
-// Errors in reading are bad input; errors in writing are failures. All of them name the path.
+// Errors in reading are bad input, unless the disk failed; errors in writing are failures. All of them name the path.
 typedef struct InputFile {
     const char *path; // borrowed
     int descriptor;
@@ -18,6 +18,8 @@ Error *input_open(InputFile *file, const char *path);
 // Exactly `bytes`, or an error. Safe from several threads.
 Error *input_read(const InputFile *file, int64_t offset, int64_t bytes, void *data);
 void input_close(InputFile *file);
+// "PATH: " with errno's reason, so call it straight after the system call that failed on a user's file.
+Error *input_error(const char *path) __attribute__((returns_nonnull));
 
 // Written under the name PATH.part. Starts as {0}, which output_close accepts.
 typedef struct OutputFile {
@@ -37,8 +39,13 @@ Error *file_write_text(const char *path, Text *text);
 Error *file_write_error(const char *path) __attribute__((returns_nonnull));
 // Writes all the bytes at the descriptor's position; `path` is for the message.
 Error *descriptor_write(int descriptor, const char *path, const void *data, int64_t bytes);
+// Puts the folder's list of names on disk.
+Error *folder_sync(const char *path);
+// Renames within one folder, and puts the new name on disk.
+Error *file_rename(const char *from, const char *to);
+// False too where that cannot be told. Where a wrong "no" would do harm, use path_look_up.
 bool file_exists(const char *path);
-// Like mkdir -p. Failing is bad input, since the user chose the place.
+// Like mkdir -p. A place that cannot be a folder is bad input, since the user chose it.
 Error *folder_create(const char *path);
 
 // `name` unchanged where it is absolute.

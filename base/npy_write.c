@@ -58,7 +58,9 @@ static Error *write_at(const NpyWriter *writer, int64_t offset, const void *data
 
 static Error *keep_rows(NpyWriter *writer, int64_t rows) {
     int64_t end = (int64_t)sizeof(HeaderBytes) + rows * writer->row_bytes;
-    if (rows && lseek(writer->descriptor, 0, SEEK_END) < end)
+    int64_t size = lseek(writer->descriptor, 0, SEEK_END);
+    if (size < 0) return file_write_error(writer->path.chars);
+    if (rows && size < end)
         return error_input("%s should hold %" PRId64 " rows, and is shorter", writer->path.chars, rows);
     writer->dims[0] = rows;
     TRY(npy_writer_append(writer, NULL, 0));

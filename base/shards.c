@@ -107,7 +107,7 @@ static Error *check_series(Arena *arena, const char *path) {
     long last = counts_from_zero ? total - 1 : total;
     for (long i = 1; i <= last; i++) {
         const char *shard = arena_format(arena, "%s%05ld%s", stem, i, ending);
-        if (access(shard, F_OK)) return error_input("cannot open one of the shards: %s: %s", shard, strerror(errno));
+        if (access(shard, F_OK)) return error_wrap(input_error(shard), "cannot open one of the shards");
     }
     return NULL;
 }

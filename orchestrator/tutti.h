@@ -55,8 +55,8 @@ typedef struct tutti_facts {
     int64_t train_samples, eval_samples, batch, micro_batch, trained_parameters;
     int rank, replicas, stages, threads;
     const char *device;
-    const char *weights;            // the file that the weights came from, or that tutti_save wrote
-    int weights_are_trained;        // whether that is output.dir's weights.safetensors
+    const char *weights;            // the file or checkpoint that they came from, or that tutti_save wrote
+    int weights_are_trained;        // whether those are the run's own, in output.dir
     const char *fingerprint;        // after tutti_save
     const char *const *predictions; // the files that tutti_predict wrote, up to a NULL
 } tutti_facts;

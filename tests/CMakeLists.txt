@@ -21,6 +21,15 @@ foreach(source IN LISTS program_sources)
   add_dependencies(unit_tests ${name})
 endforeach()
 
+# The linker sends these calls of tutti's through file_faults/injection.c, which makes them fail.
+set(file_calls access close fdatasync flock fopen fstat fsync ftruncate lseek lstat mkdir open opendir pread readdir
+  rename rmdir stat truncate unlink write)
+list(TRANSFORM file_calls PREPEND LINKER:--wrap=)
+add_executable(file_faults_check programs/file_faults/main.c programs/file_faults/injection.c)
+target_link_libraries(file_faults_check PRIVATE tutti_api)
+target_link_options(file_faults_check PRIVATE ${file_calls})
+add_dependencies(unit_tests file_faults_check)
+
 # tests/install runs the example. Building it here too puts it before the compiler's warnings and the linter.
 add_executable(heat_c ${PROJECT_SOURCE_DIR}/examples/heat/heat.c)
 target_include_directories(heat_c PRIVATE ${PROJECT_SOURCE_DIR}/orchestrator)

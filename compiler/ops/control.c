@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <xxhash.h>
 
+#include "base/folder.h"
 #include "compiler/onnx/import.h"
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
@@ -83,7 +84,7 @@ static void import_body(Builder *b, Loop *loop) {
         if (loop->callee && callee_fits(loop)) return;
         Error *error = import_subgraph(loop->node, "body", loop->arguments, loop->count, &loop->callee);
         if (!error) return;
-        error_free(error);
+        builder_check(b, only_failure(error));
         loop->each_trip = true;
     }
     for (int i = 0; i < loop->count; i++)

@@ -18,7 +18,7 @@ static void note_job(tutti_facts *facts, const RankFacts *rank) {
     facts->threads = rank->threads;
     facts->device = rank->device;
     facts->weights = blueprint->weights_file ? blueprint->weights_file : job->model.file;
-    facts->weights_are_trained = blueprint->weights_file && blueprint->weights_file != job->model.weights;
+    facts->weights_are_trained = blueprint->weights_origin != WEIGHTS_OF_START;
 }
 
 void run_refresh_facts(tutti_run *run) {

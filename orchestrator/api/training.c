@@ -1,11 +1,12 @@
 #include "orchestrator/api/training.h"
 
 #include <inttypes.h>
-#include <unistd.h>
 
 #include "base/clock.h"
+#include "base/folder.h"
 #include "comm/liveness.h"
 #include "orchestrator/output/anchor_file.h"
+#include "orchestrator/output/best_weights.h"
 
 // Whatever one rank decides by its own clock or signals reaches the others with the next step.
 enum { WISH_STOP = 1, WISH_CHECKPOINT = 2, WISH_LOG = 4, WISH_FAIL = 8 };
@@ -27,7 +28,8 @@ static Error *prepare_folder(Training *training) {
         TRY(run_folder_claim(training->folder.path, anchor_files[i]));
     if (training->job->output.tensorboard)
         TRY(event_file_open(&training->events, training->folder.path, training->facts->step));
-    return metrics_open(&training->metrics, file_of(training, "metrics.jsonl"), training->facts->step);
+    TRY(metrics_open(&training->metrics, file_of(training, "metrics.jsonl"), training->facts->step));
+    return best_weights_rewind(&training->folder, training->metrics.best_step, training->metrics.best_was_discarded);
 }
 
 static void log_new_warnings(Training *training) {
@@ -40,6 +42,8 @@ static void log_start(Training *training) {
     log_new_warnings(training);
     if (training->facts->step) rank_log_line(&training->log, "resuming after step %" PRId64, training->facts->step);
 }
+
+static Error *make_up_evaluation(Training *training);
 
 Error *training_begin(Training *training, Trainer *trainer, Group *world, Intent intent) {
     *training = (Training){world, !group_rank(world), trainer, trainer_facts(trainer), .eval_step = -1};
@@ -55,10 +59,11 @@ Error *training_begin(Training *training, Trainer *trainer, Group *world, Intent
     log_start(training);
     training->stop_file = file_of(training, "STOP");
     training->weights_file = file_of(training, "weights.safetensors");
-    training->best_file = file_of(training, "best.safetensors");
+    training->best_candidate = training->leads ? best_weights_candidate(&training->folder) : "";
+    training->checkpoint_step = training->first_step = training->facts->step;
     training->stepped_at = training->checkpointed_at = training->logged_at = clock_seconds();
     training->has_begun = true;
-    return NULL;
+    return make_up_evaluation(training);
 }
 
 static uint64_t own_wishes(Training *training, bool wishes_to_stop) {
@@ -67,7 +72,7 @@ static uint64_t own_wishes(Training *training, bool wishes_to_stop) {
     if (!training->leads) return wishes;
     if (now - training->looked_at > LOOK_FOR_STOP_SECONDS) {
         training->looked_at = now;
-        if (file_exists(training->stop_file)) wishes |= WISH_STOP;
+        if (file_exists(training->stop_file)) wishes |= WISH_STOP; // a look that fails is soon repeated
     }
     if (!training->job->output.checkpoint_every && now - training->checkpointed_at > CHECKPOINT_SECONDS)
         wishes |= WISH_CHECKPOINT;
@@ -77,7 +82,9 @@ static uint64_t own_wishes(Training *training, bool wishes_to_stop) {
 static Error *share_outcome(Training *training) {
     Error *own = training->unshared;
     training->unshared = NULL;
-    return group_agree(training->world, own);
+    Error *error = group_agree(training->world, own);
+    training->has_gap |= error != NULL;
+    return error;
 }
 
 static void log_progress(Training *training) {
@@ -97,11 +104,18 @@ static void log_progress(Training *training) {
 
 // The metrics up to a checkpoint are never computed again, so they reach the disk before it does.
 static Error *save_checkpoint(Training *training, bool wait) {
+    if (training->has_gap)
+        return error_failure(
+            "%s lacks what could not be written, so it cannot be saved further; open it again to resume",
+            training->job->output.dir);
     if (training->leads) note_outcome(training, metrics_sync(&training->metrics));
     TRY(share_outcome(training));
     rank_log_line(&training->log, "checkpoint of step %" PRId64, training->facts->step);
     training->checkpointed_at = clock_seconds();
-    return trainer_checkpoint(training->trainer, wait);
+    training->checkpoint_step = training->facts->step;
+    TRY(trainer_checkpoint(training->trainer, wait));
+    return group_agree(training->world,
+                       training->leads ? best_weights_prune(&training->folder, training->metrics.best_step) : NULL);
 }
 
 static bool evaluation_is_due(const Training *training) {
@@ -119,15 +133,30 @@ Error *training_evaluate(Training *training) {
     return NULL;
 }
 
+static Error *save_best(Training *training) {
+    Fingerprint unused;
+    TRY(trainer_save_weights(training->trainer, training->best_candidate, &unused));
+    Error *error = training->leads
+                       ? best_weights_replace(&training->folder, training->metrics.best_step, training->checkpoint_step)
+                       : NULL;
+    return group_agree(training->world, error);
+}
+
+// The line of metrics comes last: an evaluation that has none is repeated on resuming.
 static Error *evaluate(Training *training) {
     const Scores *scores = &training->scores;
-    Fingerprint unused;
     TRY(training_evaluate(training));
+    if (group_sum(training->world, training->leads && metrics_is_best(&training->metrics, scores->loss)))
+        TRY(save_best(training));
     if (training->leads) note_outcome(training, metrics_add_scores(&training->metrics, training->facts->step, scores));
     note_outcome(training, event_file_add_scores(&training->events, training->facts->step, scores));
-    if (!group_sum(training->world, training->leads && scores->loss < training->metrics.best_eval_loss)) return NULL;
-    training->metrics.best_eval_loss = scores->loss;
-    return trainer_save_weights(training->trainer, training->best_file, &unused);
+    return NULL;
+}
+
+static Error *make_up_evaluation(Training *training) {
+    int64_t step = training->facts->step;
+    bool is_missing = training->leads && training->metrics.eval_step != step;
+    return step && evaluation_is_due(training) && group_sum(training->world, is_missing) ? evaluate(training) : NULL;
 }
 
 // The weights are those of the last whole step, which is finished work.
@@ -141,8 +170,7 @@ Error *training_checkpoint(Training *training) { return save_checkpoint(training
 static Error *come_to_rest(Training *training, bool stops) {
     log_progress(training);
     TRY(save_checkpoint(training, true));
-    if (training->leads && stops) unlink(training->stop_file);
-    return NULL;
+    return group_agree(training->world, training->leads && stops ? file_remove(training->stop_file) : NULL);
 }
 
 static Error *stop(Training *training) {
@@ -154,7 +182,11 @@ static Error *stop(Training *training) {
 }
 
 static void record_step(Training *training, double seconds) {
-    if (training->leads) training->unshared = metrics_add_step(&training->metrics, &training->report, seconds);
+    // An earlier launch's results stay until this one has a step to show. Its checkpoint holds the same weights.
+    bool outdates_results = training->first_step && training->report.step == training->first_step + 1;
+    if (training->leads && outdates_results) note_outcome(training, run_folder_remove_results(&training->folder));
+    if (training->leads && !training->unshared)
+        note_outcome(training, metrics_add_step(&training->metrics, &training->report, seconds));
     note_outcome(training, profile_after_step(&training->profile, training->report.wishes & WISH_STOP));
     note_outcome(training, event_file_add_step(&training->events, &training->report, seconds));
     if (training->report.wishes & WISH_LOG) log_progress(training);
@@ -171,7 +203,10 @@ Error *training_step(Training *training, bool wishes_to_stop) {
     training->report = report;
     if (report.wishes & WISH_FAIL) return share_outcome(training);
     record_step(training, training->stepped_at - before);
-    error = evaluation_is_due(training) ? evaluate(training) : NULL;
+    if (evaluation_is_due(training)) {
+        TRY(share_outcome(training)); // neither the best weights nor a checkpoint may get ahead of the metrics
+        error = evaluate(training);
+    }
     if (error) return fail_with_checkpoint(training, error);
     if (report.wishes & WISH_STOP && report.step < training->facts->blueprint->steps) return stop(training);
     int64_t every = training->job->output.checkpoint_every;

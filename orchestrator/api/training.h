@@ -21,9 +21,11 @@ typedef struct Training {
     Profile profile;
     RankLog log;
     int warnings_logged;
-    const char *stop_file, *weights_file, *best_file;
+    const char *stop_file, *weights_file, *best_candidate;
+    int64_t first_step, checkpoint_step; // that this launch went on from, and of the last checkpoint that it began
     double stepped_at, checkpointed_at, logged_at, looked_at;
     Error *unshared; // of rank 0's own writing; the others hear of it with the next step
+    bool has_gap;    // such an error was met, and no checkpoint may get ahead of what it left unwritten
     // What has come of it so far.
     StepReport report;
     Scores scores;

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/folder.h"
 #include "base/tensor_files.h"
 #include "orchestrator/api/run.h"
 
@@ -62,11 +63,18 @@ static Error *evaluate(tutti_run *run) {
                          "there is nothing to evaluate: give each stream eval samples, or set data.eval_fraction");
     if (run->purpose == PURPOSE_TRAIN) return training_evaluate(&run->training);
     Scores scores;
-    TRY(create_folder(run));
+    const char *folder = run->job->output.dir;
+    bool is_read_only = group_sum(run->world, !run->facts.rank && folder_is_read_only(folder));
+    if (is_read_only)
+        warnings_add(trainer_facts(run->trainer)->blueprint->warnings, WARNING_READ_ONLY_FOLDER,
+                     "%s may not be written, so the scores are not saved in its eval.json", folder);
+    else
+        TRY(create_folder(run));
     TRY(trainer_evaluate(run->trainer, &scores));
     run_note_scores(run, 0, &scores);
+    if (is_read_only) return NULL;
     Arena arena = {0};
-    Error *error = run->facts.rank ? NULL : write_scores(path_join(&arena, run->job->output.dir, "eval.json"), &scores);
+    Error *error = run->facts.rank ? NULL : write_scores(path_join(&arena, folder, "eval.json"), &scores);
     arena_free(&arena);
     return group_agree(run->world, error);
 }

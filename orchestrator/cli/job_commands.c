@@ -55,6 +55,7 @@ static tutti_status train(tutti_run *run, Console *console) {
     catch_stop_signals(); // again, since an OpenCL driver that was loaded meanwhile may have taken them over
     show_warnings(run, console);
     announce_training(facts, console);
+    if (facts->eval_step == facts->step) console_scores(console, facts); // one that an earlier launch failed to finish
     console_begin_progress(console, facts->step);
     tutti_status status = TUTTI_OK;
     while (!status && facts->step < facts->steps) status = take_step(run, console);
@@ -74,10 +75,9 @@ static void announce_weights(const tutti_facts *facts, Console *console) {
 static tutti_status evaluate(tutti_run *run, Console *console) {
     announce_weights(tutti_about(run), console);
     tutti_status status = tutti_evaluate(run);
-    if (status) return status;
-    console_scores(console, tutti_about(run));
+    if (tutti_about(run)->eval_step >= 0) console_scores(console, tutti_about(run)); // even if they could not be saved
     show_warnings(run, console);
-    return TUTTI_OK;
+    return status;
 }
 
 static tutti_status predict(tutti_run *run, Console *console) {

@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/folder.h"
 #include "base/paths.h"
 #include "orchestrator/data/csv_rows.h"
 
@@ -76,19 +77,23 @@ static Error *survey_sibling(const char *path, const Strings *columns, SiblingTa
 }
 
 // A sibling's own faults are named when it is opened for its samples, and `predict` needs no train files at all.
-static Proof proof_of_siblings(const TableMarks *table, const SourceContext *context) {
+static Error *find_proof_of_siblings(const TableMarks *table, const SourceContext *context, Proof *proof) {
     SiblingTables *siblings = context->tables;
-    if (siblings->delimiter == table->header->delimiter) return siblings->proof;
-    *siblings = (SiblingTables){.delimiter = table->header->delimiter};
-    Arena arena = {0};
-    Strings paths = {0};
-    for (Split split = 0; split < SPLIT_COUNT; split++)
-        if (context->spec->files[split]) error_free(paths_matching(&arena, context->spec->files[split], &paths));
-    for (int i = 0; i < paths.count; i++)
-        if (strcmp(paths.items[i], table->path) != 0)
-            error_free(survey_sibling(paths.items[i], table->columns, siblings));
-    arena_free(&arena);
-    return siblings->proof;
+    Error *error = NULL;
+    if (siblings->delimiter != table->header->delimiter) {
+        *siblings = (SiblingTables){.delimiter = table->header->delimiter};
+        Arena arena = {0};
+        Strings paths = {0};
+        for (Split split = 0; split < SPLIT_COUNT && !error; split++)
+            if (context->spec->files[split])
+                error = only_failure(paths_matching(&arena, context->spec->files[split], &paths));
+        for (int i = 0; i < paths.count && !error; i++)
+            if (strcmp(paths.items[i], table->path) != 0)
+                error = only_failure(survey_sibling(paths.items[i], table->columns, siblings));
+        arena_free(&arena);
+    }
+    *proof = siblings->proof;
+    return error;
 }
 
 // For a column that proves nothing itself. Each wider circle is asked only if the one before proves nothing either.
@@ -96,8 +101,7 @@ static Error *find_wider_proof(const TableMarks *table, const SourceContext *con
     for (int i = 0; i < table->columns->count; i++) add_proof(proof, table->marks[i].proof);
     if (!decides(*proof) && table->header->count > table->columns->count)
         TRY(survey_table(table->path, table->header, proof));
-    if (!decides(*proof)) *proof = proof_of_siblings(table, context);
-    return NULL;
+    return decides(*proof) ? NULL : find_proof_of_siblings(table, context, proof);
 }
 
 // MARK_NONE where the numbers disagree.

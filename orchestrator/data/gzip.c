@@ -3,10 +3,12 @@
 #include <errno.h>
 #include <string.h>
 
+#include "base/file.h"
+
 Error *gzip_open(GzipFile *file, const char *path) {
     enum { BUFFER_BYTES = 64 << 10 };
     *file = (GzipFile){path, gzopen(path, "rbe")};
-    if (!file->stream) return error_input("%s: %s", path, strerror(errno));
+    if (!file->stream) return input_error(path);
     gzbuffer(file->stream, BUFFER_BYTES);
     return NULL;
 }

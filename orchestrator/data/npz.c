@@ -5,6 +5,8 @@
 #include <string.h>
 #include <zip.h>
 
+#include "base/file.h"
+
 #include "orchestrator/data/formats.h"
 
 typedef struct Archive {
@@ -20,7 +22,7 @@ static Error *unreadable(const Archive *archive, zip_error_t *reason) {
 
 static Error *archive_open(Archive *archive, const char *path) {
     *archive = (Archive){.path = path, .file = fopen(path, "rbe")};
-    if (!archive->file) return error_input("%s: %s", path, strerror(errno));
+    if (!archive->file) return input_error(path);
     zip_error_t reason;
     zip_error_init(&reason);
     zip_source_t *bytes = zip_source_filep_create(archive->file, 0, -1, &reason);

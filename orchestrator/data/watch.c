@@ -5,6 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/file.h"
+
 #include "base/clock.h"
 
 enum { BLOCK_BYTES = 16 << 10, SMALL_FILE_BYTES = 16 << 20 };
@@ -30,7 +32,7 @@ Error *stamps_add(Stamps *stamps, Arena *arena, const char *path, int64_t *hash_
     for (int i = 0; i < stamps->list.count; i++)
         if (!strcmp(stamps->list.items[i].path, path)) return NULL;
     Stamp stamp = {.path = arena_format(arena, "%s", path)};
-    if (stat(path, &stamp.status)) return error_input("%s: %s", path, strerror(errno));
+    if (stat(path, &stamp.status)) return input_error(path);
     stamp.hashes_all = stamp.status.st_size <= min64(SMALL_FILE_BYTES, *hash_allowance);
     if (stamp.hashes_all) *hash_allowance -= stamp.status.st_size;
     TRY(hash_file(&stamp, &stamp.hash));
@@ -53,7 +55,7 @@ static Error *check_stamp(Stamp *stamp, bool may_be_absent) {
     struct stat now;
     if (stat(stamp->path, &now)) {
         if (errno == ENOENT && may_be_absent) return NULL;
-        return error_input("%s can no longer be read: %s", stamp->path, strerror(errno));
+        return error_wrap(input_error(stamp->path), "a file can no longer be read");
     }
     bool has_same_date = same_time(now.st_mtim, then->st_mtim);
     if (now.st_size != then->st_size || (!has_same_date && !stamp->hashes_all)) return changed(stamp, &now);

@@ -11,13 +11,14 @@ const char **anchor_file_names(Arena *arena, const Job *job) {
 }
 
 Error *anchor_file_open(AnchorFile *file, int64_t kept_steps) {
-    if (file->kind == ANCHOR_SUM) return NULL;
+    // The file of a sum may be ahead of the checkpoint that the sum has just come from.
+    if (file->kind == ANCHOR_SUM) return kept_steps ? anchor_file_sync(file) : NULL;
     int64_t row[MAX_RANK + 1] = {file->micro_batches};
     int leading = file->micro_batches > 0;
     memcpy(row + leading, file->shape.dims, sizeof file->shape.dims);
     int rank = leading + (int)file->shape.rank;
     Error *error = npy_writer_continue(file->path, file->dtype, row, rank, kept_steps, &file->writer);
-    if (!error || file->kind != ANCHOR_FINAL) return error;
+    if (!error || error->status != STATUS_BAD_INPUT || file->kind != ANCHOR_FINAL) return error;
     error_free(error); // a run that was cut down to its checkpoint never met its last step
     return npy_writer_open(file->path, file->dtype, row, rank, &file->writer);
 }

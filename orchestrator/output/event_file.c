@@ -2,17 +2,20 @@
 
 #include <assert.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <isa-l/crc.h>
 #include <math.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "base/folder.h"
 #include "event.pb-c.h"
 #include "orchestrator/output/run_folder.h"
 
-// TensorBoard reads the files that have "tfevents" in their names.
-static const char NAME[] = "tensorboard/events.out.tfevents.tutti";
+// TensorBoard reads the files that have "tfevents" in their names, in the order of their names, and never goes back.
+// So each launch has a file of its own, whose name ends in a later time than any before it.
+static const char FOLDER[] = "tensorboard", STEM[] = "events.out.tfevents.tutti";
 
 // A record is a length, its checksum, an Event of that length, and its checksum.
 enum { LENGTH_BYTES = 8, CHECKSUM_BYTES = 4, HEADER_BYTES = LENGTH_BYTES + CHECKSUM_BYTES, LONGEST_EVENT = 256 };
@@ -35,51 +38,85 @@ static size_t frame(Record *record, uint64_t length) {
     return HEADER_BYTES + length + CHECKSUM_BYTES;
 }
 
-// The size of the record at `offset` if it is sound and no later than `step`, or else 0.
-static int64_t kept_record_bytes(const EventFile *file, int64_t offset, int64_t step) {
-    Record found = {0};
+// The size of the record if it is sound and no later than `step`, or else 0. `found` holds `bytes` of the file.
+static int64_t kept_record_bytes(const Record *found, int64_t bytes, int64_t step) {
     uint64_t length;
-    ssize_t got = pread(file->descriptor, found.bytes, sizeof found.bytes, offset);
-    memcpy(&length, found.bytes, sizeof length);
+    memcpy(&length, found->bytes, sizeof length);
     if (length > LONGEST_EVENT) return 0;
-    Record sound = found;
+    Record sound = *found;
     size_t size = frame(&sound, length);
-    if (got < (ssize_t)size || memcmp(found.bytes, sound.bytes, size) != 0) return 0;
-    Tensorboard__Event *event = tensorboard__event__unpack(NULL, length, found.bytes + HEADER_BYTES);
+    if (bytes < (int64_t)size || memcmp(found->bytes, sound.bytes, size) != 0) return 0;
+    Tensorboard__Event *event = tensorboard__event__unpack(NULL, length, found->bytes + HEADER_BYTES);
     bool kept = event && event->step <= step;
     tensorboard__event__free_unpacked(event, NULL);
     return kept ? (int64_t)size : 0;
 }
 
-static Error *write_event(const EventFile *file, int64_t step, const char *version, Tensorboard__Summary *summary) {
+static Error *measure_kept_records(const InputFile *file, int64_t step, int64_t *kept) {
+    for (;;) {
+        Record found = {0};
+        int64_t bytes = min64(sizeof found.bytes, file->size - *kept);
+        TRY(input_read(file, *kept, bytes, found.bytes));
+        int64_t size = kept_record_bytes(&found, bytes, step);
+        if (!size) return NULL;
+        *kept += size;
+    }
+}
+
+// For readers that know nothing of restarts, so that they too see each step once.
+static Error *cut_earlier_file(const char *path, int64_t step) {
+    InputFile file;
+    int64_t kept = 0;
+    TRY(input_open(&file, path));
+    Error *error = measure_kept_records(&file, step, &kept);
+    input_close(&file);
+    if (!error && kept < file.size && truncate(path, kept)) error = file_write_error(path);
+    return error;
+}
+
+static Error *write_event(const EventFile *file, Tensorboard__Event event) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
     event.wall_time = (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-    event.step = step;
-    event.file_version = (char *)version;
-    event.summary = summary;
     Record record;
     assert(tensorboard__event__get_packed_size(&event) <= LONGEST_EVENT);
     size_t size = frame(&record, tensorboard__event__pack(&event, record.bytes + HEADER_BYTES));
     return descriptor_write(file->descriptor, file->path, record.bytes, (int64_t)size);
 }
 
-static Error *open_and_rewind(EventFile *file, int64_t step) {
-    int64_t kept = 0;
-    file->descriptor = open(file->path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    if (file->descriptor < 0) return file_write_error(file->path);
-    for (int64_t size; (size = kept_record_bytes(file, kept, step));) kept += size;
-    if (ftruncate(file->descriptor, kept)) return file_write_error(file->path);
-    return kept ? NULL : write_event(file, 0, "brain.Event:2", NULL);
+// The start of a session has a running TensorBoard forget what it has of that step and later ones.
+static Error *write_opening(const EventFile *file, int64_t first_step) {
+    enum { SESSION_START = 1 };
+    Tensorboard__Event version = TENSORBOARD__EVENT__INIT, start = TENSORBOARD__EVENT__INIT;
+    Tensorboard__SessionLog session = TENSORBOARD__SESSION_LOG__INIT;
+    version.file_version = "brain.Event:2";
+    session.status = SESSION_START;
+    start.step = first_step;
+    start.session_log = &session;
+    TRY(write_event(file, version));
+    return write_event(file, start);
 }
 
-Error *event_file_open(EventFile *file, const char *folder, int64_t step) {
+Error *event_file_open(EventFile *file, const char *run_folder, int64_t step) {
     *file = (EventFile){.descriptor = -1};
-    file->path = path_join(&file->arena, folder, NAME);
-    TRY(run_folder_claim(folder, NAME));
-    TRY(folder_create(path_folder(&file->arena, file->path)));
-    return open_and_rewind(file, step);
+    const char *folder = path_join(&file->arena, run_folder, FOLDER);
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    int64_t microseconds = (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    Strings earlier;
+    TRY(folder_list(&file->arena, folder, &earlier));
+    for (int i = 0; i < earlier.count; i++) {
+        if (strncmp(earlier.items[i], STEM, strlen(STEM)) != 0) continue;
+        TRY(cut_earlier_file(path_join(&file->arena, folder, earlier.items[i]), step));
+        int64_t time = strtoll(strrchr(earlier.items[i], '.') + 1, NULL, 10);
+        if (time < INT64_MAX) microseconds = max64(microseconds, time + 1); // another host's clock may have been ahead
+    }
+    const char *name = arena_format(&file->arena, "%s/%s.%016" PRId64, FOLDER, STEM, microseconds);
+    file->path = path_join(&file->arena, run_folder, name);
+    TRY(run_folder_claim(run_folder, name));
+    TRY(folder_create(folder));
+    file->descriptor = open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return file->descriptor < 0 ? file_write_error(file->path) : write_opening(file, step + 1);
 }
 
 void event_file_close(EventFile *file) {
@@ -104,7 +141,10 @@ static Error *write_scalars(const EventFile *file, int64_t step, const Scalar *s
     Tensorboard__Summary summary = TENSORBOARD__SUMMARY__INIT;
     summary.n_value = (size_t)count;
     summary.value = list;
-    return write_event(file, step, NULL, &summary);
+    Tensorboard__Event event = TENSORBOARD__EVENT__INIT;
+    event.step = step;
+    event.summary = &summary;
+    return write_event(file, event);
 }
 
 Error *event_file_add_step(const EventFile *file, const StepReport *report, double seconds) {

@@ -10,8 +10,8 @@ typedef struct EventFile {
     int descriptor;
 } EventFile;
 
-// In the run folder. Keeps the whole records of the steps up to `step`. Close it even after an error.
-Error *event_file_open(EventFile *file, const char *folder, int64_t step);
+// Starts a new file in the run folder, and cuts earlier ones back to `step`. Close it even after an error.
+Error *event_file_open(EventFile *file, const char *run_folder, int64_t step);
 void event_file_close(EventFile *file);
 Error *event_file_add_step(const EventFile *file, const StepReport *report, double seconds);
 Error *event_file_add_scores(const EventFile *file, int64_t step, const Scores *scores);

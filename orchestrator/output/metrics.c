@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/file.h"
+#include "base/folder.h"
 
 // Lines are formatted by hand because a step allocates nothing.
 static NumberText number(double value) { return isfinite(value) ? number_text(value) : (NumberText){"null"}; }
@@ -22,30 +22,53 @@ static void note_step_time(Metrics *metrics, double milliseconds) {
     for (int i = 0; i < metrics->kept; i++) metrics->step_ms[i] = metrics->step_ms[2 * i];
 }
 
-// Returns the length of what is kept.
-static int64_t read_kept_lines(Metrics *metrics, int64_t step) {
+static void note_evaluation(Metrics *metrics, int64_t step, double loss) {
+    metrics->eval_step = step;
+    if (!metrics_is_best(metrics, loss)) return;
+    metrics->best_eval_loss = loss;
+    metrics->best_step = step;
+}
+
+// Returns whether the line is whole, and of a step up to `last_step`.
+static bool take_line(Metrics *metrics, const char *line, int64_t last_step) {
+    json_t *row = strchr(line, '\n') ? json_loads(line, 0, NULL) : NULL;
+    const json_t *time = json_object_get(row, "step_ms"), *eval_loss = json_object_get(row, "eval_loss");
+    int64_t step = json_integer_value(json_object_get(row, "step"));
+    double loss = json_is_number(eval_loss) ? json_number_value(eval_loss) : NAN;
+    bool keeps = row && step <= last_step;
+    if (keeps && time) note_step_time(metrics, json_number_value(time));
+    if (keeps && eval_loss) note_evaluation(metrics, step, loss);
+    if (!keeps && metrics_is_best(metrics, loss)) metrics->best_was_discarded = true;
+    json_decref(row);
+    return keeps;
+}
+
+// Finds where the last line to keep ends. A damaged line before that stays, and costs no other.
+static Error *read_kept_lines(Metrics *metrics, int64_t step, int64_t *kept_bytes) {
     FILE *file = fopen(metrics->path, "re");
-    char line[1024];
-    int64_t length = 0;
-    for (bool keeps = true; keeps && file && fgets(line, sizeof line, file);) {
-        json_t *row = strchr(line, '\n') ? json_loads(line, 0, NULL) : NULL;
-        const json_t *time = json_object_get(row, "step_ms"), *loss = json_object_get(row, "eval_loss");
-        keeps = row && json_integer_value(json_object_get(row, "step")) <= step;
-        if (keeps) length += (int64_t)strlen(line);
-        if (keeps && time) note_step_time(metrics, json_number_value(time));
-        if (keeps && json_is_number(loss))
-            metrics->best_eval_loss = fmin(metrics->best_eval_loss, json_number_value(loss));
-        json_decref(row);
+    if (!file) return file_read_error(metrics->path);
+    char *line = NULL;
+    size_t capacity = 0;
+    int64_t bytes = 0;
+    for (;;) {
+        ssize_t length = getline(&line, &capacity, file);
+        if (length < 0 || ferror(file)) break;
+        bytes += length;
+        if (take_line(metrics, line, step)) *kept_bytes = bytes;
     }
-    if (file) fclose(file);
-    return length;
+    Error *error = ferror(file) ? file_read_error(metrics->path) : NULL;
+    free(line);
+    fclose(file);
+    return error;
 }
 
 Error *metrics_open(Metrics *metrics, const char *path, int64_t step) {
-    *metrics = (Metrics){path, .best_eval_loss = INFINITY, .spacing = 1};
-    int64_t length = read_kept_lines(metrics, step);
+    *metrics = (Metrics){.path = path, .best_eval_loss = INFINITY, .spacing = 1};
     metrics->descriptor = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    return metrics->descriptor < 0 || ftruncate(metrics->descriptor, length) ? file_write_error(path) : NULL;
+    if (metrics->descriptor < 0) return file_write_error(path);
+    int64_t kept_bytes = 0;
+    TRY(read_kept_lines(metrics, step, &kept_bytes));
+    return ftruncate(metrics->descriptor, kept_bytes) ? file_write_error(path) : NULL;
 }
 
 void metrics_close(Metrics *metrics) {
@@ -76,6 +99,7 @@ static void add_scores(Text *text, const Scores *scores) {
 
 Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores) {
     Text line = {0};
+    note_evaluation(metrics, step, scores->loss);
     text_add(&line, "{\"step\": %" PRId64 ", ", step);
     add_scores(&line, scores);
     Error *error = descriptor_write(metrics->descriptor, metrics->path, line.chars, (int64_t)line.length);

@@ -8,6 +8,8 @@ typedef struct Metrics {
     const char *path; // borrowed
     int descriptor;
     double best_eval_loss;
+    int64_t best_step, eval_step; // of the best evaluation and of the last one, or 0
+    bool best_was_discarded;      // a line that metrics_open dropped had a better loss
     // Step times for the median: all of them, until a long run keeps only every second one, and so on.
     float step_ms[4096];
     int kept;
@@ -19,6 +21,8 @@ Error *metrics_open(Metrics *metrics, const char *path, int64_t step);
 void metrics_close(Metrics *metrics);
 Error *metrics_add_step(Metrics *metrics, const StepReport *report, double seconds);
 Error *metrics_add_scores(Metrics *metrics, int64_t step, const Scores *scores);
+// Whether that loss would be a new best. NaN never is.
+static inline bool metrics_is_best(const Metrics *metrics, double loss) { return loss < metrics->best_eval_loss; }
 Error *metrics_sync(const Metrics *metrics);
 
 // eval.json

@@ -23,11 +23,8 @@ static Error *check_tensor_name(const Blueprint *blueprint, const char *key, con
     for (int i = 0; i < names.count && !found; i++) nearest_offer(&nearest, names.items[i]);
     arena_free(&arena);
     if (found) return NULL;
-    if (nearest.is_near)
-        return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; the nearest is \"%s\"",
-                         name, nearest.best);
-    return job_error(blueprint->job, key, "the model has no output or other tensor \"%s\"; its first output is \"%s\"",
-                     name, blueprint->model.outputs.items[0]);
+    return job_error(blueprint->job, key, "the model, whose first output is \"%s\", has no tensor \"%s\"%s",
+                     blueprint->model.outputs.items[0], name, nearest_hint(&nearest).chars);
 }
 
 static Error *check_tensor_names(const Blueprint *blueprint) {

@@ -30,13 +30,18 @@ typedef struct Weight {
 static inline bool weight_is_trained(const Weight *weight) { return weight->use.gradient_stage[TREE_DENSE] >= 0; }
 static inline int64_t weight_blocks(const Weight *weight) { return divide_up(weight->count, NORM_BLOCK); }
 
+// Where the weights come from. Training always opens with the starting ones, and a resume then loads its checkpoint.
+typedef enum WeightsOrigin { WEIGHTS_OF_START, WEIGHTS_OF_RUN, WEIGHTS_OF_CHECKPOINT } WeightsOrigin;
+
 typedef struct Blueprint {
     Arena arena;
     Job *job;
     Purpose purpose;
     int replicas, stages;
     Model model;
-    const char *weights_file; // NULL for the model's own weights
+    WeightsOrigin weights_origin;
+    const char *weights_file;     // or a checkpoint's folder; NULL for the model's own weights
+    uint64_t checkpoint_checksum; // of such a checkpoint, for the ranks to verify between them
     Dataset *data[SPLIT_COUNT];
     int64_t samples[SPLIT_COUNT];
     int target; // the loss's stream, or -1

@@ -3,7 +3,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
-#include "base/file.h"
+#include "orchestrator/plan/newest_weights.h"
 #include "orchestrator/plan/starting_weights.h"
 #include "orchestrator/plan/weight_warnings.h"
 
@@ -98,21 +98,12 @@ static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
     return NULL;
 }
 
-// The run folder's own weights, which evaluation and prediction prefer to model.weights; or NULL.
-static const char *weights_of_run(Blueprint *blueprint) {
-    const char *folder = blueprint->job->output.dir;
-    if (blueprint->purpose == PURPOSE_TRAIN || !folder) return NULL;
-    const char *path = path_join(&blueprint->arena, folder, "weights.safetensors");
-    return file_exists(path) ? path : NULL;
-}
-
 Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     const Job *job = blueprint->job;
     list_weights(blueprint);
     TRY(apply_patterns(blueprint, trainable));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
-    const char *trained = weights_of_run(blueprint);
-    if (trained) return starting_weights_read(blueprint, trained);
+    if (blueprint->purpose != PURPOSE_TRAIN) return newest_weights_read(blueprint);
     if (!job->model.weights) return NULL;
     return job_blame(job, "model.weights", starting_weights_read(blueprint, job->model.weights));
 }

@@ -22,14 +22,15 @@ static int hash_notes(struct dl_phdr_info *object, size_t size, void *result) {
 }
 
 Error *agree_on_job(const Rank *rank) {
-    enum { BUILD, JOB, MODEL, SAMPLES, DATA, KINDS };
+    enum { BUILD, JOB, WEIGHTS, MODEL, SAMPLES, DATA, KINDS };
     if (rank->facts.ranks == 1) return NULL;
-    const char *const what[KINDS] = {"build of tutti", rank->job->path, rank->job->model.file, "number of samples",
-                                     "version of the training data"};
+    const char *const what[KINDS] = {"build of tutti",      rank->job->path,     "newest checkpoint",
+                                     rank->job->model.file, "number of samples", "version of the training data"};
     const int64_t *samples = rank->blueprint->samples;
     Text job = {0};
     job_write(rank->job, &job);
     uint64_t own[KINDS] = {[JOB] = XXH3_64bits(job.chars, job.length),
+                           [WEIGHTS] = rank->blueprint->checkpoint_checksum ^ rank->blueprint->weights_origin,
                            [MODEL] = rank->identity.model,
                            [SAMPLES] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples),
                            [DATA] = rank->identity.data},

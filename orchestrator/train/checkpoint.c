@@ -184,7 +184,8 @@ void checkpoint_finish(Checkpointer *checkpointer) {
     if (rank->facts.rank) return;
     checkpoint_wait_for_commit(checkpointer);
     if (checkpointer->has_failed) {
-        checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step); // gives a full disk its space back
+        // This gives a full disk its space back.
+        rank_note(rank, checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step));
         return;
     }
     checkpointer->committing_step = checkpointer->saved_step;

@@ -46,7 +46,11 @@ void checkpoint_start(Checkpointer *checkpointer);
 // Waits for the one under way, and has rank 0 give it its name in the background.
 void checkpoint_finish(Checkpointer *checkpointer);
 // Loads the newest sound checkpoint, if there is any. Damaged ones become warnings, or an error if all are.
+// One that cannot be read is not damaged, and ends the search with a failure.
 Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint);
+
+// Collective: the ranks read a checkpoint's tensors between them. Bad input if they do not match the checksum.
+Error *checkpoint_verify(Group *world, const char *checkpoint, uint64_t checksum);
 
 // Returns when the weights may change again.
 void checkpoint_release_memory(Checkpointer *checkpointer);

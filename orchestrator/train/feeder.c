@@ -1,5 +1,6 @@
 #include "orchestrator/train/feeder.h"
 
+#include "base/folder.h"
 #include "orchestrator/data/shuffle.h"
 
 Route route_of(const Blueprint *blueprint, Split split, int replica, int64_t first_step, int64_t last_step) {
@@ -56,13 +57,15 @@ static Error *load_micro_batch(void *context) {
     const Route *route = &load->feeder->route;
     const Rank *rank = load->feeder->rank;
     load->counted = load->counted_in_step = 0;
+    Error *error = NULL;
     if (load->batch.split == SPLIT_TRAIN && load->index == route->first && rank->job->loss.kind == LOSS_CROSS_ENTROPY)
-        for (int64_t later = load->index + 1; later < min64(route->end, load->batch.micro_batches); later++)
-            error_free(
-                read_streams(load, later, rank->blueprint->target, &load->counted_in_step)); // its own load will tell
-    TRY(read_streams(load, load->index, -1, &load->counted));
+        for (int64_t later = load->index + 1; later < min64(route->end, load->batch.micro_batches);
+             later++) // a bad label's own load will tell
+            error = error_first(
+                error, only_failure(read_streams(load, later, rank->blueprint->target, &load->counted_in_step)));
+    error = error_first(error, read_streams(load, load->index, -1, &load->counted));
     load->counted_in_step += load->counted;
-    return NULL;
+    return error;
 }
 
 static void post_next(Feeder *feeder, bool urgent) {

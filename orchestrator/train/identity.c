@@ -5,6 +5,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "base/folder.h"
 #include "orchestrator/data/axes.h"
 
 static uint64_t mix(uint64_t hash, const void *data, size_t bytes) { return XXH3_64bits_withSeed(data, bytes, hash); }
@@ -30,7 +31,7 @@ static uint64_t mix_node(uint64_t hash, const Onnx__NodeProto *node) {
 }
 
 // Stored checkpoints hold this hash, so what goes into it cannot change. constants.c covers what it leaves out.
-static uint64_t model_identity(const Blueprint *blueprint) {
+static Error *hash_model(const Blueprint *blueprint, uint64_t *result) {
     enum { SAMPLED = 256 };
     const Onnx__ModelProto *model = blueprint->model.file->model;
     uint64_t hash = 0;
@@ -39,10 +40,11 @@ static uint64_t model_identity(const Blueprint *blueprint) {
         for (size_t j = 0; j < model->functions[i]->n_node; j++) hash = mix_node(hash, model->functions[i]->node[j]);
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++) {
         float values[SAMPLED] = {0};
-        error_free(tensor_ref_read(&w->start, 0, min64(w->count, SAMPLED), DTYPE_F32, values)); // loading it will tell
+        TRY(tensor_ref_read(&w->start, 0, min64(w->count, SAMPLED), DTYPE_F32, values));
         hash = mix(mix_shape(mix_text(hash, w->name), w->shape), values, sizeof values);
     }
-    return hash;
+    *result = hash;
+    return NULL;
 }
 
 static void put(json_t *object, const char *key, const char *format, ...) PRINTF_LIKE(3, 4);
@@ -54,29 +56,30 @@ static void put(json_t *object, const char *key, const char *format, ...) {
 }
 
 // Files may move between runs, so data is known by some of its samples and not by its paths.
-static uint64_t data_identity(const Blueprint *blueprint) {
+static Error *hash_stream(const Blueprint *blueprint, int stream, uint64_t *sum) {
     enum { SAMPLED = 64 };
-    int64_t all = blueprint->samples[SPLIT_TRAIN];
-    uint64_t sum = 0;
-    for (int i = 0; i < blueprint->job->data.streams.count; i++) {
-        if (dataset_shelf(blueprint->data[SPLIT_TRAIN], i)) continue;
-        const StreamUse *use = &blueprint_main(blueprint)->streams[i];
-        size_t bytes = use->used ? (size_t)(shape_span(use->shape, 1, use->shape.rank) * dtype_size(use->dtype)) : 0;
-        void *values = allocate(bytes, 1);
-        for (int64_t k = 0; k < SAMPLED && bytes; k++) {
-            int64_t sample = (all - 1) * k / (SAMPLED - 1);
-            Error *error = dataset_read_to_hash(blueprint->data[SPLIT_TRAIN], i, sample, values);
-            if (!error) sum += mix(mix_text((uint64_t)k, blueprint->job->data.streams.items[i].name), values, bytes);
-            error_free(error); // the step that meets it will tell
-        }
-        free(values);
+    const StreamUse *use = &blueprint_main(blueprint)->streams[stream];
+    size_t bytes = use->used ? (size_t)(shape_span(use->shape, 1, use->shape.rank) * dtype_size(use->dtype)) : 0;
+    if (!bytes || dataset_shelf(blueprint->data[SPLIT_TRAIN], stream)) return NULL;
+    const char *name = blueprint->job->data.streams.items[stream].name;
+    void *values = allocate(bytes, 1);
+    Error *error = NULL;
+    for (int64_t k = 0; k < SAMPLED && !error; k++) {
+        int64_t sample = (blueprint->samples[SPLIT_TRAIN] - 1) * k / (SAMPLED - 1);
+        error = dataset_read_to_hash(blueprint->data[SPLIT_TRAIN], stream, sample, values);
+        if (!error) *sum += mix(mix_text((uint64_t)k, name), values, bytes);
+        error = only_failure(error); // the step that meets a bad sample will tell
     }
-    return sum;
+    free(values);
+    return error;
 }
 
-Identity identity_of(const Blueprint *blueprint) {
-    return (Identity){.model = model_identity(blueprint),
-                      .data = blueprint->data[SPLIT_TRAIN] ? data_identity(blueprint) : 0};
+Error *identity_find(const Blueprint *blueprint, Identity *identity) {
+    *identity = (Identity){0};
+    TRY(hash_model(blueprint, &identity->model));
+    if (!blueprint->data[SPLIT_TRAIN]) return NULL;
+    for (int i = 0; i < blueprint->job->data.streams.count; i++) TRY(hash_stream(blueprint, i, &identity->data));
+    return NULL;
 }
 
 static void put_trained(json_t *fixed, const Blueprint *blueprint) {

@@ -12,7 +12,7 @@ typedef struct Identity {
 } Identity;
 
 // It reads samples, so call it before the feeders start.
-Identity identity_of(const Blueprint *blueprint);
+Error *identity_find(const Blueprint *blueprint, Identity *identity);
 // {"fixed": {...}, "constants": {...}, "free": {...}}: a resumed run must keep the first two, and may change the last.
 json_t *job_identity(const Blueprint *blueprint, Identity identity);
 // Bad input for the first constant or fixed key that differs. Each free one that does becomes a warning.

@@ -11,23 +11,19 @@
 // What the other ranks need of a manifest.
 typedef struct Contents {
     int64_t is_final; // its error ends the search, since an older checkpoint would be no better
-    uint64_t checksum;
-    int64_t bytes;
+    TensorFile file;
     int64_t offsets[]; // by entry
 } Contents;
 
 static Error *find_entries(const Checkpointer *checkpointer, const json_t *manifest, Contents *contents) {
     const json_t *tensors = json_object_get(manifest, "tensors");
-    const char *checksum = json_string_value(json_object_get(manifest, "checksum"));
-    contents->checksum = checksum ? strtoull(checksum, NULL, 16) : 0;
-    contents->bytes = json_integer_value(json_object_get(manifest, "bytes"));
     for (int i = 0; i < checkpointer->entries.count; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         const json_t *listed = json_array_get(tensors, (size_t)i);
         const char *name = json_string_value(json_object_get(listed, "name")); // null where it is not UTF-8
         int64_t offset = contents->offsets[i] = json_integer_value(json_object_get(listed, "offset"));
-        if (!listed || (name && strcmp(name, entry->name) != 0) || offset < 0 || offset > contents->bytes ||
-            shape_count(entry->shape) * dtype_size(entry->dtype) > contents->bytes - offset)
+        if (!listed || (name && strcmp(name, entry->name) != 0) || offset < 0 || offset > contents->file.bytes ||
+            shape_count(entry->shape) * dtype_size(entry->dtype) > contents->file.bytes - offset)
             return error_input("it lacks the tensor \"%s\"", entry->name);
     }
     return NULL;
@@ -37,9 +33,7 @@ static Error *read_contents(const Checkpointer *checkpointer, Blueprint *bluepri
                             Contents *contents) {
     json_t *manifest = NULL;
     bool too_new = false;
-    Error *error = checkpoint_read_manifest(path, &manifest, &too_new);
-    if (!error && json_integer_value(json_object_get(manifest, "step")) != step)
-        error = error_input("its manifest is of another step");
+    Error *error = checkpoint_read_manifest(path, step, &manifest, &contents->file, &too_new);
     contents->is_final = too_new || !error;
     if (!error) error = check_trained_by_earlier_rules(blueprint, manifest, path);
     if (!error) error = identity_compare(blueprint, checkpointer->identity, json_object_get(manifest, "job"), path);
@@ -56,12 +50,12 @@ static Error *read_contents(const Checkpointer *checkpointer, Blueprint *bluepri
     return error;
 }
 
-static Error *sum_own_chunks(const Rank *rank, const InputFile *file, uint64_t *sum) {
+static Error *sum_own_chunks(Group *world, const InputFile *file, uint64_t *sum) {
     enum { CHUNK = 256 * CHECKPOINT_BLOCK };
     char *chunk = allocate(CHUNK, 1);
     Error *error = NULL;
-    for (int64_t at = (int64_t)rank->facts.rank * CHUNK; at < file->size && !error;
-         at += (int64_t)rank->facts.ranks * CHUNK) {
+    int64_t stride = (int64_t)group_size(world) * CHUNK;
+    for (int64_t at = (int64_t)group_rank(world) * CHUNK; at < file->size && !error; at += stride) {
         error = input_read(file, at, min64(CHUNK, file->size - at), chunk);
         *sum += checkpoint_checksum(chunk, min64(CHUNK, file->size - at), at);
         liveness_poll();
@@ -70,22 +64,34 @@ static Error *sum_own_chunks(const Rank *rank, const InputFile *file, uint64_t *
     return error;
 }
 
-static Error *load_tensors(const Checkpointer *checkpointer, const char *path, const Contents *contents) {
-    const Rank *rank = checkpointer->rank;
+// Rank 0 has seen the file whole, so whatever keeps a rank from reading it is no damage of the checkpoint's.
+static Error *agree_on_reading(Group *world, Error *error) {
+    if (error) error->status = STATUS_FAILURE;
+    return group_agree(world, error);
+}
+
+Error *checkpoint_verify(Group *world, const char *checkpoint, uint64_t checksum) {
+    Arena arena = {0};
     InputFile file;
     uint64_t sum = 0;
+    Error *error = input_open(&file, path_join(&arena, checkpoint, CHECKPOINT_TENSORS));
+    if (!error) error = sum_own_chunks(world, &file, &sum);
+    input_close(&file);
+    arena_free(&arena);
+    TRY(agree_on_reading(world, error));
+    bool matches = (uint64_t)group_sum(world, (int64_t)sum) == checksum;
+    return matches ? NULL : error_input("%s does not match its checksum", CHECKPOINT_TENSORS);
+}
+
+static Error *load_tensors(const Checkpointer *checkpointer, const char *path, const Contents *contents) {
+    InputFile file;
     Error *error = input_open(&file, path);
-    if (!error && file.size != contents->bytes)
-        error = error_input("%s has %" PRId64 " bytes of %" PRId64, CHECKPOINT_TENSORS, file.size, contents->bytes);
-    error = group_agree(rank->world, error ? error : sum_own_chunks(rank, &file, &sum));
-    if (!error && (uint64_t)group_sum(rank->world, (int64_t)sum) != contents->checksum)
-        error = error_input("%s does not match its checksum", CHECKPOINT_TENSORS);
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         error = input_read(&file, contents->offsets[i] + entry->held.first, entry->held.count, entry->memory);
     }
     input_close(&file);
-    return group_agree(rank->world, error);
+    return agree_on_reading(checkpointer->rank->world, error);
 }
 
 static Error *try_checkpoint(const Checkpointer *checkpointer, Blueprint *blueprint, const char *path, int64_t step,
@@ -97,12 +103,15 @@ static Error *try_checkpoint(const Checkpointer *checkpointer, Blueprint *bluepr
                                rank->facts.rank ? NULL : read_contents(checkpointer, blueprint, path, step, contents));
     group_broadcast(rank->world, 0, contents, (int64_t)size);
     *is_final = error && contents->is_final;
+    if (!error) error = checkpoint_verify(rank->world, path, contents->file.checksum);
     return error ? error : load_tensors(checkpointer, path_join(&rank->arena, path, CHECKPOINT_TENSORS), contents);
 }
 
 Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
     Rank *rank = checkpointer->rank;
-    Steps steps = rank->facts.rank ? (Steps){0} : checkpoint_steps(&rank->arena, checkpointer->folder);
+    Steps steps = {0};
+    TRY(group_agree(rank->world,
+                    rank->facts.rank ? NULL : checkpoint_steps(&rank->arena, checkpointer->folder, &steps)));
     const char *damage = NULL;
     for (int i = 0;; i++) {
         int64_t step = i < steps.count ? steps.items[i] : 0;
@@ -113,7 +122,7 @@ Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
         int warnings = blueprint->warnings->list.count;
         Error *error = try_checkpoint(checkpointer, blueprint, path, step, &is_final);
         if (!error) checkpointer->saved_step = rank->facts.step = step;
-        if (!error || is_final) return error;
+        if (!error || is_final || error->status != STATUS_BAD_INPUT) return error;
         blueprint->warnings->list.count = warnings;
         damage = arena_format(&rank->arena, "%s is damaged: %s", path, error->message);
         warnings_add(blueprint->warnings, WARNING_DAMAGED_CHECKPOINT, "%s; trying the one before", damage);

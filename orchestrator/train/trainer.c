@@ -63,6 +63,12 @@ static Error *prepare_programs(Trainer *trainer) {
     return trains ? prepare_steps(trainer) : NULL;
 }
 
+static Error *verify_weights(const Blueprint *blueprint, Group *world) {
+    if (blueprint->weights_origin != WEIGHTS_OF_CHECKPOINT) return NULL;
+    return error_wrap(checkpoint_verify(world, blueprint->weights_file, blueprint->checkpoint_checksum),
+                      "the run's newest weights are in %s", blueprint->weights_file);
+}
+
 Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
     Trainer *trainer = *result = allocate(1, sizeof *trainer);
     Rank *rank = &trainer->rank;
@@ -73,8 +79,10 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
                    .world = world};
     TRY(agree_on_instruction_set(world, &job->instruction_set));
     TRY(group_agree(world, plan_rank(trainer, job, purpose)));
-    if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN) rank->identity = identity_of(rank->blueprint);
+    if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN)
+        TRY(group_agree(world, identity_find(rank->blueprint, &rank->identity)));
     TRY(agree_on_job(rank));
+    TRY(verify_weights(&trainer->blueprint, world));
     TRY(group_agree(world, fit_on_host(trainer)));
     if (purpose == PURPOSE_TRAIN) TRY(constants_hash(rank->blueprint, world, &rank->identity.constants));
     TRY(group_agree(world, start_threads(rank)));

@@ -10,6 +10,12 @@
 #include "tests/support/onnx_text.h"
 #include "tests/support/runs.h"
 
+static Steps kept_checkpoints(void) {
+    Steps steps;
+    assert_ok(checkpoint_steps(test_arena(), test_path("run/checkpoints"), &steps));
+    return steps;
+}
+
 static void write_job(void) { test_job_files(&PERCEPTRON); }
 
 TestSuite(checkpoint, .init = write_job, .timeout = 600);
@@ -19,7 +25,7 @@ TestSuite(checkpoint, .init = write_job, .timeout = 600);
 #define RARE_EVAL SET("train.eval_every=1000000")
 
 static int newest_checkpoint(void) {
-    Steps steps = checkpoint_steps(test_arena(), test_path("run/checkpoints"));
+    Steps steps = kept_checkpoints();
     return steps.count ? (int)steps.items[0] : 0;
 }
 
@@ -59,7 +65,7 @@ Test(checkpoint, resume_starts_afresh_with_nothing_and_repeats_nothing_when_done
     for (int i = 0; i < 2; i++) {
         test_train(2, "run", "--resume" OFTEN SET("output.keep_checkpoints=3"));
         cr_expect(test_same_runs("unbroken", "run"));
-        cr_expect_eq(checkpoint_steps(test_arena(), test_path("run/checkpoints")).count, 3);
+        cr_expect_eq(kept_checkpoints().count, 3);
     }
 }
 

@@ -63,6 +63,10 @@ Test(pitfalls, other_weights_than_were_meant) {
     expect_warning(test_run(1, "tutti predict job.cfg" BEST), "run/weights.safetensors comes before model.weights");
     expect_warning(test_run(1, "tutti predict job.cfg" BEST SET("output.dir=best")), NULL);
     cr_assert_eq(unlink(test_path("run/weights.safetensors")), 0); // as a stop leaves the folder
-    expect_warning(test_run(1, "tutti eval job.cfg"), "has not finished");
-    expect_warning(test_run(1, "tutti eval job.cfg" BEST), NULL);
+    Outcome newest = test_run(1, "tutti eval job.cfg"), best = test_run(1, "tutti eval job.cfg" BEST);
+    expect_warning(newest, NULL);
+    expect_warning(best, NULL);
+    cr_expect(strstr(newest.out, "checkpoints/step-000000004") && strstr(best.out, "best.safetensors"));
+    assert_status(test_run(1, "rm -r run/checkpoints"), 0); // as a crash before the first checkpoint leaves it
+    expect_warning(test_run(1, "tutti eval job.cfg"), "none of its training counts");
 }
