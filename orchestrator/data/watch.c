@@ -5,9 +5,8 @@
 #include <string.h>
 #include <xxhash.h>
 
-#include "base/file.h"
-
 #include "base/clock.h"
+#include "base/file.h"
 
 enum { BLOCK_BYTES = 16 << 10, SMALL_FILE_BYTES = 16 << 20 };
 
@@ -50,12 +49,22 @@ static Error *changed(const Stamp *stamp, const struct stat *now) {
                        stamp->path, how);
 }
 
+static Error *vanished(const char *path) {
+    int reason = errno;
+    Arena arena = {0};
+    const char *subject = arena_format(&arena, "%s can no longer be read", path);
+    errno = reason;
+    Error *error = input_error(subject);
+    arena_free(&arena);
+    return error;
+}
+
 static Error *check_stamp(Stamp *stamp, bool may_be_absent) {
     const struct stat *then = &stamp->status;
     struct stat now;
     if (stat(stamp->path, &now)) {
         if (errno == ENOENT && may_be_absent) return NULL;
-        return error_wrap(input_error(stamp->path), "a file can no longer be read");
+        return vanished(stamp->path);
     }
     bool has_same_date = same_time(now.st_mtim, then->st_mtim);
     if (now.st_size != then->st_size || (!has_same_date && !stamp->hashes_all)) return changed(stamp, &now);

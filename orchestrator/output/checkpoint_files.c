@@ -121,8 +121,9 @@ static json_t *hash_of(const json_t *manifest) {
 static Error *give_name(Arena *arena, const char *folder, int64_t step, json_t *manifest) {
     const char *hidden = checkpoint_path(arena, folder, step, false);
     const char *whole = checkpoint_path(arena, folder, step, true);
-    bool is_there; // from a try that failed only after this, and so with the same contents
-    TRY(path_look_up(whole, &is_there));
+    // An earlier try may have failed only after the renaming. Its checkpoint is whole, and has the same contents.
+    bool is_there;
+    TRY(path_look_up(path_join(arena, whole, MANIFEST), &is_there));
     if (is_there) return error_first(remove_files(arena, hidden), folder_sync(folder));
     json_object_set_new(manifest, "manifest_hash", hash_of(manifest));
     char *text = json_dumps(manifest, JSON_INDENT(1));
