@@ -43,15 +43,21 @@ void compile_update(const UpdatePiece *pieces, int count, int slot_count, Execut
     for (const UpdatePiece *piece = pieces; piece < pieces + count; piece++) {
         int states = optimizer_state_count(&piece->params);
         Operand weight = floats(piece->weight, 0, piece->count), gradient = floats(piece->gradient, 0, piece->count);
-        Operand update[] = {floats((Address){SLOT_SETTINGS, 0}, 0, sizeof(UpdateSettings) / sizeof(float)), gradient,
-                            weight, floats(piece->states[0], 0, states > 0 ? piece->count : 0),
-                            floats(piece->states[1], 0, states > 1 ? piece->count : 0)};
+        Operand update[] = {[UPDATE_SETTINGS] =
+                                floats((Address){SLOT_SETTINGS, 0}, 0, sizeof(UpdateSettings) / sizeof(float)),
+                            [UPDATE_GRADIENT] = gradient,
+                            [UPDATE_WEIGHT] = weight,
+                            [UPDATE_FIRST_STATE] = floats(piece->states[0], 0, states > 0 ? piece->count : 0),
+                            [UPDATE_SECOND_STATE] = floats(piece->states[1], 0, states > 1 ? piece->count : 0)};
         add_measure(executable, UPDATE_MEASURE, piece, piece->gradient, piece->gradient_squares);
         add_instruction(executable, UPDATE_APPLY, piece, "Update", update, 2, 3);
         if (piece->params.kind != OPTIMIZER_LAMB) continue;
         add_measure(executable, UPDATE_APPLY, piece, piece->weight, piece->weight_squares);
         add_measure(executable, UPDATE_APPLY, piece, piece->gradient, piece->direction_squares);
-        add_instruction(executable, UPDATE_DESCEND, piece, "Descend",
-                        (Operand[]){floats(piece->rate, 0, 1), gradient, weight}, 2, 1);
+        add_instruction(
+            executable, UPDATE_DESCEND, piece, "Descend",
+            (Operand[]){
+                [DESCEND_RATE] = floats(piece->rate, 0, 1), [DESCEND_DIRECTION] = gradient, [DESCEND_WEIGHT] = weight},
+            2, 1);
     }
 }

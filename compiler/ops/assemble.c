@@ -28,7 +28,7 @@ static void assemble_gradient(Builder *b, const Node *node, Tensor *const dy[], 
     for (int i = 0; i < node->input_count; i++)
         if (node->inputs[i]->needs_gradient)
             dx[i] = emit_slice(b, dy[0], params->axis, params->starts[i], tensor_dim(node->inputs[i], params->axis),
-                               params->step);
+                               params->stride);
 }
 
 // A gradient lies as its tensor does, so the views that led to that tensor can be undone without a copy.
@@ -64,7 +64,7 @@ Tensor *emit_stack(Builder *b, Tensor *const *pieces, int count, int64_t axis) {
 }
 
 Tensor *emit_place(Builder *b, Tensor *x, int64_t axis, int64_t size, int64_t start, int64_t step) {
-    return emit_assemble(b, &x, &start, 1, &(AssembleParams){axis, size, step});
+    return emit_assemble(b, &x, &start, 1, &(AssembleParams){.axis = axis, .size = size, .stride = step});
 }
 
 // The entries [first, end) of an axis.
@@ -91,7 +91,7 @@ typedef struct Assembly {
 // The node that makes the tensor by placing unbroken pieces, or NULL.
 static const Node *placing_node(const Tensor *tensor) {
     const Node *node = tensor->producer;
-    return node && node->op == &op_assemble && ((const AssembleParams *)node->params)->step == 1 ? node : NULL;
+    return node && node->op == &op_assemble && ((const AssembleParams *)node->params)->stride == 1 ? node : NULL;
 }
 
 // Slices are mostly taken in order, so a piece beyond the bounds spares the search.

@@ -7,17 +7,18 @@
 #include "compiler/ops/transfer.h"
 #include "runtime/kernels/random.h"
 
-static void infer_keep(Builder *b, Node *node) {
+static void infer_mask(Builder *b, Node *node) {
     (void)b;
-    set_output(node, 0, DTYPE_BOOL, ((const KeepParams *)node->params)->shape);
+    set_output(node, 0, DTYPE_BOOL, ((const DropoutMaskParams *)node->params)->shape);
 }
 
 // The key is made this late because calls are inlined by now, and each site's nodes have names of their own.
-static void arrange_keep(Builder *b, Node *node) {
-    node_set_input(node, 1, emit_integer(b, XXH32(node->origin.name, strlen(node->origin.name), 0)));
+static void arrange_mask(Builder *b, Node *node) {
+    node_set_input(node, DROPOUT_MASK_NODE_KEY,
+                   emit_integer(b, XXH32(node->origin.name, strlen(node->origin.name), 0)));
 }
 
-static const Op op_keep = {"Keep", .infer = infer_keep, .arrange = arrange_keep, .is_opaque = true};
+static const Op op_dropout_mask = {"Keep", .infer = infer_mask, .arrange = arrange_mask, .is_opaque = true};
 
 // From opset 7 to 11 a node could not say that it trains, and so it does not.
 static bool trains(Builder *b, const OnnxNode *node) {
@@ -40,12 +41,12 @@ static void import_dropout(Builder *b, OnnxNode *node) {
     DType mask_type = node->opset < 10 ? x->dtype : DTYPE_BOOL;
     node->outputs[1] = emit_filled(b, mask_type, x->shape, 1);
     if (ratio == 0) return;
-    KeepParams params = {x->shape, divide_up(tensor_count(x), node->samples), ratio};
-    Tensor *random = emit_setting(b, DTYPE_I64, 3, offsetof(StepSettings, random));
-    Tensor *keep = EMIT(b, &op_keep, &params, random, emit_integer(b, 0));
+    DropoutMaskParams params = {x->shape, divide_up(tensor_count(x), node->samples), ratio};
+    Tensor *random = emit_setting(b, DTYPE_I64, RANDOM_SETTING_COUNT, offsetof(StepSettings, random));
+    Tensor *mask = EMIT(b, &op_dropout_mask, &params, random, emit_integer(b, 0));
     // x comes first, so the result keeps its layout.
-    node->outputs[0] = MAP(b, MUL, x, emit_scaled(b, emit_cast(b, keep, DTYPE_F32), ratio < 1 ? 1 / (1 - ratio) : 0));
-    node->outputs[1] = emit_cast(b, keep, mask_type);
+    node->outputs[0] = MAP(b, MUL, x, emit_scaled(b, emit_cast(b, mask, DTYPE_F32), ratio < 1 ? 1 / (1 - ratio) : 0));
+    node->outputs[1] = emit_cast(b, mask, mask_type);
 }
 
 const OnnxOp dropout_operators[] = {{"Dropout", import_dropout, .reads = {[1] = READ_AS_SETTING}}, {0}};

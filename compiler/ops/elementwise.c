@@ -36,17 +36,18 @@ static void arrange_map(Builder *b, Node *node) {
 
 static void describe_map(const Node *node, Text *text) {
     const MapParams *map = node->params;
-    for (int i = 0; i < map->step_count; i++) {
-        MapStep step = map->steps[i];
+    for (int i = 0; i < map->operation_count; i++) {
+        MapOperation operation = map->operations[i];
         text_add(text, "%s", i ? " " : "");
-        for (const char *c = code_names[step.code]; *c; c++) text_add(text, "%c", tolower(*c));
-        for (int j = 0; j < map_arity(step.code) && map->step_count > 1; j++)
-            text_add(text, "%s%d%s", j ? "," : "(", step.operands[j], j + 1 == map_arity(step.code) ? ")" : "");
+        for (const char *c = code_names[operation.code]; *c; c++) text_add(text, "%c", tolower(*c));
+        for (int j = 0; j < map_arity(operation.code) && map->operation_count > 1; j++)
+            text_add(text, "%s%d%s", j ? "," : "(", operation.operands[j],
+                     j + 1 == map_arity(operation.code) ? ")" : "");
     }
 }
 
 static double map_flops(const Node *node) {
-    return (double)tensor_count(node->outputs[0]) * ((const MapParams *)node->params)->step_count;
+    return (double)tensor_count(node->outputs[0]) * ((const MapParams *)node->params)->operation_count;
 }
 
 static Tensor *square(Builder *b, Tensor *x) { return MAP(b, MUL, x, x); }
@@ -126,7 +127,7 @@ static void normalize_gradient(Builder *b, Tensor *const *x, Tensor *dy, Tensor 
 }
 
 static void map_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
-    MapCode code = ((const MapParams *)node->params)->steps[0].code;
+    MapCode code = ((const MapParams *)node->params)->operations[0].code;
     if (code == MAP_NORMALIZE) normalize_gradient(b, node->inputs, dy[0], dx);
     for (int i = 0; i < node->input_count; i++) {
         if (!node->inputs[i]->needs_gradient) continue;
@@ -146,7 +147,7 @@ const Op op_map = {"Map",
 const Node *map_behind(const Tensor *tensor, MapCode code) {
     const Node *node = tensor->producer;
     const MapParams *map = node && node->op == &op_map ? node->params : NULL;
-    return map && map->step_count == 1 && map->steps[0].code == code ? node : NULL;
+    return map && map->operation_count == 1 && map->operations[0].code == code ? node : NULL;
 }
 
 bool map_is_integer(const Node *node) {
@@ -184,8 +185,8 @@ static bool accepts(MapCode code, DType dtype) {
 }
 
 static Tensor *emit_step(Builder *b, MapCode code, Tensor *const *operands, int count, DType dtype) {
-    Formula formula = {.map = {.step_count = 1, .steps = {{code}}}, .dtypes = {dtype}};
-    for (int i = 0; i < count; i++) formula.map.steps[0].operands[i] = (uint8_t)i;
+    Formula formula = {.map = {.operation_count = 1, .operations = {{code}}}, .dtypes = {dtype}};
+    for (int i = 0; i < count; i++) formula.map.operations[0].operands[i] = (uint8_t)i;
     return emit_node(b, &op_map, operands, count, 1, &formula, sizeof formula)->outputs[0];
 }
 
@@ -204,7 +205,7 @@ Tensor *emit_map(Builder *b, MapCode code, Tensor *const *operands, int count) {
 
 Tensor *emit_cast(Builder *b, Tensor *x, DType dtype) {
     if (x->dtype == dtype) return x;
-    // A fused step's value is never stored, so a bool must be 0 or 1 already.
+    // A fused operation's value is never stored, so a bool must be 0 or 1 already.
     if (dtype == DTYPE_BOOL) return MAP(b, NOT, MAP(b, EQUAL, x, emit_like(b, x, 0)));
     return emit_step(b, MAP_COPY, &x, 1, dtype);
 }

@@ -3,7 +3,7 @@
 
 #include "compiler/ops/emit.h"
 
-// One step as emitted, and more after fusion.
+// One operation as emitted, and more after fusion.
 typedef struct Formula {
     MapParams map;
     uint8_t dtypes[MAP_MAX_OUTPUTS];
@@ -11,7 +11,7 @@ typedef struct Formula {
 
 extern const Op op_map;
 
-// The node that computes the tensor with that one step, or NULL.
+// The node that computes the tensor with that one operation, or NULL.
 const Node *map_behind(const Tensor *tensor, MapCode code);
 // Whether the node computes on int64, and so cannot be fused.
 bool map_is_integer(const Node *node);

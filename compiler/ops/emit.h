@@ -68,9 +68,9 @@ static inline uint32_t axes_but_channels(int64_t rank) { return axes_from(0, ran
 // matmul.c: numpy's matmul.
 Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y);
 
-// attention.c: see runtime/kernels/product.h. Leading axes broadcast. `mask` and `keep` may be NULL.
+// attention.c: see runtime/kernels/product.h. Leading axes broadcast. The two masks may be NULL.
 typedef struct AttentionInputs {
-    Tensor *q, *k, *v, *mask, *keep;
+    Tensor *q, *k, *v, *mask, *dropout_mask;
 } AttentionInputs;
 Tensor *emit_attention(Builder *b, AttentionInputs given, AttentionParams params);
 

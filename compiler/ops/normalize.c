@@ -24,7 +24,11 @@ static const Op op_layer_norm_gradient = {"LayerNormGradient", .infer = infer_la
 
 static void layer_norm_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
     REQUIRE(b, !dy[1] && !dy[2], "the loss depends on its Mean or InvStdDev, which have no gradient");
-    Tensor *inputs[] = {dy[0], node->inputs[0], node->inputs[1], node->outputs[1], node->outputs[2]};
+    Tensor *inputs[] = {[LAYER_NORM_GRADIENT_DY] = dy[0],
+                        [LAYER_NORM_GRADIENT_X] = node->inputs[LAYER_NORM_X],
+                        [LAYER_NORM_GRADIENT_SCALE] = node->inputs[LAYER_NORM_SCALE],
+                        [LAYER_NORM_GRADIENT_MEAN] = node->outputs[1],
+                        [LAYER_NORM_GRADIENT_INVERSE_DEVIATION] = node->outputs[2]};
     Node *gradient = emit_node(b, &op_layer_norm_gradient, inputs, COUNT_OF(inputs), 3, NULL, 0);
     for (int i = 0; i < 3; i++) dx[i] = gradient->outputs[i];
 }

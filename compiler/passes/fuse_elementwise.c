@@ -1,9 +1,10 @@
 // Joins an elementwise node with the elementwise nodes that feed it, so that what passes between them stays in the
-// first-level cache. Every step still rounds on its own, so fusing changes no bit.
+// first-level cache. Every operation still rounds on its own, so fusing changes no bit.
 #include "compiler/ops/elementwise.h"
 #include "compiler/passes/passes.h"
 
-// The two nodes as one. Until the inputs are all known, a step's operand is an input's number or STEP + a step's.
+// The two nodes as one. Until the inputs are all known, an operation's operand is an input's number or OPERATION + an
+// operation's.
 typedef struct Fusion {
     Node *nodes[2];
     Formula formula;
@@ -11,7 +12,7 @@ typedef struct Fusion {
     int input_count, output_count;
 } Fusion;
 
-enum { STEP = 128 };
+enum { OPERATION = 128 };
 
 static bool is_fusible(const Node *node) { return node && node->op == &op_map && !map_is_integer(node); }
 
@@ -33,7 +34,7 @@ static bool can_join(const Node *producer, const Node *consumer) {
 static uint8_t value_of(Fusion *fusion, Tensor *tensor) {
     const Node *producer = fusion->nodes[0];
     for (int i = 0; i < producer->output_count; i++)
-        if (producer->outputs[i] == tensor) return STEP + ((const MapParams *)producer->params)->results[i];
+        if (producer->outputs[i] == tensor) return OPERATION + ((const MapParams *)producer->params)->results[i];
     int index = 0;
     while (index < fusion->input_count && fusion->inputs[index] != tensor) index++;
     if (index == fusion->input_count) fusion->inputs[fusion->input_count++] = tensor;
@@ -49,16 +50,17 @@ static bool is_read_outside(const Fusion *fusion, const Tensor *tensor) {
 static bool append(Fusion *fusion, const Node *node) {
     const MapParams *own = node->params;
     MapParams *map = &fusion->formula.map;
-    int first = map->step_count;
-    if (first + own->step_count > MAP_MAX_STEPS) return false;
-    for (int i = 0; i < own->step_count; i++) {
-        MapStep step = own->steps[i];
-        for (int j = 0; j < map_arity(step.code); j++) {
-            int operand = step.operands[j];
-            step.operands[j] = operand < node->input_count ? value_of(fusion, node->inputs[operand])
-                                                           : (uint8_t)(STEP + first + operand - node->input_count);
+    int first = map->operation_count;
+    if (first + own->operation_count > MAP_MAX_OPERATIONS) return false;
+    for (int i = 0; i < own->operation_count; i++) {
+        MapOperation operation = own->operations[i];
+        for (int j = 0; j < map_arity(operation.code); j++) {
+            int operand = operation.operands[j];
+            operation.operands[j] = operand < node->input_count
+                                        ? value_of(fusion, node->inputs[operand])
+                                        : (uint8_t)(OPERATION + first + operand - node->input_count);
         }
-        map->steps[map->step_count++] = step;
+        map->operations[map->operation_count++] = operation;
     }
     for (int i = 0; i < node->output_count; i++) {
         if (!is_read_outside(fusion, node->outputs[i])) continue;
@@ -74,9 +76,10 @@ static Node *join(Builder *b, Node *producer, Node *consumer) {
     Fusion fusion = {{producer, consumer}};
     if (!can_join(producer, consumer) || !append(&fusion, producer) || !append(&fusion, consumer)) return NULL;
     MapParams *map = &fusion.formula.map;
-    for (int i = 0; i < map->step_count; i++)
-        for (uint8_t *operand = map->steps[i].operands; operand < map->steps[i].operands + MAP_MAX_ARITY; operand++)
-            if (*operand >= STEP) *operand = (uint8_t)(*operand - STEP + fusion.input_count);
+    for (int i = 0; i < map->operation_count; i++)
+        for (uint8_t *operand = map->operations[i].operands; operand < map->operations[i].operands + MAP_MAX_ARITY;
+             operand++)
+            if (*operand >= OPERATION) *operand = (uint8_t)(*operand - OPERATION + fusion.input_count);
     Node *fused = graph_add_node(b->graph, &op_map, fusion.inputs, fusion.input_count, node_guard(consumer), consumer);
     fused->origin = consumer->origin;
     fused->position = consumer->position;

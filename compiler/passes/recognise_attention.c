@@ -154,21 +154,21 @@ static Tensor *combined_mask(Builder *b, const Match *match) {
     return sum;
 }
 
-// Dropout is imported as p * (keep * scale), with `keep` cast from bools.
-static Tensor *without_dropout(Builder *b, Tensor *p, Tensor **keep, double *scale) {
+// Dropout is imported as p * (mask * scale), with `mask` cast from bools.
+static Tensor *without_dropout(Builder *b, Tensor *p, Tensor **mask, double *scale) {
     const Node *product = map_behind(without_identities(p), MAP_MUL);
     const Node *cast = product ? map_behind(unscaled(b, product->inputs[1], scale), MAP_COPY) : NULL;
     if (!cast || cast->inputs[0]->dtype != DTYPE_BOOL || !shape_equal(product->inputs[0]->shape, p->shape)) return p;
-    *keep = cast->inputs[0];
+    *mask = cast->inputs[0];
     return product->inputs[0];
 }
 
 static void rewrite(Builder *b, Node *node) {
     if (node->op != &op_matmul || node->outputs[0]->known || node->outputs[0]->shape.rank == 2) return;
     AttentionInputs inputs = {.v = node->inputs[1]};
-    double keep_scale = 1;
-    const Node *softmax =
-        made_by(without_nan_guard(b, without_dropout(b, node->inputs[0], &inputs.keep, &keep_scale)), &op_softmax);
+    double dropout_scale = 1;
+    const Node *softmax = made_by(
+        without_nan_guard(b, without_dropout(b, node->inputs[0], &inputs.dropout_mask, &dropout_scale)), &op_softmax);
     if (!softmax || ((const SoftmaxParams *)softmax->params)->logarithm) return;
     Match match = {.scale = 1};
     const Node *product = match_scores(b, softmax->inputs[0], &match, 0);
@@ -176,7 +176,8 @@ static void rewrite(Builder *b, Node *node) {
     inputs.q = unscaled(b, product->inputs[0], &match.scale);
     inputs.k = emit_flip(b, unscaled(b, product->inputs[1], &match.scale));
     inputs.mask = combined_mask(b, &match);
-    AttentionParams params = {(float)match.scale, match.causal, .keep_scale = inputs.keep ? (float)keep_scale : 0};
+    AttentionParams params = {(float)match.scale, match.causal,
+                              .dropout_scale = inputs.dropout_mask ? (float)dropout_scale : 0};
     tensor_replace(node->outputs[0], emit_attention(b, inputs, params));
 }
 

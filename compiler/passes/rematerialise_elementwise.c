@@ -18,7 +18,7 @@ static bool is_cheap(const Node *node) {
         [MAP_ADD] = true,  [MAP_SUB] = true,     [MAP_MUL] = true,  [MAP_MIN] = true,        [MAP_MAX] = true,
         [MAP_RELU] = true, [MAP_SIGMOID] = true, [MAP_LESS] = true, [MAP_HARD_SWISH] = true, [MAP_NORMALIZE] = true};
     return node->op == &op_map && !node->guarded && !map_is_integer(node) &&
-           cheap[((const MapParams *)node->params)->steps[0].code];
+           cheap[((const MapParams *)node->params)->operations[0].code];
 }
 
 static bool is_small_for(const Tensor *x, const Node *node) {

@@ -3,9 +3,12 @@
 
 #include <stdint.h>
 
-// Name and number of operands. Bools are 0 and 1. WHERE is (condition, then, else); NORMALIZE is (a - b) * c + d;
-// GATE is b where a > 0 and else 0; a _SLOPE is the function's derivative; MOD takes the divisor's sign and FMOD the
-// dividend's.
+// The elementwise functions: a name, and a number of operands a, b, c and d. Bools count as 0 and 1.
+//   WHERE      b where a is true, and else c
+//   GATE       b where a > 0, and else 0
+//   NORMALIZE  (a - b) * c + d
+//   *_SLOPE    the derivative of that function
+//   MOD, FMOD  the remainder, with the sign of the divisor (MOD) or of the dividend (FMOD)
 // clang-format off
 #define MAP_CODES(X)                                                                                                   \
     X(COPY, 1) X(NEG, 1) X(ABS, 1) X(SIGN, 1) X(RELU, 1) X(SQRT, 1) X(EXP, 1) X(LOG, 1) X(TANH, 1) X(SIGMOID, 1)       \
@@ -29,26 +32,28 @@ static inline int map_arity(MapCode code) {
     return arities[code];
 }
 
-enum { MAP_MAX_ARITY = 4, MAP_MAX_INPUTS = 16, MAP_MAX_STEPS = 24, MAP_MAX_OUTPUTS = 6 };
+enum { MAP_MAX_ARITY = 4, MAP_MAX_INPUTS = 16, MAP_MAX_OPERATIONS = 24, MAP_MAX_OUTPUTS = 6 };
 
-// Values are numbered: the inputs, then the steps' results.
-typedef struct MapStep {
+// One function, applied to numbered values. The kernel's inputs have the first numbers, and the operations' results
+// the following ones. With inputs x and y, relu(x * y) is {MAP_MUL, {0, 1}} and then {MAP_RELU, {2}}.
+typedef struct MapOperation {
     uint8_t code, operands[MAP_MAX_ARITY];
-} MapStep;
+} MapOperation;
 
-// "Map": inputs -> outputs, which all have one shape that the inputs broadcast to. Each step rounds as it would alone.
-// An output may lie exactly on an input. With an int64 operand there is one step, and it computes on int64.
+// "Map": runs a chain of operations on any number of inputs. The outputs all have one shape, to which the inputs
+// broadcast. Each operation rounds as it would alone. An output may have exactly the memory of an input.
+// With an int64 operand there is only one operation, and it computes on int64.
 typedef struct MapParams {
-    uint8_t step_count;
-    MapStep steps[MAP_MAX_STEPS];
-    uint8_t results[MAP_MAX_OUTPUTS]; // the step behind each output, counted from 0
+    uint8_t operation_count;
+    MapOperation operations[MAP_MAX_OPERATIONS];
+    uint8_t results[MAP_MAX_OUTPUTS]; // for each output, the index in `operations` of the one that computes it
 } MapParams;
 
-// "Copy": (..., x) -> x, in the output's strides. Inputs before the last are not read.
+// "Copy": copies its last input to its one output, which may have other strides. Earlier inputs are not read.
 
-// "Assemble": pieces -> a dense tensor. Piece i lies at starts[i], starts[i] + step, ... along the axis; what no piece
-// covers is zero. Pieces do not overlap.
+// "Assemble": copies its inputs, the pieces, into one dense output. Along the axis, piece i goes to starts[i],
+// starts[i] + stride, and so on. Pieces do not overlap, and what none of them covers is zero.
 typedef struct AssembleParams {
-    int64_t axis, size, step;
+    int64_t axis, size, stride; // `size` is the output's length along the axis
     int64_t starts[];
 } AssembleParams;

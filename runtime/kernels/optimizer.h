@@ -1,4 +1,4 @@
-// runtime/kernels/optimizer.h: kernels of the update. Their operands are flat ranges of whole blocks.
+// runtime/kernels/optimizer.h: kernels that update the weights. Their tensors are flat slices of a weight.
 #pragma once
 
 #include <stdint.h>
@@ -17,18 +17,30 @@ typedef enum OptimizerKind {
 
 // What changes from step to step.
 typedef struct UpdateSettings {
-    float rate, clip;
-    float first_correction, second_correction; // 1 - beta^step
+    float rate;                                // the learning rate
+    float clip;                                // the factor by which clipping shrinks the gradient; 1 for none
+    float first_correction, second_correction; // Adam's bias corrections: 1 - beta1^step and 1 - beta2^step
 } UpdateSettings;
 
-// "Update": (settings, gradient) -> (weight, first state, second state), all three read and written. Unused states
-// are empty. LAMB leaves the weight alone and overwrites the gradient with its direction, for "Descend".
+// "Update": one step of the optimizer. Its outputs are read as well as written, and a state that it does not use is
+// empty. LAMB leaves the weight alone, and overwrites the gradient with the direction for "Descend".
+enum {
+    UPDATE_SETTINGS, // an UpdateSettings
+    UPDATE_GRADIENT,
+    UPDATE_WEIGHT,       // output
+    UPDATE_FIRST_STATE,  // output: SGD's momentum, Adam's first moment, or RMSprop's and Adagrad's squared gradients
+    UPDATE_SECOND_STATE, // output: Adam's second moment
+};
+
 typedef struct UpdateParams {
     OptimizerKind kind;
     int32_t nesterov;
     double weight_decay, momentum, beta1, beta2, eps; // RMSprop's alpha is beta2
-    double gradient_scale;
+    double gradient_scale;                            // multiplies the gradient first
 } UpdateParams;
 
-// "Descend": (rate, direction) -> weight, less their product.
-// "BlockSquares": x -> float64 sums of squares, one for each NORM_BLOCK elements.
+// "Descend": weight -= rate * direction, where the rate is one float.
+enum { DESCEND_RATE, DESCEND_DIRECTION, DESCEND_WEIGHT };
+
+// "BlockSquares": the sum of the squares of every NORM_BLOCK elements of x, as float64.
+enum { BLOCK_SQUARES_X, BLOCK_SQUARES_SUMS };

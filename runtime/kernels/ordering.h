@@ -3,12 +3,18 @@
 
 #include <stdint.h>
 
-// "TopK": x -> the places of each row's k largest or smallest, best first. Equals keep their order; NaN is largest.
+// "TopK": the indices of each row's k largest or smallest elements, best first. Equal elements keep their order, and
+// NaN counts as the largest.
+enum { TOP_K_X, TOP_K_INDICES };
+
 typedef struct TopKParams {
-    int64_t k, largest;
+    int64_t k;
+    int64_t largest; // 1 for the largest, 0 for the smallest
 } TopKParams;
 
-// "CumSum": x -> running sums. An exclusive sum leaves out its own element.
+// "CumSum": y is the running sums of x. An exclusive sum leaves out its own element.
+enum { CUM_SUM_X, CUM_SUM_Y };
+
 typedef struct CumSumParams {
     int32_t exclusive, reverse;
 } CumSumParams;

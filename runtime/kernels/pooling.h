@@ -3,10 +3,15 @@
 
 #include "runtime/kernels/window.h"
 
-// "SumPool": x -> y
-// "SumPoolGradient": dy -> dx
+// "SumPool": y is the sum of x over each window.
+// "MaxPool": y is the largest x of each window. Its winner is the number of the tap that it came from, as a float: the
+// first of the largest, or the last NaN. A window that misses the input gives -infinity and -1.
+enum { POOL_X, POOL_Y, MAX_POOL_WINNERS };
 
-// "MaxPool": x -> (y, winners), where a winner is the number of the tap that y came from, as a float: the first of the
-// largest, or the last NaN. A window that misses the input gives -infinity and -1.
-// "MaxPoolGradient": (dy, winners) -> dx
-enum { MAX_POOL_TAPS = 1 << 24 }; // a float counts no further
+// "SumPoolGradient": adds each dy to dx under every tap of its window.
+enum { SUM_POOL_GRADIENT_DY, SUM_POOL_GRADIENT_DX };
+
+// "MaxPoolGradient": adds each dy to dx under its winner.
+enum { MAX_POOL_GRADIENT_DY, MAX_POOL_GRADIENT_WINNERS, MAX_POOL_GRADIENT_DX };
+
+enum { MAX_POOL_TAPS = 1 << 24 }; // the most in a window, since a float cannot hold every larger integer

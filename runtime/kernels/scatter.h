@@ -3,8 +3,14 @@
 
 typedef enum ScatterKind { SCATTER_REPLACE, SCATTER_ADD, SCATTER_MULTIPLY, SCATTER_MAX, SCATTER_MIN } ScatterKind;
 
-// "Scatter": (table [size, inner], rows [count], updates [count, inner]) -> the table with each update applied to its
-// row, in order. Row-major, on float32 or int64. The rows are already checked, and not negative.
+// "Scatter": the table, with each update applied to its row in order. Row-major, on float32 or int64.
+enum {
+    SCATTER_TABLE,   // [size, inner]
+    SCATTER_ROWS,    // int64 [count], already checked to be from 0 to size - 1
+    SCATTER_UPDATES, // [count, inner]
+    SCATTER_RESULT,  // output: [size, inner]
+};
+
 typedef struct ScatterParams {
     ScatterKind kind;
 } ScatterParams;

@@ -1,6 +1,8 @@
 // runtime/kernels/window.h: a window that slides over a batch of images, as convolution and pooling share it.
 //
-// Images are [batch, channels, ...] and lie dense with their channels last. Pixels are numbered through the batch.
+// Images have the shape [batch, channels, ...], but in memory they are dense with their channels last. A pixel is all
+// the channels at one position, and pixels are numbered through the whole batch. A tap is one position of the window:
+// a 3 by 3 filter has nine.
 #pragma once
 
 #include <stdint.h>
@@ -13,7 +15,7 @@ typedef struct WindowAxis {
     int64_t size, stride, dilation, padding;
 } WindowAxis;
 
-#define UNIT_AXIS ((WindowAxis){1, 1, 1, 1, 1, 0})
+#define UNIT_AXIS ((WindowAxis){.input = 1, .output = 1, .size = 1, .stride = 1, .dilation = 1})
 
 // The images' own axes are the last `rank`; any before them are UNIT_AXIS. Taps are numbered in row-major order.
 typedef struct Window {
@@ -21,7 +23,7 @@ typedef struct Window {
     WindowAxis axes[WINDOW_AXES];
 } Window;
 
-// From the first tap to the last.
+// How many inputs the window covers, from its first tap to its last.
 static inline int64_t window_extent(const WindowAxis *axis) { return (axis->size - 1) * axis->dilation + 1; }
 // How far the last tap of the last output lies past the input; negative where it stops short.
 static inline int64_t window_overhang(const WindowAxis *axis) {

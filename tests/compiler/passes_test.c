@@ -60,12 +60,12 @@ BuilderTest(passes, only_nodes_that_an_effect_depends_on_survive) {
     assert_ok(graph_verify(b->graph));
 }
 
-// The number of steps in each elementwise node.
-static const char *fused_steps(const Graph *graph) {
+// The number of operations in each elementwise node.
+static const char *fused_operations(const Graph *graph) {
     Nodes maps = nodes_of(graph, "Map");
     Text text = {0};
     for (int i = 0; i < maps.count; i++)
-        text_add(&text, "%s%d", i ? " " : "", ((const MapParams *)maps.items[i]->params)->step_count);
+        text_add(&text, "%s%d", i ? " " : "", ((const MapParams *)maps.items[i]->params)->operation_count);
     return kept_text(&text);
 }
 
@@ -85,8 +85,9 @@ Test(passes, elementwise_nodes_fuse_where_they_may) {
         rig_run(&rig,
                 arena_format(test_arena(), "g (float[2,2] x) => (y) <float[2] row = {10, 20}> { %s }", rows[i][0]),
                 (RigSetup){MODE_PREDICT});
-        const char *steps = fused_steps(rig.stages->graph), *y = rig_named(&rig, "y");
-        cr_expect(!strcmp(steps, rows[i][1]) && !strcmp(y, rows[i][2]), "%s: steps %s give %s", rows[i][0], steps, y);
+        const char *operations = fused_operations(rig.stages->graph), *y = rig_named(&rig, "y");
+        cr_expect(!strcmp(operations, rows[i][1]) && !strcmp(y, rows[i][2]), "%s: operations %s give %s", rows[i][0],
+                  operations, y);
         rig_close(&rig);
     }
 }
@@ -98,21 +99,21 @@ BuilderTest(passes, fusion_never_crosses_a_phase_or_a_guard) {
     b->guard = graph_add_tensor(b->graph, TENSOR_STREAM, DTYPE_BOOL, (Shape){0});
     emit_host_store(b, MAP(b, SIN, MAP(b, COS, MAP(b, TAN, backward))), RESULT_OUTPUT, 0);
     fuse_elementwise(b, NULL);
-    cr_expect_str_eq(fused_steps(b->graph), "1 2 3");
+    cr_expect_str_eq(fused_operations(b->graph), "1 2 3");
     assert_ok(graph_verify(b->graph));
 }
 
 Test(passes, a_chain_too_long_for_one_node_is_cut) {
     Text nodes = {0};
-    for (int i = 0; i <= MAP_MAX_STEPS; i++) text_add(&nodes, "h%d = Add(h%d, one) ", i + 1, i);
+    for (int i = 0; i <= MAP_MAX_OPERATIONS; i++) text_add(&nodes, "h%d = Add(h%d, one) ", i + 1, i);
     Rig rig;
     rig_run(&rig,
-            arena_format(test_arena(), "g (float h0) => (h%d) <float one = {1}> { %s }", MAP_MAX_STEPS + 1,
+            arena_format(test_arena(), "g (float h0) => (h%d) <float one = {1}> { %s }", MAP_MAX_OPERATIONS + 1,
                          kept_text(&nodes)),
             (RigSetup){MODE_PREDICT});
-    cr_expect_str_eq(fused_steps(rig.stages->graph), arena_format(test_arena(), "%d 1", MAP_MAX_STEPS));
+    cr_expect_str_eq(fused_operations(rig.stages->graph), arena_format(test_arena(), "%d 1", MAP_MAX_OPERATIONS));
     cr_expect_str_eq(rig_values(&rig, compiled_result(&rig.compiled, RESULT_OUTPUT, 0)),
-                     arena_format(test_arena(), "%d", MAP_MAX_STEPS));
+                     arena_format(test_arena(), "%d", MAP_MAX_OPERATIONS));
     rig_close(&rig);
 }
 

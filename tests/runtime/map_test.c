@@ -81,10 +81,10 @@ static double on_integers(MapCode code, double a, double b, double c) {
 
 // The operands are the step's inputs, and room for its output.
 static void check_step(MapCode code, TestOperand *operands, double scale) {
-    MapParams params = {.step_count = 1, .steps = {{code}}};
+    MapParams params = {.operation_count = 1, .operations = {{code}}};
     int arity = map_arity(code);
     operands[arity] = test_output(operands->view);
-    for (int i = 0; i < arity; i++) params.steps[0].operands[i] = (uint8_t)i;
+    for (int i = 0; i < arity; i++) params.operations[0].operands[i] = (uint8_t)i;
     for (int64_t i = 0; i < shape_count(operands->view.shape); i++) {
         double x[MAP_MAX_ARITY] = {0};
         for (int j = 0; j < arity; j++) x[j] = operands[j].values[i];
@@ -144,7 +144,7 @@ Test(map, functions_are_accurate) {
 
 Test(map, casts) {
     static const DType types[] = {DTYPE_F32, DTYPE_I64, DTYPE_BOOL};
-    static const MapParams copy = {.step_count = 1, .steps = {{MAP_COPY}}};
+    static const MapParams copy = {.operation_count = 1, .operations = {{MAP_COPY}}};
     for (int from = 0; from < COUNT_OF(types); from++) {
         for (int to = 0; to < COUNT_OF(types); to++) {
             TestOperand operands[] = {test_input(test_view(types[from], SHAPE(37, 19), LAYOUT_LAST_TWO_SWAPPED)),

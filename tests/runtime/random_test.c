@@ -49,7 +49,7 @@ Test(random, keep_depends_on_the_place_in_the_step) {
         {1, 1, 0, 1, 1, 200, 1},
     };
     for (int r = 0; r < COUNT_OF(rows); r++) {
-        KeepParams params = {SHAPE(rows[r].samples, rows[r].per_sample), rows[r].per_sample, rows[r].ratio};
+        DropoutMaskParams params = {SHAPE(rows[r].samples, rows[r].per_sample), rows[r].per_sample, rows[r].ratio};
         double random[] = {(double)rows[r].seed, (double)rows[r].step, (double)rows[r].first_sample};
         TestOperand operands[] = {{INTEGERS(3), random},
                                   {INTEGERS(1), (double[]){(double)rows[r].node}},

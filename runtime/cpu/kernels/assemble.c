@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/kernels/map.h"
 
-static const MapParams copy = {.step_count = 1, .steps = {{MAP_COPY}}};
+static const MapParams copy = {.operation_count = 1, .operations = {{MAP_COPY}}};
 
 static Error *prepare_assemble(CpuLaunch *launch) {
     const AssembleParams *params = launch->params;
@@ -12,7 +12,7 @@ static Error *prepare_assemble(CpuLaunch *launch) {
     for (int i = 0; i < launch->input_count; i++) {
         View views[2] = {launch->views[i], launch->views[launch->input_count]};
         views[1].shape = views[0].shape;
-        views[1].strides[params->axis] *= params->step;
+        views[1].strides[params->axis] *= params->stride;
         TRY(map_plan(launch->cpu, &copy, views, 1, 1, &plans[i]));
     }
     return NULL;

@@ -36,7 +36,7 @@ static Head open_head(const CpuLaunch *launch, int q_at, int64_t index, int thre
     head.k = operand(launch, q_at + 1, index);
     head.v = operand(launch, q_at + 2, index);
     if (head.params->masked) head.mask = operand(launch, q_at + 3, index);
-    if (head.params->keep_scale != 0)
+    if (head.params->dropout_scale != 0)
         head.keep = (const uint8_t *)launch->data[launch->input_count - 1] + index * head.queries * head.keys;
     head.scratch = cpu_thread_scratch(launch->cpu, thread);
     return head;
@@ -76,7 +76,7 @@ static void finish_scores(const Head *head, float *scores, int64_t query, int64_
 static void drop_out(const Head *head, float *restrict row, int64_t query, int64_t seen) {
     if (!head->keep) return;
     const uint8_t *restrict keep = head->keep + query * head->keys;
-    const float scale = head->params->keep_scale;
+    const float scale = head->params->dropout_scale;
     for (int64_t i = 0; i < seen; i++) row[i] *= (float)keep[i] * scale;
 }
 

@@ -1,15 +1,15 @@
-// Walks operands in blocks that fit the first-level cache, so a chain of steps reads and writes memory once.
+// Walks operands in blocks that fit the first-level cache, so a chain of operations reads and writes memory once.
 #include "runtime/cpu/kernels/map.h"
 
 #include "runtime/cpu/kernels/transpose.h"
 
-enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_STEPS };
+enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS };
 
 typedef struct Operand {
     DType dtype;
     int64_t size;
     int64_t strides[MAX_RANK]; // of the plan's axes
-    bool flat;                 // a block of it is contiguous, in the type that the steps compute on
+    bool flat;                 // a block of it is contiguous, in the type that the operations compute on
 } Operand;
 
 // Axis 0 is the innermost. A block is part of one row or several whole rows, or, where an operand lies across the
@@ -22,7 +22,7 @@ struct MapPlan {
     int64_t dims[MAX_RANK];
     int64_t block_columns, block_rows, blocks, blocks_per_task;
     int fetched_count;
-    uint8_t fetched[MAX_OPERANDS]; // the operands whose next block is asked for while the steps run
+    uint8_t fetched[MAX_OPERANDS]; // the operands whose next block is asked for while the operations run
     Operand operands[];
 };
 
@@ -36,7 +36,7 @@ typedef struct MapRun {
     void *const *data;
 } MapRun;
 
-// Orders the axes as the first output does, and joins those that every operand steps through evenly.
+// Orders the axes as the first output does, and joins those that every operand operations through evenly.
 static void plan_axes(MapPlan *plan, const View *views) {
     const View *output = &views[plan->inputs];
     int count = plan->inputs + plan->outputs;
@@ -92,11 +92,11 @@ static void plan_blocks(MapPlan *plan) {
         max64(rows_per_task(plan->block_rows * plan->block_columns), plan->blocks / (8 * plan->cpu->threads));
 }
 
-// A step that reads only registers leaves the memory idle, unless it is asked for more. That pays for what no cache
-// holds.
+// A operation that reads only registers leaves the memory idle, unless it is asked for more. That pays for what no
+// cache holds.
 static void plan_fetches(MapPlan *plan, const View *views) {
     enum { LARGE = 1 << 21 };
-    for (int i = 0; i < plan->inputs + plan->outputs && plan->formula->step_count > 1; i++)
+    for (int i = 0; i < plan->inputs + plan->outputs && plan->formula->operation_count > 1; i++)
         if (plan->operands[i].flat && shape_count(views[i].shape) >= LARGE)
             plan->fetched[plan->fetched_count++] = (uint8_t)i;
 }
@@ -256,12 +256,12 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
         move_block(plan, &plan->operands[i], block, memory, input->own, false);
         *input = (Register){input->own, input->own, memory, block->rows, block->columns};
     }
-    // Only the last step may write straight to memory: an output can lie on an input that later steps read.
-    Register *steps = registers + plan->inputs;
-    int last = formula->step_count - 1, written = -1;
+    // Only the last operation may write straight to memory: an output can lie on an input that later operations read.
+    Register *operations = registers + plan->inputs;
+    int last = formula->operation_count - 1, written = -1;
     for (int i = 0; i < plan->outputs && whole_vectors; i++)
         if (formula->results[i] == last && plan->operands[plan->inputs + i].flat) written = i;
-    steps[last].value = written >= 0 ? locate(run, plan->inputs + written, block) : steps[last].own;
+    operations[last].value = written >= 0 ? locate(run, plan->inputs + written, block) : operations[last].own;
     const float *next[MAX_OPERANDS];
     int next_count = find_next_blocks(run, block, next);
     const int64_t share = next_count ? round_up(divide_up(count, last + 1), LINE_FLOATS) : 0;
@@ -269,16 +269,16 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
         for (int64_t at = i * share; at < min64((i + 1) * share, count); at += LINE_FLOATS)
             for (int j = 0; j < next_count; j++) __builtin_prefetch(next[j] + at, 0, 2);
         const void *x[MAP_MAX_ARITY];
-        for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->steps[i].operands[j]].value;
+        for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->operations[i].operands[j]].value;
         if (plan->computed == DTYPE_F32)
-            map_step_floats(formula->steps[i].code, (void *)steps[i].value, x, round_up(count, LANES));
+            map_operate_on_floats(formula->operations[i].code, (void *)operations[i].value, x, round_up(count, LANES));
         else
-            map_step_integers(formula->steps[i].code, (void *)steps[i].value, x, count);
+            map_operate_on_integers(formula->operations[i].code, (void *)operations[i].value, x, count);
     }
     for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++)
         if (i != written)
-            move_block(plan, &plan->operands[index], block, locate(run, index, block), steps[formula->results[i]].value,
-                       true);
+            move_block(plan, &plan->operands[index], block, locate(run, index, block),
+                       operations[formula->results[i]].value, true);
 }
 
 static void map_task(const void *context, int64_t task, int thread) {

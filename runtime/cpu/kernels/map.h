@@ -6,8 +6,8 @@
 
 #define map_plan FOR_THIS_SET(map_plan)
 #define map_run FOR_THIS_SET(map_run)
-#define map_step_floats FOR_THIS_SET(map_step_floats)
-#define map_step_integers FOR_THIS_SET(map_step_integers)
+#define map_operate_on_floats FOR_THIS_SET(map_operate_on_floats)
+#define map_operate_on_integers FOR_THIS_SET(map_operate_on_integers)
 
 typedef struct MapPlan MapPlan;
 
@@ -15,6 +15,6 @@ typedef struct MapPlan MapPlan;
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result);
 void map_run(const MapPlan *plan, void *const *data);
 
-// One step over one block. For floats, `count` is a whole number of vectors. y may be any x.
-void map_step_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);
-void map_step_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count);
+// One operation over one block. For floats, `count` is a whole number of vectors. y may be any x.
+void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);
+void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count);

@@ -35,7 +35,7 @@ static void decide_group(uint8_t *keep, uint64_t group, const int64_t *random, u
 static void keep_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const CpuLaunch *launch = context;
-    const KeepParams *params = launch->params;
+    const DropoutMaskParams *params = launch->params;
     int64_t random[3], end = min64(shape_count(params->shape), (task + 1) * TASK_ELEMENTS);
     memcpy(random, launch->data[0], sizeof random);
     uint32_t node = (uint32_t)((const int64_t *)launch->data[1])[0];

@@ -22,7 +22,7 @@ static float floored_mod(float a, float b) {
     for (int64_t i = 0; i < count; i++) y[i] = (formula);                                                              \
     return
 
-void map_step_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
+void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
     const float *a = x[0], *b = x[1], *c = x[2], *d = x[3];
     switch (code) {
     case MAP_COPY: VECTORS(A);
@@ -100,7 +100,7 @@ static int64_t power(int64_t base, int64_t exponent) {
     return (int64_t)result;
 }
 
-void map_step_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
+void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
     const int64_t *a = x[0], *b = x[1], *c = x[2];
     switch (code) {
     case MAP_COPY: ELEMENTS(a[i]);
