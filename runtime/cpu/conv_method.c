@@ -16,7 +16,7 @@ void conv_add_parts(Cpu *cpu, float *parts, int64_t count, int64_t floats) {
     for (int64_t part = 1; part < count; part++) cpu->kernels->add(cpu, parts, parts, parts + part * floats, floats);
 }
 
-// For one input channel, of any group.
+// The number of weights that read one input channel.
 static int64_t channel_floats(const Conv *conv) { return window_taps(&conv->params->window) * conv->params->filters; }
 
 int64_t gradient_parts_floats(const Conv *conv, const GradientParts *parts) {
@@ -33,7 +33,7 @@ typedef struct Finish {
     const GradientParts *parts;
 } Finish;
 
-// Puts one strip of the sum in the weights' order.
+// Copies one strip of the summed parts to dw, which is [filters, channels, taps].
 static void reorder_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Conv *conv = ((const Finish *)context)->conv;

@@ -8,7 +8,7 @@
 // Which of y, x and w is computed from the other two.
 typedef enum ConvDirection { CONV_FORWARD, CONV_INPUT_GRADIENT, CONV_WEIGHT_GRADIENT, CONV_DIRECTIONS } ConvDirection;
 
-// No operand is empty.
+// One convolution, as a method sees it. No operand is empty.
 typedef struct Conv {
     Cpu *cpu;
     const ConvParams *params;
@@ -32,21 +32,22 @@ typedef struct ConvChoice {
 
 extern const ConvMethod onednn_conv;
 
-// Pieces that are each worth a thread. A piece of a weight gradient yields a whole gradient of its own, so there are
-// few of those, each with many pixels.
+// Cuts the pixels into pieces that are each worth a thread. For dw, every piece yields a whole gradient of its own, and
+// those must be added up. So there the pieces are few and large.
 WindowCut conv_cut(const Conv *conv);
 
-// Adds the later arrays of `floats` elements to the first, in order.
+// `parts` is `count` arrays of `floats` elements. Adds the later ones to the first, in order.
 void conv_add_parts(Cpu *cpu, float *parts, int64_t count, int64_t floats);
 
-// A weight gradient in shared scratch, as parts that add up to it. A part is [groups, strips], where strips divide a
-// group's channels, and a strip is [taps, its channels, filters].
+// A weight gradient in shared scratch, as `count` parts that add up to it. So that tasks can share a part, each group's
+// channels are cut into ranges called strips. A part is [groups, strips], and a strip is [taps, its channels, filters].
 typedef struct GradientParts {
     int64_t count;
     int64_t strip_channels, strips;
 } GradientParts;
 
+// The size of all the parts together.
 int64_t gradient_parts_floats(const Conv *conv, const GradientParts *parts);
 float *gradient_parts_strip(const Conv *conv, const GradientParts *parts, int64_t part, int64_t group, int64_t strip);
-// Writes their sum to the weight gradient.
+// Writes the sum of the parts to dw.
 void gradient_parts_finish(const Conv *conv, const GradientParts *parts);

@@ -23,13 +23,15 @@ typedef struct Plan {
     OnednnCall reorder, calls[MOST_BANDS]; // by kind of piece
 } Plan;
 
-// oneDNN's best kernels are for two axes, so one axis goes as two.
+// oneDNN's best kernels are for two axes, so an image of one axis is passed as one of two.
 static int axis_count(const Window *window) { return window->rank == WINDOW_AXES ? WINDOW_AXES : 2; }
 
+// Row-major as tutti keeps them, or else whatever layout oneDNN finds best.
 static OnednnLayout weight_layout(Onednn *onednn, const ConvParams *params, bool row_major) {
-    static const dnnl_format_tag_t row_major_formats[] = {[4] = dnnl_abcd, dnnl_abcde, dnnl_abcdef};
+    static const dnnl_format_tag_t row_major_formats[] = {
+        [4] = dnnl_abcd, [5] = dnnl_abcde, [6] = dnnl_abcdef}; // by rank
     dnnl_dims_t dims = {params->groups};
-    int rank = params->groups > 1;
+    int rank = params->groups > 1 ? 1 : 0; // a single group has no axis
     dims[rank++] = params->filters;
     dims[rank++] = params->channels;
     for (int i = WINDOW_AXES - axis_count(&params->window); i < WINDOW_AXES; i++)
@@ -69,11 +71,12 @@ static dnnl_primitive_desc_t describe_piece(const Conv *conv, Plan *plan, const 
     return onednn_describe_convolution(&plan->onednn, directions[conv->direction].kind, &c);
 }
 
-// Its fallbacks, plain loops and unfolding, are slower than our own.
+// oneDNN's fallbacks, which are plain loops and im2col, are slower than tutti's own methods.
 static bool is_tuned(const char *implementation) {
     return !strstr(implementation, "ref") && !strstr(implementation, "gemm:");
 }
 
+// Returns false where oneDNN has no fast code for some piece.
 static bool prepare_calls(const Conv *conv, Plan *plan) {
     Onednn *onednn = &plan->onednn;
     const int *operands = directions[conv->direction].operands;

@@ -56,6 +56,7 @@ static Error *none_fits(const char *wanted) {
 }
 
 Error *instruction_set_choose(const char **name, const CpuKernelSet **kernels) {
+    // The best set is the last.
     for (int i = COUNT_OF(sets) - 1; i >= 0; i--) {
         if (!cpu_has(sets[i].needs) || (*name && strcasecmp(*name, sets[i].name) != 0)) continue;
         *name = sets[i].name;

@@ -2,6 +2,7 @@
 
 #include <dnnl_debug.h>
 
+// Makes the call and keeps its status, unless an earlier one has failed.
 #define ATTEMPT(onednn, call) ((onednn)->status = (onednn)->status ? (onednn)->status : (call))
 
 void onednn_open(Onednn *onednn, Cpu *cpu) {
@@ -113,11 +114,13 @@ OnednnCall onednn_prepare(Onednn *onednn, const_dnnl_primitive_desc_t descriptio
     Arena *arena = &onednn->cpu->arena;
     int arguments = onednn->cpu->threads * (count + 1);
     OnednnCall call = {.count = count, .arguments = ARENA_NEW(arena, dnnl_exec_arg_t, arguments)};
-    if (ATTEMPT(onednn, dnnl_primitive_create(&call.primitive, description))) return call;
+    ATTEMPT(onednn, dnnl_primitive_create(&call.primitive, description));
+    if (onednn->status) return call;
     LIST_PUSH(arena, onednn->primitives, call.primitive);
     for (int i = 0; i < arguments; i++) {
         dnnl_exec_arg_t *argument = &call.arguments[i];
-        argument->arg = i % (count + 1) < count ? operands[i % (count + 1)] : DNNL_ARG_SCRATCHPAD;
+        int position = i % (count + 1);
+        argument->arg = position < count ? operands[position] : DNNL_ARG_SCRATCHPAD;
         OnednnLayout layout = onednn_chosen_layout(description, argument->arg);
         ATTEMPT(onednn, dnnl_memory_create(&argument->memory, layout, onednn->engine, DNNL_MEMORY_NONE));
         LIST_PUSH(arena, onednn->memories, argument->memory);
@@ -131,8 +134,9 @@ void onednn_run(const Onednn *onednn, const OnednnCall *call, int thread, float 
     const dnnl_exec_arg_t *arguments = call->arguments + thread * (call->count + 1);
     void *scratch = cpu_thread_scratch(onednn->cpu, thread);
     dnnl_status_t status = dnnl_success;
-    for (int i = 0; i <= call->count && !status; i++)
-        status = dnnl_memory_set_data_handle(arguments[i].memory, i < call->count ? operands[i] : scratch);
+    for (int i = 0; i < call->count; i++)
+        if (!status) status = dnnl_memory_set_data_handle(arguments[i].memory, operands[i]);
+    if (!status) status = dnnl_memory_set_data_handle(arguments[call->count].memory, scratch);
     if (!status) status = dnnl_primitive_execute(call->primitive, onednn->streams[thread], call->count + 1, arguments);
     if (!status) status = dnnl_stream_wait(onednn->streams[thread]);
     if (status) cpu_report_fault(onednn->cpu, error_failure("oneDNN failed: %s", dnnl_status2str(status)));

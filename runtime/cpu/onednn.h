@@ -1,6 +1,6 @@
 // runtime/cpu/onednn.h: oneDNN's primitives as calls that any of the device's threads can make, in versions 2 and 3.
 //
-// The first failure stays in `status`, and turns whatever is asked afterwards into nothing.
+// The first failure stays in `status`, and later calls then do nothing. So a caller checks only once, at the end.
 #pragma once
 
 #include <dnnl.h>
@@ -39,7 +39,7 @@ static inline OnednnLayout onednn_layout(Onednn *onednn, int rank, const dnnl_di
 
 typedef struct OnednnConvolution {
     OnednnLayout x, w, y;
-    dnnl_dims_t strides, gaps, before, after; // a gap is a dilation less one
+    dnnl_dims_t strides, gaps, before, after; // gaps are dilations minus one; the last two are padding
 } OnednnConvolution;
 
 // `kind` is dnnl_forward_training, dnnl_backward_data or dnnl_backward_weights.
@@ -57,6 +57,7 @@ typedef struct OnednnCall {
     dnnl_exec_arg_t *arguments; // for each thread: the operands, then the scratch
 } OnednnCall;
 
+// `operands` are DNNL_ARG_ codes, in the order in which onednn_run is to get their addresses.
 OnednnCall onednn_prepare(Onednn *onednn, const_dnnl_primitive_desc_t description, const int *operands, int count);
 // Uses the thread's scratch. A failure becomes the launch's fault.
 void onednn_run(const Onednn *onednn, const OnednnCall *call, int thread, float *const *operands);

@@ -1,5 +1,6 @@
-// Each thread has a run of the tasks to itself, the same in every batch of that size. So it mostly reads what it wrote
-// in the kernel before, which on a CPU with several caches is far cheaper than reading what another core wrote.
+// A work-stealing pool. pool_run gives each thread a contiguous range of the tasks, which is the same whenever their
+// count is. So a thread mostly reads what it wrote in the kernel before, which on a CPU with several caches is far
+// cheaper than reading what another core wrote. A thread that has finished its range steals from the others.
 #include "runtime/cpu/pool.h"
 
 #include <pthread.h>
@@ -15,7 +16,7 @@
 // Waking a thread takes longer than many kernels do, so a worker stays awake across the gaps within a step.
 static const double AWAKE_SECONDS = 2e-3;
 
-// A helper comes with a cold cache, and would take longer over the last few shared tasks than their owner does.
+// A thread that steals has a cold cache, and would take longer over the last few subtasks than their owner does.
 enum { LEFT_TO_OWNER = 3 };
 
 // A task is claimed by counting `unclaimed` down. The other fields are read only while holding a claim, so a thread
@@ -24,17 +25,19 @@ typedef struct Queue {
     PoolTask *task;
     const void *context;
     int64_t end;
-    _Atomic int64_t unclaimed, *unfinished;
-    char apart[2 * CACHE_LINE]; // from what other threads write
+    _Atomic int64_t unclaimed;    // the tasks from end - unclaimed up to end
+    _Atomic int64_t *unfinished;  // the count that the caller of pool_run or pool_share waits on
+    char padding[2 * CACHE_LINE]; // against false sharing
 } Queue;
 
-typedef struct Member {
-    Queue own, shared;
-} Member;
+typedef struct ThreadQueues {
+    Queue own;    // its range of pool_run's tasks
+    Queue shared; // the subtasks of its pool_share
+} ThreadQueues;
 
 struct Pool {
     pthread_t *workers;
-    Member *members;
+    ThreadQueues *queues; // one for each thread
     int threads, worker_count;
     void (*on_start)(void);
     _Atomic int64_t unfinished; // above 0 only once every queue is filled
@@ -44,11 +47,11 @@ struct Pool {
     pthread_cond_t wake;
 };
 
-// Set while this thread may be in a task that runs beside others.
+// How pool_share finds its caller's queue. The pool is NULL while this thread is running tasks alone.
 static _Thread_local struct {
     Pool *pool;
-    int thread;
-} here;
+    int index;
+} this_thread;
 
 static void fill(Queue *queue, int64_t first, int64_t end, PoolTask *task, const void *context,
                  _Atomic int64_t *unfinished) {
@@ -60,10 +63,12 @@ static void fill(Queue *queue, int64_t first, int64_t end, PoolTask *task, const
 }
 
 // Takes tasks until only `spared` are left. Returns whether it took any.
-static bool work(Queue *queue, int thread, int64_t spared) {
+static bool take_tasks(Queue *queue, int thread, int64_t spared) {
     _Atomic int64_t *unfinished = NULL;
     int64_t done = 0;
-    for (int64_t left = atomic_load(&queue->unclaimed); left > spared;) {
+    int64_t left = atomic_load(&queue->unclaimed);
+    while (left > spared) {
+        // If another thread was first, the failed exchange updates `left`.
         if (!atomic_compare_exchange_weak(&queue->unclaimed, &left, left - 1)) continue;
         unfinished = queue->unfinished;
         queue->task(queue->context, queue->end - left, thread);
@@ -71,15 +76,16 @@ static bool work(Queue *queue, int thread, int64_t spared) {
         done++;
     }
     if (done) atomic_fetch_sub(unfinished, done);
-    return done;
+    return done > 0;
 }
 
-// Its own tasks, or else those of the next thread that has any left.
+// Runs the thread's own tasks, or else those of the next thread that has any left. Returns whether there were any.
 static bool find_work(Pool *pool, int thread) {
-    if (work(&pool->members[thread].own, thread, 0)) return true;
-    for (int i = 1; i < pool->threads && atomic_load(&pool->unfinished) > 0; i++) {
-        Member *other = &pool->members[(thread + i) % pool->threads];
-        if (work(&other->own, thread, 0) || work(&other->shared, thread, LEFT_TO_OWNER)) return true;
+    if (take_tasks(&pool->queues[thread].own, thread, 0)) return true;
+    for (int i = 1; i < pool->threads; i++) {
+        if (atomic_load(&pool->unfinished) <= 0) return false;
+        ThreadQueues *other = &pool->queues[(thread + i) % pool->threads];
+        if (take_tasks(&other->own, thread, 0) || take_tasks(&other->shared, thread, LEFT_TO_OWNER)) return true;
     }
     return false;
 }
@@ -99,26 +105,29 @@ static void wake_all(Pool *pool) {
     pthread_mutex_unlock(&pool->mutex);
 }
 
-static void *worker_main(void *argument) {
-    Pool *pool = here.pool = argument;
-    here.thread = atomic_fetch_add(&pool->started, 1) + 1;
-    pool->on_start();
-    while (!atomic_load(&pool->closing)) {
-        double idle_since = clock_seconds();
-        for (int polls = 0; !find_work(pool, here.thread) && !atomic_load(&pool->closing);) {
-            if (wait_a_moment(&polls) && clock_seconds() - idle_since > AWAKE_SECONDS) {
-                sleep_until_needed(pool);
-                break;
-            }
-        }
+// Returns after running some tasks, after sleeping for lack of any, or when the pool closes.
+static void work_or_sleep(Pool *pool) {
+    double idle_since = clock_seconds();
+    int polls = 0;
+    while (true) {
+        if (find_work(pool, this_thread.index) || atomic_load(&pool->closing)) return;
+        if (wait_a_moment(&polls) && clock_seconds() - idle_since > AWAKE_SECONDS) break;
     }
+    sleep_until_needed(pool);
+}
+
+static void *worker_main(void *argument) {
+    Pool *pool = this_thread.pool = argument;
+    this_thread.index = atomic_fetch_add(&pool->started, 1) + 1;
+    pool->on_start();
+    while (!atomic_load(&pool->closing)) work_or_sleep(pool);
     return NULL;
 }
 
 Error *pool_create(int threads, void (*on_start)(void), Pool **result) {
     Pool *pool = allocate(1, sizeof *pool);
     pool->workers = allocate((size_t)threads, sizeof *pool->workers);
-    pool->members = allocate((size_t)threads, sizeof *pool->members);
+    pool->queues = allocate((size_t)threads, sizeof *pool->queues);
     pool->threads = threads;
     pool->on_start = on_start;
     pthread_mutex_init(&pool->mutex, NULL);
@@ -140,25 +149,27 @@ void pool_run(Pool *pool, int64_t count, PoolTask *task, const void *context) {
     }
     int64_t busy = min64(pool->threads, count);
     for (int64_t i = 0; i < busy; i++)
-        fill(&pool->members[i].own, count * i / busy, count * (i + 1) / busy, task, context, &pool->unfinished);
+        fill(&pool->queues[i].own, count * i / busy, count * (i + 1) / busy, task, context, &pool->unfinished);
     atomic_fetch_add(&pool->unfinished, count);
     if (atomic_load(&pool->sleeping)) wake_all(pool);
-    here.pool = pool;
-    for (int polls = 0; atomic_load(&pool->unfinished);)
+    this_thread.pool = pool;
+    int polls = 0;
+    while (atomic_load(&pool->unfinished))
         if (!find_work(pool, 0)) wait_a_moment(&polls);
-    here.pool = NULL;
+    this_thread.pool = NULL;
 }
 
 void pool_share(int64_t count, PoolTask *task, const void *context) {
-    if (count <= 2 * LEFT_TO_OWNER || !here.pool) {
-        for (int64_t i = 0; i < count; i++) task(context, i, here.thread);
+    if (count <= 2 * LEFT_TO_OWNER || !this_thread.pool) {
+        for (int64_t i = 0; i < count; i++) task(context, i, this_thread.index);
         return;
     }
-    Queue *queue = &here.pool->members[here.thread].shared;
+    Queue *queue = &this_thread.pool->queues[this_thread.index].shared;
     _Atomic int64_t unfinished = count;
     fill(queue, 0, count, task, context, &unfinished);
-    work(queue, here.thread, 0);
-    for (int polls = 0; atomic_load(&unfinished);) wait_a_moment(&polls);
+    take_tasks(queue, this_thread.index, 0);
+    int polls = 0;
+    while (atomic_load(&unfinished)) wait_a_moment(&polls);
 }
 
 void pool_destroy(Pool *pool) {
@@ -169,6 +180,6 @@ void pool_destroy(Pool *pool) {
     pthread_cond_destroy(&pool->wake);
     pthread_mutex_destroy(&pool->mutex);
     free(pool->workers);
-    free(pool->members);
+    free(pool->queues);
     free(pool);
 }

@@ -12,7 +12,7 @@ typedef void PoolTask(const void *context, int64_t task, int thread);
 Error *pool_create(int threads, void (*on_start)(void), Pool **result);
 // Returns when tasks 0 to count - 1 are done. Which thread takes which is up to chance.
 void pool_run(Pool *pool, int64_t count, PoolTask *task, const void *context);
-// For a task of pool_run: runs smaller tasks in order, while threads that have nothing left to do take some of them.
-// These must not share again.
+// Called from inside a task of pool_run, to split it into subtasks. The caller runs them in order, and threads that
+// have nothing left to do steal some. A subtask must not call pool_share itself.
 void pool_share(int64_t count, PoolTask *task, const void *context);
 void pool_destroy(Pool *pool);

@@ -5,13 +5,17 @@
 #include "base/memory.h"
 
 WindowCut window_cut(const Window *window, CutSide side, double wanted) {
-    enum { EXTENTS_PER_BAND = 4 }; // outputs that touch two bands of the input are computed twice
+    enum { EXTENTS_PER_BAND = 4 }; // at least, since outputs that touch two bands of the input are computed twice
     const WindowAxis *axis = &window->axes[WINDOW_AXES - window->rank];
     int64_t pieces = (int64_t)fmax(1, fmin(wanted, MOST_PIECES));
-    int64_t room = side == CUT_OUTPUT ? axis->output : axis->input / (EXTENTS_PER_BAND * window_extent(axis));
+    int64_t most_bands = side == CUT_OUTPUT ? axis->output : axis->input / (EXTENTS_PER_BAND * window_extent(axis));
     int64_t images = divide_up(window->batch, pieces);
-    int64_t bands = max64(1, min64(min64(pieces, MOST_BANDS) / window->batch, room));
-    return (WindowCut){window, side, images, bands, divide_up(window->batch, images) * bands};
+    int64_t bands = max64(1, min64(min64(pieces, MOST_BANDS) / window->batch, most_bands));
+    return (WindowCut){.whole = window,
+                       .side = side,
+                       .images = images,
+                       .bands = bands,
+                       .count = divide_up(window->batch, images) * bands};
 }
 
 typedef struct Range {
@@ -41,20 +45,23 @@ static void take_band(const WindowCut *cut, int64_t band, WindowPiece *piece) {
     Range inputs = cut->side == CUT_INPUT ? own : inputs_under(axis, own);
     Range outputs = cut->side == CUT_INPUT ? outputs_over(axis, own) : own;
     axis->padding += inputs.first - outputs.first * axis->stride;
-    axis->input = axis->output = 1; // for a moment, to count the pixels of one row
-    piece->first_input += inputs.first * window_inputs(&piece->window);
-    piece->first_output += outputs.first * window_outputs(&piece->window);
+    Window earlier = piece->window; // the part of the image before this band
+    earlier.axes[WINDOW_AXES - earlier.rank].input = inputs.first;
+    earlier.axes[WINDOW_AXES - earlier.rank].output = outputs.first;
+    piece->first_input += window_inputs(&earlier);
+    piece->first_output += window_outputs(&earlier);
     axis->input = inputs.end - inputs.first;
     axis->output = outputs.end - outputs.first;
     piece->kind = (int)band;
 }
 
 WindowPiece window_piece(const WindowCut *cut, int64_t index) {
-    Window earlier = *cut->whole;
+    Window earlier = *cut->whole; // the images before this piece
     earlier.batch = index / cut->bands * cut->images;
-    WindowPiece piece = {*cut->whole, window_inputs(&earlier), window_outputs(&earlier)};
+    WindowPiece piece = {
+        .window = *cut->whole, .first_input = window_inputs(&earlier), .first_output = window_outputs(&earlier)};
     piece.window.batch = min64(cut->images, cut->whole->batch - earlier.batch);
-    piece.kind = piece.window.batch < cut->images;
+    if (piece.window.batch < cut->images) piece.kind = 1; // the last piece may have fewer images than the others
     if (cut->bands > 1) take_band(cut, index % cut->bands, &piece);
     return piece;
 }

@@ -1,13 +1,14 @@
 // runtime/cpu/window_cut.h: cuts a sliding window's work into pieces, by shape alone.
 //
-// A piece is a few whole images or, where the batch is small, a band of one image's outermost axis.
+// A piece is a few whole images. Where the batch is too small for that, it is a band of one image: a range along the
+// outermost axis, such as some rows of a 2-D image.
 #pragma once
 
 #include <stdbool.h>
 
 #include "runtime/kernels/window.h"
 
-// Pieces share no pixel on the side that is cut. On the other side, bands overlap.
+// Which pixels are divided among the pieces. On the other side, bands overlap.
 typedef enum CutSide { CUT_OUTPUT, CUT_INPUT } CutSide;
 
 enum { MOST_PIECES = 64, MOST_BANDS = 16 };
@@ -17,13 +18,13 @@ typedef struct WindowCut {
     CutSide side;
     int64_t images; // in a piece
     int64_t bands;  // of an image
-    int64_t count;
+    int64_t count;  // of pieces
 } WindowCut;
 
 // A smaller problem of the same kind.
 typedef struct WindowPiece {
     Window window;
-    int64_t first_input, first_output; // pixels of the whole
+    int64_t first_input, first_output; // where it starts, in pixels of the whole batch
     int kind;                          // below MOST_BANDS; pieces of one kind have the same window
 } WindowPiece;
 

@@ -19,7 +19,7 @@ typedef struct Methods {
 #define ALL(name) METHODS(name, name, name)
 // Which of the rarer shapes oneDNN takes depends on its version and on the CPU.
 #define ONEDNN_OR(ours) "@(onednn|" ours ")"
-#define GENERAL ONEDNN_OR("unfolded")
+#define GENERAL ONEDNN_OR("im2col")
 #define NARROW_IF_EIGHT_FIT "narrow, where a vector holds eight floats"
 
 typedef struct Case {
@@ -108,12 +108,12 @@ Test(conv_kernels, unfolded) {
         {"bands, strided", 1, 1, 32, 33, {{67, 3, 2, 1, 1, 1}, {70, 2, 2, 1, 0, 0}}},
         {"weights in several blocks", 2, 1, 90, 141, {{7, 3, 2, 1, 1, 1}, {6, 3, 2, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("unfolded"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("im2col"));
 }
 
 Test(conv_kernels, few_channels) {
     static const Case row = {"first layer, uneven pieces", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}};
-    check(&row, METHODS("onednn", "unfolded", "onednn"));
+    check(&row, METHODS("onednn", "im2col", "onednn"));
 }
 
 Test(conv_kernels, wide_groups) {

@@ -15,7 +15,7 @@ static void fold_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Fold fold = *(const Fold *)context;
     int64_t end = min64(fold.length, (task + 1) * TASK_ELEMENTS);
-    for (int64_t i = task * TASK_ELEMENTS; i < end; i += LANES) {
+    for (int64_t i = task * TASK_ELEMENTS; i < end; i += VECTOR_FLOATS) {
         Vec sum = vec_load_upto(fold.first + i, end - i);
         for (int64_t term = fold.count - 1; term >= 0; term--)
             sum += vec_load_upto(fold.terms + term * fold.stride + i, end - i);

@@ -3,17 +3,18 @@
 
 #include "runtime/cpu/kernels/map.h"
 
-static const MapParams copy = {.operation_count = 1, .operations = {{MAP_COPY}}};
+static const MapParams copy = {.operation_count = 1, .operations = {{.code = MAP_COPY}}};
 
+// Each piece has a plan of its own, for a copy to its place in the output.
 static Error *prepare_assemble(CpuLaunch *launch) {
     const AssembleParams *params = launch->params;
     MapPlan **plans = ARENA_NEW(&launch->cpu->arena, MapPlan *, launch->input_count);
     launch->state = plans;
     for (int i = 0; i < launch->input_count; i++) {
-        View views[2] = {launch->views[i], launch->views[launch->input_count]};
-        views[1].shape = views[0].shape;
-        views[1].strides[params->axis] *= params->stride;
-        TRY(map_plan(launch->cpu, &copy, views, 1, 1, &plans[i]));
+        View piece = launch->views[i], place = launch->views[launch->input_count];
+        place.shape = piece.shape;
+        place.strides[params->axis] *= params->stride;
+        TRY(map_plan(launch->cpu, &copy, (View[]){piece, place}, 1, 1, &plans[i]));
     }
     return NULL;
 }
@@ -41,7 +42,7 @@ static Error *prepare_copy(CpuLaunch *launch) {
 static void run_copy(const CpuLaunch *launch) { map_run(launch->state, launch->data + launch->input_count - 1); }
 
 const CpuKernel KERNEL_FAMILY(assemble)[] = {
-    {"Assemble", prepare_assemble, run_assemble},
-    {"Copy", prepare_copy, run_copy},
+    {.name = "Assemble", .prepare = prepare_assemble, .run = run_assemble},
+    {.name = "Copy", .prepare = prepare_copy, .run = run_copy},
     {0},
 };

@@ -13,7 +13,7 @@ void gemm_in_blocks(const Product *product, Packed b) {
             block.depth = min64(depth, product->depth - k);
             block.a = matrix_from(product->a, 0, k);
             block.c += column;
-            block.adds |= k > 0;
+            block.adds = product->adds || k > 0;
             const float *panel = b.data + column / TILE_COLUMNS * b.panel_stride;
             gemm_packed(&block, (Packed){panel + k * TILE_COLUMNS, b.panel_stride});
         }
@@ -22,7 +22,7 @@ void gemm_in_blocks(const Product *product, Packed b) {
 
 // The shapes where bench/conv.c finds our own methods faster than oneDNN's.
 static bool ours_is_faster(const Conv *conv) {
-    enum { FEW = 8, MANY = 32 };
+    enum { FEW = 8, MANY = 32 }; // channels
     const ConvParams *params = conv->params;
     if (is_depthwise(params)) return conv->direction == CONV_WEIGHT_GRADIENT;
     if (params->groups > 1) return false;
@@ -33,7 +33,16 @@ static bool ours_is_faster(const Conv *conv) {
     return conv->direction == CONV_WEIGHT_GRADIENT || last->stride > 1;
 }
 
-// The first method that accepts is kept.
+// Where x, w and y, or their gradients, are among each kernel's operands.
+static const struct {
+    int x, w, y;
+} operands[CONV_DIRECTIONS] = {
+    [CONV_FORWARD] = {.x = CONV_X, .w = CONV_W, .y = CONV_Y},
+    [CONV_INPUT_GRADIENT] = {.x = CONV_INPUT_GRADIENT_DX, .w = CONV_INPUT_GRADIENT_W, .y = CONV_INPUT_GRADIENT_DY},
+    [CONV_WEIGHT_GRADIENT] = {.x = CONV_WEIGHT_GRADIENT_X, .w = CONV_WEIGHT_GRADIENT_DW, .y = CONV_WEIGHT_GRADIENT_DY},
+};
+
+// Lets a method take the convolution, unless an earlier one has taken it.
 static Error *offer(ConvChoice *choice, const ConvMethod *method) {
     if (choice->conv.plan) return NULL;
     choice->method = method;
@@ -43,14 +52,15 @@ static Error *offer(ConvChoice *choice, const ConvMethod *method) {
 static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
     enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, oneDNN is as fast
     ConvChoice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, ConvChoice, 1);
-    choice->conv = (Conv){launch->cpu, launch->params, direction};
-    if (!shape_count(launch->views[0].shape) || !shape_count(launch->views[1].shape)) return NULL;
+    choice->conv = (Conv){.cpu = launch->cpu, .params = launch->params, .direction = direction};
+    for (int i = 0; i < launch->input_count; i++)
+        if (shape_count(launch->views[i].shape) == 0) return NULL;
     TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
     if (conv_weights(launch->params) >= WORTH_A_PRODUCT) TRY(offer(choice, &pointwise_conv));
     TRY(offer(choice, &narrow_conv));
     if (!ours_is_faster(&choice->conv)) TRY(offer(choice, &onednn_conv));
     TRY(offer(choice, &depthwise_conv));
-    return offer(choice, &unfolded_conv);
+    return offer(choice, &im2col_conv);
 }
 
 static Error *prepare_forward(CpuLaunch *launch) { return prepare_conv(launch, CONV_FORWARD); }
@@ -58,19 +68,17 @@ static Error *prepare_input_gradient(CpuLaunch *launch) { return prepare_conv(la
 static Error *prepare_weight_gradient(CpuLaunch *launch) { return prepare_conv(launch, CONV_WEIGHT_GRADIENT); }
 
 static void run_conv(const CpuLaunch *launch) {
-    static const struct {
-        int x, w, y;
-    } places[CONV_DIRECTIONS] = {
-        [CONV_FORWARD] = {0, 1, 2}, [CONV_INPUT_GRADIENT] = {2, 1, 0}, [CONV_WEIGHT_GRADIENT] = {0, 2, 1}};
     const ConvChoice *choice = launch->state;
+    if (!choice->method) { // every sum is empty
+        int output = output_operand(launch, 0);
+        memset(launch->data[output], 0, (size_t)view_bytes(&launch->views[output]));
+        return;
+    }
     Conv conv = choice->conv;
-    conv.x = launch->data[places[conv.direction].x];
-    conv.w = launch->data[places[conv.direction].w];
-    conv.y = launch->data[places[conv.direction].y];
-    if (choice->method)
-        choice->method->run(&conv);
-    else
-        memset(launch->data[2], 0, (size_t)view_bytes(&launch->views[2]));
+    conv.x = launch->data[operands[conv.direction].x];
+    conv.w = launch->data[operands[conv.direction].w];
+    conv.y = launch->data[operands[conv.direction].y];
+    choice->method->run(&conv);
 }
 
 static void release_conv(void *state) {
@@ -79,8 +87,8 @@ static void release_conv(void *state) {
 }
 
 const CpuKernel KERNEL_FAMILY(conv)[] = {
-    {"Conv", prepare_forward, run_conv, release_conv},
-    {"ConvInputGradient", prepare_input_gradient, run_conv, release_conv},
-    {"ConvWeightGradient", prepare_weight_gradient, run_conv, release_conv},
+    {.name = "Conv", .prepare = prepare_forward, .run = run_conv, .release = release_conv},
+    {.name = "ConvInputGradient", .prepare = prepare_input_gradient, .run = run_conv, .release = release_conv},
+    {.name = "ConvWeightGradient", .prepare = prepare_weight_gradient, .run = run_conv, .release = release_conv},
     {0},
 };

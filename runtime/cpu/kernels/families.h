@@ -33,5 +33,12 @@ void add_arrays(Cpu *cpu, float *sum, const float *a, const float *b, int64_t co
 
 static inline int64_t last_dim(const View *view) { return view->shape.dims[view->shape.rank - 1]; }
 
+static inline float *floats_at(const CpuLaunch *launch, int operand, int64_t offset) {
+    return (float *)launch->data[operand] + offset;
+}
+
+// The operand position of an output, for a kernel whose number of inputs varies.
+static inline int output_operand(const CpuLaunch *launch, int output) { return launch->input_count + output; }
+
 // How many rows of this length make a task.
 static inline int64_t rows_per_task(int64_t length) { return divide_up(TASK_ELEMENTS, max64(length, 1)); }

@@ -1,15 +1,26 @@
-// A block of b is packed into the second-level cache, and a few rows of a at a time sweep across it.
+// Cuts a product into blocks that fit the caches, and packs them. From the outside in, the loops are:
+//
+//   multiply_in_blocks     over blocks of rows, and then blocks of the depth
+//   multiply_depth_block   over blocks of columns; each block of b is packed, and stays in the second-level cache
+//   multiply_packed_block  over groups of strips, which idle threads may take
+//   gemm_strips            over strips, and then panels (in gemm_tiles.c)
+//
+// Scratch holds one packed block of b, and after it one of a.
 #include "runtime/cpu/kernels/gemm.h"
 
 #include "runtime/cpu/kernels/transpose.h"
 
 enum {
-    BLOCK_COLUMNS = LANES == 16 ? 192 : 128, // with BLOCK_DEPTH, under half of the second-level cache
-    BLOCK_ROWS = 1536,                       // of a, where it has to be packed
-    FEW_ROWS = 192,
+    BLOCK_COLUMNS = VECTOR_FLOATS == 16 ? 192 : 128, // so that a block of b takes under half of the second-level cache
+    BLOCK_ROWS = 1536,
+    B_BLOCK_FLOATS = BLOCK_DEPTH * BLOCK_COLUMNS,
+    A_BLOCK_FLOATS = BLOCK_DEPTH * BLOCK_ROWS,
+    FEW_ROWS = 192, // the most for multiply_swapped
 };
 
-void gemm_packed(const Product *product, Packed b) { gemm_strips(&(Strips){*product, b, product->a.row_stride}); }
+void gemm_packed(const Product *product, Packed b) {
+    gemm_strips(&(Strips){.product = *product, .b = b, .a_stride = product->a.row_stride});
+}
 
 typedef struct Block {
     Strips strips;
@@ -19,25 +30,28 @@ typedef struct Block {
 static void rows_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Block *block = context;
-    Strips some = block->strips;
+    Strips own = block->strips;
     int64_t row = task * block->task_rows;
-    some.product.rows = task + 1 < block->tasks ? block->task_rows : some.product.rows - row;
-    some.product.a.data += row * some.a_stride;
-    some.product.c += row * some.product.c_stride;
-    gemm_strips(&some);
+    own.product.rows = task + 1 < block->tasks ? block->task_rows : own.product.rows - row;
+    own.product.a.data += row * own.a_stride;
+    own.product.c += row * own.product.c_stride;
+    gemm_strips(&own);
 }
 
 // Cores differ in speed from moment to moment, so a thread that is done with its own part joins in here.
-static void multiply_block(const Product *product, bool a_is_packed, Packed b) {
+static void multiply_packed_block(const Product *product, bool a_is_packed, Packed b) {
     enum { TERMS_PER_TASK = 1 << 19 };
-    Block block = {{*product, b, a_is_packed ? product->depth : product->a.row_stride,
-                    a_is_packed || product->a.column_stride == 1}};
+    Block block = {.strips = {.product = *product,
+                              .b = b,
+                              .a_stride = a_is_packed ? product->depth : product->a.row_stride,
+                              .prefetches = a_is_packed || product->a.column_stride == 1}};
     block.task_rows = round_up(divide_up(TERMS_PER_TASK, product->columns * max64(product->depth, 1)), TILE_ROWS);
     block.tasks = max64(product->rows / block.task_rows, 1);
     pool_share(block.tasks, rows_task, &block);
 }
 
-static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
+// The two ways of packing b are not inlined, so that each has all the registers to itself.
+static __attribute__((noinline)) void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
     enum { ROWS_AHEAD = 8 };
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b.data + k * b.row_stride;
@@ -45,111 +59,133 @@ static void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float
         for (int64_t j = 0; j < columns; j += TILE_COLUMNS, to += depth * TILE_COLUMNS) {
             for (int v = 0; v < TILE_COLUMNS; v += LINE_FLOATS)
                 __builtin_prefetch(row + ROWS_AHEAD * b.row_stride + j + v);
-            for (int v = 0; v < TILE_COLUMNS; v += LANES)
+            for (int v = 0; v < TILE_COLUMNS; v += VECTOR_FLOATS)
                 vec_store(to + v, j + v < columns ? vec_load_upto(row + j + v, columns - j - v) : vec_all(0));
         }
     }
 }
 
-static void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
+// SQUARE columns at a time. Where they are contiguous, whole squares are transposed at once.
+static __attribute__((noinline)) void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
     for (int64_t j = 0; j < round_up(columns, TILE_COLUMNS); j += SQUARE) {
         float *panel = memory + j / TILE_COLUMNS * depth * TILE_COLUMNS + j % TILE_COLUMNS;
         int64_t k = 0;
-        for (; b.row_stride == 1 && j + SQUARE <= columns && k + SQUARE <= depth; k += SQUARE) {
+        // The rows that whole squares cover.
+        const int64_t square_depth = b.row_stride == 1 && j + SQUARE <= columns ? depth / SQUARE * SQUARE : 0;
+        for (; k < square_depth; k += SQUARE) {
             const float *from = matrix_from(b, k, j).data;
-            for (int i = 0; i < SQUARE && k % LINE_FLOATS == 0; i++)
-                __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
+            if (k % LINE_FLOATS == 0) // once for each cache line, prefetch the next columns
+                for (int i = 0; i < SQUARE; i++) __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
             transpose_square(panel + k * TILE_COLUMNS, TILE_COLUMNS, from, b.column_stride);
         }
-        for (int64_t rest = k; rest < depth; rest++) memset(panel + rest * TILE_COLUMNS, 0, sizeof(float[SQUARE]));
+        // The other rows go element by element, over zeros that pad the last panel.
+        for (int64_t row = k; row < depth; row++) memset(panel + row * TILE_COLUMNS, 0, sizeof(float[SQUARE]));
         for (int64_t i = 0; i < min64(SQUARE, columns - j); i++)
-            for (int64_t rest = k; rest < depth; rest++)
-                panel[rest * TILE_COLUMNS + i] = *matrix_from(b, rest, j + i).data;
+            for (int64_t row = k; row < depth; row++) panel[row * TILE_COLUMNS + i] = *matrix_from(b, row, j + i).data;
     }
 }
 
 Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory) {
-    (b.column_stride == 1 ? pack_contiguous_rows : pack_strided_rows)(b, depth, columns, memory);
+    if (b.column_stride == 1)
+        pack_contiguous_rows(b, depth, columns, memory);
+    else
+        pack_strided_rows(b, depth, columns, memory);
     return (Packed){memory, depth * TILE_COLUMNS};
 }
 
-// For a transposed a, whose tile would otherwise touch a new cache line at every step: panels of [depth, TILE_ROWS].
-static void pack_transposed(Matrix a, int64_t rows, int64_t depth, float *memory) {
-    enum { STRIP = 8 }; // steps of depth at a time, so that whole cache lines are written
-    for (int64_t first = 0; first < depth; first += STRIP) {
-        int64_t end = min64(depth, first + STRIP), row = 0;
+// Packs each strip of a column-major a as [depth, TILE_ROWS]. Unpacked, each term would touch a new cache line.
+static void pack_column_major_a(Matrix a, int64_t rows, int64_t depth, float *memory) {
+    enum { COLUMNS_AT_ONCE = 8 }; // so that whole cache lines are written
+    for (int64_t first = 0; first < depth; first += COLUMNS_AT_ONCE) {
+        int64_t end = min64(depth, first + COLUMNS_AT_ONCE), row = 0;
         for (; row + TILE_ROWS <= rows; row += TILE_ROWS)
             for (int64_t k = first; k < end; k++)
                 memcpy(memory + row * depth + k * TILE_ROWS, a.data + k * a.column_stride + row,
                        sizeof(float[TILE_ROWS]));
+        // The last strip may be short of rows.
         for (int64_t k = first; k < end; k++)
             for (int64_t i = row; i < rows; i++)
                 memory[row * depth + k * TILE_ROWS + i - row] = a.data[k * a.column_stride + i];
     }
 }
 
-int64_t gemm_scratch_bytes(void) { return (int64_t)sizeof(float) * BLOCK_DEPTH * (BLOCK_COLUMNS + BLOCK_ROWS); }
+int64_t gemm_scratch_bytes(void) { return (int64_t)sizeof(float) * (B_BLOCK_FLOATS + A_BLOCK_FLOATS); }
 
-// One block of depth, and at most BLOCK_ROWS rows.
-static void multiply_slab(Product slab, Matrix b, float *scratch) {
-    int64_t columns = slab.columns;
-    bool packs_a = slab.a.row_stride == 1 && slab.a.column_stride > LINE_FLOATS;
+// For a product of at most BLOCK_ROWS rows and BLOCK_DEPTH depth.
+static void multiply_depth_block(Product block, Matrix b, float *scratch) {
+    int64_t columns = block.columns;
+    bool packs_a = block.a.row_stride == 1 && block.a.column_stride > LINE_FLOATS;
     if (packs_a) {
-        float *packed = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
-        pack_transposed(slab.a, slab.rows, slab.depth, packed);
-        slab.a = (Matrix){packed, 1, TILE_ROWS};
+        float *packed = scratch + B_BLOCK_FLOATS;
+        pack_column_major_a(block.a, block.rows, block.depth, packed);
+        block.a = (Matrix){packed, 1, TILE_ROWS};
     }
-    int64_t widest = BLOCK_DEPTH * BLOCK_COLUMNS / max64(slab.depth, 1) / TILE_COLUMNS * TILE_COLUMNS;
+    // Blocks of whole panels, about equally wide. With less depth, more columns fit.
+    int64_t widest = B_BLOCK_FLOATS / max64(block.depth, 1) / TILE_COLUMNS * TILE_COLUMNS;
     int64_t width = round_up(divide_up(columns, divide_up(columns, widest)), TILE_COLUMNS);
-    float *c = slab.c;
+    float *c = block.c;
     for (int64_t column = 0; column < columns; column += width) {
-        slab.columns = min64(width, columns - column);
-        slab.c = c + column;
-        multiply_block(&slab, packs_a, gemm_pack(matrix_from(b, 0, column), slab.depth, slab.columns, scratch));
+        block.columns = min64(width, columns - column);
+        block.c = c + column;
+        Packed packed_b = gemm_pack(matrix_from(b, 0, column), block.depth, block.columns, scratch);
+        multiply_packed_block(&block, packs_a, packed_b);
     }
 }
 
-static void multiply_slabs(const Product *product, Matrix b, float *scratch) {
-    int64_t slabs = max64(divide_up(product->depth, BLOCK_DEPTH), 1);
-    int64_t depth = round_up(divide_up(product->depth, slabs), LINE_FLOATS);
+static void multiply_in_blocks(const Product *product, Matrix b, float *scratch) {
+    int64_t end = max64(product->depth, 1); // an empty sum takes one block too, which writes its zeros
+    int64_t block_depth = round_up(divide_up(end, divide_up(end, BLOCK_DEPTH)), LINE_FLOATS);
     for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
-        for (int64_t k = 0; k == 0 || k < product->depth; k += max64(depth, 1)) {
-            Product slab = *product;
-            slab.rows = min64(BLOCK_ROWS, product->rows - row);
-            slab.depth = min64(depth, product->depth - k);
-            slab.a = matrix_from(product->a, row, k);
-            slab.c += row * product->c_stride;
-            slab.adds |= k > 0;
-            multiply_slab(slab, matrix_from(b, k, 0), scratch);
+        for (int64_t k = 0; k < end; k += block_depth) {
+            Product block = *product;
+            block.rows = min64(BLOCK_ROWS, product->rows - row);
+            block.depth = min64(block_depth, product->depth - k);
+            block.a = matrix_from(product->a, row, k);
+            block.c += row * product->c_stride;
+            block.adds = product->adds || k > 0;
+            multiply_depth_block(block, matrix_from(b, k, 0), scratch);
         }
     }
 }
 
-// With few rows, packing a transposed b would cost much of the time. As (b' a')' it is read where it lies, and only the
-// small a is packed. Each sum has the same terms in the same order.
+// With few rows, packing a column-major b would take much of the time. So this computes the transpose of c, as b' a'
+// (a prime marks a transpose): b is then read where it lies, and only the small a is packed. Each sum has the same
+// terms in the same order.
 static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
-    enum { WIDEST = 2304 };
-    _Static_assert((int)WIDEST * FEW_ROWS <= BLOCK_DEPTH * BLOCK_ROWS, "the result goes where a would be packed");
-    float *flipped = scratch + BLOCK_DEPTH * BLOCK_COLUMNS;
-    int64_t rows = product->rows,
-            width = round_up(divide_up(product->columns, divide_up(product->columns, WIDEST)), 3 * SQUARE);
+    enum { WIDEST = 2304 }; // columns of c at a time
+    _Static_assert((int)WIDEST * FEW_ROWS <= A_BLOCK_FLOATS, "the result goes where a would be packed");
+    float *transposed_c = scratch + B_BLOCK_FLOATS;
+    int64_t rows = product->rows;
+    // 3 * SQUARE is a whole number of both squares and strips.
+    int64_t width = round_up(divide_up(product->columns, divide_up(product->columns, WIDEST)), 3 * SQUARE);
     for (int64_t first = 0; first < product->columns; first += width) {
         int64_t columns = min64(width, product->columns - first), j = 0;
-        Matrix a = matrix_transposed(matrix_from(b, 0, first));
-        multiply_slabs(&(Product){columns, rows, product->depth, a, flipped, rows}, matrix_transposed(product->a),
-                       scratch);
+        Product swapped = {.rows = columns,
+                           .columns = rows,
+                           .depth = product->depth,
+                           .a = matrix_transposed(matrix_from(b, 0, first)),
+                           .c = transposed_c,
+                           .c_stride = rows};
+        multiply_in_blocks(&swapped, matrix_transposed(product->a), scratch);
         float *c = product->c + first; // filled along its rows, which is faster here than transpose_floats
         for (int64_t i = 0; i < rows; i += SQUARE)
             for (j = 0; j + SQUARE <= columns; j += SQUARE)
-                transpose_square(c + i * product->c_stride + j, product->c_stride, flipped + j * rows + i, rows);
+                transpose_square(c + i * product->c_stride + j, product->c_stride, transposed_c + j * rows + i, rows);
         for (; j < columns; j++)
-            for (int64_t i = 0; i < rows; i++) c[i * product->c_stride + j] = flipped[j * rows + i];
+            for (int64_t i = 0; i < rows; i++) c[i * product->c_stride + j] = transposed_c[j * rows + i];
     }
 }
 
+static bool is_faster_swapped(const Product *product, Matrix b) {
+    if (b.row_stride != 1 || product->adds) return false;
+    if (product->rows % VECTOR_FLOATS != 0 || product->rows % SQUARE != 0) return false;
+    return product->rows <= FEW_ROWS && 3 * product->rows <= min64(product->columns, product->depth);
+}
+
 void gemm(const Product *product, Matrix b, float *scratch) {
-    bool few_rows = product->rows <= FEW_ROWS && product->rows % LANES == 0 && product->rows % SQUARE == 0 &&
-                    3 * product->rows <= min64(product->columns, product->depth);
     if (!product->rows || !product->columns) return;
-    (few_rows && b.row_stride == 1 && !product->adds ? multiply_swapped : multiply_slabs)(product, b, scratch);
+    if (is_faster_swapped(product, b))
+        multiply_swapped(product, b, scratch);
+    else
+        multiply_in_blocks(product, b, scratch);
 }

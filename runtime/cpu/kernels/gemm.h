@@ -1,6 +1,19 @@
 // runtime/cpu/kernels/gemm.h: matrix products on one thread, which idle ones may help.
 //
-// An element's sum runs in an order that depends on the depth alone, so callers may cut the result into any tiles.
+// In c = a b, the depth is the length of each sum: the number of columns of a, and of rows of b. The innermost loop
+// (BLIS's micro-kernel) multiplies a strip of a by a panel of b, and keeps the resulting tile of c in registers:
+//
+//              c                     a                  b
+//     +------+-------+       +---------------+     +-------+------+
+//     | tile |       |       |     strip     |     |       |      |
+//     +------+       |   =   +---------------+     | panel |      |
+//     |              |       |               |     |       |      |
+//     +--------------+       +---------------+     +-------+------+
+//
+// A strip has TILE_ROWS rows, and a panel TILE_COLUMNS columns. To pack a matrix is to copy it into the order in which
+// that loop reads it.
+//
+// The order of an element's sum depends on the depth alone, so callers may cut c into any pieces.
 #pragma once
 
 #include <stdbool.h>
@@ -14,15 +27,16 @@
 #define gemm_packed FOR_THIS_SET(gemm_packed)
 #define gemm_strips FOR_THIS_SET(gemm_strips)
 
-// The part of the result that stays in registers.
-enum { TILE_ROWS = 6, TILE_VECTORS = LANES == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * LANES };
-enum { BLOCK_DEPTH = 384 }; // the longest run of a sum that stays in a register
+// A tile takes as many registers as can be spared: 24 of AVX-512's 32, and 12 of the 16 in other instruction sets.
+enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_FLOATS == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * VECTOR_FLOATS };
+enum { BLOCK_DEPTH = 384 }; // the most terms that `gemm` sums in a register before it adds them to c
 
 typedef struct Matrix {
     const float *data;
     int64_t row_stride, column_stride;
 } Matrix;
 
+// The part of m whose first element is at that row and column.
 static inline Matrix matrix_from(Matrix m, int64_t row, int64_t column) {
     return (Matrix){m.data + row * m.row_stride + column * m.column_stride, m.row_stride, m.column_stride};
 }
@@ -32,40 +46,45 @@ static inline Matrix matrix_transposed(Matrix m) { return (Matrix){m.data, m.col
 // Matrix number `index` of a view [..., rows, columns], counting its leading axes in row-major order.
 static inline Matrix matrix_of(const View *view, const float *data, int64_t index) {
     int64_t rank = view->shape.rank;
-    for (int64_t axis = rank - 3; axis >= 0; index /= view->shape.dims[axis--])
+    for (int64_t axis = rank - 3; axis >= 0; axis--) {
         data += index % view->shape.dims[axis] * view->strides[axis];
+        index /= view->shape.dims[axis];
+    }
     return (Matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
 }
 
-// c [rows, columns] = a [rows, depth] b [depth, columns], or c plus that. The rows of c are contiguous.
+// c [rows, columns] = a [rows, depth] b [depth, columns]. b is passed separately, since it may be packed.
 typedef struct Product {
     int64_t rows, columns, depth;
     Matrix a;
     float *c;
-    int64_t c_stride;
-    bool adds;
+    int64_t c_stride; // from row to row; each row is contiguous
+    bool adds;        // c += a b, not c = a b
 } Product;
 
 int64_t gemm_scratch_bytes(void);
+// Any product. `scratch` is the calling thread's own, and has gemm_scratch_bytes().
 void gemm(const Product *product, Matrix b, float *scratch);
 
-// For callers that reuse b, or keep everything in cache. A packed matrix is panels of TILE_COLUMNS columns, each
-// [depth, TILE_COLUMNS], the last padded with zeros. A product may use the first rows and columns of a larger one.
+// A packed b, for callers that reuse it or keep everything in cache. Each panel is row-major [depth, TILE_COLUMNS], and
+// the last is padded with zeros. A product may use just the first rows and columns of a packed matrix.
 typedef struct Packed {
     const float *data;
     int64_t panel_stride;
 } Packed;
 
 static inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
+// `memory` has room for packed_floats(depth, columns).
 Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
+// Sums the whole depth in registers, with no cutting into blocks.
 void gemm_packed(const Product *product, Packed b);
 
-// A product as strips of TILE_ROWS rows.
+// What gemm.c hands to the inner loops in gemm_tiles.c.
 typedef struct Strips {
     Product product;
     Packed b;
-    int64_t a_stride; // a strip of a starts this far on for each row before it
-    bool fetches;     // a is not in the cache yet, and a strip is TILE_ROWS runs of memory, a_stride apart
+    int64_t a_stride; // the strip that begins with row r is at a.data + r * a_stride, whether a is packed or not
+    bool prefetches;  // whether to prefetch the next strip, as TILE_ROWS runs of `depth` floats, a_stride apart
 } Strips;
 
 void gemm_strips(const Strips *strips);

@@ -1,7 +1,8 @@
-// The innermost loops of a product: a few rows of a sweep across a packed b, one tile of the result at a time.
+// The innermost loops of a product: each strip of a is multiplied by each panel of a packed b, to give a tile of c.
+// gemm.h has a picture. Whole tiles have the fastest code, and the partial tiles at the edges of c have their own.
 #include "runtime/cpu/kernels/gemm.h"
 
-enum { UNROLLED = 8 };
+enum { UNROLLED = 8 }; // terms of a sum in one turn of the innermost loop
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
@@ -15,19 +16,21 @@ ALWAYS_INLINE Vec add_in_place(Vec sum, Vec a, Vec b) {
 #endif
 }
 
+// Adds one term to each sum of the tile: a column of the strip times a row of the panel.
 ALWAYS_INLINE void add_terms(Sums sums, const float *a, int64_t row_stride, const float *b, int rows, int vectors) {
     UNROLL_FULLY
     for (int i = 0; i < rows; i++) {
         Vec factor = vec_all(a[i * row_stride]);
         UNROLL_FULLY
-        for (int j = 0; j < vectors; j++) sums[i][j] = add_in_place(sums[i][j], factor, vec_load(b + j * LANES));
+        for (int j = 0; j < vectors; j++)
+            sums[i][j] = add_in_place(sums[i][j], factor, vec_load(b + j * VECTOR_FLOATS));
     }
 }
 
-ALWAYS_INLINE void fetch_tile(const float *c, int64_t c_stride, int rows, int vectors) {
+ALWAYS_INLINE void prefetch_tile(const float *c, int64_t c_stride, int rows, int vectors) {
     UNROLL_FULLY
     for (int i = 0; i < rows; i++)
-        for (int j = 0; j < vectors * LANES; j += LINE_FLOATS) __builtin_prefetch(c + i * c_stride + j, 1);
+        for (int j = 0; j < vectors * VECTOR_FLOATS; j += LINE_FLOATS) __builtin_prefetch(c + i * c_stride + j, 1);
 }
 
 ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, int rows, int vectors,
@@ -36,17 +39,18 @@ ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, 
     for (int i = 0; i < rows; i++) {
         UNROLL_FULLY
         for (int j = 0; j < vectors; j++) {
-            float *at = c + i * c_stride + j * LANES;
-            int64_t left = j + 1 < vectors ? LANES : columns - j * LANES;
+            float *at = c + i * c_stride + j * VECTOR_FLOATS;
+            int64_t left = j + 1 < vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
             vec_store_upto(at, adds ? sums[i][j] + vec_load_upto(at, left) : sums[i][j], left);
         }
     }
 }
 
-ALWAYS_INLINE void multiply_tile(const Product *tile, const float *b, int rows, int vectors) {
+// A tile of any size. `rows` and `vectors` must be constants, so that the loops over them unroll.
+ALWAYS_INLINE void multiply_edge_tile(const Product *tile, const float *b, int rows, int vectors) {
     Sums sums = {0};
     const Matrix a = tile->a;
-    fetch_tile(tile->c, tile->c_stride, rows, vectors);
+    prefetch_tile(tile->c, tile->c_stride, rows, vectors);
 #pragma GCC unroll 4
     for (int64_t k = 0; k < tile->depth; k++)
         add_terms(sums, a.data + k * a.column_stride, a.row_stride, b + k * TILE_COLUMNS, rows, vectors);
@@ -54,72 +58,78 @@ ALWAYS_INLINE void multiply_tile(const Product *tile, const float *b, int rows, 
 }
 
 // Each size of tile needs code of its own for its sums to stay in registers.
-#define DEFINE_TILES(rows)                                                                                             \
+#define DEFINE_EDGE_TILES(rows)                                                                                        \
     static void multiply_##rows##_rows(const Product *tile, const float *b) {                                          \
-        int64_t vectors = divide_up(tile->columns, LANES);                                                             \
-        if (vectors >= TILE_VECTORS) multiply_tile(tile, b, rows, TILE_VECTORS);                                       \
-        if (vectors == 1) multiply_tile(tile, b, rows, 1);                                                             \
-        if (vectors == 2 && TILE_VECTORS > 2) multiply_tile(tile, b, rows, 2);                                         \
-        if (vectors == 3 && TILE_VECTORS > 3) multiply_tile(tile, b, rows, TILE_VECTORS - 1);                          \
+        int64_t vectors = divide_up(tile->columns, VECTOR_FLOATS);                                                     \
+        if (vectors >= TILE_VECTORS) multiply_edge_tile(tile, b, rows, TILE_VECTORS);                                  \
+        if (vectors == 1) multiply_edge_tile(tile, b, rows, 1);                                                        \
+        if (vectors == 2 && TILE_VECTORS > 2) multiply_edge_tile(tile, b, rows, 2);                                    \
+        if (vectors == 3 && TILE_VECTORS > 3) multiply_edge_tile(tile, b, rows, TILE_VECTORS - 1);                     \
     }
-DEFINE_TILES(1)
-DEFINE_TILES(2)
-DEFINE_TILES(3)
-DEFINE_TILES(4)
-DEFINE_TILES(5)
-DEFINE_TILES(6)
+DEFINE_EDGE_TILES(1)
+DEFINE_EDGE_TILES(2)
+DEFINE_EDGE_TILES(3)
+DEFINE_EDGE_TILES(4)
+DEFINE_EDGE_TILES(5)
+DEFINE_EDGE_TILES(6)
 
-// With `fetches`, it asks for two runs of memory a little at a time: in one burst, they would hold up the loads of b.
-ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const float *b, float *c, bool fetches,
-                                       const float *ahead, int64_t to_second) {
+// With `prefetches`, it also prefetches two rows of the next strip, at `ahead` and `ahead + ahead_stride`. It does so a
+// little at a time: in one burst, the prefetches would hold up the loads of b.
+ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const float *b, float *c, bool prefetches,
+                                       const float *ahead, int64_t ahead_stride) {
     Sums sums = {0};
     int64_t left = strip->depth;
-    fetch_tile(c, strip->c_stride, TILE_ROWS, TILE_VECTORS);
+    prefetch_tile(c, strip->c_stride, TILE_ROWS, TILE_VECTORS);
     for (; left >= UNROLLED; left -= UNROLLED) {
         UNROLL_FULLY
         for (int k = 0; k < UNROLLED; k++, a.data += a.column_stride, b += TILE_COLUMNS) {
-            if (fetches && k % (UNROLLED / 2) == 0) __builtin_prefetch(ahead + (k ? to_second : 0), 0, 2);
+            if (prefetches && k == 0) prefetch_for_later(ahead);
+            if (prefetches && k == UNROLLED / 2) prefetch_for_later(ahead + ahead_stride);
             add_terms(sums, a.data, a.row_stride, b, TILE_ROWS, TILE_VECTORS);
         }
-        if (fetches) ahead += UNROLLED;
+        if (prefetches) ahead += UNROLLED;
     }
     for (; left > 0; left--, a.data += a.column_stride, b += TILE_COLUMNS)
         add_terms(sums, a.data, a.row_stride, b, TILE_ROWS, TILE_VECTORS);
-    if (strip->adds)
+    if (strip->adds) // tested once here, and not for every vector
         store_tile(sums, c, strip->c_stride, true, TILE_ROWS, TILE_VECTORS, TILE_COLUMNS);
     else
         store_tile(sums, c, strip->c_stride, false, TILE_ROWS, TILE_VECTORS, TILE_COLUMNS);
 }
 
-// The whole tiles of the first rows, where nearly all the time goes. A strip's first tiles fetch the next strip of a.
-ALWAYS_INLINE void sweep(const Strips *strips, int64_t rows, int64_t row_stride, int64_t column_stride) {
+// The whole tiles in the first `rows` rows of c, where nearly all the time goes. A strip's first tiles each prefetch
+// two rows of the next strip. Where c has too few tiles for that, the other rows are prefetched in one burst.
+ALWAYS_INLINE void multiply_whole_tiles(const Strips *strips, int64_t rows, int64_t row_stride, int64_t column_stride) {
     const Product whole = strips->product;
     const Packed b = strips->b;
     const int64_t tiles = whole.columns / TILE_COLUMNS, a_stride = strips->a_stride;
-    const int64_t fetching = strips->fetches ? min64(tiles, TILE_ROWS / 2) : 0;
+    const int64_t prefetching_tiles = strips->prefetches ? min64(tiles, TILE_ROWS / 2) : 0;
     for (int64_t row = 0; row < rows; row += TILE_ROWS) {
         const Matrix a = {whole.a.data + row * a_stride, row_stride, column_stride};
         const float *panel = b.data, *next = a.data + TILE_ROWS * a_stride;
         float *c = whole.c + row * whole.c_stride;
-        for (int64_t run = 2 * fetching; strips->fetches && run < TILE_ROWS; run++)
-            for (int64_t k = 0; k < whole.depth; k += LINE_FLOATS) __builtin_prefetch(next + run * a_stride + k, 0, 2);
-        for (int64_t i = 0; i < fetching; i++, panel += b.panel_stride, c += TILE_COLUMNS)
+        if (strips->prefetches) {
+            for (int64_t i = 2 * prefetching_tiles; i < TILE_ROWS; i++)
+                for (int64_t k = 0; k < whole.depth; k += LINE_FLOATS) prefetch_for_later(next + i * a_stride + k);
+        }
+        for (int64_t i = 0; i < prefetching_tiles; i++, panel += b.panel_stride, c += TILE_COLUMNS)
             multiply_whole_tile(&whole, a, panel, c, true, next + 2 * i * a_stride, a_stride);
-        for (int64_t i = fetching; i < tiles; i++, panel += b.panel_stride, c += TILE_COLUMNS)
+        for (int64_t i = prefetching_tiles; i < tiles; i++, panel += b.panel_stride, c += TILE_COLUMNS)
             multiply_whole_tile(&whole, a, panel, c, false, NULL, 0);
     }
 }
 
-// Apart, so that each has all the registers.
-static __attribute__((noinline)) void sweep_along_rows(const Strips *strips, int64_t rows) {
-    sweep(strips, rows, strips->product.a.row_stride, 1);
+// One function for each layout of a. They are not inlined, so that each has all the registers to itself.
+static __attribute__((noinline)) void multiply_row_major(const Strips *strips, int64_t rows) {
+    multiply_whole_tiles(strips, rows, strips->product.a.row_stride, 1);
 }
 
-static __attribute__((noinline)) void sweep_along_columns(const Strips *strips, int64_t rows) {
-    sweep(strips, rows, 1, strips->product.a.column_stride);
+static __attribute__((noinline)) void multiply_column_major(const Strips *strips, int64_t rows) {
+    multiply_whole_tiles(strips, rows, 1, strips->product.a.column_stride);
 }
 
-static void multiply_rest(const Strips *strips, int64_t row, int64_t rows, int64_t first_column) {
+// The tiles of c in `rows` rows from `row` on, at most a strip of them, from `first_column` to the last column.
+static void multiply_edge(const Strips *strips, int64_t row, int64_t rows, int64_t first_column) {
     static void (*const multiply[TILE_ROWS])(const Product *, const float *) = {
         multiply_1_rows, multiply_2_rows, multiply_3_rows, multiply_4_rows, multiply_5_rows, multiply_6_rows};
     const Product *whole = &strips->product;
@@ -133,18 +143,29 @@ static void multiply_rest(const Strips *strips, int64_t row, int64_t rows, int64
 }
 
 void gemm_strips(const Strips *strips) {
-    enum { ENOUGH_ROWS = 4 }; // with fewer, the multipliers wait for each other's sums
+    enum { ENOUGH_ROWS = 4 }; // a tile with fewer has too few independent sums to keep the multipliers busy
     const Product *whole = &strips->product;
     const Matrix a = whole->a;
-    const int64_t rest = whole->rows % TILE_ROWS;
-    bool lends = rest && rest < ENOUGH_ROWS && whole->rows > TILE_ROWS && strips->a_stride == a.row_stride;
-    int64_t row = whole->rows - rest - (lends ? TILE_ROWS : 0);
-    int64_t swept = a.row_stride == 1 || a.column_stride == 1 ? whole->columns / TILE_COLUMNS * TILE_COLUMNS : 0;
-    if (swept) (a.column_stride == 1 ? sweep_along_rows : sweep_along_columns)(strips, row);
-    for (int64_t i = 0; i < row && swept < whole->columns; i += TILE_ROWS) multiply_rest(strips, i, TILE_ROWS, swept);
-    if (lends) {
-        multiply_rest(strips, row, whole->rows - ENOUGH_ROWS - row, 0);
+    // Too short a last strip borrows rows from the one before it. Only an unpacked a allows that.
+    const int64_t last_rows = whole->rows % TILE_ROWS;
+    bool borrows = last_rows && last_rows < ENOUGH_ROWS && whole->rows > TILE_ROWS && strips->a_stride == a.row_stride;
+
+    // Whole tiles cover c up to this row and column. They have code only for a row-major or column-major a.
+    int64_t row = whole->rows - last_rows - (borrows ? TILE_ROWS : 0);
+    int64_t column = a.row_stride == 1 || a.column_stride == 1 ? whole->columns / TILE_COLUMNS * TILE_COLUMNS : 0;
+    if (column > 0) {
+        if (a.column_stride == 1)
+            multiply_row_major(strips, row);
+        else
+            multiply_column_major(strips, row);
+    }
+
+    // The right edge, and then the bottom edge.
+    if (column < whole->columns)
+        for (int64_t i = 0; i < row; i += TILE_ROWS) multiply_edge(strips, i, TILE_ROWS, column);
+    if (borrows) {
+        multiply_edge(strips, row, whole->rows - ENOUGH_ROWS - row, 0);
         row = whole->rows - ENOUGH_ROWS;
     }
-    if (row < whole->rows) multiply_rest(strips, row, whole->rows - row, 0);
+    if (row < whole->rows) multiply_edge(strips, row, whole->rows - row, 0);
 }

@@ -1,34 +1,45 @@
-// Walks operands in blocks that fit the first-level cache, so a chain of operations reads and writes memory once.
+// The interpreter for elementwise chains. It walks the operands in blocks that fit the first-level cache, and runs all
+// the operations on one block before it goes on. So a chain reads and writes memory once.
+//
+// Each value of the formula, be it an input or an operation's result, has a register: a dense array that holds the
+// current block of it, in the type that the chain computes on. An operand that is already like that is used in place.
 #include "runtime/cpu/kernels/map.h"
 
 #include "runtime/cpu/kernels/transpose.h"
 
-enum { BLOCK = 512, MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS, MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS };
+enum {
+    BLOCK = 512, // the most elements in a block
+    MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS,
+    MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS,
+};
+
+// The plan has axes of its own, from the innermost outward. A block spans only the first two.
+enum { COLUMN_AXIS, ROW_AXIS };
 
 typedef struct Operand {
     DType dtype;
-    int64_t size;
-    int64_t strides[MAX_RANK]; // of the plan's axes
-    bool flat;                 // a block of it is contiguous, in the type that the operations compute on
+    int64_t element_bytes;
+    int64_t strides[MAX_RANK]; // along the plan's axes
+    bool is_dense;             // a block of it is contiguous and of the computed type, so it can serve as a register
 } Operand;
 
-// Axis 0 is the innermost. A block is part of one row or several whole rows, or, where an operand lies across the
-// others, a patch that is some cache lines long both ways.
+// A block is part of one row, or several whole rows. Where an operand is transposed against the output, a block is
+// instead a rectangle of which both sides are at least a cache line long.
 struct MapPlan {
     Cpu *cpu;
     const MapParams *formula;
     int inputs, outputs, rank;
-    DType computed;
+    DType computed; // the type of every register
     int64_t dims[MAX_RANK];
     int64_t block_columns, block_rows, blocks, blocks_per_task;
-    int fetched_count;
-    uint8_t fetched[MAX_OPERANDS]; // the operands whose next block is asked for while the operations run
-    Operand operands[];
+    int prefetched_count;
+    uint8_t prefetched[MAX_OPERANDS]; // the operands whose next block is prefetched while the operations run
+    Operand operands[];               // the inputs, then the outputs
 };
 
 typedef struct Block {
     int64_t rows, columns;
-    int64_t at[MAX_RANK];
+    int64_t at[MAX_RANK]; // the index of its first element along each axis
 } Block;
 
 typedef struct MapRun {
@@ -36,74 +47,97 @@ typedef struct MapRun {
     void *const *data;
 } MapRun;
 
-// Orders the axes as the first output does, and joins those that every operand operations through evenly.
-static void plan_axes(MapPlan *plan, const View *views) {
-    const View *output = &views[plan->inputs];
-    int count = plan->inputs + plan->outputs;
-    View spread[MAX_OPERANDS];
-    for (int i = 0; i < count; i++) spread[i] = view_broadcast(&views[i], output->shape);
-    AxisOrder order = view_order(output);
-    for (int64_t place = output->shape.rank - 1; place >= 0; place--) {
-        int axis = order.axes[place], last = plan->rank - 1;
-        if (output->shape.dims[axis] == 1) continue;
-        bool joins = last >= 0;
-        for (int i = 0; i < count && joins; i++)
-            joins = spread[i].strides[axis] == plan->operands[i].strides[last] * plan->dims[last];
-        if (joins) {
-            plan->dims[last] *= output->shape.dims[axis];
-            continue;
-        }
-        for (int i = 0; i < count; i++) plan->operands[i].strides[plan->rank] = spread[i].strides[axis];
-        plan->dims[plan->rank++] = output->shape.dims[axis];
-    }
-    for (; plan->rank < 2; plan->rank++) plan->dims[plan->rank] = 1;
-}
-
-static void swap_first_with(int64_t *numbers, int other) {
-    int64_t first = numbers[0];
-    numbers[0] = numbers[other];
-    numbers[other] = first;
-}
-
-// Where an operand is contiguous along another axis than the output, makes that axis 1.
-static bool plan_crossing(MapPlan *plan) {
-    int count = plan->inputs + plan->outputs, across = 0;
-    for (const Operand *operand = plan->operands; operand < plan->operands + count; operand++)
-        for (int axis = 1; axis < plan->rank && operand->strides[0] > 1; axis++)
-            if (operand->strides[axis] == 1 && plan->dims[axis] >= SQUARE) across = axis;
-    if (!across || plan->dims[0] < SQUARE) return false;
-    swap_first_with(plan->dims + 1, across - 1);
-    for (int i = 0; i < count; i++) swap_first_with(plan->operands[i].strides + 1, across - 1);
+// Whether, in every operand, this axis of the views carries on exactly where the plan's outermost axis so far ends.
+static bool continues_last_axis(const MapPlan *plan, const View *views, int axis) {
+    if (plan->rank == 0) return false;
+    int last = plan->rank - 1;
+    for (int i = 0; i < plan->inputs + plan->outputs; i++)
+        if (views[i].strides[axis] != plan->operands[i].strides[last] * plan->dims[last]) return false;
     return true;
 }
 
-static void plan_blocks(MapPlan *plan) {
-    enum { PATCH_COLUMNS = 32 };
-    int64_t columns = max64(plan->dims[0], 1), widest = plan_crossing(plan) ? PATCH_COLUMNS : BLOCK;
-    plan->block_columns = min64(round_up(divide_up(columns, divide_up(columns, widest)), MOST_LANES), columns);
-    plan->block_rows = BLOCK / plan->block_columns;
-    int64_t whole_vectors = plan->block_rows;
-    while (whole_vectors * plan->block_columns % LANES) whole_vectors--;
-    plan->block_rows = max64(min64(whole_vectors ? whole_vectors : plan->block_rows, plan->dims[1]), 1);
-    plan->blocks = divide_up(plan->dims[0], plan->block_columns) * divide_up(plan->dims[1], plan->block_rows);
-    for (int axis = 2; axis < plan->rank; axis++) plan->blocks *= plan->dims[axis];
-    // A task spreads its broadcasts out anew, so there are only enough to even out the threads.
-    plan->blocks_per_task =
-        max64(rows_per_task(plan->block_rows * plan->block_columns), plan->blocks / (8 * plan->cpu->threads));
+// Orders the axes as they lie in the first output's memory, drops those of length 1, and merges those that it can.
+static void plan_axes(MapPlan *plan, const View *views) {
+    const View *output = &views[plan->inputs];
+    int count = plan->inputs + plan->outputs;
+    View broadcast[MAX_OPERANDS];
+    for (int i = 0; i < count; i++) broadcast[i] = view_broadcast(&views[i], output->shape);
+    AxisOrder order = view_order(output);
+    for (int64_t place = output->shape.rank - 1; place >= 0; place--) {
+        int axis = order.axes[place];
+        if (output->shape.dims[axis] == 1) continue;
+        if (continues_last_axis(plan, broadcast, axis)) {
+            plan->dims[plan->rank - 1] *= output->shape.dims[axis];
+            continue;
+        }
+        for (int i = 0; i < count; i++) plan->operands[i].strides[plan->rank] = broadcast[i].strides[axis];
+        plan->dims[plan->rank++] = output->shape.dims[axis];
+    }
+    while (plan->rank <= ROW_AXIS) plan->dims[plan->rank++] = 1; // blocks need both of their axes
 }
 
-// A operation that reads only registers leaves the memory idle, unless it is asked for more. That pays for what no
-// cache holds.
-static void plan_fetches(MapPlan *plan, const View *views) {
-    enum { LARGE = 1 << 21 };
-    for (int i = 0; i < plan->inputs + plan->outputs && plan->formula->operation_count > 1; i++)
-        if (plan->operands[i].flat && shape_count(views[i].shape) >= LARGE)
-            plan->fetched[plan->fetched_count++] = (uint8_t)i;
+static void swap_with_row_axis(int64_t *by_axis, int axis) {
+    int64_t of_rows = by_axis[ROW_AXIS];
+    by_axis[ROW_AXIS] = by_axis[axis];
+    by_axis[axis] = of_rows;
+}
+
+// Looks for a transposed operand: one that is contiguous along another axis than the output. If there is one, makes
+// that axis the row axis, so that a block is contiguous one way or the other in both, and returns true.
+static bool plan_transposition(MapPlan *plan) {
+    int count = plan->inputs + plan->outputs, contiguous_axis = COLUMN_AXIS;
+    for (const Operand *operand = plan->operands; operand < plan->operands + count; operand++) {
+        if (operand->strides[COLUMN_AXIS] <= 1) continue;
+        for (int axis = ROW_AXIS; axis < plan->rank; axis++)
+            if (operand->strides[axis] == 1 && plan->dims[axis] >= SQUARE) contiguous_axis = axis;
+    }
+    if (contiguous_axis == COLUMN_AXIS || plan->dims[COLUMN_AXIS] < SQUARE) return false;
+    swap_with_row_axis(plan->dims, contiguous_axis);
+    for (int i = 0; i < count; i++) swap_with_row_axis(plan->operands[i].strides, contiguous_axis);
+    return true;
+}
+
+// As many rows as fit in a block or, if some number of them makes a whole number of vectors, the largest such number.
+static int64_t rows_per_block(int64_t columns) {
+    for (int64_t rows = BLOCK / columns; rows > 0; rows--)
+        if (rows * columns % VECTOR_FLOATS == 0) return rows;
+    return BLOCK / columns;
+}
+
+static void plan_blocks(MapPlan *plan) {
+    enum { TRANSPOSED_COLUMNS = 32, TASKS_PER_THREAD = 8 };
+    int64_t columns = max64(plan->dims[COLUMN_AXIS], 1);
+    int64_t widest = plan_transposition(plan) ? TRANSPOSED_COLUMNS : BLOCK;
+    int64_t even_width = divide_up(columns, divide_up(columns, widest));
+    plan->block_columns = min64(round_up(even_width, WIDEST_VECTOR_FLOATS), columns);
+    plan->block_rows = max64(min64(rows_per_block(plan->block_columns), plan->dims[ROW_AXIS]), 1);
+    plan->blocks =
+        divide_up(plan->dims[COLUMN_AXIS], plan->block_columns) * divide_up(plan->dims[ROW_AXIS], plan->block_rows);
+    for (int axis = ROW_AXIS + 1; axis < plan->rank; axis++) plan->blocks *= plan->dims[axis];
+    // Each task has to load the broadcast inputs anew, so there are only enough tasks to balance the threads.
+    plan->blocks_per_task = max64(rows_per_task(plan->block_rows * plan->block_columns),
+                                  plan->blocks / (TASKS_PER_THREAD * plan->cpu->threads));
+}
+
+// While a chain works on its registers, the memory bus is idle. For operands too large for any cache, that time is used
+// to prefetch their next block.
+static void plan_prefetches(MapPlan *plan, const View *views) {
+    enum { LARGE = 1 << 21 }; // elements
+    if (plan->formula->operation_count <= 1) return;
+    for (int i = 0; i < plan->inputs + plan->outputs; i++)
+        if (plan->operands[i].is_dense && shape_count(views[i].shape) >= LARGE)
+            plan->prefetched[plan->prefetched_count++] = (uint8_t)i;
+}
+
+static bool has_contiguous_blocks(const MapPlan *plan, const Operand *operand) {
+    if (operand->strides[COLUMN_AXIS] != 1) return false;
+    if (plan->block_rows == 1) return true;
+    return plan->block_columns == plan->dims[COLUMN_AXIS] && operand->strides[ROW_AXIS] == plan->dims[COLUMN_AXIS];
 }
 
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result) {
     MapPlan *plan = arena_allocate(&cpu->arena, sizeof *plan + (size_t)(inputs + outputs) * sizeof(Operand));
-    *plan = (MapPlan){cpu, formula, inputs, outputs, .computed = DTYPE_F32};
+    *plan = (MapPlan){.cpu = cpu, .formula = formula, .inputs = inputs, .outputs = outputs, .computed = DTYPE_F32};
     for (int i = 0; i < inputs + outputs; i++)
         if (views[i].dtype == DTYPE_I64) plan->computed = DTYPE_I64;
     plan_axes(plan, views);
@@ -111,16 +145,15 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
     for (int i = 0; i < inputs + outputs; i++) {
         Operand *operand = &plan->operands[i];
         operand->dtype = views[i].dtype;
-        operand->size = dtype_size(operand->dtype);
-        operand->flat =
-            operand->dtype == plan->computed && operand->strides[0] == 1 &&
-            (plan->block_rows == 1 || (plan->block_columns == plan->dims[0] && operand->strides[1] == plan->dims[0]));
+        operand->element_bytes = dtype_size(operand->dtype);
+        operand->is_dense = operand->dtype == plan->computed && has_contiguous_blocks(plan, operand);
     }
-    plan_fetches(plan, views);
+    plan_prefetches(plan, views);
     *result = plan;
     return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * BLOCK * dtype_size(plan->computed), 0);
 }
 
+// The body of copy_row for one pair of types. The common strides have loops of their own, so that they vectorise.
 #define COPY_ROW(to_type, from_type, value)                                                                            \
     do {                                                                                                               \
         to_type *restrict y = to; /* NOLINT(bugprone-macro-parentheses): a type */                                     \
@@ -136,8 +169,10 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
 #define IS_TRUE(x) ((x) != 0)
 #define TRUNCATED(x) (fabsf(x) < 0x1p63F ? (int64_t)(x) : INT64_MIN)
 
-static void copy_row(void *to, DType to_type, int64_t to_stride, const void *from, DType from_type, int64_t from_stride,
-                     int64_t count) {
+// Copies and converts. One side is a register, so bools are never on both.
+// This and move_transposed are not inlined, since they would slow the loop over blocks.
+static __attribute__((noinline)) void copy_row(void *to, DType to_type, int64_t to_stride, const void *from,
+                                               DType from_type, int64_t from_stride, int64_t count) {
     if (to_type == DTYPE_F32) {
         if (from_type == DTYPE_F32) COPY_ROW(float, float, AS_IS);
         if (from_type == DTYPE_I64) COPY_ROW(float, int64_t, (float));
@@ -152,15 +187,18 @@ static void copy_row(void *to, DType to_type, int64_t to_stride, const void *fro
     }
 }
 
-// For an operand that is contiguous down the block's columns. Returns false for a case too rare to have code here.
-static bool move_across(const Operand *operand, const Block *block, void *memory, float *buffer, bool storing) {
-    int64_t stride = operand->strides[0];
-    if (storing && operand->dtype != DTYPE_F32) return false;
-    if (storing) {
+typedef enum Direction { LOAD, STORE } Direction; // from an operand to a register, or back
+
+// move_block for a transposed operand. Returns false for a case too rare to have code here.
+static __attribute__((noinline)) bool move_transposed(const Operand *operand, const Block *block, void *memory,
+                                                      float *buffer, Direction direction) {
+    int64_t stride = operand->strides[COLUMN_AXIS];
+    if (direction == STORE && operand->dtype != DTYPE_F32) return false;
+    if (direction == STORE) {
         transpose_floats(memory, stride, buffer, block->columns, block->rows, block->columns);
     } else if (operand->dtype == DTYPE_F32) {
         transpose_floats(buffer, block->columns, memory, stride, block->columns, block->rows);
-    } else { // as a dropout mask over channels-last images
+    } else { // bools, such as a dropout mask over channels-last images
         float widened[BLOCK] = {0};
         for (int64_t j = 0; j < block->columns; j++)
             for (int64_t i = 0; i < block->rows; i++)
@@ -170,31 +208,37 @@ static bool move_across(const Operand *operand, const Block *block, void *memory
     return true;
 }
 
-// Moves a block between an operand and a register, in either direction.
+// Moves a block between an operand's `memory` and a register's `buffer`.
 static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
-                       bool storing) {
+                       Direction direction) {
     int64_t rows = block->rows, columns = block->columns, size = dtype_size(plan->computed);
-    if (operand->strides[1] == 1 && operand->strides[0] > 1 && plan->computed == DTYPE_F32 &&
-        move_across(operand, block, memory, (void *)buffer, storing))
-        return;
-    if (operand->strides[1] == operand->strides[0] * columns) {
+    bool is_transposed = operand->strides[ROW_AXIS] == 1 && operand->strides[COLUMN_AXIS] > 1;
+    if (is_transposed && plan->computed == DTYPE_F32) {
+        if (move_transposed(operand, block, memory, (void *)buffer, direction)) return;
+    }
+    // Rows that follow each other move as one.
+    if (operand->strides[ROW_AXIS] == operand->strides[COLUMN_AXIS] * columns) {
         columns *= rows;
         rows = 1;
     }
     for (int64_t row = 0; row < rows; row++) {
-        char *there = memory + row * operand->strides[1] * operand->size, *here = buffer + row * columns * size;
-        if (storing)
-            copy_row(there, operand->dtype, operand->strides[0], here, plan->computed, 1, columns);
+        char *in_operand = memory + row * operand->strides[ROW_AXIS] * operand->element_bytes;
+        char *in_register = buffer + row * columns * size;
+        if (direction == STORE)
+            copy_row(in_operand, operand->dtype, operand->strides[COLUMN_AXIS], in_register, plan->computed, 1,
+                     columns);
         else
-            copy_row(here, plan->computed, 1, there, operand->dtype, operand->strides[0], columns);
+            copy_row(in_register, plan->computed, 1, in_operand, operand->dtype, operand->strides[COLUMN_AXIS],
+                     columns);
     }
 }
 
 static int64_t block_extent(const MapPlan *plan, int axis) {
-    return axis == 0 ? plan->block_columns : axis == 1 ? plan->block_rows : 1;
+    if (axis == COLUMN_AXIS) return plan->block_columns;
+    return axis == ROW_AXIS ? plan->block_rows : 1;
 }
 
-static Block find_block(const MapPlan *plan, int64_t index) {
+static Block block_at(const MapPlan *plan, int64_t index) {
     Block block;
     for (int axis = 0; axis < plan->rank; axis++) {
         int64_t extent = block_extent(plan, axis), count = divide_up(plan->dims[axis], extent);
@@ -204,7 +248,7 @@ static Block find_block(const MapPlan *plan, int64_t index) {
     return block;
 }
 
-static void advance(const MapPlan *plan, Block *block) {
+static void next_block(const MapPlan *plan, Block *block) {
     for (int axis = 0; axis < plan->rank; axis++) {
         block->at[axis] += block_extent(plan, axis);
         if (block->at[axis] < plan->dims[axis]) return;
@@ -212,33 +256,37 @@ static void advance(const MapPlan *plan, Block *block) {
     }
 }
 
+// Where a block starts in operand number `index`.
 static char *locate(const MapRun *run, int index, const Block *block) {
     const Operand *operand = &run->plan->operands[index];
     int64_t offset = 0;
     for (int axis = 0; axis < run->plan->rank; axis++) offset += block->at[axis] * operand->strides[axis];
-    return (char *)run->data[index] + offset * operand->size;
+    return (char *)run->data[index] + offset * operand->element_bytes;
 }
 
-// A block of one value. It remembers what was loaded, so that a broadcast is spread out once and not for every block.
 typedef struct Register {
-    char *own, *value; // the second is the first, or else the operand's memory
+    char *buffer; // its own memory, in the thread's scratch
+    char *value;  // the current block: in the buffer, or in a dense operand
+    // What was last loaded into the buffer. A broadcast input often stays the same from one block to the next.
     const char *loaded_from;
     int64_t loaded_rows, loaded_columns;
 } Register;
 
-static bool holds(const Register *input, const char *memory, const Block *block) {
+static bool is_loaded(const Register *input, const char *memory, const Block *block) {
     if (input->loaded_from != memory || input->loaded_rows < block->rows) return false;
     return input->loaded_columns == block->columns || (block->rows == 1 && input->loaded_columns > block->columns);
 }
 
-// Each place once, since an output may lie on an input. Returns how many there are.
+// Lists where the prefetched operands go on after this block, and returns the list's length. An output may have the
+// memory of an input, and is then listed only once.
 static int find_next_blocks(const MapRun *run, const Block *block, const float **next) {
     int count = 0;
-    for (int i = 0; i < run->plan->fetched_count; i++) {
-        int earlier = 0;
-        next[count] = (const float *)locate(run, run->plan->fetched[i], block) + block->rows * block->columns;
-        while (next[earlier] != next[count]) earlier++;
-        count += earlier == count;
+    for (int i = 0; i < run->plan->prefetched_count; i++) {
+        const float *start = (const float *)locate(run, run->plan->prefetched[i], block) + block->rows * block->columns;
+        bool is_listed = false;
+        for (int j = 0; j < count; j++)
+            if (next[j] == start) is_listed = true;
+        if (!is_listed) next[count++] = start;
     }
     return count;
 }
@@ -247,38 +295,52 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
     const MapPlan *plan = run->plan;
     const MapParams *formula = plan->formula;
     int64_t count = block->rows * block->columns;
-    bool whole_vectors = count % LANES == 0;
+    // Operations work on whole vectors, so a block with a tail would overrun an operand that is used in place.
+    bool whole_vectors = count % VECTOR_FLOATS == 0;
+
     for (int i = 0; i < plan->inputs; i++) {
         Register *input = &registers[i];
         char *memory = locate(run, i, block);
-        input->value = plan->operands[i].flat && whole_vectors ? memory : input->own;
-        if (input->value == memory || holds(input, memory, block)) continue;
-        move_block(plan, &plan->operands[i], block, memory, input->own, false);
-        *input = (Register){input->own, input->own, memory, block->rows, block->columns};
+        input->value = plan->operands[i].is_dense && whole_vectors ? memory : input->buffer;
+        if (input->value == memory || is_loaded(input, memory, block)) continue;
+        move_block(plan, &plan->operands[i], block, memory, input->buffer, LOAD);
+        *input = (Register){.buffer = input->buffer,
+                            .value = input->buffer,
+                            .loaded_from = memory,
+                            .loaded_rows = block->rows,
+                            .loaded_columns = block->columns};
     }
-    // Only the last operation may write straight to memory: an output can lie on an input that later operations read.
-    Register *operations = registers + plan->inputs;
-    int last = formula->operation_count - 1, written = -1;
-    for (int i = 0; i < plan->outputs && whole_vectors; i++)
-        if (formula->results[i] == last && plan->operands[plan->inputs + i].flat) written = i;
-    operations[last].value = written >= 0 ? locate(run, plan->inputs + written, block) : operations[last].own;
+
+    // Only the last operation may write straight to an output, which may have the memory of an input that others read.
+    Register *results = registers + plan->inputs;
+    int last = formula->operation_count - 1, direct_output = -1;
+    if (whole_vectors) {
+        for (int i = 0; i < plan->outputs; i++)
+            if (formula->results[i] == last && plan->operands[plan->inputs + i].is_dense) direct_output = i;
+    }
+    results[last].value = direct_output >= 0 ? locate(run, plan->inputs + direct_output, block) : results[last].buffer;
+
+    // Each operation first prefetches an equal share of the next blocks.
     const float *next[MAX_OPERANDS];
     int next_count = find_next_blocks(run, block, next);
     const int64_t share = next_count ? round_up(divide_up(count, last + 1), LINE_FLOATS) : 0;
     for (int i = 0; i <= last; i++) {
         for (int64_t at = i * share; at < min64((i + 1) * share, count); at += LINE_FLOATS)
-            for (int j = 0; j < next_count; j++) __builtin_prefetch(next[j] + at, 0, 2);
+            for (int j = 0; j < next_count; j++) prefetch_for_later(next[j] + at);
         const void *x[MAP_MAX_ARITY];
         for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->operations[i].operands[j]].value;
         if (plan->computed == DTYPE_F32)
-            map_operate_on_floats(formula->operations[i].code, (void *)operations[i].value, x, round_up(count, LANES));
+            map_operate_on_floats(formula->operations[i].code, (void *)results[i].value, x,
+                                  round_up(count, VECTOR_FLOATS));
         else
-            map_operate_on_integers(formula->operations[i].code, (void *)operations[i].value, x, count);
+            map_operate_on_integers(formula->operations[i].code, (void *)results[i].value, x, count);
     }
-    for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++)
-        if (i != written)
-            move_block(plan, &plan->operands[index], block, locate(run, index, block),
-                       operations[formula->results[i]].value, true);
+
+    for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++) {
+        if (i == direct_output) continue;
+        move_block(plan, &plan->operands[index], block, locate(run, index, block), results[formula->results[i]].value,
+                   STORE);
+    }
 }
 
 static void map_task(const void *context, int64_t task, int thread) {
@@ -286,13 +348,13 @@ static void map_task(const void *context, int64_t task, int thread) {
     const MapPlan *plan = run->plan;
     Register registers[MAX_VALUES] = {0};
     for (int i = 0; i < MAX_VALUES; i++)
-        registers[i].own = registers[i].value =
+        registers[i].buffer = registers[i].value =
             (char *)cpu_thread_scratch(plan->cpu, thread) + i * BLOCK * dtype_size(plan->computed);
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
-    Block block = find_block(plan, first);
-    for (int64_t i = first; i < end; i++, advance(plan, &block)) {
-        block.columns = min64(plan->block_columns, plan->dims[0] - block.at[0]);
-        block.rows = min64(plan->block_rows, plan->dims[1] - block.at[1]);
+    Block block = block_at(plan, first);
+    for (int64_t i = first; i < end; i++, next_block(plan, &block)) {
+        block.columns = min64(plan->block_columns, plan->dims[COLUMN_AXIS] - block.at[COLUMN_AXIS]);
+        block.rows = min64(plan->block_rows, plan->dims[ROW_AXIS] - block.at[ROW_AXIS]);
         run_block(run, &block, registers);
     }
 }
@@ -310,4 +372,7 @@ static Error *prepare_map(CpuLaunch *launch) {
 
 static void run_map(const CpuLaunch *launch) { map_run(launch->state, launch->data); }
 
-const CpuKernel KERNEL_FAMILY(map)[] = {{"Map", prepare_map, run_map}, {0}};
+const CpuKernel KERNEL_FAMILY(map)[] = {
+    {.name = "Map", .prepare = prepare_map, .run = run_map},
+    {0},
+};

@@ -13,8 +13,9 @@ typedef struct MapPlan MapPlan;
 
 // `views` are the inputs, then the outputs. The formula is borrowed.
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result);
+// `data` is in the order of the views.
 void map_run(const MapPlan *plan, void *const *data);
 
-// One operation over one block. For floats, `count` is a whole number of vectors. y may be any x.
+// y = one operation on the arrays x, over one block. For floats, `count` is a whole number of vectors. y may be any x.
 void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);
 void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count);

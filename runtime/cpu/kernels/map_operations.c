@@ -4,19 +4,23 @@
 #include "runtime/cpu/kernels/functions.h"
 #include "runtime/cpu/kernels/map.h"
 
+// 1 where the mask is true, and else 0.
 ALWAYS_INLINE Vec truth(Mask mask) { return (Vec)(mask & (Mask)vec_all(1)); }
 
+// The remainder with the divisor's sign.
 static float floored_mod(float a, float b) {
     float rest = fmodf(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
+// Each case below is one loop, which fills y and returns. In VECTORS, A to D are the current vectors of the operands.
+// ELEMENTS is for what has no vector form, and indexes the operands by i.
 #define A vec_load(a + i)
 #define B vec_load(b + i)
 #define C vec_load(c + i)
 #define D vec_load(d + i)
 #define VECTORS(formula)                                                                                               \
-    _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += LANES) vec_store(y + i, formula);                      \
+    _Pragma("GCC unroll 2") for (int64_t i = 0; i < count; i += VECTOR_FLOATS) vec_store(y + i, formula);              \
     return
 #define ELEMENTS(formula)                                                                                              \
     for (int64_t i = 0; i < count; i++) y[i] = (formula);                                                              \
@@ -60,7 +64,7 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_XOR: VECTORS(truth((A != 0) ^ (B != 0)));
     case MAP_WHERE: VECTORS(vec_where(A != 0, B, C));
     case MAP_NORMALIZE: VECTORS(vec_fma(A - B, C, D));
-    // Models use the rest on small tensors, or on constants.
+    // Speed matters less for the rest: models use them on small tensors, or on constants.
     case MAP_FLOOR: ELEMENTS(floorf(a[i]));
     case MAP_CEIL: ELEMENTS(ceilf(a[i]));
     case MAP_ROUND: ELEMENTS(nearbyintf(a[i]));
@@ -84,18 +88,24 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
 
 // Integers wrap, and dividing by zero gives zero, so that no data can trap.
 static int64_t negated(int64_t a) { return (int64_t)(0 - (uint64_t)a); }
-static int64_t quotient(int64_t a, int64_t b) { return b == -1 ? negated(a) : b ? a / b : 0; }
-static int64_t rest_of(int64_t a, int64_t b) { return b && b != -1 ? a % b : 0; }
+static int64_t sign_of(int64_t a) { return min64(max64(a, -1), 1); }
 
-static int64_t floored_rest(int64_t a, int64_t b) {
-    int64_t rest = rest_of(a, b);
+static int64_t quotient(int64_t a, int64_t b) {
+    if (b == 0) return 0;
+    return b == -1 ? negated(a) : a / b; // INT64_MIN / -1 would trap
+}
+
+static int64_t remainder_of(int64_t a, int64_t b) { return b == 0 || b == -1 ? 0 : a % b; }
+
+static int64_t floored_remainder(int64_t a, int64_t b) {
+    int64_t rest = remainder_of(a, b);
     return rest && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
 static int64_t power(int64_t base, int64_t exponent) {
     if (exponent < 0 && base != 1 && base != -1) return 0;
     uint64_t result = 1, square = (uint64_t)base;
-    for (uint64_t left = (uint64_t)exponent; left; left >>= 1, square *= square)
+    for (uint64_t left = (uint64_t)exponent; left > 0; left >>= 1, square *= square)
         if (left & 1) result *= square;
     return (int64_t)result;
 }
@@ -106,7 +116,7 @@ void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_M
     case MAP_COPY: ELEMENTS(a[i]);
     case MAP_NEG: ELEMENTS(negated(a[i]));
     case MAP_ABS: ELEMENTS(a[i] < 0 ? negated(a[i]) : a[i]);
-    case MAP_SIGN: ELEMENTS((a[i] > 0) - (a[i] < 0));
+    case MAP_SIGN: ELEMENTS(sign_of(a[i]));
     case MAP_RELU: ELEMENTS(max64(a[i], 0));
     case MAP_NOT: ELEMENTS(~a[i]);
     case MAP_ADD: ELEMENTS((int64_t)((uint64_t)a[i] + (uint64_t)b[i]));
@@ -116,8 +126,8 @@ void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_M
     case MAP_POW: ELEMENTS(power(a[i], b[i]));
     case MAP_MIN: ELEMENTS(min64(a[i], b[i]));
     case MAP_MAX: ELEMENTS(max64(a[i], b[i]));
-    case MAP_MOD: ELEMENTS(floored_rest(a[i], b[i]));
-    case MAP_FMOD: ELEMENTS(rest_of(a[i], b[i]));
+    case MAP_MOD: ELEMENTS(floored_remainder(a[i], b[i]));
+    case MAP_FMOD: ELEMENTS(remainder_of(a[i], b[i]));
     case MAP_EQUAL: ELEMENTS(a[i] == b[i]);
     case MAP_LESS: ELEMENTS(a[i] < b[i]);
     case MAP_LESS_EQUAL: ELEMENTS(a[i] <= b[i]);

@@ -5,61 +5,70 @@
 
 #include "runtime/cpu/kernels/rows.h"
 
-// A binary heap of places in a row, with the worst at its root.
+// A binary heap of indices into a row, with the index of the worst element at its root.
 typedef struct Heap {
-    int64_t *places, count;
+    int64_t *indices, count;
     const void *row;
-    bool of_floats, largest;
+    bool of_floats, wants_largest;
 } Heap;
 
-// The sign of row[a] - row[b].
-static int compare(const Heap *heap, int64_t a, int64_t b) {
+// Whether row[a] > row[b], where NaN is above every number.
+static bool is_larger(const Heap *heap, int64_t a, int64_t b) {
     if (!heap->of_floats) {
         const int64_t *row = heap->row;
-        return (row[a] > row[b]) - (row[a] < row[b]);
+        return row[a] > row[b];
     }
     const float *row = heap->row;
-    return (row[a] > row[b] || isnan(row[a])) - (row[a] < row[b] || isnan(row[b]));
+    return row[a] > row[b] || (isnan(row[a]) && !isnan(row[b]));
 }
 
+// Of two equal elements, the earlier is better.
 static bool is_better(const Heap *heap, int64_t a, int64_t b) {
-    int sign = compare(heap, a, b);
-    return sign ? (sign > 0) == heap->largest : a < b;
+    if (is_larger(heap, a, b)) return heap->wants_largest;
+    if (is_larger(heap, b, a)) return !heap->wants_largest;
+    return a < b;
 }
 
-// Puts `place` at entry `at`, or as far below it as it belongs.
-static void sink(const Heap *heap, int64_t at, int64_t place) {
-    for (int64_t child = 2 * at + 1; child < heap->count; at = child, child = 2 * at + 1) {
-        child += child + 1 < heap->count && is_better(heap, heap->places[child], heap->places[child + 1]);
-        if (!is_better(heap, place, heap->places[child])) break;
-        heap->places[at] = heap->places[child];
+// Puts `index` at entry `at` of the heap, or as far below that as it belongs.
+static void sift_down(const Heap *heap, int64_t at, int64_t index) {
+    while (2 * at + 1 < heap->count) {
+        int64_t child = 2 * at + 1; // the worse of the two
+        if (child + 1 < heap->count && is_better(heap, heap->indices[child], heap->indices[child + 1])) child++;
+        if (!is_better(heap, index, heap->indices[child])) break;
+        heap->indices[at] = heap->indices[child];
+        at = child;
     }
-    heap->places[at] = place;
+    heap->indices[at] = index;
 }
 
-// The heap lives in the output row, which a heapsort then puts in order.
+// The heap lives in the output row. It starts with the first k indices, and each later one that is better than its root
+// replaces that. A heapsort then puts it in order.
 static void top_k_row(const CpuLaunch *launch, int64_t row, int64_t length) {
     const TopKParams *params = launch->params;
-    DType dtype = launch->views[0].dtype;
-    Heap heap = {(int64_t *)launch->data[1] + row * params->k, params->k,
-                 (const char *)launch->data[0] + row * length * dtype_size(dtype), dtype == DTYPE_F32, params->largest};
-    for (int64_t place = params->k - 1; place >= 0; place--) sink(&heap, place, place);
-    for (int64_t place = params->k; place < length; place++)
-        if (is_better(&heap, place, heap.places[0])) sink(&heap, 0, place);
-    while (--heap.count > 0) {
-        int64_t last = heap.places[heap.count];
-        heap.places[heap.count] = heap.places[0];
-        sink(&heap, 0, last);
+    DType dtype = launch->views[TOP_K_X].dtype;
+    Heap heap = {.indices = (int64_t *)launch->data[TOP_K_INDICES] + row * params->k,
+                 .count = params->k,
+                 .row = (const char *)launch->data[TOP_K_X] + row * length * dtype_size(dtype),
+                 .of_floats = dtype == DTYPE_F32,
+                 .wants_largest = params->largest};
+    for (int64_t index = params->k - 1; index >= 0; index--) sift_down(&heap, index, index);
+    for (int64_t index = params->k; index < length; index++)
+        if (is_better(&heap, index, heap.indices[0])) sift_down(&heap, 0, index);
+    while (heap.count > 1) {
+        heap.count--;
+        int64_t last = heap.indices[heap.count];
+        heap.indices[heap.count] = heap.indices[0];
+        sift_down(&heap, 0, last);
     }
 }
 
-static void run_top_k(const CpuLaunch *launch) { for_each_row(launch, 0, top_k_row); }
+static void run_top_k(const CpuLaunch *launch) { for_each_row(launch, TOP_K_X, top_k_row); }
 
 // In double, so that a long row's error does not grow with its length.
 static void sum_floats(const CpuLaunch *launch, int64_t row, int64_t length) {
     const CumSumParams *params = launch->params;
-    const float *x = floats_at(launch, 0, row * length);
-    float *y = floats_at(launch, 1, row * length);
+    const float *x = floats_at(launch, CUM_SUM_X, row * length);
+    float *y = floats_at(launch, CUM_SUM_Y, row * length);
     double sum = 0;
     for (int64_t i = 0; i < length; i++) {
         int64_t at = params->reverse ? length - 1 - i : i;
@@ -71,8 +80,8 @@ static void sum_floats(const CpuLaunch *launch, int64_t row, int64_t length) {
 // Unsigned, so that an overflow wraps.
 static void sum_integers(const CpuLaunch *launch, int64_t row, int64_t length) {
     const CumSumParams *params = launch->params;
-    const uint64_t *x = (const uint64_t *)launch->data[0] + row * length;
-    uint64_t *y = (uint64_t *)launch->data[1] + row * length, sum = 0;
+    const uint64_t *x = (const uint64_t *)launch->data[CUM_SUM_X] + row * length;
+    uint64_t *y = (uint64_t *)launch->data[CUM_SUM_Y] + row * length, sum = 0;
     for (int64_t i = 0; i < length; i++) {
         int64_t at = params->reverse ? length - 1 - i : i;
         y[at] = params->exclusive ? sum : sum + x[at];
@@ -81,7 +90,11 @@ static void sum_integers(const CpuLaunch *launch, int64_t row, int64_t length) {
 }
 
 static void run_cum_sum(const CpuLaunch *launch) {
-    for_each_row(launch, 0, launch->views[0].dtype == DTYPE_F32 ? sum_floats : sum_integers);
+    for_each_row(launch, CUM_SUM_X, launch->views[CUM_SUM_X].dtype == DTYPE_F32 ? sum_floats : sum_integers);
 }
 
-const CpuKernel KERNEL_FAMILY(ordering)[] = {{"CumSum", .run = run_cum_sum}, {"TopK", .run = run_top_k}, {0}};
+const CpuKernel KERNEL_FAMILY(ordering)[] = {
+    {.name = "CumSum", .run = run_cum_sum},
+    {.name = "TopK", .run = run_top_k},
+    {0},
+};

@@ -20,11 +20,9 @@ static inline void rows_task(const void *context, int64_t task, int thread) {
     for (int64_t row = first; row < end; row++) rows->function(rows->launch, row, rows->length);
 }
 
+// Calls the function for each row of that operand, where a row runs along its last axis.
 static inline void for_each_row(const CpuLaunch *launch, int operand, RowFunction *function) {
-    Rows rows = {launch, function, count_rows(&launch->views[operand]), last_dim(&launch->views[operand])};
+    const View *view = &launch->views[operand];
+    Rows rows = {.launch = launch, .function = function, .count = count_rows(view), .length = last_dim(view)};
     pool_run(launch->cpu->pool, divide_up(rows.count, rows_per_task(rows.length)), rows_task, &rows);
-}
-
-static inline float *floats_at(const CpuLaunch *launch, int operand, int64_t offset) {
-    return (float *)launch->data[operand] + offset;
 }

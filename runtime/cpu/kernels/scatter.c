@@ -32,24 +32,26 @@ static void update_integers(ScatterKind kind, int64_t *row, const int64_t *updat
     }
 }
 
-static int64_t count_bands(const CpuLaunch *launch) {
-    bool worth_sharing = shape_count(launch->views[0].shape) + shape_count(launch->views[2].shape) > TASK_ELEMENTS;
+// Each task owns a range of the table's rows and takes their updates in order, so the number of ranges changes nothing.
+static int64_t count_ranges(const CpuLaunch *launch) {
+    bool worth_sharing =
+        shape_count(launch->views[SCATTER_TABLE].shape) + shape_count(launch->views[SCATTER_UPDATES].shape) >
+        TASK_ELEMENTS;
     return worth_sharing ? launch->cpu->threads : 1;
 }
 
-// A task owns a band of the table's rows and takes their updates in order, so the banding changes no result.
-static void scatter_band(const void *context, int64_t band, int thread) {
+static void range_task(const void *context, int64_t range, int thread) {
     (void)thread;
     const CpuLaunch *launch = context;
-    const View *view = &launch->views[0];
+    const View *view = &launch->views[SCATTER_TABLE];
     ScatterKind kind = ((const ScatterParams *)launch->params)->kind;
     int64_t size = view->shape.dims[0], inner = last_dim(view), row_bytes = inner * dtype_size(view->dtype);
-    int64_t first = band * size / count_bands(launch), end = (band + 1) * size / count_bands(launch);
-    const int64_t *rows = launch->data[1];
-    const char *table = launch->data[0], *updates = launch->data[2];
-    char *y = launch->data[3];
+    int64_t first = range * size / count_ranges(launch), end = (range + 1) * size / count_ranges(launch);
+    const int64_t *rows = launch->data[SCATTER_ROWS];
+    const char *table = launch->data[SCATTER_TABLE], *updates = launch->data[SCATTER_UPDATES];
+    char *y = launch->data[SCATTER_RESULT];
     memcpy(y + first * row_bytes, table + first * row_bytes, (size_t)((end - first) * row_bytes));
-    for (int64_t i = 0, count = last_dim(&launch->views[1]); i < count; i++) {
+    for (int64_t i = 0, count = last_dim(&launch->views[SCATTER_ROWS]); i < count; i++) {
         if (rows[i] < first || rows[i] >= end) continue;
         void *row = y + rows[i] * row_bytes;
         const void *update = updates + i * row_bytes;
@@ -61,7 +63,10 @@ static void scatter_band(const void *context, int64_t band, int thread) {
 }
 
 static void run_scatter(const CpuLaunch *launch) {
-    pool_run(launch->cpu->pool, count_bands(launch), scatter_band, launch);
+    pool_run(launch->cpu->pool, count_ranges(launch), range_task, launch);
 }
 
-const CpuKernel KERNEL_FAMILY(scatter)[] = {{"Scatter", .run = run_scatter}, {0}};
+const CpuKernel KERNEL_FAMILY(scatter)[] = {
+    {.name = "Scatter", .run = run_scatter},
+    {0},
+};

@@ -1,4 +1,4 @@
-// Softmax, alone and with its loss.
+// Softmax, and the cross-entropy loss. Each subtracts a row's largest element first, so that exp cannot overflow.
 #include <inttypes.h>
 
 #include "runtime/cpu/kernels/functions.h"
@@ -6,14 +6,15 @@
 #include "runtime/kernels/rows.h"
 
 static void softmax_row(const CpuLaunch *launch, int64_t row, int64_t length) {
-    const float *x = floats_at(launch, 0, row * length);
-    float *y = floats_at(launch, 1, row * length), largest = row_largest(x, length);
+    const float *x = floats_at(launch, SOFTMAX_X, row * length);
+    float *y = floats_at(launch, SOFTMAX_Y, row * length), largest = row_largest(x, length);
     if (((const SoftmaxParams *)launch->params)->logarithm) {
         float total = row_exponentials(NULL, x, length, largest, false);
         row_affine(y, x, length, 1, -largest);
         row_affine(y, y, length, 1, -logf(total));
     } else {
-        row_affine(y, y, length, 1 / row_exponentials(y, x, length, largest, true), 0);
+        float total = row_exponentials(y, x, length, largest, true);
+        row_affine(y, y, length, 1 / total, 0);
     }
 }
 
@@ -28,40 +29,52 @@ static int64_t label_of(const CpuLaunch *launch, int operand, int64_t row, int64
 
 static void cross_entropy_row(const CpuLaunch *launch, int64_t row, int64_t classes) {
     const CrossEntropyParams *params = launch->params;
-    const float *x = floats_at(launch, 0, row * classes);
-    float *loss = floats_at(launch, 2, row), *log_total = floats_at(launch, 3, row), *hit = floats_at(launch, 4, row);
-    int64_t label = label_of(launch, 1, row, classes);
-    *loss = *log_total = *hit = 0;
+    const float *x = floats_at(launch, CROSS_ENTROPY_LOGITS, row * classes);
+    float *loss = floats_at(launch, CROSS_ENTROPY_LOSS, row);
+    float *log_sum_exp = floats_at(launch, CROSS_ENTROPY_LOG_SUM_EXP, row);
+    float *hit = floats_at(launch, CROSS_ENTROPY_HITS, row);
+    int64_t label = label_of(launch, CROSS_ENTROPY_LABELS, row, classes);
+    *loss = *log_sum_exp = *hit = 0;
     if (label < 0) return;
-    float largest = row_largest(x, classes), excess = logf(row_exponentials(NULL, x, classes, largest, false));
-    *log_total = largest + excess;
-    *loss = largest - x[label] + excess;
+    float largest = row_largest(x, classes), log_total = logf(row_exponentials(NULL, x, classes, largest, false));
+    *log_sum_exp = largest + log_total;
+    *loss = largest - x[label] + log_total;
     if (params->smoothing > 0) *loss += params->smoothing * (x[label] - row_total(x, classes) / (float)classes);
-    if (params->finds_hits) *hit = (float)(x[label] == largest && row_largest(x, label) < largest);
+    // Among equal logits, the first is the prediction.
+    if (params->finds_hits && x[label] == largest && row_largest(x, label) < largest) *hit = 1;
 }
 
 static void cross_entropy_gradient_row(const CpuLaunch *launch, int64_t row, int64_t classes) {
     const CrossEntropyParams *params = launch->params;
-    const float *x = floats_at(launch, 1, row * classes);
-    float *dx = floats_at(launch, 4, row * classes), dloss = *floats_at(launch, 0, row);
-    float log_total = *floats_at(launch, 3, row), spread = params->smoothing / (float)classes;
-    int64_t label = label_of(launch, 2, row, classes);
+    const float *x = floats_at(launch, CROSS_ENTROPY_GRADIENT_LOGITS, row * classes);
+    float *dx = floats_at(launch, CROSS_ENTROPY_GRADIENT_DLOGITS, row * classes);
+    float dloss = *floats_at(launch, CROSS_ENTROPY_GRADIENT_DLOSS, row);
+    float log_sum_exp = *floats_at(launch, CROSS_ENTROPY_GRADIENT_LOG_SUM_EXP, row);
+    float smoothed_target = params->smoothing / (float)classes; // of every class but the label
+    int64_t label = label_of(launch, CROSS_ENTROPY_GRADIENT_LABELS, row, classes);
     if (label < 0) {
         memset(dx, 0, (size_t)classes * sizeof *dx);
         return;
     }
-    for (int64_t i = 0; i < classes; i += LANES)
-        vec_store_upto(dx + i, (vec_exp(vec_load_upto(x + i, classes - i) - log_total) - spread) * dloss, classes - i);
+    for (int64_t i = 0; i < classes; i += VECTOR_FLOATS)
+        vec_store_upto(dx + i, (vec_exp(vec_load_upto(x + i, classes - i) - log_sum_exp) - smoothed_target) * dloss,
+                       classes - i);
     dx[label] -= (1 - params->smoothing) * dloss;
 }
 
-static void run_softmax(const CpuLaunch *launch) { for_each_row(launch, 0, softmax_row); }
-static void run_cross_entropy(const CpuLaunch *launch) { for_each_row(launch, 0, cross_entropy_row); }
-static void run_cross_entropy_gradient(const CpuLaunch *launch) { for_each_row(launch, 1, cross_entropy_gradient_row); }
+static void run_softmax(const CpuLaunch *launch) { for_each_row(launch, SOFTMAX_X, softmax_row); }
+
+static void run_cross_entropy(const CpuLaunch *launch) {
+    for_each_row(launch, CROSS_ENTROPY_LOGITS, cross_entropy_row);
+}
+
+static void run_cross_entropy_gradient(const CpuLaunch *launch) {
+    for_each_row(launch, CROSS_ENTROPY_GRADIENT_LOGITS, cross_entropy_gradient_row);
+}
 
 const CpuKernel KERNEL_FAMILY(softmax)[] = {
-    {"Softmax", .run = run_softmax},
-    {"CrossEntropy", .run = run_cross_entropy},
-    {"CrossEntropyGradient", .run = run_cross_entropy_gradient},
+    {.name = "Softmax", .run = run_softmax},
+    {.name = "CrossEntropy", .run = run_cross_entropy},
+    {.name = "CrossEntropyGradient", .run = run_cross_entropy_gradient},
     {0},
 };

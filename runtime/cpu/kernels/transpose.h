@@ -1,13 +1,14 @@
-// runtime/cpu/kernels/transpose.h: turns floats over in squares, so that both sides touch whole runs of memory.
+// runtime/cpu/kernels/transpose.h: transposes matrices in small squares, so that both reads and writes are contiguous.
 #pragma once
 
 #include "runtime/cpu/kernels/vector.h"
 
-enum { SQUARE = 8 };
+enum { SQUARE = 8 }; // floats along the side of a square
 
 // Transposes a square whose source rows are `stride` apart.
 ALWAYS_INLINE void transpose_square(float *to, int64_t to_stride, const float *from, int64_t stride) {
 #ifdef __AVX2__
+    // Four columns at a time. x[i] holds them for rows i and i + 4, and the shuffles transpose each 4 by 4 half.
     for (int half = 0; half < SQUARE; half += 4) {
         __m256 x[4];
         for (int i = 0; i < 4; i++) x[i] = _mm256_loadu2_m128(from + (i + 4) * stride + half, from + i * stride + half);
@@ -31,7 +32,9 @@ static inline void transpose_floats(float *to, int64_t to_stride, const float *f
     for (int64_t i = 0; i < square_rows; i += SQUARE)
         for (int64_t j = 0; j < square_columns; j += SQUARE)
             transpose_square(to + j * to_stride + i, to_stride, from + i * stride + j, stride);
-    for (int64_t i = 0; i < rows; i++)
-        for (int64_t j = i < square_rows ? square_columns : 0; j < columns; j++)
-            to[j * to_stride + i] = from[i * stride + j];
+    // What the squares left out: the last columns beside them, and the whole rows below them.
+    for (int64_t i = 0; i < rows; i++) {
+        int64_t first_column = i < square_rows ? square_columns : 0;
+        for (int64_t j = first_column; j < columns; j++) to[j * to_stride + i] = from[i * stride + j];
+    }
 }

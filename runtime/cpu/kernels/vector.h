@@ -1,6 +1,7 @@
 // runtime/cpu/kernels/vector.h: float vectors as wide as the instruction set being compiled for.
 //
-// A tail goes through the same arithmetic as a whole vector, so an element's bits do not depend on where it lies.
+// An array's tail, the last few elements that do not fill a vector, goes through the same arithmetic as a whole vector.
+// So an element's bits do not depend on where in the array it lies.
 #pragma once
 
 #include <math.h>
@@ -23,26 +24,38 @@
 #define UNROLL_FULLY _Pragma("GCC unroll 16")
 #endif
 
-enum { LANES = VECTOR_BYTES / 4, MOST_LANES = 16 }; // of this instruction set, and of any
-enum { LINE_FLOATS = CACHE_LINE / sizeof(float) };
-typedef float Vec __attribute__((vector_size(VECTOR_BYTES)));
-typedef int32_t Mask __attribute__((vector_size(VECTOR_BYTES))); // also plain integers
-typedef float LooseVec __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+enum {
+    VECTOR_FLOATS = VECTOR_BYTES / 4,         // the width of a vector in this instruction set
+    WIDEST_VECTOR_FLOATS = 16,                // the largest width in any of them
+    LINE_FLOATS = CACHE_LINE / sizeof(float), // in a cache line
+};
 
+typedef float Vec __attribute__((vector_size(VECTOR_BYTES)));
+// The result of a comparison: all ones where it holds, and else zeros. Also used to work on the bits of floats.
+typedef int32_t Mask __attribute__((vector_size(VECTOR_BYTES)));
+typedef float UnalignedVec __attribute__((vector_size(VECTOR_BYTES), aligned(4), may_alias));
+
+// Starts to load a cache line into the second-level cache, where it pushes nothing out of the first.
+ALWAYS_INLINE void prefetch_for_later(const float *address) { __builtin_prefetch(address, 0, 2); }
+
+// x in every element. Subtracting zero, unlike adding it, keeps the sign of -0.
 ALWAYS_INLINE Vec vec_all(float x) { return x - (Vec){0}; }
-ALWAYS_INLINE Vec vec_load(const float *from) { return *(const LooseVec *)from; }
-ALWAYS_INLINE void vec_store(float *to, Vec x) { *(LooseVec *)to = x; }
+ALWAYS_INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
+ALWAYS_INLINE void vec_store(float *to, Vec x) { *(UnalignedVec *)to = x; }
 ALWAYS_INLINE Vec vec_where(Mask mask, Vec yes, Vec no) { return (Vec)((mask & (Mask)yes) | (~mask & (Mask)no)); }
 ALWAYS_INLINE Vec vec_abs(Vec x) { return (Vec)((Mask)x & INT32_MAX); }
+// `size`, which must not be negative, with the sign of `sign`.
 ALWAYS_INLINE Vec vec_with_sign(Vec size, Vec sign) { return (Vec)((Mask)size | ((Mask)sign & INT32_MIN)); }
 
-ALWAYS_INLINE Mask lanes_below(int64_t count) {
-    Mask lane;
-    for (int i = 0; i < LANES; i++) lane[i] = i;
-    return lane < (int32_t)(count < LANES ? count : LANES);
+// True in the first `count` elements.
+ALWAYS_INLINE Mask first_elements(int64_t count) {
+    Mask index;
+    for (int i = 0; i < VECTOR_FLOATS; i++) index[i] = i;
+    return index < (int32_t)(count < VECTOR_FLOATS ? count : VECTOR_FLOATS);
 }
 
 // vec_fma is a * b + c, rounded once where the CPU can. vec_larger and vec_smaller give b where either is NaN.
+// load_part and store_part touch only the first n floats, where n is less than the width.
 #if defined(__AVX512F__)
 ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
 ALWAYS_INLINE Vec vec_sqrt(Vec x) { return _mm512_sqrt_ps(x); }
@@ -55,8 +68,10 @@ ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c)
 ALWAYS_INLINE Vec vec_sqrt(Vec x) { return _mm256_sqrt_ps(x); }
 ALWAYS_INLINE Vec vec_larger(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 ALWAYS_INLINE Vec vec_smaller(Vec a, Vec b) { return _mm256_min_ps(a, b); }
-ALWAYS_INLINE Vec load_part(const float *from, int64_t n) { return _mm256_maskload_ps(from, (__m256i)lanes_below(n)); }
-ALWAYS_INLINE void store_part(float *to, Vec x, int64_t n) { _mm256_maskstore_ps(to, (__m256i)lanes_below(n), x); }
+ALWAYS_INLINE Vec load_part(const float *from, int64_t n) {
+    return _mm256_maskload_ps(from, (__m256i)first_elements(n));
+}
+ALWAYS_INLINE void store_part(float *to, Vec x, int64_t n) { _mm256_maskstore_ps(to, (__m256i)first_elements(n), x); }
 #else
 ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
 ALWAYS_INLINE Vec vec_larger(Vec a, Vec b) { return vec_where(a > b, a, b); }
@@ -70,18 +85,21 @@ ALWAYS_INLINE Vec load_part(const float *from, int64_t n) {
 }
 
 ALWAYS_INLINE Vec vec_sqrt(Vec x) {
-    for (int i = 0; i < LANES; i++) x[i] = sqrtf(x[i]);
+    for (int i = 0; i < VECTOR_FLOATS; i++) x[i] = sqrtf(x[i]);
     return x;
 }
 #endif
 
-// These touch min(left, LANES) elements, where left is above 0. Lanes beyond load as zero, or as `filler`.
+// The next four serve loops that may end in a tail. `left` is how many elements of the array remain, and is above 0.
+
+// Elements past the array's end load as zero.
 ALWAYS_INLINE Vec vec_load_upto(const float *from, int64_t left) {
-    return __builtin_expect(left >= LANES, 1) ? vec_load(from) : load_part(from, left);
+    return __builtin_expect(left >= VECTOR_FLOATS, 1) ? vec_load(from) : load_part(from, left);
 }
 
+// x, with `filler` in the elements past the array's end.
 ALWAYS_INLINE Vec vec_only(Vec x, int64_t left, float filler) {
-    return __builtin_expect(left >= LANES, 1) ? x : vec_where(lanes_below(left), x, vec_all(filler));
+    return __builtin_expect(left >= VECTOR_FLOATS, 1) ? x : vec_where(first_elements(left), x, vec_all(filler));
 }
 
 ALWAYS_INLINE Vec vec_load_or(const float *from, int64_t left, float filler) {
@@ -89,24 +107,25 @@ ALWAYS_INLINE Vec vec_load_or(const float *from, int64_t left, float filler) {
 }
 
 ALWAYS_INLINE void vec_store_upto(float *to, Vec x, int64_t left) {
-    if (__builtin_expect(left >= LANES, 1))
+    if (__builtin_expect(left >= VECTOR_FLOATS, 1))
         vec_store(to, x);
     else
         store_part(to, x, left);
 }
 
-// These let NaN through from either side.
+// These give NaN where either operand is NaN. Only a NaN fails the comparison with -infinity.
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_larger(a, b), a); }
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_smaller(a, b), a); }
 
+// The sum of the elements: the upper half is added to the lower half until one element is left.
 ALWAYS_INLINE float vec_total(Vec x) {
-    for (int width = LANES / 2; width; width /= 2)
-        for (int i = 0; i < width; i++) x[i] += x[i + width];
+    for (int half = VECTOR_FLOATS / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) x[i] += x[i + half];
     return x[0];
 }
 
 ALWAYS_INLINE float vec_largest(Vec x) {
-    for (int width = LANES / 2; width; width /= 2)
-        for (int i = 0; i < width; i++) x[i] = x[i] > x[i + width] ? x[i] : x[i + width];
+    for (int half = VECTOR_FLOATS / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) x[i] = x[i] > x[i + half] ? x[i] : x[i + half];
     return x[0];
 }

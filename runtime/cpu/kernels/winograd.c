@@ -1,4 +1,5 @@
-// Winograd's convolution, forward. The input gradient is the same, on filters that are turned round and transposed.
+// Winograd's convolution, for y and for dx. dx is itself a convolution of dy, with each filter rotated by 180 degrees,
+// and with channels and filters exchanged.
 #include "runtime/cpu/kernels/winograd.h"
 
 enum { BLOCK_TILES = 6 * TILE_ROWS };
@@ -22,10 +23,10 @@ void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t fi
     for (int64_t tile = 0; tile < tiles; tile++, points.data += points.tile_stride) {
         float *pixels[POINTS];
         find_pixels(images, first_tile + tile, SPAN, pixels);
-        for (int64_t channel = 0; channel < channels; channel += LANES) {
+        for (int64_t channel = 0; channel < channels; channel += VECTOR_FLOATS) {
             int64_t at = vector_start(channel, channels);
             transform_square(inputs_to_points, scattered_square(SPAN, pixels, at),
-                             strided_square(SPAN, points.data + at, points.point_stride), LANES);
+                             strided_square(SPAN, points.data + at, points.point_stride), VECTOR_FLOATS);
         }
     }
 }
@@ -35,17 +36,17 @@ static void transform_outputs(const Tiled *images, int64_t first_tile, int64_t t
     for (int64_t tile = 0; tile < tiles; tile++, points.data += points.tile_stride) {
         float *pixels[TILE_SIDE * TILE_SIDE];
         find_pixels(images, first_tile + tile, TILE_SIDE, pixels);
-        for (int64_t channel = 0; channel < channels; channel += LANES) {
+        for (int64_t channel = 0; channel < channels; channel += VECTOR_FLOATS) {
             int64_t at = vector_start(channel, channels);
             transform_square(points_to_outputs, strided_square(SPAN, points.data + at, points.point_stride),
-                             scattered_square(TILE_SIDE, pixels, at), LANES);
+                             scattered_square(TILE_SIDE, pixels, at), VECTOR_FLOATS);
         }
     }
 }
 
 typedef struct Plan {
-    Tiled from, to;
-    int64_t depth, columns; // their channels
+    Tiled from, to;         // x and y, or dy and dx
+    int64_t depth, columns; // of the products: the channels of `from`, and of `to`
     int64_t tiles, block_tiles;
     int64_t filters_stride, point_stride; // from one point to the next: in shared scratch, and in a thread's
 } Plan;
@@ -53,8 +54,8 @@ typedef struct Plan {
 static void plan_images(const Conv *conv, Plan *plan) {
     const ConvParams *params = conv->params;
     const WindowAxis *down = &params->window.axes[1], *across = &params->window.axes[2];
-    Tiled x = {NULL, down->input, across->input, params->channels};
-    Tiled y = {NULL, down->output, across->output, params->filters};
+    Tiled x = {.height = down->input, .width = across->input, .pixel_stride = params->channels};
+    Tiled y = {.height = down->output, .width = across->output, .pixel_stride = params->filters};
     bool forward = conv->direction == CONV_FORWARD;
     plan->from = forward ? x : y;
     plan->to = forward ? y : x;
@@ -72,16 +73,17 @@ static Error *prepare(Conv *conv) {
     plan->depth = plan->from.pixel_stride;
     plan->columns = plan->to.pixel_stride;
     plan->tiles = conv->params->window.batch * plan->to.tiles_down * plan->to.tiles_across;
-    // No sum crosses tiles, so blocks may follow the number of threads.
+    // No sum crosses tiles, so the blocks can depend on the number of threads without changing a bit.
     int64_t blocks = round_up(divide_up(plan->tiles, BLOCK_TILES), conv->cpu->threads);
     plan->block_tiles = round_up(divide_up(plan->tiles, blocks), TILE_ROWS);
-    plan->filters_stride = odd_lines(packed_floats(plan->depth, plan->columns));
-    plan->point_stride = odd_lines(plan->block_tiles * round_up(max64(plan->depth, plan->columns), LANES));
+    plan->filters_stride = round_to_odd_lines(packed_floats(plan->depth, plan->columns));
+    plan->point_stride =
+        round_to_odd_lines(plan->block_tiles * round_up(max64(plan->depth, plan->columns), VECTOR_FLOATS));
     return cpu_reserve_scratch(conv->cpu, (POINTS + 1) * plan->point_stride * (int64_t)sizeof(float),
                                POINTS * plan->filters_stride * (int64_t)sizeof(float));
 }
 
-// Transforms the filters behind one panel of every point's packed matrix.
+// Shared scratch holds the transformed filters, as one packed matrix for each point. This fills one panel of each.
 static void filters_task(const void *context, int64_t panel, int thread) {
     (void)thread;
     const Conv *conv = context;
@@ -95,32 +97,40 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     for (int64_t row = 0; row < plan->depth; row++, w += row_stride, packed += TILE_COLUMNS) {
         float taps[TAPS * TILE_COLUMNS];
         gemm_pack((Matrix){w, 1, column_stride}, TAPS, columns, taps);
+        // Reading the taps backward rotates the filter.
         float *first = forward ? taps : taps + (TAPS - 1) * TILE_COLUMNS;
-        for (int64_t i = 0; i < columns; i += LANES)
+        for (int64_t i = 0; i < columns; i += VECTOR_FLOATS)
             transform_square(taps_to_points,
                              strided_square(FILTER_SIDE, first + i, forward ? TILE_COLUMNS : -TILE_COLUMNS),
-                             strided_square(SPAN, packed + i, plan->filters_stride), LANES);
+                             strided_square(SPAN, packed + i, plan->filters_stride), VECTOR_FLOATS);
     }
 }
 
-// To stay in cache, each point's product takes the place of the previous point's inputs.
+// The thread's scratch has POINTS + 1 matrices. The inputs start at the second and the products at the first, so each
+// point's product overwrites inputs that were just used and are still in cache.
 static void block_task(const void *context, int64_t block, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
     int64_t first = block * plan->block_tiles, tiles = min64(plan->block_tiles, plan->tiles - first);
-    Points outputs = {cpu_thread_scratch(conv->cpu, thread), plan->point_stride, round_up(plan->columns, LANES)};
-    Points inputs = {outputs.data + plan->point_stride, plan->point_stride, round_up(plan->depth, LANES)};
+    Points outputs = {cpu_thread_scratch(conv->cpu, thread), plan->point_stride,
+                      round_up(plan->columns, VECTOR_FLOATS)};
+    Points inputs = {outputs.data + plan->point_stride, plan->point_stride, round_up(plan->depth, VECTOR_FLOATS)};
     Tiled from = plan->from, to = plan->to;
     from.data = conv->direction == CONV_FORWARD ? conv->x : conv->y;
     to.data = conv->direction == CONV_FORWARD ? conv->y : conv->x;
-    to.outside = outputs.data + POINTS * plan->point_stride;
+    to.outside = outputs.data + POINTS * plan->point_stride; // free once the products are done
     winograd_transform_inputs(&from, plan->depth, first, tiles, inputs);
     for (int64_t point = 0; point < POINTS; point++) {
         const float *filters = (const float *)conv->cpu->shared_scratch.data + point * plan->filters_stride;
         Matrix a = {inputs.data + point * plan->point_stride, inputs.tile_stride, 1};
         float *c = outputs.data + point * plan->point_stride;
-        gemm_in_blocks(&(Product){tiles, plan->columns, plan->depth, a, c, outputs.tile_stride},
-                       (Packed){filters, plan->depth * TILE_COLUMNS});
+        Product product = {.rows = tiles,
+                           .columns = plan->columns,
+                           .depth = plan->depth,
+                           .a = a,
+                           .c = c,
+                           .c_stride = outputs.tile_stride};
+        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS});
     }
     transform_outputs(&to, first, tiles, outputs);
 }

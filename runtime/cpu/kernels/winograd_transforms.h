@@ -1,17 +1,19 @@
 // runtime/cpu/kernels/winograd_transforms.h: Winograd's F(4x4, 3x3), on a vector of channels.
 //
-// Along one axis, 4 outputs of a 3-tap filter g on 6 inputs d are A'((G g) * (B'd)), with 6 products in place of 12.
-// G and A evaluate polynomials at 0, p, -p, q, -q and infinity, and B' is the transpose of their interpolation.
+// The notation is that of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016), with a prime for
+// a transpose. Along one axis, the 4 outputs of a 3-tap filter g on 6 inputs d are A'((G g) * (B'd)). That takes 6
+// multiplications in place of 12, one at each of the points 0, P, -P, Q, -Q and infinity. G and A evaluate polynomials
+// at those points, and B' is the transpose of the interpolation through them. Two axes have 6 by 6 points.
 #pragma once
 
 #include <stdbool.h>
 
 #include "runtime/cpu/kernels/vector.h"
 
-enum { FILTER_SIDE = 3, TILE_SIDE = 4, SPAN = TILE_SIDE + FILTER_SIDE - 1 };
+enum { FILTER_SIDE = 3, TILE_SIDE = 4, SPAN = TILE_SIDE + FILTER_SIDE - 1 }; // SPAN: of the inputs under a tile
 enum { TAPS = FILTER_SIDE * FILTER_SIDE, POINTS = SPAN * SPAN };
 
-// With these, results are off by about 1e-6 of their size. Their powers are exact in a float.
+// With these points, results are off by about 1e-6 of their size. Their powers are exact in a float.
 static const float P = 0.625F, Q = 1.5F;
 
 // One axis's transform, from `in` to `out`.
@@ -19,12 +21,13 @@ typedef void Transform(const Vec *in, Vec *out);
 
 ALWAYS_INLINE Vec add_scaled(Vec sum, float factor, Vec x) { return vec_fma(vec_all(factor), x, sum); }
 
+// A polynomial at `point` and at `-point`, given that it is even + point * odd.
 ALWAYS_INLINE void plus_and_minus(Vec even, float point, Vec odd, Vec *out) {
     out[0] = add_scaled(even, point, odd);
     out[1] = add_scaled(even, -point, odd);
 }
 
-// B'
+// B' d
 ALWAYS_INLINE void inputs_to_points(const Vec *d, Vec *out) {
     out[0] = add_scaled(add_scaled(d[4], -(P * P + Q * Q), d[2]), P * P * Q * Q, d[0]);
     plus_and_minus(add_scaled(d[4], -Q * Q, d[2]), P, add_scaled(d[3], -Q * Q, d[1]), out + 1);
@@ -32,7 +35,7 @@ ALWAYS_INLINE void inputs_to_points(const Vec *d, Vec *out) {
     out[5] = add_scaled(add_scaled(d[5], -(P * P + Q * Q), d[3]), P * P * Q * Q, d[1]);
 }
 
-// A
+// A y, for the weight gradient
 ALWAYS_INLINE void outputs_to_points(const Vec *y, Vec *out) {
     out[0] = y[0];
     plus_and_minus(add_scaled(y[0], P * P, y[2]), P, add_scaled(y[1], P * P, y[3]), out + 1);
@@ -40,7 +43,7 @@ ALWAYS_INLINE void outputs_to_points(const Vec *y, Vec *out) {
     out[5] = y[3];
 }
 
-// A'
+// A' m
 ALWAYS_INLINE void points_to_outputs(const Vec *m, Vec *y) {
     Vec even_p = m[1] + m[2], odd_p = (m[1] - m[2]) * P, even_q = m[3] + m[4], odd_q = (m[3] - m[4]) * Q;
     y[0] = m[0] + even_p + even_q;
@@ -55,7 +58,7 @@ ALWAYS_INLINE float weight_of(float point, float other) {
     return 1 / (2 * point * point * (point * point - other * other));
 }
 
-// G
+// G g
 ALWAYS_INLINE void taps_to_points(const Vec *g, Vec *out) {
     out[0] = g[0] * weight_of_zero();
     plus_and_minus(add_scaled(g[0], P * P, g[2]), P, g[1], out + 1);
@@ -64,7 +67,7 @@ ALWAYS_INLINE void taps_to_points(const Vec *g, Vec *out) {
     out[5] = g[2];
 }
 
-// G'
+// G' m, for the weight gradient
 ALWAYS_INLINE void points_to_taps(const Vec *m, Vec *g) {
     Vec even_p = (m[1] + m[2]) * weight_of(P, Q), odd_p = (m[1] - m[2]) * weight_of(P, Q);
     Vec even_q = (m[3] + m[4]) * weight_of(Q, P), odd_q = (m[3] - m[4]) * weight_of(Q, P);
@@ -73,7 +76,8 @@ ALWAYS_INLINE void points_to_taps(const Vec *m, Vec *g) {
     g[2] = add_scaled(add_scaled(m[5], P * P, even_p), Q * Q, even_q);
 }
 
-// The vectors of a square, in row-major order: `offset` floats into each of `places`, or else `stride` apart.
+// Where the side * side vectors of a square are, in row-major order. Those of a strided square are `stride` apart, from
+// `first` on. Those of a scattered square are `offset` floats into each of `places`.
 typedef struct Square {
     int side;
     float *first;
@@ -83,9 +87,12 @@ typedef struct Square {
     bool is_scattered;
 } Square;
 
-ALWAYS_INLINE Square strided_square(int side, float *first, int64_t stride) { return (Square){side, first, stride}; }
+ALWAYS_INLINE Square strided_square(int side, float *first, int64_t stride) {
+    return (Square){.side = side, .first = first, .stride = stride};
+}
+
 ALWAYS_INLINE Square scattered_square(int side, float *const *places, int64_t offset) {
-    return (Square){side, .places = places, .offset = offset, .is_scattered = true};
+    return (Square){.side = side, .places = places, .offset = offset, .is_scattered = true};
 }
 
 ALWAYS_INLINE float *square_at(Square square, int row, int column) {
@@ -93,7 +100,7 @@ ALWAYS_INLINE float *square_at(Square square, int row, int column) {
     return square.is_scattered ? square.places[index] + square.offset : square.first + index * square.stride;
 }
 
-// Both axes. Only `left` lanes are read.
+// Applies the transform along the rows, and then down the columns. It reads at most `left` elements of each vector.
 ALWAYS_INLINE void transform_square(Transform *transform, Square from, Square to, int64_t left) {
     Vec halfway[SPAN][SPAN], in[SPAN], out[SPAN];
     UNROLL_FULLY

@@ -1,5 +1,9 @@
-// Convolution as a matrix product. For a block of output pixels at a time, the inputs under each one's window are
-// copied into a row, its patch, which is [taps, channels]. Then y = patches w, dpatches = dy w' and dw = patches' dy.
+// Convolution as a matrix product, for a block of output pixels at a time.
+//
+// An output pixel's patch is the inputs under its window, as one row [taps, channels]. im2col copies the patches out of
+// the image, and col2im adds them back into it. With a prime for a transpose:
+//
+//     y = im2col(x) w        dx = col2im(dy w')        dw = im2col(x)' dy
 #include "runtime/cpu/kernels/conv.h"
 #include "runtime/cpu/kernels/window_walk.h"
 
@@ -19,7 +23,8 @@ typedef struct Plan {
 // Some channels of a piece's input, and their patches.
 typedef struct Patches {
     Walk walk;
-    float *image, *rows;
+    float *image;
+    float *rows; // a block of patches, in the thread's scratch
     int64_t channels, pixel_stride, row_stride;
 } Patches;
 
@@ -28,58 +33,61 @@ static GradientParts plan_parts(const Conv *conv, int64_t count) {
     int64_t weights = window_taps(&params->window) * params->channels * params->filters;
     int64_t strips = conv->direction == CONV_WEIGHT_GRADIENT ? divide_up(weights, STRIP_FLOATS) : 1;
     int64_t channels = min64(round_up(divide_up(params->channels, strips), LINE_FLOATS), params->channels);
-    return (GradientParts){count, channels, divide_up(params->channels, channels)};
+    return (GradientParts){.count = count, .strip_channels = channels, .strips = divide_up(params->channels, channels)};
 }
 
 static Error *prepare(Conv *conv) {
     const ConvParams *params = conv->params;
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
-    *plan = (Plan){conv_cut(conv), window_taps(&params->window)};
+    *plan = (Plan){.cut = conv_cut(conv), .taps = window_taps(&params->window)};
     plan->parts = plan_parts(conv, plan->cut.count);
-    plan->patch_stride = odd_lines(plan->taps * plan->parts.strip_channels + LANES);
+    plan->patch_stride = round_to_odd_lines(plan->taps * plan->parts.strip_channels + VECTOR_FLOATS);
     plan->depth = conv->direction == CONV_FORWARD ? plan->taps * params->channels : params->filters;
     plan->columns = conv->direction == CONV_FORWARD ? params->filters : plan->taps * params->channels;
     int64_t shared = conv->direction == CONV_WEIGHT_GRADIENT
                          ? gradient_parts_floats(conv, &plan->parts)
                          : params->groups * packed_floats(plan->depth, plan->columns);
-    int64_t own = BLOCK_PIXELS * plan->patch_stride + packed_floats(BLOCK_PIXELS, params->filters);
-    return cpu_reserve_scratch(conv->cpu, own * (int64_t)sizeof(float), shared * (int64_t)sizeof(float));
+    int64_t per_thread = BLOCK_PIXELS * plan->patch_stride + packed_floats(BLOCK_PIXELS, params->filters);
+    return cpu_reserve_scratch(conv->cpu, per_thread * (int64_t)sizeof(float), shared * (int64_t)sizeof(float));
 }
 
-// Unfolding writes whole vectors. The zeros past a run's end are overwritten later, or belong there.
-ALWAYS_INLINE void move_run(bool folds, float *image, float *patch, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) {
+typedef enum Move { IM2COL, COL2IM } Move;
+
+// Moves `count` contiguous floats. im2col writes whole vectors: the zeros past the last float are overwritten by the
+// next run, or stand for padding.
+ALWAYS_INLINE void move_run(Move move, float *image, float *patch, int64_t count) {
+    for (int64_t i = 0; i < count; i += VECTOR_FLOATS) {
         Vec x = vec_load_upto(image + i, count - i);
-        if (folds)
+        if (move == COL2IM)
             vec_store_upto(image + i, x + vec_load(patch + i), count - i);
         else
             vec_store(patch + i, x);
     }
 }
 
-// Fills the next patches from the image or, where it `folds`, adds them to it.
-ALWAYS_INLINE void move_patches(bool folds, Patches *patches, int64_t count) {
-    const Window window = *patches->walk.window; // copies, which no store can alias
+// For the next `count` output pixels.
+ALWAYS_INLINE void move_patches(Move move, Patches *patches, int64_t count) {
+    const Window window = *patches->walk.window; // local copies, which the compiler need not reload after each store
     Patches p = *patches;
     p.walk.window = &window;
-    const int64_t step = window.axes[2].dilation * p.pixel_stride;
-    for (float *patch = p.rows; count > 0; count--, patch += p.row_stride, walk_on(&p.walk)) {
-        if (!folds && !walk_is_inside(&p.walk)) memset(patch, 0, (size_t)p.row_stride * sizeof *patch);
+    const int64_t tap_stride = window.axes[2].dilation * p.pixel_stride;
+    for (float *patch = p.rows; count > 0; count--, patch += p.row_stride, walk_advance(&p.walk)) {
+        if (move == IM2COL && !walk_is_inside(&p.walk)) memset(patch, 0, (size_t)p.row_stride * sizeof *patch);
         for (TapRow row = first_tap_row(&p.walk); row.count > 0; row = next_tap_row(&p.walk, row)) {
             float *pixels = p.image + row.pixel * p.pixel_stride, *taps = patch + row.tap * p.channels;
-            if (step == p.channels)
-                move_run(folds, pixels, taps, row.count * p.channels);
+            if (tap_stride == p.channels) // the row's pixels are contiguous
+                move_run(move, pixels, taps, row.count * p.channels);
             else
                 for (int64_t i = 0; i < row.count; i++)
-                    move_run(folds, pixels + i * step, taps + i * p.channels, p.channels);
+                    move_run(move, pixels + i * tap_stride, taps + i * p.channels, p.channels);
         }
     }
     p.walk.window = patches->walk.window;
     patches->walk = p.walk;
 }
 
-static void unfold(Patches *patches, int64_t count) { move_patches(false, patches, count); }
-static void fold(Patches *patches, int64_t count) { move_patches(true, patches, count); }
+static void im2col(Patches *patches, int64_t count) { move_patches(IM2COL, patches, count); }
+static void col2im(Patches *patches, int64_t count) { move_patches(COL2IM, patches, count); }
 
 static Patches patches_of(const Conv *conv, const WindowPiece *piece, int64_t group, int64_t strip, int thread) {
     const ConvParams *params = conv->params;
@@ -93,7 +101,7 @@ static Patches patches_of(const Conv *conv, const WindowPiece *piece, int64_t gr
                      .row_stride = plan->patch_stride};
 }
 
-// One group's filters of y, from an output pixel on.
+// One group's channels of y, with a row for each output pixel from that one on.
 static Matrix outputs_from(const Conv *conv, int64_t pixel, int64_t group) {
     const ConvParams *params = conv->params;
     return matrix_from((Matrix){conv->y, params->groups * params->filters, 1}, pixel, group * params->filters);
@@ -105,7 +113,7 @@ static Packed packed_weights(const Conv *conv, int64_t group) {
     return (Packed){all + group * packed_floats(plan->depth, plan->columns), plan->depth * TILE_COLUMNS};
 }
 
-// Packs one panel of one group's weights.
+// Packs one panel of one group's weights: of [taps, channels] by [filters] for y, and of its transpose for dx.
 static void pack_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Conv *conv = context;
@@ -121,7 +129,7 @@ static void pack_task(const void *context, int64_t task, int thread) {
                       panel + tap * channels * TILE_COLUMNS);
         return;
     }
-    int64_t sources[TILE_COLUMNS];
+    int64_t sources[TILE_COLUMNS]; // where each column is in a filter, which is [channels, taps]
     for (int64_t j = 0; j < columns; j++) sources[j] = (first + j) % channels * taps + (first + j) / channels;
     for (int64_t filter = 0; filter < plan->depth; filter++, w += filter_stride, panel += TILE_COLUMNS)
         for (int64_t j = 0; j < TILE_COLUMNS; j++) panel[j] = j < columns ? w[sources[j]] : 0;
@@ -137,9 +145,14 @@ static void forward_task(const void *context, int64_t task, int thread) {
             Matrix y = outputs_from(conv, piece.first_output + done, group);
             Matrix rows = {patches.rows, patches.row_stride, 1};
             int64_t pixels = min64(BLOCK_PIXELS, all - done);
-            unfold(&patches, pixels);
-            gemm_in_blocks(&(Product){pixels, plan->columns, plan->depth, rows, (float *)y.data, y.row_stride},
-                           packed_weights(conv, group));
+            im2col(&patches, pixels);
+            Product product = {.rows = pixels,
+                               .columns = plan->columns,
+                               .depth = plan->depth,
+                               .a = rows,
+                               .c = (float *)y.data,
+                               .c_stride = y.row_stride};
+            gemm_in_blocks(&product, packed_weights(conv, group));
         }
     }
 }
@@ -150,14 +163,19 @@ static void input_gradient_task(const void *context, int64_t task, int thread) {
     WindowPiece piece = window_piece(&plan->cut, task);
     for (int64_t group = 0; group < conv->params->groups; group++) {
         Patches patches = patches_of(conv, &piece, group, 0, thread);
-        if (!group)
+        if (group == 0) // clears the channels of every group
             memset(patches.image, 0, (size_t)(window_inputs(&piece.window) * patches.pixel_stride) * sizeof(float));
         for (int64_t done = 0, all = window_outputs(&piece.window); done < all; done += BLOCK_PIXELS) {
             Matrix dy = outputs_from(conv, piece.first_output + done, group);
             int64_t pixels = min64(BLOCK_PIXELS, all - done);
-            gemm_in_blocks(&(Product){pixels, plan->columns, plan->depth, dy, patches.rows, patches.row_stride},
-                           packed_weights(conv, group));
-            fold(&patches, pixels);
+            Product product = {.rows = pixels,
+                               .columns = plan->columns,
+                               .depth = plan->depth,
+                               .a = dy,
+                               .c = patches.rows,
+                               .c_stride = patches.row_stride};
+            gemm_in_blocks(&product, packed_weights(conv, group));
+            col2im(&patches, pixels);
         }
     }
 }
@@ -178,7 +196,7 @@ static void weight_gradient_task(const void *context, int64_t task, int thread) 
     for (int64_t done = 0, all = window_outputs(&piece.window); done < all; done += BLOCK_PIXELS) {
         product.depth = min64(BLOCK_PIXELS, all - done);
         product.adds = done > 0;
-        unfold(&patches, product.depth);
+        im2col(&patches, product.depth);
         Matrix dy = outputs_from(conv, piece.first_output + done, group);
         gemm_in_blocks(&product, gemm_pack(dy, product.depth, filters, packed));
     }
@@ -197,4 +215,4 @@ static void run(const Conv *conv) {
     }
 }
 
-const ConvMethod unfolded_conv = {.name = "unfolded", .prepare = prepare, .run = run};
+const ConvMethod im2col_conv = {.name = "im2col", .prepare = prepare, .run = run};
