@@ -115,7 +115,7 @@ static SampleFlow through_assemble(const Passage *p) {
     const AssembleParams *whole = p->node->params;
     if (whole->axis != p->axis) return to_axis(p, p->axis);
     int64_t round = p->repeat * p->samples;
-    bool stays_in_turn = whole->step == 1 && whole->starts[p->slot] % round == 0 && whole->size % round == 0;
+    bool stays_in_turn = whole->stride == 1 && whole->starts[p->slot] % round == 0 && whole->size % round == 0;
     return stays_in_turn ? to_axis(p, p->axis) : UNKNOWN;
 }
 

@@ -145,7 +145,7 @@ static void weigh(const Attention *n, const TestOperand *x, int64_t query, doubl
     x[STATISTICS].expected[2 * query + 1] = inverse;
 }
 
-static bool has_dropout(const Attention *n) { return n->params.keep_scale != 0; }
+static bool has_dropout(const Attention *n) { return n->params.dropout_scale != 0; }
 
 static void attend(const Attention *n, const TestOperand *x, int64_t query, const double *p) {
     int64_t first = query / n->queries * n->keys, width = n->width, value_width = n->value_width;
@@ -153,7 +153,7 @@ static void attend(const Attention *n, const TestOperand *x, int64_t query, cons
     double *y = x[Y].expected + query * value_width;
     double *factors = ARENA_NEW(test_arena(), double, n->keys), *kept = ARENA_NEW(test_arena(), double, n->keys);
     for (int64_t key = 0; key < n->keys; key++) {
-        factors[key] = has_dropout(n) ? x[KEEP].values[query * n->keys + key] * n->params.keep_scale : 1;
+        factors[key] = has_dropout(n) ? x[KEEP].values[query * n->keys + key] * n->params.dropout_scale : 1;
         kept[key] = p[key] * factors[key];
     }
     multiply((Sizes){1, 1, n->keys, value_width}, kept, x[V].values + first * value_width, y);
@@ -224,9 +224,9 @@ Test(product, attention_and_its_gradient) {
         {1, 97, 9, 67, 3, {0.2F, .causal = true}, LAYOUT_LAST_TWO_SWAPPED},
         {1, 3, 530, 4, 2, {2, .masked = true}},
         {2, 3, 0, 4, 2, {1}},
-        {3, 5, 7, 3, 9, {0.5F, .keep_scale = 2}, LAYOUT_GAPS},
-        {2, 101, 101, 8, 8, {0.4F, .causal = true, .keep_scale = 1.25F}},
-        {2, 53, 70, 17, 5, {0.3F, .masked = true, .keep_scale = 1.5F}, LAYOUT_LAST_TWO_SWAPPED},
+        {3, 5, 7, 3, 9, {0.5F, .dropout_scale = 2}, LAYOUT_GAPS},
+        {2, 101, 101, 8, 8, {0.4F, .causal = true, .dropout_scale = 1.25F}},
+        {2, 53, 70, 17, 5, {0.3F, .masked = true, .dropout_scale = 1.5F}, LAYOUT_LAST_TWO_SWAPPED},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) check_attention(&rows[i], i);
 }
