@@ -37,6 +37,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_AMBIGUOUS_NUMBER] = "ambiguous_number",
     [WARNING_OTHER_WEIGHTS] = "other_weights",
     [WARNING_CHANGED_ON_RESUME] = "changed_on_resume",
+    [WARNING_EARLIER_RULES] = "earlier_rules",
     [WARNING_DAMAGED_CHECKPOINT] = "damaged_checkpoint",
     [WARNING_READ_ONLY_FOLDER] = "read_only_folder",
     [WARNING_OTHER_DEVICE] = "other_device",

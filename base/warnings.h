@@ -45,6 +45,7 @@ typedef enum WarningKind {
     // The run.
     WARNING_OTHER_WEIGHTS,
     WARNING_CHANGED_ON_RESUME,
+    WARNING_EARLIER_RULES,
     WARNING_DAMAGED_CHECKPOINT,
     WARNING_READ_ONLY_FOLDER,
     // The machines.

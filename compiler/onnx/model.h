@@ -30,10 +30,11 @@ typedef struct Model {
     LIST(Parameter) constants;  // the exporter's, which are compiled into the program
     LIST(ModelInput) inputs;    // those that must be fed
     LIST(const char *) outputs;
-    LIST(MissingOperator) missing; // from tutti
-    Table blocked;                 // the names of the tensors that depend on those
-    int64_t fixed_batch;           // the first dimension of the inputs, or 0 where it is open
-    bool ignores_detach;           // gradients pass the nodes that the exporter marked as stopping them
+    LIST(MissingOperator) missing;  // from tutti
+    Table blocked;                  // the names of the tensors that depend on those
+    int64_t fixed_batch;            // the first dimension of the inputs, or 0 where it is open
+    bool ignores_detach;            // gradients pass the nodes that the exporter marked as stopping them
+    bool ignores_attention_dropout; // which then stays off, as ONNX's rules have it
     Table functions;
     Clues clues;
     WeightCopies copies; // the parameters that the exporter had merged into others

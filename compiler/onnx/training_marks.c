@@ -52,8 +52,8 @@ bool node_read_detached(const Onnx__NodeProto *node) {
     return NAME_IS(arguments, "*%detach[,)]*", "*%detach_[0-9]*");
 }
 
-// An embedding's padding_idx, which is its third argument; or -1.
-static int64_t padding_row(const Onnx__NodeProto *node) {
+// It is the embedding's third argument.
+int64_t node_padding_row(const Onnx__NodeProto *node) {
     if (!node_is(node, "Gather")) return -1;
     const char *rest = strstr(source_line(node), "aten.embedding.default](args = (");
     for (int i = 0; i < 2 && rest; i++) rest = strchr(rest + 1, ',');
@@ -71,7 +71,7 @@ bool node_is_attention_dropout(const Onnx__NodeProto *node) {
 void stop_marked_gradients(Builder *b, OnnxNode *node, const Clues *clues) {
     Tensor *y = node->outputs[0];
     if (node->mode != MODE_TRAIN || !y || y->dtype != DTYPE_F32 || y->known || y->is_sequence) return;
-    int64_t row = padding_row(node->proto);
+    int64_t row = node_padding_row(node->proto);
     if (node_stops_gradient(clues, node->proto)) {
         node->outputs[0] = emit_stop_gradient(b, y);
     } else if (row >= 0) {

@@ -11,6 +11,8 @@ bool node_is_aten_detach(const Onnx__NodeProto *node);
 bool node_stops_gradient(const Clues *clues, const Onnx__NodeProto *node);
 // Whether dynamo says that the node read a detached tensor. Its optimizer removes the detach itself.
 bool node_read_detached(const Onnx__NodeProto *node);
+// An embedding's padding_idx, or -1.
+int64_t node_padding_row(const Onnx__NodeProto *node);
 // Dynamo gives the Dropout of scaled_dot_product_attention no switch, so by ONNX's rules it would be off.
 bool node_is_attention_dropout(const Onnx__NodeProto *node);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "compiler/onnx/import.h"
 #include "compiler/onnx/training_marks.h"
 #include "compiler/ops/families.h"
 #include "compiler/ops/transfer.h"
@@ -23,7 +24,8 @@ static const Op op_dropout_mask = {"Keep", .infer = infer_mask, .arrange = arran
 // From opset 7 to 11 a node could not say that it trains, and so it does not.
 static bool trains(Builder *b, const OnnxNode *node) {
     if (node->opset <= LAST_OPSET_WITH_IS_TEST) return !onnx_int(node, "is_test", 0) && onnx_may_train(node);
-    if (node_is_attention_dropout(node->proto)) return node->mode == MODE_TRAIN;
+    if (node_is_attention_dropout(node->proto))
+        return node->mode == MODE_TRAIN && !node->scope->compiled->model->ignores_attention_dropout;
     Tensor *mode = onnx_optional(node, 2);
     return mode && onnx_may_train(node) && builder_number(b, mode, "training_mode") != 0;
 }

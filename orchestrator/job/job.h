@@ -63,6 +63,7 @@ typedef struct Job {
         const char *file, *weights;
         Strings frozen, trainable, stop_gradient;
         bool ignore_detach;
+        int64_t rules;
         LIST(GroupedSpec) grouped;
     } model;
     struct {

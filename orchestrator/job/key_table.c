@@ -51,6 +51,8 @@ static const Key model_keys[] = {
     {"stop_gradient", KEY_STRINGS, JOB(model.stop_gradient),
      "Patterns of tensors through which no gradient flows back, as after PyTorch's detach()."},
     {"ignore_detach", KEY_BOOL, JOB(model.ignore_detach), "Lets gradients pass each detach and padding_idx that the export recorded."},
+    {"rules", KEY_INTEGER, JOB(model.rules), "The version of the rules for what is trained. 1 is for runs that began under it.",
+     .fallback = 2, .range = {1, 2}},
     {"grouped", KEY_LIST, JOB(model.grouped), "Weights of which each group of replicas trains its own copy.",
      .members = grouped_keys, .entry_size = sizeof(GroupedSpec)},
     {0}};

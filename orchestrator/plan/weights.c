@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 #include <inttypes.h>
 
+#include "compiler/onnx/first_rules.h"
 #include "orchestrator/plan/newest_weights.h"
 #include "orchestrator/plan/starting_weights.h"
 #include "orchestrator/plan/weight_warnings.h"
@@ -52,6 +53,15 @@ static Error *apply_grouping(Blueprint *blueprint, int index) {
     return NULL;
 }
 
+static void follow_first_rules(Blueprint *blueprint) {
+    const char *change = model_follow_first_rules(&blueprint->model);
+    if (!change || blueprint->purpose != PURPOSE_TRAIN) return;
+    warnings_add(blueprint->warnings, WARNING_EARLIER_RULES,
+                 "this run keeps model.rules = 1, under which %s; to train what the export meant, start a new run "
+                 "without that key",
+                 change);
+}
+
 // A constant that a pattern names becomes a parameter too.
 static void list_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
@@ -59,6 +69,7 @@ static void list_weights(Blueprint *blueprint) {
     if (job->loss.kind == LOSS_OUTPUT)
         model_fix_loss_factors(&blueprint->model,
                                job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
+    if (job->model.rules == 1) follow_first_rules(blueprint);
     for (int i = 0; i < job->model.trainable.count; i++)
         model_adopt_constants(&blueprint->model, job->model.trainable.items[i]);
     for (int i = 0; i < job->model.frozen.count; i++)

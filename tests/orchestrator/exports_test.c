@@ -132,6 +132,40 @@ Test(exports, a_literal_stays_and_a_run_that_trained_it_can_go_on) {
     cr_expect(test_same_files("run/weights.safetensors", "whole/weights.safetensors"));
 }
 
+// The same file without its marks and its producer's name is trained as the first rules trained it.
+Test(exports, the_first_rules_ignore_marks_and_train_literals) {
+    static const TestJob job = {
+        "m (int64[N,5] x) => (float[N,5,3] y) <float[4,3] table, float[3,3] w, float ratio = {0.5},"
+        "  float \"net/Const:0\" = {0.2}>"
+        "{ rows = Gather(table, x)  cut = Identity(rows)  kept = Dropout(cut, ratio)  h = MatMul(kept, w)"
+        "  y = Mul(h, \"net/Const:0\") }",
+        {{"x", {1, {5}}, 4}, {"t", {2, {5, 3}}}},
+        MSE};
+    static const struct {
+        int node;
+        char *key, *mark, *producer;
+        const char *warning;
+    } rows[] = {
+        {0, "pkg.torch.onnx.fx_node", "aten.embedding.default](args = (%w, %x, 2)", .warning = "padding row"},
+        {1, "pkg.torch.onnx.class_hierarchy", "['aten.detach.default']", .warning = "detach"},
+        {2, "pkg.torch.onnx.class_hierarchy", "['aten.scaled_dot_product_attention.default']", .warning = "Dropout"},
+        {.producer = "tf2onnx", .warning = "\"net/Const:0\""},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        Onnx__ModelProto *proto = exported_job(EXPORTER_OTHER, &job);
+        save(proto);
+        cr_expect_null(strstr(test_train(1, "unmarked", " --overwrite" SET("model.rules=1")).err, "earlier_rules"));
+        if (rows[i].key) ANNOTATE(proto->graph->node[rows[i].node], rows[i].key, rows[i].mark);
+        if (rows[i].producer) proto->producer_name = rows[i].producer;
+        save(proto);
+        const char *warning = strstr(test_train(1, "first", " --overwrite" SET("model.rules=1")).err, "earlier_rules");
+        cr_expect(warning && strstr(warning, rows[i].warning), "row %d", i);
+        cr_expect(test_same_training("first", "unmarked"), "row %d", i);
+        test_train(1, "second", " --overwrite");
+        cr_expect_not(test_same_training("second", "unmarked"), "row %d", i);
+    }
+}
+
 Test(exports, buffers_and_loss_weights_are_named_until_they_are_frozen) {
     save(exported_job(
         EXPORTER_TORCHSCRIPT,
