@@ -106,10 +106,11 @@ static void measure(Device *device, const Layer *layer, const Direction *directi
         data[i] =
             filled(&pages[i], dnnl_memory_desc_get_size(onednn_chosen_layout(description, direction->arguments[i])));
     View views[OPERANDS];
-    void *operands[OPERANDS], *prepared = NULL;
+    DevicePointer operands[OPERANDS];
+    void *prepared = NULL;
     for (int i = 0; i < OPERANDS; i++) {
         views[i] = view_row_major(DTYPE_F32, shapes[direction->order[i]]);
-        operands[i] = data[direction->order[i]];
+        operands[i] = device->ops->borrow(device, data[direction->order[i]]);
     }
     check(device->ops->prepare(device, &(Kernel){direction->kernel, &params, 2, 1, views}, &prepared));
     double ours = INFINITY, theirs = INFINITY, gflop = 1e-9 * conv_flops(&params);
@@ -117,7 +118,7 @@ static void measure(Device *device, const Layer *layer, const Direction *directi
         double start = thread_seconds();
         onednn_run(&onednn, &call, 0, data);
         double middle = thread_seconds();
-        check(device->ops->launch(device, prepared, operands));
+        device->ops->launch(device, prepared, operands, layer->name);
         ours = fmin(ours, thread_seconds() - middle);
         theirs = fmin(theirs, middle - start);
     }

@@ -62,10 +62,12 @@ static void compare(Device *device, int64_t m, int64_t n, int64_t k, bool flip_a
         for (int64_t j = 0; j < shape_count(views[i].shape); j++) values[j] = sinf((float)j);
     }
     check(device->ops->prepare(device, &(Kernel){"MatMul", NULL, 2, 1, views}, &prepared));
+    DevicePointer operands[3];
+    for (int i = 0; i < 3; i++) operands[i] = device->ops->borrow(device, data[i]);
     double ours = INFINITY, theirs = INFINITY, work = 2e-9 * (double)(m * n * k);
     for (int round = 0; round < ROUNDS; round++) {
         double start = thread_seconds();
-        check(device->ops->launch(device, prepared, data));
+        device->ops->launch(device, prepared, operands, "product");
         double middle = thread_seconds();
         dnnl_sgemm(flip_a ? 'T' : 'N', flip_b ? 'T' : 'N', m, n, k, 1, data[0], flip_a ? m : k, data[1], flip_b ? k : n,
                    0, data[2], n);

@@ -1,20 +1,17 @@
 #include "comm/channel.h"
 
-Error *channel_open(Channel *channel, Group *group, int peer, int tag, int64_t capacity) {
-    *channel = (Channel){group, peer, tag, round_up(capacity, CACHE_LINE)};
-    return capacity ? pages_reserve(&channel->memory, (size_t)(CHANNEL_DEPTH * channel->capacity)) : NULL;
+Channel channel_make(Group *group, int peer, int tag, int64_t capacity, void *memory) {
+    return (Channel){
+        .group = group, .peer = peer, .tag = tag, .capacity = round_up(capacity, CACHE_LINE), .memory = memory};
 }
-
-void channel_close(Channel *channel) { pages_release(&channel->memory); }
 
 static void *buffer_for(const Channel *channel, int64_t message) {
-    return (char *)channel->memory.data + message % CHANNEL_DEPTH * channel->capacity;
+    return channel->memory + message % CHANNEL_DEPTH * channel->capacity;
 }
 
-void *channel_buffer(Channel *channel) {
-    if (!channel->capacity) return NULL;
+int64_t channel_next_buffer(Channel *channel) {
     request_wait(&channel->requests[channel->next % CHANNEL_DEPTH]);
-    return buffer_for(channel, channel->next);
+    return channel->next % CHANNEL_DEPTH * channel->capacity;
 }
 
 void channel_send(Channel *channel, int64_t bytes) {

@@ -12,17 +12,20 @@ typedef struct Channel {
     Group *group;
     int peer, tag;
     int64_t capacity;
-    Pages memory;
+    char *memory;
     Request requests[CHANNEL_DEPTH];
     int64_t next;     // counts the messages that are done with
     int64_t unposted; // messages expected, for which there is no receive yet
 } Channel;
 
-Error *channel_open(Channel *channel, Group *group, int peer, int tag, int64_t capacity);
-void channel_close(Channel *channel);
+// How much memory a channel needs for messages of up to `capacity` bytes.
+static inline int64_t channel_bytes(int64_t capacity) { return CHANNEL_DEPTH * round_up(capacity, CACHE_LINE); }
+// It borrows that much `memory`, and needs no closing.
+Channel channel_make(Group *group, int peer, int tag, int64_t capacity, void *memory);
 
-// Waits for the next buffer: for a sender until it is free, and for a receiver until it is full.
-void *channel_buffer(Channel *channel);
+// Waits for the next buffer: for a sender until it is free, and for a receiver until it is full. Returns where it
+// starts in the memory.
+int64_t channel_next_buffer(Channel *channel);
 void channel_send(Channel *channel, int64_t bytes);
 // Starts receiving that many messages. The earlier ones must all have been released.
 void channel_expect(Channel *channel, int64_t messages);

@@ -10,7 +10,7 @@
 #include "comm/message.h"
 #include "comm/shared.h"
 
-// `factor` replicas, `distance` apart, divide `whole`; this one is number `own` among them.
+// In a round, `factor` replicas that are `distance` apart divide `whole`. This one is number `own` among them.
 typedef struct Division {
     int factor, distance, own;
     Span whole;
@@ -46,11 +46,12 @@ typedef struct Progress {
 struct Exchange {
     Arena arena;
     ExchangeSpec spec;
-    int replica, neighbours, round_count;
+    int replica, local_replicas, round_count;
     Progress *buckets;
     int under_way;
-    SharedMemory counters; // each neighbour's: how often it has started each bucket, and then how often it has gathered
-    Request *requests;     // for gathering
+    SharedMemory
+        counters;      // each local replica's: how often it has started each bucket, and then how often it has gathered
+    Request *requests; // for gathering
 };
 
 static Span part_of(const Division *division, int64_t block, int index) {
@@ -62,27 +63,30 @@ static int peer_of(const Exchange *exchange, const Division *division, int index
     return exchange->replica + (index - division->own) * division->distance;
 }
 
-static int plan_divisions(Span span, int64_t block, int replica, int replicas, int neighbours,
+static int plan_divisions(Span span, int64_t block, int replica, int replicas, int local_replicas,
                           Division divisions[MOST_ROUNDS]) {
     int count = 0;
-    for (int distance = 1; distance < replicas; distance *= divisions[count++].factor) {
-        int factor = distance == 1 && neighbours > 1 ? neighbours : 2;
+    int distance = 1;
+    while (distance < replicas) {
+        int factor = distance == 1 && local_replicas > 1 ? local_replicas : 2;
         while (replicas / distance % factor) factor++;
-        divisions[count] = (Division){factor, distance, replica / distance % factor, span};
-        span = part_of(&divisions[count], block, divisions[count].own);
+        Division division = {.factor = factor, .distance = distance, .own = replica / distance % factor, .whole = span};
+        divisions[count++] = division;
+        span = part_of(&division, block, division.own);
+        distance *= factor;
     }
     return count;
 }
 
-Span exchange_slice(Span span, int64_t block, int replica, int replicas, int neighbours) {
+Span exchange_slice(Span span, int64_t block, int replica, int replicas, int local_replicas) {
     Division divisions[MOST_ROUNDS];
-    int count = plan_divisions(span, block, replica, replicas, neighbours, divisions);
+    int count = plan_divisions(span, block, replica, replicas, local_replicas, divisions);
     return count ? part_of(&divisions[count - 1], block, divisions[count - 1].own) : span;
 }
 
-static bool is_shared(const Exchange *exchange, int round) { return round == 0 && exchange->neighbours > 1; }
+static bool is_shared(const Exchange *exchange, int round) { return round == 0 && exchange->local_replicas > 1; }
 static float *own_stack(const Exchange *exchange) {
-    return exchange->spec.stacks[exchange->replica % exchange->neighbours];
+    return exchange->spec.stacks[exchange->replica % exchange->local_replicas];
 }
 
 static int64_t count_lanes(const Exchange *exchange) {
@@ -106,15 +110,17 @@ static void plan_merges(Exchange *exchange, Round *round, Merging *merging, Subt
     float **sums = merging->sums;
     int top = merging->stack.count;
     sums[top] = values;
-    for (int merges = lane_stack_push(&merging->stack, subtree); merges && top; merges--, top--)
-        LIST_PUSH(&exchange->arena, round->additions, (Addition){sums[top - 1], sums[top - 1], sums[top]});
+    lane_stack_push(&merging->stack, subtree);
+    for (; top >= merging->stack.count; top--)
+        LIST_PUSH(&exchange->arena, round->additions,
+                  (Addition){.sum = sums[top - 1], .left = sums[top - 1], .right = sums[top]});
 }
 
 static void plan_transfer(Exchange *exchange, Round *round, Transfer transfer) {
     if (transfer.count) LIST_PUSH(&exchange->arena, round->transfers, transfer);
 }
 
-// Neighbours' subtrees are read where they lie.
+// Local replicas' subtrees are read where they lie.
 static void plan_shared_round(Exchange *exchange, Round *round, Merging *merging) {
     const ExchangeSpec *spec = &exchange->spec;
     const Division *division = &round->division;
@@ -146,9 +152,10 @@ static Error *plan_message_round(Exchange *exchange, Round *round, float *const 
         int peer = peer_of(exchange, division, j);
         LaneStack theirs = subtrees_of(exchange, division, j);
         for (int i = 0; i < mine.count; i++)
-            plan_transfer(exchange, round, (Transfer){peer, true, held[i] + offset, part.count});
+            plan_transfer(exchange, round,
+                          (Transfer){.peer = peer, .sends = true, .data = held[i] + offset, .count = part.count});
         for (int i = 0; i < theirs.count; i++, room += own.count) {
-            plan_transfer(exchange, round, (Transfer){peer, false, room, own.count});
+            plan_transfer(exchange, round, (Transfer){.peer = peer, .sends = false, .data = room, .count = own.count});
             plan_merges(exchange, round, merging, theirs.subtrees[i], room);
         }
     }
@@ -157,7 +164,7 @@ static Error *plan_message_round(Exchange *exchange, Round *round, float *const 
 
 // `held` has where this replica's subtrees lie, at the start of the divided span; it is updated for the next round.
 static Error *plan_round(Exchange *exchange, Round *round, bool shared, float *held[DEEPEST_STACK]) {
-    Merging merging = {{count_lanes(exchange)}};
+    Merging merging = {.stack.lanes = count_lanes(exchange)};
     if (shared)
         plan_shared_round(exchange, round, &merging);
     else
@@ -178,14 +185,14 @@ static Error *plan_bucket(Exchange *exchange, int index) {
     Division divisions[MOST_ROUNDS];
     float *held[DEEPEST_STACK] = {0};
     exchange->round_count = plan_divisions(bucket->span, spec->block, exchange->replica, group_size(spec->replicas),
-                                           exchange->neighbours, divisions);
-    for (int i = 0; exchange->round_count && i < subtrees_of(exchange, divisions, divisions->own).count; i++)
-        held[i] = own_stack(exchange) + i * spec->stride + bucket->span.first;
+                                           exchange->local_replicas, divisions);
     progress->round = IDLE;
-    for (int i = 0; i < exchange->round_count; i++) {
-        progress->rounds[i].division = divisions[i];
-        if (bucket->reduces) TRY(plan_round(exchange, &progress->rounds[i], is_shared(exchange, i), held));
-    }
+    for (int i = 0; i < exchange->round_count; i++) progress->rounds[i].division = divisions[i];
+    if (!exchange->round_count || !bucket->reduces || !spec->stacks) return NULL;
+    int subtrees = subtrees_of(exchange, &divisions[0], divisions[0].own).count;
+    for (int i = 0; i < subtrees; i++) held[i] = own_stack(exchange) + i * spec->stride + bucket->span.first;
+    for (int i = 0; i < exchange->round_count; i++)
+        TRY(plan_round(exchange, &progress->rounds[i], is_shared(exchange, i), held));
     return NULL;
 }
 
@@ -193,13 +200,12 @@ Error *exchange_open(const ExchangeSpec *spec, Exchange **result) {
     Exchange *exchange = *result = allocate(1, sizeof *exchange);
     exchange->spec = *spec;
     exchange->replica = group_rank(spec->replicas);
-    exchange->neighbours = spec->neighbours ? group_size(spec->neighbours) : 1;
+    exchange->local_replicas = group_size(spec->local);
     exchange->buckets = ARENA_NEW(&exchange->arena, Progress, spec->bucket_count);
     exchange->requests =
         ARENA_NEW(&exchange->arena, Request, 2 * (int64_t)spec->bucket_count * group_size(spec->replicas));
-    if (exchange->neighbours > 1)
-        TRY(shared_open(&exchange->counters, spec->neighbours,
-                        (spec->bucket_count + 1) * (int64_t)sizeof(atomic_long)));
+    if (exchange->local_replicas > 1)
+        TRY(shared_open(&exchange->counters, spec->local, (spec->bucket_count + 1) * (int64_t)sizeof(atomic_long)));
     for (int i = 0; i < spec->bucket_count; i++) TRY(plan_bucket(exchange, i));
     return NULL;
 }
@@ -213,20 +219,22 @@ void exchange_close(Exchange *exchange) {
     free(exchange);
 }
 
-static atomic_long *counter(const Exchange *exchange, int neighbour, int index) {
-    return (atomic_long *)exchange->counters.parts[neighbour % exchange->neighbours].data + index;
+static atomic_long *counter(const Exchange *exchange, int replica, int index) {
+    return (atomic_long *)exchange->counters.parts[replica % exchange->local_replicas].data + index;
 }
 
-static bool neighbours_have_counted(const Exchange *exchange, int index) {
+// Whether every local replica's counter has come as far as this one's.
+static bool all_have_counted(const Exchange *exchange, int index) {
     long own = atomic_load(counter(exchange, exchange->replica, index));
-    for (int i = 0; i < exchange->neighbours; i++)
+    for (int i = 0; i < exchange->local_replicas; i++)
         if (atomic_load(counter(exchange, i, index)) < own) return false;
     return true;
 }
 
 static void begin_next_round(Exchange *exchange, int bucket) {
     Progress *progress = &exchange->buckets[bucket];
-    if (++progress->round == exchange->round_count) {
+    progress->round++;
+    if (progress->round == exchange->round_count) {
         exchange->under_way--;
         return;
     }
@@ -240,11 +248,12 @@ static void begin_next_round(Exchange *exchange, int bucket) {
     }
 }
 
+// Makes the round's additions if all that they need has arrived, and says whether it had.
 static bool finish_round(Exchange *exchange, int bucket) {
     int index = exchange->buckets[bucket].round;
     if (index == IDLE || index == exchange->round_count) return false;
     const Round *round = &exchange->buckets[bucket].rounds[index];
-    if (is_shared(exchange, index) && !neighbours_have_counted(exchange, bucket)) return false;
+    if (is_shared(exchange, index) && !all_have_counted(exchange, bucket)) return false;
     for (int i = 0; i < round->transfers.count; i++)
         if (!request_done(&round->transfers.items[i].request)) return false;
     int64_t count = part_of(&round->division, exchange->spec.block, round->division.own).count;
@@ -255,20 +264,25 @@ static bool finish_round(Exchange *exchange, int bucket) {
     return true;
 }
 
-void exchange_start(Exchange *exchange, int bucket) {
+void reduce_scatter_start(Exchange *exchange, int bucket) {
     if (exchange->buckets[bucket].round != IDLE || !exchange->spec.buckets[bucket].reduces) return;
     exchange->under_way++;
     begin_next_round(exchange, bucket);
 }
 
-void exchange_poll(Exchange *exchange) {
-    for (int i = 0; i < exchange->spec.bucket_count && exchange->under_way; i++)
+void reduce_scatter_poll(Exchange *exchange) {
+    if (!exchange->under_way) return;
+    for (int i = 0; i < exchange->spec.bucket_count; i++)
         while (finish_round(exchange, i)) begin_next_round(exchange, i);
 }
 
-void exchange_finish(Exchange *exchange) {
-    for (int i = 0; i < exchange->spec.bucket_count; i++) exchange_start(exchange, i);
-    for (int polls = 0; exchange->under_way; wait_alive(&polls)) exchange_poll(exchange);
+void reduce_scatter_finish(Exchange *exchange) {
+    for (int i = 0; i < exchange->spec.bucket_count; i++) reduce_scatter_start(exchange, i);
+    int polls = 0;
+    while (exchange->under_way) {
+        reduce_scatter_poll(exchange);
+        wait_alive(&polls);
+    }
     for (int i = 0; i < exchange->spec.bucket_count; i++) exchange->buckets[i].round = IDLE;
 }
 
@@ -293,24 +307,25 @@ static void gather_by_messages(Exchange *exchange, int round, float *array) {
     while (next > exchange->requests) request_wait(--next);
 }
 
-static void gather_from_neighbours(Exchange *exchange, float *const *copies, float *array) {
+static void gather_from_local_replicas(Exchange *exchange, float *const *arrays, float *array) {
     const ExchangeSpec *spec = &exchange->spec;
     atomic_fetch_add(counter(exchange, exchange->replica, spec->bucket_count), 1);
-    for (int polls = 0; !neighbours_have_counted(exchange, spec->bucket_count);) wait_alive(&polls);
+    int polls = 0;
+    while (!all_have_counted(exchange, spec->bucket_count)) wait_alive(&polls);
     for (int i = 0; i < spec->bucket_count; i++) {
-        for (int j = 0; j < exchange->neighbours; j++) {
+        for (int j = 0; j < exchange->local_replicas; j++) {
             Span part = part_of(&exchange->buckets[i].rounds[0].division, spec->block, j);
-            if (copies[j] != array)
-                memcpy(array + part.first, copies[j] + part.first, (size_t)part.count * sizeof(float));
+            if (arrays[j] != array)
+                memcpy(array + part.first, arrays[j] + part.first, (size_t)part.count * sizeof(float));
         }
     }
 }
 
-void exchange_gather(Exchange *exchange, float *const *copies) {
-    float *array = copies[exchange->replica % exchange->neighbours];
+void all_gather(Exchange *exchange, float *const *arrays) {
+    float *array = arrays[exchange->replica % exchange->local_replicas];
     for (int round = exchange->round_count - 1; round >= 0; round--) {
         if (is_shared(exchange, round))
-            gather_from_neighbours(exchange, copies, array);
+            gather_from_local_replicas(exchange, arrays, array);
         else
             gather_by_messages(exchange, round, array);
     }

@@ -1,9 +1,24 @@
-// comm/exchange.h: finishes the lane tree across replicas, and spreads what each has made of its slice.
+// comm/exchange.h: the two collectives that end a step on several replicas.
 //
-// The number of replicas is taken apart into factors, with one round for each: first the neighbours that share
-// memory, then primes. In a round, replicas that hold adjacent runs of lanes divide their slice among themselves, and
-// each merges the subtrees of its own part. A power of two thus takes log2 rounds, and a replica sends each element
-// of each unfinished subtree once at most.
+// REDUCE-SCATTER finishes the lane tree (see lanes.h), and leaves each replica with one slice of the whole sum.
+// ALL-GATHER gives every replica all the slices of an array. MPI has both, but would add in an order of its own.
+//
+// They work in rounds. Here 4 replicas start with the sums a, b, c and d, and a gradient has the quarters 0 to 3:
+//
+//                 at first    round 1, with the one next to it    round 2, with the one two away
+//     replica 0   a: 0123     a + b: 01                           (a + b) + (c + d): 0
+//     replica 1   b: 0123     a + b: 23                           (a + b) + (c + d): 2
+//     replica 2   c: 0123     c + d: 01                           (a + b) + (c + d): 1
+//     replica 3   d: 0123     c + d: 23                           (a + b) + (c + d): 3
+//
+// All-gather takes the same rounds backward. In general there is one round for each factor of the number of replicas.
+// The first is among the LOCAL replicas, which are those that share memory; the other factors are primes. A replica
+// sends each element of each unfinished subtree once at most.
+//
+// THE CALLER NEEDS A BARRIER. Local replicas read each other's arrays in place, and neither collective waits until they
+// have finished reading. So between a collective and the next write to an array that it read, all local replicas must
+// meet in a barrier, or in any other call that none leaves before all have entered it. (All-gather may follow
+// reduce-scatter at once.) The trainer's barrier is step_totals_meet.
 #pragma once
 
 #include "comm/group.h"
@@ -12,6 +27,7 @@ typedef struct Span {
     int64_t first, count;
 } Span;
 
+// A part of the array that is exchanged on its own, so that it can leave as soon as it is ready.
 typedef struct Bucket {
     Span span;    // whole blocks
     bool reduces; // false for one that is only ever gathered
@@ -19,32 +35,34 @@ typedef struct Bucket {
 
 typedef struct ExchangeSpec {
     Group *replicas;
-    const int64_t *first_lanes; // of each replica, and then the number of lanes
-    Group *neighbours;          // this replica's run of those that share memory; NULL for none
-    float *const *stacks;       // each neighbour's buffer 0, or just this replica's
-    int64_t stride;             // elements from one buffer of a stack to the next
-    int64_t block;              // slices end on multiples of this
+    Group *local;  // the run of replicas that share memory with this one, which may be just itself
+    int64_t block; // slices end on multiples of this
     const Bucket *buckets;
     int bucket_count;
+    // The rest is for reduce-scatter. An exchange that only gathers leaves it out.
+    const int64_t *first_lanes; // of each replica, and then the number of lanes
+    float *const *stacks;       // each local replica's buffer 0
+    int64_t stride;             // elements from one buffer of a stack to the next
     void (*add)(void *context, float *sum, const float *a, const float *b, int64_t count);
     void *context;
 } ExchangeSpec;
 
 typedef struct Exchange Exchange;
 
-// Collective over the neighbours. Close the exchange even after an error.
+// Collective over the local replicas. Close the exchange even after an error.
 Error *exchange_open(const ExchangeSpec *spec, Exchange **result);
 void exchange_close(Exchange *exchange);
 
 // The slice of a span that a replica ends up with. It needs no exchange, so a plan can ask it too.
-Span exchange_slice(Span span, int64_t block, int replica, int replicas, int neighbours);
+Span exchange_slice(Span span, int64_t block, int replica, int replicas, int local_replicas);
 
 // The bucket's finished subtrees are on the stack. Buckets may start in any order.
-void exchange_start(Exchange *exchange, int bucket);
+void reduce_scatter_start(Exchange *exchange, int bucket);
 // Takes the started buckets as far as they can go without waiting.
-void exchange_poll(Exchange *exchange);
+void reduce_scatter_poll(Exchange *exchange);
 // Starts the buckets that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum.
-void exchange_finish(Exchange *exchange);
+void reduce_scatter_finish(Exchange *exchange);
 
-// Completes an array of which each replica has its slices. `copies` has each neighbour's; they may be one and the same.
-void exchange_gather(Exchange *exchange, float *const *copies);
+// Completes an array of which each replica has its slices. `arrays` has each local replica's; they may be one and the
+// same.
+void all_gather(Exchange *exchange, float *const *arrays);

@@ -16,32 +16,45 @@ static bool are_siblings(Subtree left, Subtree right, int64_t lanes) {
 }
 
 int lane_stack_push(LaneStack *stack, Subtree subtree) {
-    int merged = 0;
-    for (; stack->count && are_siblings(stack->subtrees[stack->count - 1], subtree, stack->lanes); merged++)
-        subtree.first = stack->subtrees[--stack->count].first;
+    int merges = 0;
+    while (stack->count && are_siblings(stack->subtrees[stack->count - 1], subtree, stack->lanes)) {
+        stack->count--;
+        subtree.first = stack->subtrees[stack->count].first;
+        merges++;
+    }
     stack->subtrees[stack->count++] = subtree;
-    return merged;
+    return merges;
 }
 
 LaneStack lane_stack_over(int64_t lanes, int64_t first, int64_t end) {
-    LaneStack stack = {lanes};
+    LaneStack stack = {.lanes = lanes};
     for (int64_t lane = first; lane < end; lane++) lane_stack_push(&stack, (Subtree){lane, lane + 1});
     return stack;
 }
 
-Fold lane_stack_fold(LaneStack *stack, LaneTree tree, int64_t micro_batch) {
+int finished_subtrees(LaneTree tree, int replica, int replicas) {
+    return lane_stack_over(tree.lanes, first_lane(tree, replica, replicas), first_lane(tree, replica + 1, replicas))
+        .count;
+}
+
+Accumulation lane_stack_accumulate(LaneStack *stack, LaneTree tree, int64_t micro_batch) {
     int64_t lane = micro_batch * tree.lanes / tree.micro_batches;
-    bool starts = micro_batch == start_of_lane(tree, lane);
-    Fold fold = {stack->count, !starts, starts};
-    if (micro_batch + 1 < start_of_lane(tree, lane + 1)) return fold;
-    int merged = lane_stack_push(stack, (Subtree){lane, lane + 1});
-    return (Fold){fold.target - merged, fold.count + merged, starts};
+    bool starts_lane = micro_batch == start_of_lane(tree, lane);
+    bool ends_lane = micro_batch + 1 == start_of_lane(tree, lane + 1);
+    // The lane's own sum lies just above the finished subtrees.
+    Accumulation accumulation = {.target = stack->count, .count = starts_lane ? 0 : 1, .starts_lane = starts_lane};
+    if (ends_lane) {
+        int merges = lane_stack_push(stack, (Subtree){.first = lane, .end = lane + 1});
+        accumulation.target -= merges;
+        accumulation.count += merges;
+    }
+    return accumulation;
 }
 
 int lane_buffers(LaneTree tree, int replica, int replicas) {
-    LaneStack stack = {tree.lanes};
+    LaneStack stack = {.lanes = tree.lanes};
     int64_t first = first_micro_batch(tree, replica, replicas), end = first_micro_batch(tree, replica + 1, replicas);
     int buffers = 1;
-    for (int64_t m = first; m < end; m++) buffers = max_int(buffers, lane_stack_fold(&stack, tree, m).target + 1);
+    for (int64_t m = first; m < end; m++) buffers = max_int(buffers, lane_stack_accumulate(&stack, tree, m).target + 1);
     return buffers;
 }

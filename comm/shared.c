@@ -1,4 +1,4 @@
-// Parts are anonymous files that neighbours open through /proc. Unlike an MPI window, that does not depend on the
+// Parts are anonymous files that the other ranks open through /proc. Unlike an MPI window, that does not depend on the
 // size of /dev/shm, fails without hanging, and leaves nothing behind after a crash.
 #include "comm/shared.h"
 
@@ -47,15 +47,15 @@ static Error *accept_offer(const Offer *offer, Pages *part) {
     return NULL;
 }
 
-Error *shared_open(SharedMemory *memory, Group *neighbours, int64_t bytes) {
-    int count = group_size(neighbours);
+Error *shared_open(SharedMemory *memory, Group *local, int64_t bytes) {
+    int count = group_size(local);
     *memory = (SharedMemory){count, allocate((size_t)count, sizeof(Pages))};
     if (count == 1) return pages_reserve(memory->parts, (size_t)bytes);
-    Offer *offers = allocate((size_t)count, sizeof *offers), *own = &offers[group_rank(neighbours)];
-    Error *error = group_agree(neighbours, make_offer(own, bytes));
-    group_merge(neighbours, offers, count * (int64_t)sizeof *offers);
+    Offer *offers = allocate((size_t)count, sizeof *offers), *own = &offers[group_rank(local)];
+    Error *error = group_agree(local, make_offer(own, bytes));
+    group_merge(local, offers, count * (int64_t)sizeof *offers);
     for (int i = 0; i < count && !error; i++) error = accept_offer(&offers[i], &memory->parts[i]);
-    error = group_agree(neighbours, error);
+    error = group_agree(local, error);
     if (own->descriptor >= 0) close((int)own->descriptor);
     free(offers);
     return error;
@@ -80,7 +80,7 @@ static int64_t find_host(Group *world) {
     return lowest;
 }
 
-int count_neighbours(Group *world, Group *group) {
+int count_local_replicas(Group *world, Group *group) {
     int size = group_size(group), most = size;
     if (size == 1) return 1;
     const char *limit = getenv("TUTTI_SHARING_RANKS");
@@ -91,9 +91,9 @@ int count_neighbours(Group *world, Group *group) {
     for (int run = 2, own = group_rank(group); run <= size; run++)
         refused[run] = run > most || size % run || hosts[own] != hosts[own / run * run];
     group_merge(world, refused, (size + 1) * (int64_t)sizeof *refused);
-    int neighbours = size;
-    while (refused[neighbours]) neighbours--;
+    int local = size;
+    while (refused[local]) local--;
     free(hosts);
     free(refused);
-    return neighbours;
+    return local;
 }

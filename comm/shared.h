@@ -7,7 +7,7 @@
 // The most ranks, dividing the group, such that each run of that many consecutive ranks can share memory; the same
 // answer on all of `world`, of which `group` is one part. Collective over `world`.
 // The environment variable TUTTI_SHARING_RANKS sets an upper limit; 1 sends everything as messages.
-int count_neighbours(Group *world, Group *group);
+int count_local_replicas(Group *world, Group *group);
 
 // One zeroed part for each rank of a group.
 typedef struct SharedMemory {
@@ -16,5 +16,5 @@ typedef struct SharedMemory {
 } SharedMemory;
 
 // Collective, and all ranks get the same outcome. Ranks may ask for different sizes. Close it in either case.
-Error *shared_open(SharedMemory *memory, Group *neighbours, int64_t bytes);
+Error *shared_open(SharedMemory *memory, Group *local, int64_t bytes);
 void shared_close(SharedMemory *memory);

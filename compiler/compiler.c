@@ -68,8 +68,8 @@ static Error *compile_with(const Pass *passes, int count, const Model *model, co
                            Compiled *compiled) {
     *compiled = (Compiled){.model = model, .request = *request};
     compiled->graph = graph_new(&compiled->graph_arena, "main", NULL);
-    compiled->graph->evaluator = evaluator_on_cpu(request->instruction_set);
-    compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->feed_count);
+    compiled->graph->evaluator = evaluate_on_cpu;
+    compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->stream_count);
     ModelWork work = {.compiled = compiled};
     return error_wrap(run_passes(passes, count, compiled->graph, &work, request->verify), "%s", model->file->path);
 }

@@ -34,7 +34,7 @@ typedef struct Compiled {
     Arena graph_arena;
     int64_t graph_bytes, scratch_bytes; // that the graph took, and the most that one pass took beside it
     Table suspicions;      // freed with the graph; by a tensor's name: what may be to blame if its shape does not fit
-    StreamUse *streams;    // by feed
+    StreamUse *streams;    // by stream
     Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
     int stages;

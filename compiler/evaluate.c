@@ -86,21 +86,22 @@ static void compile_evaluation(Builder *b, void *context) {
     lower_nodes(b, &work);
 }
 
-static Error *run_once(const Stage *stage, const char *instruction_set, void *result) {
-    Device *device = NULL;
+static Error *run_forward(Executor *executor, Device *cpu, const Stage *stage, void *result) {
+    TRY(executor_open(executor, cpu, &stage->executable));
+    TRY(device_reserve(cpu, stage->frame_bytes, &executor->slots[SLOT_FRAME]));
+    executor->slots[SLOT_RESULTS] = cpu->ops->borrow(cpu, result);
+    executor_run(executor, &stage->programs[PHASE_FORWARD]);
+    device_finish(cpu);
+    return device_take_fault(cpu);
+}
+
+static Error *run_once(const Stage *stage, void *result) {
+    Device *cpu = NULL;
     Executor executor = {0};
-    Pages frame = {0};
-    Error *error = pages_reserve(&frame, (size_t)stage->frame_bytes);
-    if (!error) error = cpu_device_create(1, instruction_set, &device);
-    if (!error) error = executor_open(&executor, device, &stage->executable);
-    if (!error) {
-        executor.slots[SLOT_FRAME] = frame.data;
-        executor.slots[SLOT_RESULTS] = result;
-        error = executor_run(&executor, PHASE_FORWARD);
-    }
+    TRY(host_device_create(1, &cpu));
+    Error *error = run_forward(&executor, cpu, stage, result);
     executor_close(&executor);
-    device_destroy(device);
-    pages_release(&frame);
+    device_destroy(cpu);
     return error;
 }
 
@@ -115,7 +116,7 @@ Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
     graph->evaluator = graph_outermost(tensor->graph)->evaluator;
     Error *error = builder_run(graph, compile_evaluation, &evaluation);
     if (!error) error = pages_reserve(value, (size_t)stage->result_bytes);
-    if (!error) error = run_once(stage, graph->evaluator.instruction_set, value->data);
+    if (!error) error = run_once(stage, value->data);
     if (error) {
         pages_release(value);
     } else {
@@ -126,7 +127,7 @@ Error *evaluate_into_pages(Tensor *tensor, Pages *value) {
     return error;
 }
 
-static Error *evaluate(Tensor *tensor) {
+Error *evaluate_on_cpu(Tensor *tensor) {
     const Tensor *source = tensor; // a reshape leaves the row-major value as it is
     while (!source->data && source->producer->op == &op_reshape) source = source->producer->inputs[0];
     tensor->data = source->data;
@@ -136,8 +137,4 @@ static Error *evaluate(Tensor *tensor) {
     keep_value(tensor, value.data);
     pages_release(&value);
     return NULL;
-}
-
-Evaluator evaluator_on_cpu(const char *instruction_set) {
-    return (Evaluator){.evaluate = evaluate, .instruction_set = instruction_set};
 }

@@ -17,6 +17,7 @@ typedef enum Mode {
 
 typedef enum LossKind { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MSE, LOSS_L1, LOSS_OUTPUT } LossKind;
 
+// One term of the loss.
 typedef struct LossSpec {
     LossKind kind;
     const char *output; // any tensor; NULL for the model's first output
@@ -30,25 +31,25 @@ typedef struct LossSpec {
 enum { SHAPE_DECIDING_ELEMENTS = 16 };
 
 // A stream. The shape is a whole micro-batch's; the compiler decides that of a target which is no input of the model.
-typedef struct Feed {
+typedef struct StreamInput {
     const char *name;
     Shape shape;
     const TensorRef *value; // if set, the input is this constant
-} Feed;
+} StreamInput;
 
 typedef struct GraphRequest {
     Mode mode;
     int64_t samples; // in a micro-batch
-    const Feed *feeds;
-    int feed_count;
-    const LossSpec *loss;
+    const StreamInput *streams;
+    int stream_count;
+    const LossSpec *losses; // the terms of the loss
+    int loss_count;
     const bool *trainable;      // by parameter
     Strings stop_gradient;      // patterns of tensors through which no gradient flows back
     const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;
     bool bf16;
-    bool verify;                 // after every pass
-    const char *instruction_set; // that constants are computed with; NULL for the best
+    bool verify; // after every pass
 } GraphRequest;
 
 typedef struct PlacementRule {

@@ -10,6 +10,9 @@ typedef enum GradientTree { TREE_DENSE, TREE_LOOKUP, TREE_COUNT } GradientTree;
 static inline int variable_slot(int parameter) { return SLOT_FIRST_NAMED + (1 + TREE_COUNT) * parameter; }
 static inline int gradient_slot(int parameter, GradientTree tree) { return variable_slot(parameter) + 1 + (int)tree; }
 static inline int parameter_of_slot(int slot) { return (slot - SLOT_FIRST_NAMED) / (1 + TREE_COUNT); }
+static inline GradientTree tree_of_slot(int slot) {
+    return (GradientTree)(slot - gradient_slot(parameter_of_slot(slot), 0));
+}
 
 typedef enum ResultKind {
     RESULT_LOSS, // summed over each sample; one number where the model computes its own
@@ -22,7 +25,7 @@ typedef enum ResultKind {
 // A row-major tensor that each micro-batch leaves in SLOT_RESULTS of one stage.
 typedef struct Result {
     ResultKind kind;
-    int index; // of the output, the anchor, or the parameter that a statistic is for
+    int index; // of the loss's term, the output, the anchor, or the parameter that a statistic is for
     DType dtype, declared;
     float momentum;
     int stage;
@@ -49,11 +52,12 @@ typedef struct Shortcut {
 
 typedef struct Stage {
     Executable executable; // its arena holds all of this but the graph
-    struct Graph *graph;   // that the programs were lowered from; they run without it
+    Program programs[PHASE_COUNT];
+    struct Graph *graph; // that the programs were lowered from; they run without it
     Arena graph_arena;
     int64_t compiling_bytes; // the most that the graph and its passes took
-    int64_t frame_bytes, scratch_bytes, stream_bytes, result_bytes, constant_bytes;
-    int64_t *stream_offsets; // by feed; -1 for one that this stage does not read
+    int64_t frame_bytes, scratch_bytes, stream_bytes, result_bytes;
+    int64_t *stream_offsets; // by stream; -1 for one that this stage does not read
     int64_t inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
     LIST(Shortcut) shortcuts;
     double flops[PHASE_COUNT], seconds[PHASE_COUNT]; // the time is a rough estimate, for comparing stages

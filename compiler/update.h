@@ -4,11 +4,12 @@
 #include "runtime/kernels/optimizer.h"
 #include "runtime/program.h"
 
-typedef enum UpdateProgram {
-    UPDATE_MEASURE, // sums of squares of the gradients
-    UPDATE_APPLY,   // the optimizer; for LAMB, only its direction, and sums of squares of that and of the weights
-    UPDATE_DESCEND, // LAMB's move
-} UpdateProgram;
+typedef struct UpdatePrograms {
+    Executable executable;
+    Program measure; // sums of squares of the gradients
+    Program apply;   // the optimizer; for LAMB, only its direction, and sums of squares of that and of the weights
+    Program descend; // LAMB's move
+} UpdatePrograms;
 
 // A run of one weight's elements, which starts on a block.
 typedef struct UpdatePiece {
@@ -25,4 +26,4 @@ typedef struct UpdatePiece {
 // How many values of state the optimizer keeps for each weight.
 int optimizer_state_count(const UpdateParams *params);
 // SLOT_SETTINGS is to hold an UpdateSettings; the pieces' other slots are the caller's, below `slot_count`.
-void compile_update(const UpdatePiece *pieces, int count, int slot_count, Executable *executable);
+void compile_update(const UpdatePiece *pieces, int count, int slot_count, UpdatePrograms *programs);

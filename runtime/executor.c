@@ -2,47 +2,72 @@
 
 #include <stdlib.h>
 
-Error *executor_open(Executor *executor, Device *device, const Executable *executable) {
-    *executor = (Executor){.device = device, .executable = executable};
-    executor->slots = allocate((size_t)executable->slot_count, sizeof(void *));
-    executor->slots[SLOT_CONSTANTS] = (void *)executable->constants;
-    executor->prepared = allocate((size_t)executable->kernels.count, sizeof(void *));
-    int most_operands = 0;
-    for (int i = 0; i < executable->kernels.count; i++) {
-        const Kernel *kernel = &executable->kernels.items[i];
-        most_operands = max_int(most_operands, kernel->input_count + kernel->output_count + kernel->guarded);
-        TRY(error_wrap(device->ops->prepare(device, kernel, &executor->prepared[i]), "preparing %s", kernel->name));
-    }
-    executor->operands = allocate((size_t)most_operands, sizeof(void *));
+#include "runtime/mirror.h"
+
+static Error *upload_constants(Executor *executor) {
+    const Executable *executable = executor->executable;
+    Mirror constants;
+    TRY(mirror_around(executor->device, (void *)executable->constants, executable->constant_bytes, &constants));
+    mirror_upload(executor->device, constants, executable->constant_bytes);
+    executor->slots[SLOT_CONSTANTS] = constants.device;
     return NULL;
 }
 
-// `arguments` are the operands of the call that this instruction is inside, or else its own.
-static Error *launch(Executor *executor, const Instruction *instruction, const Address *arguments, const char *label) {
-    const Kernel *kernel = &executor->executable->kernels.items[instruction->kernel];
-    void **operands = executor->operands;
-    for (int i = 0; i < instruction->operand_count; i++) {
-        Address address = instruction->operands[i];
-        if (address.slot == SLOT_ARGUMENT) address = arguments[address.offset];
-        operands[i] = (char *)executor->slots[address.slot] + address.offset;
+Error *executor_open(Executor *executor, Device *device, const Executable *executable) {
+    *executor = (Executor){.device = device, .executable = executable};
+    executor->slots = allocate((size_t)executable->slot_count, sizeof *executor->slots);
+    executor->prepared = allocate((size_t)executable->kernels.count, sizeof *executor->prepared);
+    int most_operands = 0;
+    for (int i = 0; i < executable->kernels.count; i++) {
+        const Kernel *kernel = &executable->kernels.items[i];
+        most_operands = max_int(most_operands, kernel_operand_count(kernel));
+        TRY(error_wrap(device->ops->prepare(device, kernel, &executor->prepared[i]), "preparing %s", kernel->name));
     }
-    if (kernel->guarded && !*(const uint8_t *)operands[instruction->operand_count - 1]) return NULL;
-    Error *error = executor->device->ops->launch(executor->device, executor->prepared[instruction->kernel], operands);
-    if (executor->observer) executor->observer(executor->observer_context, kernel, label, operands);
-    return error ? error_wrap(error, "node \"%s\"", label) : NULL;
+    executor->operands = allocate((size_t)most_operands, sizeof *executor->operands);
+    return upload_constants(executor);
 }
 
-Error *executor_run(Executor *executor, int program_index) {
-    const Program *program = &executor->executable->programs[program_index];
-    Error *error = NULL;
+// `site` is the call that the instruction is inside, or else the instruction itself.
+static Address operand_address(const Instruction *instruction, const Instruction *site, int index) {
+    Address address = instruction->operands[index];
+    return address.slot == SLOT_ARGUMENT ? site->operands[address.offset] : address;
+}
+
+static void launch_kernel(Executor *executor, const Instruction *instruction, const Instruction *site,
+                          const char *label) {
+    for (int i = 0; i < instruction->operand_count; i++) {
+        Address address = operand_address(instruction, site, i);
+        executor->operands[i] = device_at(executor->slots[address.slot], address.offset);
+    }
+    executor->device->ops->launch(executor->device, executor->prepared[instruction->kernel], executor->operands, label);
+    if (!executor->listener.after_launch) return;
+    Launch launch = {.kernel = &executor->executable->kernels.items[instruction->kernel],
+                     .label = label,
+                     .operands = executor->operands};
+    executor->listener.after_launch(executor->listener.context, &launch);
+}
+
+// Routines call no others, so these are launches and events.
+static void run_instructions(Executor *executor, const Instruction *instructions, int count, const Instruction *site) {
+    const Listener *listener = &executor->listener;
+    int launches = 0;
+    for (int i = 0; i < count; i++) {
+        const Instruction *instruction = &instructions[i];
+        if (instruction->kind == INSTRUCTION_LAUNCH)
+            launch_kernel(executor, instruction, site, site->labels[launches++]);
+        else if (listener->on_event)
+            listener->on_event(listener->context, instruction->event, operand_address(instruction, site, 0));
+    }
+}
+
+void executor_run(Executor *executor, const Program *program) {
     for (int i = 0; i < program->instructions.count; i++) {
         const Instruction *site = &program->instructions.items[i];
-        const Instruction *body = site->routine ? site->routine->instructions.items : site;
-        int length = site->routine ? site->routine->instructions.count : 1;
-        for (int j = 0; j < length; j++)
-            error = error_first(error, launch(executor, &body[j], site->operands, site->labels[j]));
+        if (site->kind == INSTRUCTION_CALL)
+            run_instructions(executor, site->routine->instructions.items, site->routine->instructions.count, site);
+        else
+            run_instructions(executor, site, 1, site);
     }
-    return error;
 }
 
 void executor_close(Executor *executor) {
@@ -50,4 +75,12 @@ void executor_close(Executor *executor) {
     free(executor->prepared);
     free(executor->operands);
     *executor = (Executor){0};
+}
+
+bool launch_wait(Device *device, const Launch *launch) {
+    uint8_t guard = true;
+    if (launch->kernel->guarded)
+        device_download(device, &guard, launch->operands[kernel_operand_count(launch->kernel) - 1], sizeof guard);
+    device_finish(device);
+    return guard;
 }

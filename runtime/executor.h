@@ -1,22 +1,36 @@
-// runtime/executor.h: runs an executable's programs on a device.
+// runtime/executor.h: walks through a program, and hands its launches to a device.
 #pragma once
 
 #include "runtime/device.h"
 
-// Called after each kernel, with its name in the graph and its operands in memory.
-typedef void Observer(void *context, const Kernel *kernel, const char *label, void *const *operands);
+// A kernel that has just been put in the device's queue.
+typedef struct Launch {
+    const Kernel *kernel;
+    const char *label; // its node's name in the graph
+    const DevicePointer *operands;
+} Launch;
+
+// How the executor's owner follows a program. Either function may be NULL.
+typedef struct Listener {
+    void (*after_launch)(void *context, const Launch *launch);
+    void (*on_event)(void *context, HostEvent event, Address operand);
+    void *context;
+} Listener;
 
 typedef struct Executor {
     Device *device;
     const Executable *executable;
-    void **slots; // the owner binds these, and may bind them anew between runs
-    Observer *observer;
-    void *observer_context;
-    void **prepared, **operands;
+    DevicePointer *slots; // the owner binds these, and may bind them anew between runs
+    Listener listener;
+    void **prepared;         // by kernel
+    DevicePointer *operands; // room for those of one launch
 } Executor;
 
-// Prepares every kernel. Close the executor whether or not this succeeds.
+// Uploads the constants, and prepares every kernel. Close the executor whether or not this succeeds.
 Error *executor_open(Executor *executor, Device *device, const Executable *executable);
-// Runs the whole program even after an error, so that ranks stay in step, and returns the first one.
-Error *executor_run(Executor *executor, int program_index);
+// Puts one of the executable's programs in the device's queue. Its faults are the device's to report.
+void executor_run(Executor *executor, const Program *program);
 void executor_close(Executor *executor);
+
+// Waits until the launch is done. False if its guard kept the kernel from running.
+bool launch_wait(Device *device, const Launch *launch);

@@ -12,8 +12,11 @@ typedef struct Kernel {
     int input_count, output_count;
     const View *views; // inputs, then outputs
     bool guarded;      // one more operand follows the outputs: a bool, and the kernel runs only if it is true
-    bool completes;    // its output is a finished gradient, which the executor's observer hears of
 } Kernel;
+
+static inline int kernel_operand_count(const Kernel *kernel) {
+    return kernel->input_count + kernel->output_count + (kernel->guarded ? 1 : 0);
+}
 
 // Memory is addressed through slots, which the executor's owner binds. The slots from SLOT_FIRST_NAMED on belong to
 // variables and their gradients, one each.
@@ -21,10 +24,10 @@ typedef enum Slot {
     SLOT_CONSTANTS, // the executable's own
     SLOT_FRAME,     // what one micro-batch keeps between its programs
     SLOT_SCRATCH,   // what lives inside one program, where several micro-batches are under way at once
-    SLOT_SETTINGS,  // a StepSettings
+    SLOT_SETTINGS,  // a MicroBatchSettings
     SLOT_STREAMS,   // one micro-batch of samples
     SLOT_RESULTS,   // what one micro-batch hands to the host
-    SLOT_INBOX,     // a message from a neighbouring stage
+    SLOT_INBOX,     // a message from the stage before or after this one
     SLOT_OUTBOX,    // a message to one
     SLOT_FIRST_NAMED,
     SLOT_ARGUMENT = -1, // inside a routine: the call's operand number `offset`
@@ -34,34 +37,49 @@ typedef struct Address {
     int64_t slot, offset;
 } Address;
 
-// Runs a kernel or, where `routine` is set, the instructions of a routine.
+typedef enum InstructionKind {
+    INSTRUCTION_LAUNCH, // has the device run a kernel
+    INSTRUCTION_CALL,   // runs the instructions of a routine
+    INSTRUCTION_EVENT,  // tells the host that the program has come this far
+} InstructionKind;
+
+// Each event is about its one operand. The launches before it are in the device's queue, but may not be done.
+typedef enum HostEvent {
+    EVENT_GRADIENT_DONE, // no later launch of this micro-batch adds to that gradient
+} HostEvent;
+
 typedef struct Instruction {
-    int kernel;
-    const struct Program *routine;
+    InstructionKind kind;
+    union {
+        int kernel;
+        const struct Program *routine;
+        HostEvent event;
+    };
     int operand_count;
     const Address *operands;
-    const char *const *labels; // the name of the node behind each kernel that this runs
+    const char *const *labels; // the name of the node behind each launch that this makes
 } Instruction;
 
 typedef struct Program {
     LIST(Instruction) instructions;
 } Program;
 
+// A micro-batch runs one program for each phase.
 typedef enum Phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_WEIGHT_GRADIENTS, PHASE_COUNT } Phase;
 
-// Programs that share kernels and slots.
+// The kernels, routines and slots that some programs share.
 typedef struct Executable {
-    Arena arena;
+    Arena arena; // holds the programs too
     LIST(Kernel) kernels;
     LIST(Program *) routines;
-    Program programs[PHASE_COUNT];
     int slot_count;
     const void *constants;
+    int64_t constant_bytes;
 } Executable;
 
 // What differs between runs of one program, apart from its data.
-typedef struct StepSettings {
+typedef struct MicroBatchSettings {
     int64_t random[3];    // seed, step, and the place in the step of the micro-batch's first sample
     int64_t fold[3];      // see "Accumulate" in runtime/kernels/accumulate.h
-    float loss_weights[]; // one for each sample of the micro-batch
-} StepSettings;
+    float loss_weights[]; // for each term of the loss, one for each sample of the micro-batch
+} MicroBatchSettings;

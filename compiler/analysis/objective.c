@@ -201,11 +201,12 @@ Error *objective_examine(const Model *model, const GraphRequest *request, Sample
                          Objective *objective) {
     bool has_loss = request->mode != MODE_PREDICT;
     Examination e = {
-        .request = request, .reader = reader, .computes_own_loss = has_loss && request->loss->kind == LOSS_OUTPUT};
+        .request = request, .reader = reader, .computes_own_loss = has_loss && request->losses[0].kind == LOSS_OUTPUT};
     Compiled forward;
     Error *error = compile_forward(model, request, &forward);
     if (!error) error = builder_run(forward.graph, request->samples > 1 ? examine : examine_one_sample, &e);
-    if (!error && has_loss) find_final_activation(&e, graph_find(forward.graph, scored_name(model, request->loss)));
+    if (!error && has_loss)
+        find_final_activation(&e, graph_find(forward.graph, scored_name(model, &request->losses[0])));
     *objective = error ? (Objective){0} : e.found;
     objective->mixing_node = copy_name(arena, objective->mixing_node);
     objective->summing_node = copy_name(arena, objective->summing_node);

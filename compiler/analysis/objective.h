@@ -16,9 +16,9 @@ typedef struct Objective {
     const char *logits;           // ... and the tensor that it was applied to, if that has a name and the same shape
 } Objective;
 
-// Writes one micro-batch of a feed, as the graph takes it.
+// Writes one micro-batch of a stream, as the graph takes it.
 typedef struct SampleReader {
-    Error *(*read)(void *context, int feed, void *values);
+    Error *(*read)(void *context, int stream, void *values);
     void *context;
 } SampleReader;
 

@@ -101,7 +101,7 @@ Tensor *emit_integer(Builder *b, int64_t value) { return emit_constant(b, DTYPE_
 const void *builder_value(Builder *b, Tensor *tensor, const char *what) {
     REQUIRE(b, tensor->known, "%s must be known when the job is compiled, but depends on the data or the weights",
             what);
-    if (!tensor->data) builder_check(b, graph_outermost(tensor->graph)->evaluator.evaluate(tensor));
+    if (!tensor->data) builder_check(b, graph_outermost(tensor->graph)->evaluator(tensor));
     return tensor->data;
 }
 

@@ -38,7 +38,7 @@ struct Tensor {
     Graph *graph;
     const char *name; // NULL unless the model named it
     int id;           // counts the graph's tensors
-    int index;        // of a stream's feed or a variable's parameter; -1 for a stream of settings
+    int index;        // of a stream in the request, or of a variable's parameter; -1 for a stream of settings
     TensorKind kind;
     DType declared; // the model's type, which `dtype` stands in for
     union {         // row-major until the layouts are settled
@@ -88,18 +88,15 @@ struct Node {
 };
 
 // Computes the `data` of a known tensor. That takes the whole compiler, so the graph's maker supplies it.
-typedef struct Evaluator {
-    Error *(*evaluate)(Tensor *tensor);
-    const char *instruction_set; // NULL for the best
-} Evaluator;
+typedef Error *Evaluator(Tensor *tensor);
 
 struct Graph {
     Arena *arena; // shared with its callees
     const char *name;
-    Graph *outer;        // where names that it lacks are looked up
-    Graph *caller;       // the graph that it was built from; NULL for the outermost
-    Evaluator evaluator; // of the outermost graph
-    int callee_count;    // of the outermost graph
+    Graph *outer;         // where names that it lacks are looked up
+    Graph *caller;        // the graph that it was built from; NULL for the outermost
+    Evaluator *evaluator; // of the outermost graph
+    int callee_count;     // of the outermost graph
     Node *first, *last;
     Tensors tensors;
     Table names;

@@ -163,14 +163,14 @@ static void add_leaf(Builder *b, const char *name, TensorKind kind, DType declar
 }
 
 static void import_inputs(Builder *b, const Model *model, const GraphRequest *request) {
-    for (int i = 0; i < request->feed_count; i++) {
-        const Feed *feed = &request->feeds[i];
-        int input = model_input(model, feed->name);
+    for (int i = 0; i < request->stream_count; i++) {
+        const StreamInput *stream = &request->streams[i];
+        int input = model_input(model, stream->name);
         if (input < 0) continue;
-        if (feed->value)
-            builder_check(b, graph_name_tensor(constant_from_file(b, feed->value), feed->name));
+        if (stream->value)
+            builder_check(b, graph_name_tensor(constant_from_file(b, stream->value), stream->name));
         else
-            add_leaf(b, feed->name, TENSOR_STREAM, model->inputs.items[input].dtype, feed->shape, i);
+            add_leaf(b, stream->name, TENSOR_STREAM, model->inputs.items[input].dtype, stream->shape, i);
     }
 }
 

@@ -44,7 +44,7 @@ static void import_dropout(Builder *b, OnnxNode *node) {
     node->outputs[1] = emit_filled(b, mask_type, x->shape, 1);
     if (ratio == 0) return;
     DropoutMaskParams params = {x->shape, divide_up(tensor_count(x), node->samples), ratio};
-    Tensor *random = emit_setting(b, DTYPE_I64, RANDOM_SETTING_COUNT, offsetof(StepSettings, random));
+    Tensor *random = emit_setting(b, DTYPE_I64, RANDOM_SETTING_COUNT, offsetof(MicroBatchSettings, random));
     Tensor *mask = EMIT(b, &op_dropout_mask, &params, random, emit_integer(b, 0));
     // x comes first, so the result keeps its layout.
     node->outputs[0] = MAP(b, MUL, x, emit_scaled(b, emit_cast(b, mask, DTYPE_F32), ratio < 1 ? 1 / (1 - ratio) : 0));

@@ -61,7 +61,7 @@ void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum) 
 }
 
 void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientTree tree) {
-    Tensor *fold = emit_setting(b, DTYPE_I64, 3, offsetof(StepSettings, fold));
+    Tensor *fold = emit_setting(b, DTYPE_I64, 3, offsetof(MicroBatchSettings, fold));
     Tensor *sum = emit_with_priority(b, PRIORITY_EARLY, &op_accumulate, TENSORS(gradient, fold), NULL, 0)->outputs[0];
     sum->external = true;
     sum->address = (Address){gradient_slot(parameter, tree), 0};

@@ -9,7 +9,7 @@
 // Copy crosses stages.
 extern const Op op_host_load, op_host_store, op_accumulate, op_copy;
 
-// A field of StepSettings: a stream that is the same on every replica, and is read where it lies.
+// A field of MicroBatchSettings: a stream that is the same on every replica, and is read where it lies.
 Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset);
 // The stream in the program's own memory, where it may be overwritten.
 Tensor *emit_host_load(Builder *b, Tensor *stream);

@@ -142,8 +142,11 @@ void differentiate(Builder *b, void *model_work) {
 
     Gradients *gradients = gradients_new(b, b->graph);
     b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
-    gradients_add(b, gradients, work->loss,
-                  emit_setting(b, DTYPE_F32, tensor_count(work->loss), offsetof(StepSettings, loss_weights)));
+    for (int term = 0; term < request->loss_count; term++) {
+        Tensor *losses = work->losses[term];
+        size_t offset = offsetof(MicroBatchSettings, loss_weights) + (size_t)(term * request->samples) * sizeof(float);
+        gradients_add(b, gradients, losses, emit_setting(b, DTYPE_F32, tensor_count(losses), offset));
+    }
     gradients_propagate(b, gradients);
     b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
     for (int i = 0; i < weights.count; i++) accumulate_weight(b, gradients, weights.items[i]);

@@ -122,8 +122,8 @@ void extract_stage(Builder *b, void *stage_work) {
     const Compiled *compiled = work->compiled;
     Stage *stage = work->stage;
     Extraction extraction = {.b = b, .stage = stage, .here = work->options.stage};
-    stage->stream_offsets = ARENA_NEW(&stage->executable.arena, int64_t, compiled->request.feed_count);
-    for (int i = 0; i < compiled->request.feed_count; i++) stage->stream_offsets[i] = -1;
+    stage->stream_offsets = ARENA_NEW(&stage->executable.arena, int64_t, compiled->request.stream_count);
+    for (int i = 0; i < compiled->request.stream_count; i++) stage->stream_offsets[i] = -1;
     const int *reaches = measure_reaches(b, compiled->graph);
     FOR_NODES (node, compiled->graph) {
         if (node_is_everywhere(node)) continue;

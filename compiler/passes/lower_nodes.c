@@ -7,7 +7,7 @@
 #include "compiler/passes/passes.h"
 
 // Equal constants are stored once.
-static void pool_constants(Builder *b, Stage *stage) {
+static void pool_constants(Builder *b, Executable *executable) {
     Table by_value = {0};
     Tensors distinct = {0};
     for (int i = 0; i < b->graph->tensors.count; i++) {
@@ -15,17 +15,18 @@ static void pool_constants(Builder *b, Stage *stage) {
         if (tensor->kind != TENSOR_CONSTANT || !tensor->uses.count) continue;
         size_t bytes = (size_t)view_bytes(&tensor->view);
         const Tensor *same = table_get_bytes(&by_value, tensor->data, bytes);
-        tensor->address = same ? same->address : (Address){.slot = SLOT_CONSTANTS, .offset = stage->constant_bytes};
+        tensor->address =
+            same ? same->address : (Address){.slot = SLOT_CONSTANTS, .offset = executable->constant_bytes};
         if (same) continue;
-        stage->constant_bytes += round_up((int64_t)bytes, sizeof(max_align_t));
+        executable->constant_bytes += round_up((int64_t)bytes, sizeof(max_align_t));
         table_put_bytes(b->scratch, &by_value, tensor->data, bytes, tensor);
         LIST_PUSH(b->scratch, distinct, tensor);
     }
-    char *pool = ARENA_NEW(&stage->executable.arena, char, stage->constant_bytes);
+    char *pool = ARENA_NEW(&executable->arena, char, executable->constant_bytes);
     for (int i = 0; i < distinct.count; i++)
         memcpy(pool + distinct.items[i]->address.offset, distinct.items[i]->data,
                (size_t)view_bytes(&distinct.items[i]->view));
-    stage->executable.constants = pool;
+    executable->constants = pool;
 }
 
 // Gives an address to each tensor that lies on another. Those that own their memory all have one by now.
@@ -55,6 +56,7 @@ typedef struct Lowering {
     Table labels;   // the executable's copy of each name
     KernelKey *key; // room to write one
     size_t key_capacity;
+    LIST(bool) accumulates; // by kernel: its output is a weight's gradient, with the micro-batch added
 } Lowering;
 
 // Returns its size.
@@ -95,8 +97,9 @@ static int kernel_for(Lowering *lowering, const Node *node) {
                        .input_count = node->input_count,
                        .output_count = node->output_count,
                        .views = key->views,
-                       .guarded = node->guarded,
-                       .completes = node->op == &op_accumulate || node->op == &op_matmul_accumulate});
+                       .guarded = node->guarded});
+    LIST_PUSH(lowering->scratch, lowering->accumulates,
+              node->op == &op_accumulate || node->op == &op_matmul_accumulate);
     return index;
 }
 
@@ -119,15 +122,38 @@ static Program draft_program(Lowering *lowering, Nodes nodes) {
         Address *operands = ARENA_NEW(lowering->scratch, Address, count);
         for (int j = 0; j < count; j++) operands[j] = node_operand(node, j)->address;
         labels[i] = label_for(lowering, node);
-        instructions[i] = (Instruction){
-            .kernel = kernel_for(lowering, node), .operand_count = count, .operands = operands, .labels = &labels[i]};
+        instructions[i] = (Instruction){.kind = INSTRUCTION_LAUNCH,
+                                        .kernel = kernel_for(lowering, node),
+                                        .operand_count = count,
+                                        .operands = operands,
+                                        .labels = &labels[i]};
     }
     return (Program){.instructions = {.items = instructions, .count = nodes.count, .capacity = nodes.count}};
 }
 
-static Program copy_program(Arena *arena, Program draft) {
-    int count = draft.instructions.count;
-    Instruction *instructions = arena_copy(arena, draft.instructions.items, (size_t)count * sizeof *instructions);
+// An event follows each launch that finishes a gradient, so that the host can start sending it.
+static Program add_events(Lowering *lowering, Program draft) {
+    Program program = {0};
+    for (int i = 0; i < draft.instructions.count; i++) {
+        Instruction instruction = draft.instructions.items[i];
+        LIST_PUSH(lowering->scratch, program.instructions, instruction);
+        if (instruction.kind != INSTRUCTION_LAUNCH || !lowering->accumulates.items[instruction.kernel]) continue;
+        int output = lowering->executable->kernels.items[instruction.kernel].input_count;
+        LIST_PUSH(lowering->scratch, program.instructions,
+                  (Instruction){.kind = INSTRUCTION_EVENT,
+                                .event = EVENT_GRADIENT_DONE,
+                                .operand_count = 1,
+                                .operands = &instruction.operands[output]});
+    }
+    return program;
+}
+
+// Adds the events, and moves the program from the scratch into the executable.
+static Program finish_program(Lowering *lowering, Program draft) {
+    Arena *arena = &lowering->executable->arena;
+    Program whole = add_events(lowering, draft);
+    int count = whole.instructions.count;
+    Instruction *instructions = arena_copy(arena, whole.instructions.items, (size_t)count * sizeof *instructions);
     for (int i = 0; i < count; i++)
         instructions[i].operands =
             arena_copy(arena, instructions[i].operands, (size_t)instructions[i].operand_count * sizeof(Address));
@@ -138,7 +164,7 @@ void lower_nodes(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     Stage *stage = work->stage;
     Executable *executable = &stage->executable;
-    pool_constants(b, stage);
+    pool_constants(b, executable);
     address_aliases(b->graph);
     Nodes nodes[PHASE_COUNT] = {0};
     FOR_NODES (node, b->graph) {
@@ -152,6 +178,8 @@ void lower_nodes(Builder *b, void *stage_work) {
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         Program draft = draft_program(&lowering, nodes[phase]);
         if (work->options.outline) draft = outline_program(b, executable, draft, nodes[phase].items);
-        executable->programs[phase] = copy_program(&executable->arena, draft);
+        stage->programs[phase] = finish_program(&lowering, draft);
     }
+    for (int i = 0; i < executable->routines.count; i++)
+        *executable->routines.items[i] = finish_program(&lowering, *executable->routines.items[i]);
 }

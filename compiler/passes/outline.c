@@ -69,7 +69,11 @@ static Block wire_block(Outlining *work, int first, int length, int operand_coun
             wiring[operand++] = argument->number;
         }
     }
-    Instruction call = {.operand_count = argument_count, .operands = arguments, .labels = work->flat[first].labels};
+    Instruction call = {.kind = INSTRUCTION_CALL,
+                        .routine = NULL,
+                        .operand_count = argument_count,
+                        .operands = arguments,
+                        .labels = work->flat[first].labels};
     return (Block){.first = first, .wiring = wiring, .call = call};
 }
 
@@ -79,12 +83,12 @@ static Program *add_routine(Outlining *work, const Block *block, int length) {
     const int *wiring = block->wiring;
     for (int i = block->first; i < block->first + length; i++) {
         Instruction instruction = work->flat[i];
-        Address *operands = ARENA_NEW(arena, Address, instruction.operand_count);
+        Address *operands = ARENA_NEW(work->scratch, Address, instruction.operand_count);
         for (int j = 0; j < instruction.operand_count; j++)
             operands[j] = (Address){.slot = SLOT_ARGUMENT, .offset = *wiring++};
         instruction.operands = operands;
         instruction.labels = NULL;
-        LIST_PUSH(arena, routine->instructions, instruction);
+        LIST_PUSH(work->scratch, routine->instructions, instruction);
     }
     LIST_PUSH(arena, work->executable->routines, routine);
     return routine;

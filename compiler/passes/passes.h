@@ -7,7 +7,7 @@
 // The context of the passes over the whole model.
 typedef struct ModelWork {
     Compiled *compiled;
-    Tensor *loss; // by sample
+    Tensor **losses; // for each term of the loss, by sample
 } ModelWork;
 
 void recognise_gelu(Builder *b, void *unused);
@@ -71,5 +71,6 @@ void plan_memory(Builder *b, void *stage_work);
 void lower_nodes(Builder *b, void *stage_work);
 
 // The program, in the builder's scratch, with calls of a routine in place of blocks of instructions that repeat. The
-// routines join the executable. nodes[i] became instruction i, and the instructions' labels form one array.
+// routines join the executable, with their instructions still in the scratch. nodes[i] became instruction i, and the
+// instructions' labels form one array.
 Program outline_program(Builder *b, Executable *executable, Program flat, Node *const *nodes);

@@ -13,8 +13,8 @@ static void note_job(tutti_facts *facts, const RankFacts *rank) {
     facts->micro_batch = job->batch.micro;
     for (int i = 0; i < blueprint->weight_count; i++)
         if (weight_is_trained(&blueprint->weights[i])) facts->trained_parameters += blueprint->weights[i].count;
-    facts->replicas = blueprint->replicas;
-    facts->stages = blueprint->stages;
+    facts->replicas = blueprint->layout.replicas;
+    facts->stages = blueprint->layout.stages;
     facts->threads = rank->threads;
     facts->device = rank->device;
     facts->weights = blueprint->weights_file ? blueprint->weights_file : job->model.file;
@@ -23,19 +23,19 @@ static void note_job(tutti_facts *facts, const RankFacts *rank) {
 
 void run_refresh_facts(tutti_run *run) {
     tutti_facts *facts = &run->facts;
-    const Training *training = &run->training;
+    const Recorder *recorder = &run->recorder;
     if (!facts->replicas) note_job(facts, trainer_facts(run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return;
-    facts->step = training->facts->step;
-    facts->epoch = training->report.epoch;
-    facts->step_samples = training->report.samples;
-    facts->loss = training->report.loss;
-    facts->learning_rate = training->report.learning_rate;
-    facts->gradient_norm = training->report.gradient_norm;
-    run_note_scores(run, training->eval_step, &training->scores);
-    if (!training->fingerprint.chars[0]) return;
-    facts->fingerprint = training->fingerprint.chars;
-    facts->weights = training->weights_file;
+    facts->step = recorder->facts->step;
+    facts->epoch = recorder->report.epoch;
+    facts->step_samples = recorder->report.samples;
+    facts->loss = recorder->report.loss;
+    facts->learning_rate = recorder->report.learning_rate;
+    facts->gradient_norm = recorder->report.gradient_norm;
+    run_note_scores(run, recorder->eval_step, &recorder->scores);
+    if (!recorder->fingerprint.chars[0]) return;
+    facts->fingerprint = recorder->fingerprint.chars;
+    facts->weights = recorder->weights_file;
     facts->weights_are_trained = true;
 }
 
@@ -51,9 +51,8 @@ const char *tutti_message(const tutti_run *run) { return run->outcome ? run->out
 
 const char *tutti_next_warning(tutti_run *run) {
     if (!run->is_open) return NULL;
-    const Blueprint *blueprint = trainer_facts(run->trainer)->blueprint;
-    while (run->warnings_given < blueprint->warnings->list.count) {
-        const Warning *warning = &blueprint->warnings->list.items[run->warnings_given++];
+    while (run->warnings_given < run->warnings.list.count) {
+        const Warning *warning = &run->warnings.list.items[run->warnings_given++];
         if (!job_ignores(run->job, warning->kind)) return warning->line;
     }
     return NULL;

@@ -1,37 +1,38 @@
-// Streams from the caller's memory or callback, as supplies.
+// Streams from the caller's memory or callback.
 #include <inttypes.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "orchestrator/api/run.h"
 
-typedef struct CallerFeed {
+typedef struct CallerSamples {
     tutti_run *run;
     const char *stream;
     int64_t rows, row_bytes; // this rank's
     const char *memory;
     tutti_reader *reader;
     void *context;
-} CallerFeed;
+} CallerSamples;
 
 static Error *read_memory(void *context, const int64_t *rows, int64_t count, void *values) {
-    const CallerFeed *feed = context;
+    const CallerSamples *source = context;
     for (int64_t i = 0; i < count; i++)
-        memcpy((char *)values + i * feed->row_bytes, feed->memory + rows[i] * feed->row_bytes, (size_t)feed->row_bytes);
+        memcpy((char *)values + i * source->row_bytes, source->memory + rows[i] * source->row_bytes,
+               (size_t)source->row_bytes);
     return NULL;
 }
 
 static Error *call_reader(void *context, const int64_t *rows, int64_t count, void *values) {
-    const CallerFeed *feed = context;
-    run_step_out(feed->run);
-    int code = feed->reader(feed->context, rows, count, values);
-    run_enter(feed->run);
-    return code ? error_failure("the callback that feeds \"%s\" returned %d on rank %d", feed->stream, code,
-                                feed->run->facts.rank)
+    const CallerSamples *source = context;
+    run_step_out(source->run);
+    int code = source->reader(source->context, rows, count, values);
+    run_enter(source->run);
+    return code ? error_failure("the callback that feeds \"%s\" returned %d on rank %d", source->stream, code,
+                                source->run->facts.rank)
                 : NULL;
 }
 
-static Error *describe_samples(const tutti_array *samples, Supply *supply) {
+static Error *describe_samples(const tutti_array *samples, Feed *feed) {
     static const DType types[] = {[TUTTI_FLOAT32] = DTYPE_F32,
                                   [TUTTI_FLOAT64] = DTYPE_F64,
                                   [TUTTI_INT32] = DTYPE_I32,
@@ -43,53 +44,54 @@ static Error *describe_samples(const tutti_array *samples, Supply *supply) {
                            samples->axes, MAX_RANK);
     Shape shape = {samples->axes};
     memcpy(shape.dims, samples->shape, (size_t)samples->axes * sizeof *shape.dims);
-    supply->dtype = types[samples->type];
-    supply->sample = shape_remove(shape, 0);
-    if (shape_is_valid(shape) && shape_is_valid(supply->sample)) return NULL;
+    feed->dtype = types[samples->type];
+    feed->sample = shape_remove(shape, 0);
+    if (shape_is_valid(shape) && shape_is_valid(feed->sample)) return NULL;
     return error_input("no array has the shape %s", shape_text(shape).chars);
 }
 
-static Error *add_supply(tutti_run *run, tutti_split split, const tutti_array *samples, CallerFeed feed) {
-    Supply supply = {feed.stream, split == TUTTI_SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL};
+static Error *add_feed(tutti_run *run, tutti_split split, const tutti_array *samples, CallerSamples source) {
+    Feed feed = {source.stream, split == TUTTI_SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL};
     if ((unsigned)split > TUTTI_SPLIT_EVAL) return error_input("%d is not a tutti_split", (int)split);
-    TRY(describe_samples(samples, &supply));
-    feed.rows = samples->shape[0];
-    feed.row_bytes = supply_row_bytes(&supply);
-    if (feed.rows && !feed.memory && !feed.reader)
-        return error_input("there are %" PRId64 " samples, but NULL to read them from", feed.rows);
-    for (int i = 0; i < run->supplies.count; i++)
-        if (run->supplies.items[i].split == supply.split && !strcmp(run->supplies.items[i].stream, feed.stream))
+    TRY(describe_samples(samples, &feed));
+    source.rows = samples->shape[0];
+    source.row_bytes = feed_row_bytes(&feed);
+    if (source.rows && !source.memory && !source.reader)
+        return error_input("there are %" PRId64 " samples, but NULL to read them from", source.rows);
+    for (int i = 0; i < run->feeds.count; i++)
+        if (run->feeds.items[i].split == feed.split && !strcmp(run->feeds.items[i].stream, source.stream))
             return error_input("that split is fed already");
-    supply.read = feed.reader ? call_reader : read_memory;
-    supply.context = arena_copy(&run->arena, &feed, sizeof feed);
-    LIST_PUSH(&run->arena, run->supplies, supply);
+    feed.read = source.reader ? call_reader : read_memory;
+    feed.context = arena_copy(&run->arena, &source, sizeof source);
+    LIST_PUSH(&run->arena, run->feeds, feed);
     return NULL;
 }
 
 static tutti_status feed_stream(const char *call, const char *stream, tutti_split split, const tutti_array *samples,
-                                CallerFeed feed) {
-    tutti_run *run = feed.run;
+                                CallerSamples source) {
+    tutti_run *run = source.run;
     run_enter(run);
     if (!stream || !samples) return run_leave_setup(run, error_input("%s: an argument is NULL", call));
     Error *error = run_require_unopened(run, call);
     if (error) return run_leave_setup(run, error);
-    feed.stream = arena_format(&run->arena, "%s", stream);
-    return run_leave_setup(run, error_wrap(add_supply(run, split, samples, feed), "%s: stream \"%s\"", call, stream));
+    source.stream = arena_format(&run->arena, "%s", stream);
+    return run_leave_setup(run, error_wrap(add_feed(run, split, samples, source), "%s: stream \"%s\"", call, stream));
 }
 
 tutti_status tutti_feed_memory(tutti_run *run, const char *stream, tutti_split split, const tutti_array *samples) {
-    return feed_stream(__func__, stream, split, samples, (CallerFeed){run, .memory = samples ? samples->values : NULL});
+    return feed_stream(__func__, stream, split, samples,
+                       (CallerSamples){run, .memory = samples ? samples->values : NULL});
 }
 
 tutti_status tutti_feed_callback(tutti_run *run, const char *stream, tutti_split split, const tutti_array *samples,
                                  tutti_reader *reader, void *context) {
-    return feed_stream(__func__, stream, split, samples, (CallerFeed){run, .reader = reader, .context = context});
+    return feed_stream(__func__, stream, split, samples, (CallerSamples){run, .reader = reader, .context = context});
 }
 
-static Error *agree_on_supplies(const tutti_run *run) {
+static Error *agree_on_feeds(const tutti_run *run) {
     Text own = {0};
-    for (int i = 0; i < run->supplies.count; i++) {
-        const Supply *s = &run->supplies.items[i];
+    for (int i = 0; i < run->feeds.count; i++) {
+        const Feed *s = &run->feeds.items[i];
         text_add(&own, "%s\"%s\" (%s, %s %s)", own.length ? ", " : "", s->stream, split_name(s->split),
                  dtype_name(s->dtype), shape_text(s->sample).chars);
     }
@@ -104,19 +106,18 @@ static Error *agree_on_supplies(const tutti_run *run) {
     return group_agree(run->world, error);
 }
 
-Error *run_settle_supplies(tutti_run *run) {
-    TRY(agree_on_supplies(run));
+Error *run_settle_feeds(tutti_run *run) {
+    TRY(agree_on_feeds(run));
     int ranks = group_size(run->world);
-    for (int n = 0; n < run->supplies.count; n++) {
-        Supply *supply = &run->supplies.items[n];
-        int64_t *firsts = supply->firsts = ARENA_NEW(&run->arena, int64_t, ranks + 1);
-        firsts[run->facts.rank + 1] = ((const CallerFeed *)supply->context)->rows;
+    for (int n = 0; n < run->feeds.count; n++) {
+        Feed *feed = &run->feeds.items[n];
+        int64_t *firsts = feed->firsts = ARENA_NEW(&run->arena, int64_t, ranks + 1);
+        firsts[run->facts.rank + 1] = ((const CallerSamples *)feed->context)->rows;
         group_merge(run->world, firsts, (ranks + 1) * (int64_t)sizeof *firsts);
         for (int i = 0; i < ranks; i++) {
-            supply->rows = firsts[i + 1] += firsts[i];
-            if (!shape_is_valid(shape_insert(supply->sample, 0, supply->rows)))
-                return error_input("the ranks feed \"%s\" more than %" PRId64 " elements", supply->stream,
-                                   MAX_ELEMENTS);
+            feed->rows = firsts[i + 1] += firsts[i];
+            if (!shape_is_valid(shape_insert(feed->sample, 0, feed->rows)))
+                return error_input("the ranks feed \"%s\" more than %" PRId64 " elements", feed->stream, MAX_ELEMENTS);
         }
     }
     return NULL;

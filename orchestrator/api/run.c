@@ -82,15 +82,15 @@ static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
     run->purpose = mode == TUTTI_MODE_PREDICT    ? PURPOSE_PREDICT
                    : mode == TUTTI_MODE_EVALUATE ? PURPOSE_EVAL
                                                  : PURPOSE_TRAIN;
-    TRY(run_settle_supplies(run));
-    TRY(group_agree(world, job_read_supplied(job_file, &run->overrides, &run->supplies, run->purpose, &run->job)));
+    TRY(run_settle_feeds(run));
+    TRY(group_agree(world, job_read_fed(job_file, &run->overrides, &run->feeds, run->purpose, &run->job)));
     run->is_watched = liveness_start(world, run->job->parallel.timeout);
-    TRY(trainer_open(run->job, run->purpose, world, &run->trainer));
+    TRY(trainer_open(run->job, run->purpose, world, &run->warnings, &run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return NULL;
     Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME
                     : mode == TUTTI_MODE_OVERWRITE ? INTENT_OVERWRITE
                                                    : INTENT_NEW;
-    return training_begin(&run->training, run->trainer, world, intent);
+    return recorder_begin(&run->recorder, run->trainer, world, &run->warnings, intent);
 }
 
 tutti_status tutti_open(tutti_run *run, const char *job_file, tutti_mode mode) {
@@ -103,11 +103,12 @@ tutti_status tutti_open(tutti_run *run, const char *job_file, tutti_mode mode) {
 void tutti_close(tutti_run *run) {
     if (!run) return;
     run_enter(run);
-    if (run->training.trainer)
-        training_end(&run->training, run->ending ? run->ending : run->outcome ? run->outcome->message : "done");
+    if (run->recorder.trainer)
+        recorder_end(&run->recorder, run->ending ? run->ending : run->outcome ? run->outcome->message : "done");
     if (run->is_watched) liveness_stop();
     trainer_close(run->trainer);
     job_free(run->job);
+    warnings_free(&run->warnings);
     group_free(run->world);
     pages_release(&run->readout.values);
     error_free(run->mistake);

@@ -5,7 +5,7 @@
 #include <locale.h>
 #include <signal.h>
 
-#include "orchestrator/api/training.h"
+#include "orchestrator/train/recorder.h"
 #include "orchestrator/tutti.h"
 
 // What the calling thread had set. A simulation may trap on infinities, which masks are made of, or round upward, or
@@ -23,17 +23,18 @@ struct tutti_run {
     Error *outcome;     // of the last call
     // Until it is opened.
     Strings overrides;
-    Supplies supplies;
+    Feeds feeds;
     Error *mistake; // the first
     // From then on.
     bool was_opened, is_open, is_watched;
     Purpose purpose;
     Group *world;
-    Job *job;
+    const Job *job;
+    Warnings warnings;
     Trainer *trainer;
-    Training training;  // for PURPOSE_TRAIN
+    Recorder recorder;  // for PURPOSE_TRAIN
     const char *ending; // why no more steps can be taken
-    volatile sig_atomic_t wishes_to_stop;
+    volatile sig_atomic_t stop_requested;
     Readout readout;
     int warnings_given;
     tutti_facts facts;
@@ -49,7 +50,7 @@ tutti_status run_leave(tutti_run *run, Error *error);
 tutti_status run_leave_setup(tutti_run *run, Error *error);
 Error *run_require_unopened(const tutti_run *run, const char *call);
 // Collective: checks that all ranks feed alike, and numbers their rows.
-Error *run_settle_supplies(tutti_run *run);
+Error *run_settle_feeds(tutti_run *run);
 // Brings the facts up to date with the trainer.
 void run_refresh_facts(tutti_run *run);
 void run_note_scores(tutti_run *run, int64_t step, const Scores *scores);

@@ -5,6 +5,7 @@
 #include "base/folder.h"
 #include "base/tensor_files.h"
 #include "orchestrator/api/run.h"
+#include "orchestrator/train/loop.h"
 
 _Static_assert(TUTTI_MAX_AXES == MAX_RANK + 1, "a readout may have one axis more than a tensor");
 
@@ -27,9 +28,9 @@ static Error *step(tutti_run *run) {
     if (run->facts.step == run->facts.steps)
         return job_error(run->job, run->job->train.steps ? "train.steps" : "train.epochs",
                          "all %" PRId64 " steps are done; raise it to take more", run->facts.steps);
-    Error *error = training_step(&run->training, run->wishes_to_stop);
+    Error *error = loop_once(run->trainer, &run->recorder, run->stop_requested);
     if (error && error->status == STATUS_STOPPED)
-        run->wishes_to_stop = false;
+        run->stop_requested = false;
     else if (error)
         run->ending = arena_format(&run->arena, "%s", error->message);
     return error;
@@ -40,16 +41,16 @@ tutti_status tutti_step(tutti_run *run) {
     return run_leave(run, error ? error : step(run));
 }
 
-void tutti_request_stop(tutti_run *run) { run->wishes_to_stop = true; }
+void tutti_request_stop(tutti_run *run) { run->stop_requested = true; }
 
 tutti_status tutti_checkpoint(tutti_run *run) {
     Error *error = enter_for(run, __func__, TRAINS);
-    return run_leave(run, error ? error : training_checkpoint(&run->training));
+    return run_leave(run, error ? error : recorder_checkpoint(&run->recorder, CHECKPOINT_NOW));
 }
 
 tutti_status tutti_save(tutti_run *run) {
     Error *error = enter_for(run, __func__, TRAINS);
-    return run_leave(run, error ? error : training_save(&run->training));
+    return run_leave(run, error ? error : recorder_save(&run->recorder));
 }
 
 static Error *create_folder(const tutti_run *run) {
@@ -61,12 +62,12 @@ static Error *evaluate(tutti_run *run) {
     if (!run->facts.eval_samples)
         return job_error(run->job, "data.streams",
                          "there is nothing to evaluate: give each stream eval samples, or set data.eval_fraction");
-    if (run->purpose == PURPOSE_TRAIN) return training_evaluate(&run->training);
+    if (run->purpose == PURPOSE_TRAIN) return recorder_evaluate(&run->recorder);
     Scores scores;
     const char *folder = run->job->output.dir;
     bool is_read_only = group_sum(run->world, !run->facts.rank && folder_is_read_only(folder));
     if (is_read_only)
-        warnings_add(trainer_facts(run->trainer)->blueprint->warnings, WARNING_READ_ONLY_FOLDER,
+        warnings_add(&run->warnings, WARNING_READ_ONLY_FOLDER,
                      "%s may not be written, so the scores are not saved in its eval.json", folder);
     else
         TRY(create_folder(run));

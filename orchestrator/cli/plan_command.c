@@ -25,9 +25,9 @@ static void print_json(const Forecast *forecast, int ranks, int suggested) {
                                               (json_int_t)rank->parameters, "flops", rank->flops, "memory_mb",
                                               megabytes(rank->memory.total), "memory_by_kind_mb", kinds));
     }
-    json_t *plan = json_pack("{s:i, s:i, s:f, s:i, s:o}", "replicas", forecast->blueprint.replicas, "stages",
-                             forecast->blueprint.stages, "bubble", forecast->simulation.idle_share, "suggested_stages",
-                             suggested, "ranks", list);
+    json_t *plan = json_pack("{s:i, s:i, s:f, s:i, s:o}", "replicas", forecast->blueprint.layout.replicas, "stages",
+                             forecast->blueprint.layout.stages, "bubble", forecast->simulation.idle_share,
+                             "suggested_stages", suggested, "ranks", list);
     json_dumpf(plan, stdout, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
     putchar('\n');
     json_decref(plan);
@@ -52,13 +52,13 @@ static void print_ranks(const Forecast *forecast, int ranks) {
     puts("\n");
 }
 
-static char letter_of(Turn turn) { return (turn.micro_batch % 2 ? "fbw" : "FBW")[turn.phase]; }
+static char letter_of(TimetableEntry turn) { return (turn.micro_batch % 2 ? "fbw" : "FBW")[turn.phase]; }
 
 static void print_timetable(const Forecast *forecast) {
     enum { WIDTH = 96 };
     const Simulation *simulation = &forecast->simulation;
     puts("One step: F forward, B backward, W deferred weight gradients, in lower case for odd micro-batches; . idle");
-    for (int s = 0; s < forecast->blueprint.stages; s++) {
+    for (int s = 0; s < forecast->blueprint.layout.stages; s++) {
         const Timetable *table = &forecast->tables[s];
         printf("stage %-3d", s);
         for (int column = 0, i = 0; column < WIDTH; column++) {
@@ -75,19 +75,19 @@ static void print_timetable(const Forecast *forecast) {
 static void print_text(const Forecast *forecast, int ranks, int suggested) {
     const Blueprint *blueprint = &forecast->blueprint;
     const Job *job = blueprint->job;
-    printf("layout: replicas %d x stages %d\n", blueprint->replicas, blueprint->stages);
+    printf("layout: replicas %d x stages %d\n", blueprint->layout.replicas, blueprint->layout.stages);
     printf("%" PRId64 " steps, each of %" PRId64 " micro-batches of %" PRId64 " in %" PRId64 " lanes\n",
            blueprint->steps, blueprint->tree.micro_batches, job->batch.micro, blueprint->tree.lanes);
     print_ranks(forecast, ranks);
-    if (blueprint->stages > 1) print_timetable(forecast);
+    if (blueprint->layout.stages > 1) print_timetable(forecast);
     if (suggested)
         printf("suggested for --ranks %d: parallel.stages = %d, with replicas %d%s\n", ranks, suggested,
-               ranks / suggested, suggested == blueprint->stages ? ", as planned" : "");
+               ranks / suggested, suggested == blueprint->layout.stages ? ", as planned" : "");
 }
 
 static Error *print_programs(const Forecast *forecast) {
-    for (int s = 0; s < forecast->blueprint.stages; s++) {
-        const Stage *stage = &forecast->stages[s].programs[TRAIN_FULL];
+    for (int s = 0; s < forecast->blueprint.layout.stages; s++) {
+        const Stage *stage = plan_main_programs(&forecast->stages[s]);
         Text text = {0};
         TRY(stage_plan_print(&forecast->stages[s], &text));
         printf("\nstage %d: %d kernels, %d routines\n%s", s, stage->executable.kernels.count,
@@ -110,7 +110,7 @@ static Error *write_graph(const Forecast *forecast, const char *path) {
 }
 
 static Error *show(const Arguments *arguments, Forecast *forecast, int ranks) {
-    const Warnings *warnings = forecast->blueprint.warnings;
+    const Warnings *warnings = &forecast->warnings;
     for (int i = 0; i < warnings->list.count; i++)
         if (!job_ignores(forecast->blueprint.job, warnings->list.items[i].kind))
             console_warn(&(Console){.speaks = true}, warnings->list.items[i].line);
@@ -129,7 +129,7 @@ Error *plan_command(const Arguments *arguments) {
     if (*end || ranks < 1 || ranks > MOST_RANKS)
         return error_input("--ranks is \"%s\"; give a number from 1 to %d", arguments->ranks, MOST_RANKS);
     if (arguments->json && arguments->program) return error_input("give --json or --program, not both");
-    Job *job = NULL;
+    const Job *job = NULL;
     Forecast forecast = {0};
     Error *error =
         job_read(arguments->subject, arguments->overrides.items, arguments->overrides.count, PURPOSE_TRAIN, &job);

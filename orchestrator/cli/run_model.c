@@ -12,17 +12,19 @@
 #include "orchestrator/cli/console.h"
 #include "orchestrator/plan/weight_warnings.h"
 #include "runtime/executor.h"
+#include "runtime/mirror.h"
 
 typedef struct Run {
     Arena arena;
     Model model;
-    Feed *feeds; // by the model's inputs, like `values`
+    StreamInput *streams; // by the model's inputs, like `values`
     TensorRef *values;
     const char **output_paths;
     Compiled compiled;
     Stage stage;
     Device *device;
     Executor executor;
+    Mirror results;
     LIST(Pages) memory;
 } Run;
 
@@ -93,24 +95,24 @@ static Error *read_input(Run *run, const char *argument) {
     TRY(model_override_default(&run->model, name));
     int index = model_input(&run->model, name);
     const ModelInput *input = &run->model.inputs.items[index];
-    if (run->feeds[index].name) return error_input("\"%s\" is given twice; leave one out", input->name);
+    if (run->streams[index].name) return error_input("\"%s\" is given twice; leave one out", input->name);
     TensorRef *value = &run->values[index];
     TRY(load_tensor(&run->arena, argument + strlen(input->name) + 1, value));
     TRY(check_fit(input, value));
     TRY(convert(run, value, input->dtype));
     bool may_decide_shapes = !dtype_is_float(value->dtype) || shape_count(value->shape) <= SHAPE_DECIDING_ELEMENTS;
-    run->feeds[index] = (Feed){input->name, value->shape, may_decide_shapes ? value : NULL};
+    run->streams[index] = (StreamInput){input->name, value->shape, may_decide_shapes ? value : NULL};
     return NULL;
 }
 
 static Error *read_inputs(Run *run, const char *const *arguments, int count) {
     size_t most_inputs = run->model.file->model->graph->n_input; // with those that have a default
-    run->feeds = ARENA_NEW(&run->arena, Feed, most_inputs);
+    run->streams = ARENA_NEW(&run->arena, StreamInput, most_inputs);
     run->values = ARENA_NEW(&run->arena, TensorRef, most_inputs);
     for (int i = 0; i < count; i++) TRY(error_wrap(read_input(run, arguments[i]), "--input %s", arguments[i]));
     for (int i = 0; i < run->model.inputs.count; i++) {
         const char *name = run->model.inputs.items[i].name;
-        if (!run->feeds[i].name)
+        if (!run->streams[i].name)
             return error_input("%s: the input \"%s\" is missing; add --input %s=FILE", run->model.file->path, name,
                                name);
     }
@@ -119,12 +121,8 @@ static Error *read_inputs(Run *run, const char *const *arguments, int count) {
 
 static Error *compile(Run *run) {
     bool verify = verification_is_on();
-    GraphRequest request = {MODE_RUN,
-                            .samples = 1,
-                            .feeds = run->feeds,
-                            .feed_count = run->model.inputs.count,
-                            .verify = verify,
-                            .instruction_set = getenv("TUTTI_INSTRUCTION_SET")};
+    GraphRequest request = {MODE_RUN, .samples = 1, .streams = run->streams, .stream_count = run->model.inputs.count,
+                            .verify = verify};
     TRY(compile_model(&run->model, &request, &run->compiled));
     TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
     return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true, .verify = verify},
@@ -135,33 +133,52 @@ static Error *read_floats(const TensorRef *value, void *floats) {
     return tensor_ref_read(value, 0, shape_count(value->shape), DTYPE_F32, floats);
 }
 
-static Error *bind_slots(Run *run) {
+static Error *upload_inputs(Run *run) {
     const Stage *stage = &run->stage;
-    void **slots = run->executor.slots;
-    slots[SLOT_SETTINGS] = ARENA_NEW(&run->arena, StepSettings, 1);
-    TRY(reserve(run, stage->frame_bytes, &slots[SLOT_FRAME]));
-    TRY(reserve(run, stage->scratch_bytes, &slots[SLOT_SCRATCH]));
-    TRY(reserve(run, stage->stream_bytes, &slots[SLOT_STREAMS]));
-    TRY(reserve(run, stage->result_bytes, &slots[SLOT_RESULTS]));
+    Mirror streams;
+    TRY(mirror_reserve(run->device, stage->stream_bytes, &streams));
     for (int i = 0; i < run->model.inputs.count; i++)
         if (stage->stream_offsets[i] >= 0)
-            TRY(read_floats(&run->values[i], (char *)slots[SLOT_STREAMS] + stage->stream_offsets[i]));
-    for (int i = 0; i < run->model.parameters.count; i++) {
-        const TensorRef *value = &run->model.parameters.items[i].value;
-        if (!run->compiled.parameters[i].on_stage[0]) continue;
-        TRY(reserve(run, shape_count(value->shape) * dtype_size(DTYPE_F32), &slots[variable_slot(i)]));
-        TRY(read_floats(value, slots[variable_slot(i)]));
-    }
+            TRY(read_floats(&run->values[i], mirror_at(streams, stage->stream_offsets[i]).host));
+    mirror_upload(run->device, streams, stage->stream_bytes);
+    run->executor.slots[SLOT_STREAMS] = streams.device;
     return NULL;
+}
+
+static Error *upload_weight(Run *run, int parameter) {
+    const TensorRef *value = &run->model.parameters.items[parameter].value;
+    int64_t bytes = float_bytes(shape_count(value->shape));
+    Mirror weight;
+    TRY(mirror_reserve(run->device, bytes, &weight));
+    TRY(read_floats(value, weight.host));
+    mirror_upload(run->device, weight, bytes);
+    run->executor.slots[variable_slot(parameter)] = weight.device;
+    return NULL;
+}
+
+static Error *bind_slots(Run *run) {
+    const Stage *stage = &run->stage;
+    DevicePointer *slots = run->executor.slots;
+    TRY(device_reserve(run->device, sizeof(MicroBatchSettings), &slots[SLOT_SETTINGS]));
+    TRY(device_reserve(run->device, stage->frame_bytes, &slots[SLOT_FRAME]));
+    TRY(device_reserve(run->device, stage->scratch_bytes, &slots[SLOT_SCRATCH]));
+    TRY(mirror_reserve(run->device, stage->result_bytes, &run->results));
+    slots[SLOT_RESULTS] = run->results.device;
+    for (int i = 0; i < run->model.parameters.count; i++)
+        if (run->compiled.parameters[i].on_stage[0]) TRY(upload_weight(run, i));
+    return upload_inputs(run);
 }
 
 static Error *execute(Run *run) {
     cpu_set_t allowed;
     int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    TRY(cpu_device_create(threads, run->compiled.request.instruction_set, &run->device));
+    TRY(device_create(threads, &run->device));
     TRY(executor_open(&run->executor, run->device, &run->stage.executable));
     TRY(bind_slots(run));
-    return executor_run(&run->executor, PHASE_FORWARD);
+    executor_run(&run->executor, &run->stage.programs[PHASE_FORWARD]);
+    mirror_download(run->device, run->results, run->stage.result_bytes);
+    device_finish(run->device);
+    return device_take_fault(run->device);
 }
 
 // The type that the graph's signature gives the output or, where that is absent or wrong, the one that was inferred.
@@ -174,7 +191,7 @@ static DType output_type(const Run *run, const Result *result) {
 
 static Error *write_output(Run *run, int index) {
     const Result *result = compiled_result(&run->compiled, RESULT_OUTPUT, index);
-    TensorRef output = {result->dtype, result->shape, (char *)run->executor.slots[SLOT_RESULTS] + result->offset};
+    TensorRef output = {result->dtype, result->shape, (char *)run->results.host + result->offset};
     TRY(convert(run, &output, output_type(run, result)));
     TRY(convert(run, &output, npy_type(output.dtype)));
     return npy_save(run->output_paths[index], output.dtype, output.shape, output.data);

@@ -169,12 +169,12 @@ Error *conversion_explain(const Conversion *conversion, const void *stored, DTyp
                           int64_t *sample) {
     int64_t count = samples * conversion->elements;
     int64_t index = min64(convert_through_doubles(conversion, NULL, stored, dtype, count), count - 1);
-    const char *culprit = (const char *)stored + index * dtype_size(dtype);
+    const char *bad_value = (const char *)stored + index * dtype_size(dtype);
     double original;
-    dtype_convert(&original, DTYPE_F64, culprit, dtype, 1);
+    dtype_convert(&original, DTYPE_F64, bad_value, dtype, 1);
     double value = scaled(conversion, original, index);
     Text text = {0};
-    quote_value(&text, culprit, dtype, original);
+    quote_value(&text, bad_value, dtype, original);
     if (conversion->elements > 1) text_add(&text, " at element %" PRId64, index % conversion->elements);
     if (conversion->is_scaled && isfinite(original)) text_add(&text, " (%.15g after `scale` and `shift`)", value);
     describe_fault(&text, &conversion->format, fault_of(&conversion->format, original, value));

@@ -19,14 +19,14 @@ typedef struct Candidate {
 } Candidate;
 
 // The same for names that differ in letter case or in white space. Needs a UTF-8 locale for letters beyond ASCII.
-static const char *fold(Arena *arena, const char *name) {
+static const char *normalize(Arena *arena, const char *name) {
     enum { NO_BREAK_SPACE = 0xA0 };
-    char *folded = arena_allocate(arena, strlen(name) * MB_CUR_MAX + 1), *next = folded;
+    char *normalized = arena_allocate(arena, strlen(name) * MB_CUR_MAX + 1), *next = normalized;
     for (bool after_space = false; *name;) {
         wchar_t letter;
         int bytes = mbtowc(&letter, name, MB_CUR_MAX);
         bool is_space = bytes > 0 && (iswspace((wint_t)letter) || letter == NO_BREAK_SPACE);
-        if (after_space && !is_space && next > folded) *next++ = ' ';
+        if (after_space && !is_space && next > normalized) *next++ = ' ';
         if (bytes <= 0)
             *next++ = *name; // not UTF-8, so the byte stands for itself
         else if (!is_space)
@@ -34,7 +34,7 @@ static const char *fold(Arena *arena, const char *name) {
         after_space = is_space;
         name += max_int(bytes, 1);
     }
-    return folded;
+    return normalized;
 }
 
 static void note_place(Arena *arena, Table *places, const char *name, int place) {
@@ -45,16 +45,17 @@ static void note_place(Arena *arena, Table *places, const char *name, int place)
 // An exact match wins, so that "T" and "t" can be two columns. Returns how many were found.
 static int match_columns(const CsvRow *row, const Strings *wanted, int *places) {
     Arena arena = {0};
-    Table exact = {0}, folded = {0};
+    Table exact = {0}, normalized = {0};
     for (int i = 0; i < row->filled; i++) {
         note_place(&arena, &exact, row->cells[i], i);
-        note_place(&arena, &folded, fold(&arena, row->cells[i]), i);
+        note_place(&arena, &normalized, normalize(&arena, row->cells[i]), i);
     }
-    if (*row->cells[0] == '#') note_place(&arena, &folded, fold(&arena, row->cells[0] + 1), 0); // numpy.savetxt's
+    if (*row->cells[0] == '#')
+        note_place(&arena, &normalized, normalize(&arena, row->cells[0] + 1), 0); // numpy.savetxt's
     int found = 0;
     for (int i = 0; i < wanted->count; i++) {
         const int *place = table_get(&exact, wanted->items[i]);
-        if (!place) place = table_get(&folded, fold(&arena, wanted->items[i]));
+        if (!place) place = table_get(&normalized, normalize(&arena, wanted->items[i]));
         places[i] = place ? *place : ABSENT;
         found += place != NULL;
     }

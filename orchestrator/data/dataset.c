@@ -17,8 +17,8 @@ struct Dataset {
     Split files; // whose files are read: the training split's, where the evaluation samples are held out from them
     Scratch scratch;
     Allowance allowance;
-    Stream *streams; // the skipped one has no spec
-    Shelf *shelves;  // by stream; they serve those that have a supply
+    Stream *streams;     // the skipped one has no spec
+    FeedBuffer *buffers; // by stream; they serve those that have a feed
     int stream_count;
     int64_t first, count; // this split's part of the files' samples
 };
@@ -61,16 +61,16 @@ static int most_open_files(void) {
 
 static Error *open_stream(Dataset *dataset, int index) {
     const StreamSpec *spec = &dataset->job->data.streams.items[index];
-    const Supply *supply = spec->supplies[dataset->files];
-    const char *pattern = supply ? "the fed data" : spec->files[dataset->files];
-    dataset->shelves[index].supply = supply;
+    const Feed *feed = spec->feeds[dataset->files];
+    const char *pattern = feed ? "the fed data" : spec->files[dataset->files];
+    dataset->buffers[index].feed = feed;
     dataset->streams[index].spec = spec;
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
     SourceContext context = {.spec = spec,
                              .arena = &dataset->arena,
                              .scratch = &dataset->scratch,
-                             .shelf = dataset_shelf(dataset, index),
+                             .buffer = dataset_feed_buffer(dataset, index),
                              .allowance = &dataset->allowance};
     int most_open = max_int(most_open_files() / dataset->stream_count, 1);
     return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, context));
@@ -159,7 +159,7 @@ Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset)
     opened->files = holds_out(job) ? SPLIT_TRAIN : split;
     opened->stream_count = job->data.streams.count;
     opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
-    opened->shelves = ARENA_NEW(&opened->arena, Shelf, opened->stream_count);
+    opened->buffers = ARENA_NEW(&opened->arena, FeedBuffer, opened->stream_count);
     Error *error = open_streams(opened, split, skipped);
     if (error) dataset_close(opened);
     *dataset = error ? NULL : opened;
@@ -176,8 +176,8 @@ void dataset_close(Dataset *dataset) {
 
 int64_t dataset_samples(const Dataset *dataset) { return dataset->count; }
 
-Shelf *dataset_shelf(const Dataset *dataset, int stream) {
-    return dataset->shelves[stream].supply ? &dataset->shelves[stream] : NULL;
+FeedBuffer *dataset_feed_buffer(const Dataset *dataset, int stream) {
+    return dataset->buffers[stream].feed ? &dataset->buffers[stream] : NULL;
 }
 
 int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/shape.h"
-#include "orchestrator/data/shelf.h"
+#include "orchestrator/data/feed_buffer.h"
 #include "orchestrator/job/job.h"
 
 typedef struct Dataset Dataset;
@@ -16,8 +16,8 @@ Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset)
 void dataset_close(Dataset *dataset); // accepts NULL
 
 int64_t dataset_samples(const Dataset *dataset);
-// For a stream that a program supplies: where its rows must lie before they are read. Otherwise NULL.
-Shelf *dataset_shelf(const Dataset *dataset, int stream);
+// For a stream that a program feeds: where its rows must lie before they are read. Otherwise NULL.
+FeedBuffer *dataset_feed_buffer(const Dataset *dataset, int stream);
 // The row of such a stream that a sample is.
 int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample);
 // The type and shape of a sample as stored, after `transpose`. False for a `fill` stream, which takes any shape.

@@ -8,7 +8,7 @@ typedef Error *Describe(Source *source, const SourceContext *context);
 
 // Recognises the format by the stream's keys, the first bytes and the extension, and calls its reader.
 Describe describe_any_file;
-Describe describe_shelf, describe_npz, describe_idx, describe_csv, describe_hdf5;
+Describe describe_feed_buffer, describe_npz, describe_idx, describe_csv, describe_hdf5;
 
 // What a format is recognised by.
 typedef struct FileStart {

@@ -55,7 +55,7 @@ Error *source_flatten_if_small(Source *source, Scratch *scratch) {
 
 Error *source_describe(Source *source, const char *path, const SourceContext *context) {
     *source = (Source){.path = path, .access = &access_in_place, .most_open = INT_MAX};
-    if (context->shelf) return describe_shelf(source, context);
+    if (context->buffer) return describe_feed_buffer(source, context);
     TRY(stamps_add(&source->stamps, context->arena, path, &context->allowance->hashes));
     TRY(input_open(&source->file, path));
     Error *error = describe_any_file(source, context);

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/npy.h"
+#include "orchestrator/data/feed_buffer.h"
 #include "orchestrator/data/scratch.h"
-#include "orchestrator/data/shelf.h"
 #include "orchestrator/data/watch.h"
 #include "orchestrator/job/job.h"
 
@@ -44,7 +44,7 @@ typedef struct SourceContext {
     const StreamSpec *spec;
     Arena *arena;
     Scratch *scratch;
-    Shelf *shelf; // in place of a file, unless NULL
+    FeedBuffer *buffer; // in place of a file, unless NULL
     Allowance *allowance;
     Warnings *warnings;           // of the stream
     struct SiblingTables *tables; // of the stream

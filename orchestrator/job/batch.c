@@ -44,11 +44,12 @@ static Error *take_fixed_batch(Job *job, int64_t fixed) {
                          "%" PRId64 " is not a multiple of batch.micro, which the model fixes at %" PRId64
                          "; use a multiple, or export the model with a dynamic batch axis" MAY_LACK_BATCH_AXIS,
                          job->batch.global, fixed);
-    job->batch.micro = job->origins->fixed_batch = fixed;
+    job->batch.micro = fixed;
+    job->batch.is_fixed = true;
     return NULL;
 }
 
-Error *job_settle_batch(Job *job, int64_t fixed_batch) {
+static Error *fill_batch(Job *job, int64_t fixed_batch) {
     if (fixed_batch) TRY(take_fixed_batch(job, fixed_batch));
     if (!job->batch.global) { // only training must give it
         if (!job->batch.micro) job->batch.micro = USUAL_MICRO;
@@ -61,11 +62,16 @@ Error *job_settle_batch(Job *job, int64_t fixed_batch) {
     return job_check_batch(job);
 }
 
+Error *job_settle_batch(const Job *job, int64_t fixed_batch, Job *settled) {
+    *settled = *job;
+    return fill_batch(settled, fixed_batch);
+}
+
 // What to change in the batch so that it has a lane for each replica.
 static void add_batch_advice(const Job *job, int64_t replicas, bool keep_micro, Text *advice) {
     int64_t global = job->batch.global, micro = job->batch.micro;
     bool has_micro_batches = global / micro >= replicas;
-    if (!has_micro_batches && (keep_micro || job->origins->fixed_batch || global < replicas))
+    if (!has_micro_batches && (keep_micro || job->batch.is_fixed || global < replicas))
         text_add(advice, "batch.global = %" PRId64 " with batch.micro = %" PRId64, micro * replicas, micro);
     else if (!has_micro_batches)
         text_add(advice, "batch.micro = %" PRId64, largest_divisor(global, global / replicas));

@@ -8,54 +8,54 @@
 #include "orchestrator/job/phases.h"
 #include "orchestrator/job/syntax.h"
 
-// A supply takes the place of the file, so one job file serves the command and a program alike.
-static Error *attach_supply(Job *job, const Supply *supply) {
-    Nearest nearest = {supply->stream};
+// A feed takes the place of the file, so one job file serves the command and a program alike.
+static Error *attach_feed(Job *job, const Feed *feed) {
+    Nearest nearest = {feed->stream};
     for (StreamSpec *stream = job->data.streams.items; stream < job->data.streams.items + job->data.streams.count;
          stream++) {
         nearest_offer(&nearest, stream->name);
-        if (strcmp(stream->name, supply->stream) != 0) continue;
+        if (strcmp(stream->name, feed->stream) != 0) continue;
         if (stream->fill || stream->window)
             return job_error(
                 job, arena_format(&job->arena, "data.streams.%s.%s", stream->name, stream->fill ? "fill" : "window"),
                 "the program feeds this stream whole samples; remove this key");
-        stream->files[supply->split] = NULL;
-        stream->supplies[supply->split] = supply;
+        stream->files[feed->split] = NULL;
+        stream->feeds[feed->split] = feed;
         return NULL;
     }
-    return job_error(job, "data.streams", "the program feeds \"%s\", but there is no such stream%s", supply->stream,
+    return job_error(job, "data.streams", "the program feeds \"%s\", but there is no such stream%s", feed->stream,
                      nearest_hint(&nearest).chars);
 }
 
-static Error *read_into(Job *job, const Strings *overrides, const Supplies *supplies, Purpose purpose) {
+static Error *read_into(Job *job, const Strings *overrides, const Feeds *feeds, Purpose purpose) {
     TRY(syntax_parse_file(&job->arena, job->path, &job->origins->config));
     for (int i = 0; i < overrides->count; i++) TRY(job_override(job, overrides->items[i]));
     TRY(job_fill(job, purpose));
-    for (int i = 0; i < supplies->count; i++) TRY(attach_supply(job, &supplies->items[i]));
+    for (int i = 0; i < feeds->count; i++) TRY(attach_feed(job, &feeds->items[i]));
     return job_check(job, purpose);
 }
 
-Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, Job **job) {
-    return job_read_supplied(path, &(Strings){(const char **)overrides, override_count}, &(Supplies){0}, purpose, job);
+Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, const Job **job) {
+    return job_read_fed(path, &(Strings){(const char **)overrides, override_count}, &(Feeds){0}, purpose, job);
 }
 
-Error *job_read_supplied(const char *path, const Strings *overrides, const Supplies *supplies, Purpose purpose,
-                         Job **job) {
+Error *job_read_fed(const char *path, const Strings *overrides, const Feeds *feeds, Purpose purpose, const Job **job) {
     Job *fresh = allocate(1, sizeof *fresh);
     fresh->path = arena_format(&fresh->arena, "%s", path);
     fresh->origins = ARENA_NEW(&fresh->arena, JobOrigins, 1);
     config_init(&fresh->origins->config);
-    Error *error = read_into(fresh, overrides, supplies, purpose);
+    Error *error = read_into(fresh, overrides, feeds, purpose);
     if (error) job_free(fresh);
     *job = error ? NULL : fresh;
     return error;
 }
 
-void job_free(Job *job) {
+void job_free(const Job *job) {
     if (!job) return;
-    config_destroy(&job->origins->config);
-    arena_free(&job->arena);
-    free(job);
+    Job *owned = (Job *)job; // const to everyone but its maker
+    config_destroy(&owned->origins->config);
+    arena_free(&owned->arena);
+    free(owned);
 }
 
 const char *job_choice(const Job *job, const char *key) {

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "base/warnings.h"
 #include "compiler/request.h"
-#include "orchestrator/job/supply.h"
+#include "orchestrator/job/feed.h"
 #include "runtime/kernels/optimizer.h"
 
 typedef LIST(double) Numbers;
@@ -28,11 +28,11 @@ typedef struct StreamSpec {
     DType token_dtype;
     FillKind fill;
     double fill_number;
-    const Supply *supplies[SPLIT_COUNT]; // in place of `files`
+    const Feed *feeds[SPLIT_COUNT]; // in place of `files`
 } StreamSpec;
 
 static inline bool stream_has_samples(const StreamSpec *stream, Split split) {
-    return stream->files[split] || stream->supplies[split];
+    return stream->files[split] || stream->feeds[split];
 }
 
 typedef struct GroupedSpec {
@@ -53,12 +53,11 @@ typedef enum Schedule { SCHEDULE_1F1B, SCHEDULE_GPIPE, SCHEDULE_ZERO_BUBBLE, SCH
 typedef enum Precision { PRECISION_FP32, PRECISION_BF16 } Precision;
 
 // Fields are named as the keys are. Defaults are filled in, except those marked "0: ...", which depend on the model,
-// the data or the launch. Paths can be opened from the working directory.
+// the data or the launch. Paths can be opened from the working directory. Once it is read, a job is never written to.
 typedef struct Job {
     Arena arena;
     const char *path;
     struct JobOrigins *origins;
-    const char *instruction_set; // no key: the one that the ranks agree on, or NULL for the best
     struct {
         const char *file, *weights;
         Strings frozen, trainable, stop_gradient;
@@ -88,6 +87,7 @@ typedef struct Job {
     struct {
         int64_t global;
         int64_t micro, lanes; // 0: see job_settle_batch
+        bool is_fixed;        // no key: the model's own batch size decided `micro`
     } batch;
     struct {
         int64_t steps, epochs; // one of them is 0
@@ -120,14 +120,14 @@ typedef struct Job {
 typedef enum Purpose { PURPOSE_TRAIN, PURPOSE_EVAL, PURPOSE_PREDICT } Purpose;
 
 // Reads the file, applies each "KEY=VALUE" of `overrides`, and makes every check that needs the job alone.
-Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, Job **job);
-// The same, for a program that gives some streams their samples itself. The job borrows the supplies.
-Error *job_read_supplied(const char *path, const Strings *overrides, const Supplies *supplies, Purpose purpose,
-                         Job **job);
-void job_free(Job *job);
+Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, const Job **job);
+// The same, for a program that gives some streams their samples itself. The job borrows the feeds.
+Error *job_read_fed(const char *path, const Strings *overrides, const Feeds *feeds, Purpose purpose, const Job **job);
+void job_free(const Job *job);
 
-// Fills in and checks batch.micro and batch.lanes. `fixed_batch` is the model's own batch size, or 0.
-Error *job_settle_batch(Job *job, int64_t fixed_batch);
+// Makes a copy of the job whose batch keys are all filled in and checked. `fixed_batch` is the model's own batch size,
+// or 0. The copy shares the job's memory, and is not to be freed.
+Error *job_settle_batch(const Job *job, int64_t fixed_batch, Job *settled);
 // The replicas that `ranks` make, checked against parallel.stages and parallel.replicas.
 Error *job_count_replicas(const Job *job, int ranks, int *replicas);
 // Training needs a lane for each replica. With `keep_micro`, a refusal does not advise another batch.micro.

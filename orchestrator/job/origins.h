@@ -6,8 +6,7 @@
 #include "orchestrator/job/job.h"
 
 typedef struct JobOrigins {
-    config_t config;     // the file with the overrides applied
-    int64_t fixed_batch; // above 0 where batch.micro comes from the model
+    config_t config; // the file with the overrides applied
 } JobOrigins;
 
 // The setting of a dotted key, or NULL where the user gave none.

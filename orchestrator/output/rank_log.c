@@ -50,7 +50,8 @@ void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts) {
     rank_log_line(log, "cores: %d of the host's %d (CPUs %s); threads: %d", facts->host.own_cores, facts->host.cores,
                   facts->host.bound_to, facts->threads);
     rank_log_line(log, "replica %d of %d, stage %d of %d; replicas that share memory: %d", facts->replica,
-                  facts->blueprint->replicas, facts->stage, facts->blueprint->stages, facts->neighbours);
+                  facts->blueprint->layout.replicas, facts->stage, facts->blueprint->layout.stages,
+                  facts->local_replicas);
     Text kinds = {0};
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         text_add(&kinds, "%s%s %.1f", kind ? ", " : "", memory_kind_names[kind],
@@ -75,7 +76,7 @@ void rank_log_progress(RankLog *log, const RankFacts *facts, Group *world, Text 
                   spent[TIME_IDLE], peak_megabytes());
     log->step = facts->step;
     memcpy(log->seconds, facts->seconds, sizeof log->seconds);
-    if (facts->blueprint->replicas > 1) straggler_find(facts, world, spent[TIME_COMPUTE], straggler);
+    if (facts->blueprint->layout.replicas > 1) straggler_find(facts, world, spent[TIME_COMPUTE], straggler);
 }
 
 // Old logs name a straggler without calling that a warning.

@@ -15,14 +15,14 @@ void straggler_find(const RankFacts *facts, Group *world, double computing, Text
     paces[facts->rank].seconds = computing / (double)replica_share(blueprint, facts->replica).count;
     memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);
     group_merge(world, paces, facts->ranks * (int64_t)sizeof *paces);
-    for (int stage = 0; stage < blueprint->stages && !straggler->length; stage++) {
-        const Pace *first = &paces[rank_of(blueprint, 0, stage)], *slowest = first;
+    for (int stage = 0; stage < blueprint->layout.stages && !straggler->length; stage++) {
+        const Pace *first = &paces[rank_of(blueprint->layout, 0, stage)], *slowest = first;
         double total = 0;
-        for (const Pace *pace = first; pace < first + blueprint->replicas; pace++) {
+        for (const Pace *pace = first; pace < first + blueprint->layout.replicas; pace++) {
             total += pace->seconds;
             if (pace->seconds > slowest->seconds) slowest = pace;
         }
-        double others = (total - slowest->seconds) / (blueprint->replicas - 1);
+        double others = (total - slowest->seconds) / (blueprint->layout.replicas - 1);
         double lost = (slowest->seconds - others) * (double)replica_share(blueprint, (int)(slowest - first)).count;
         if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)
             text_add(straggler,

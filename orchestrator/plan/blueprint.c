@@ -7,9 +7,9 @@
 
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/tensor_names.h"
-#include "orchestrator/plan/feeds.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
+#include "orchestrator/plan/streams.h"
 #include "orchestrator/plan/weights.h"
 
 // Bad input unless the name, or with `is_pattern` the pattern, fits one of the model's tensors.
@@ -37,11 +37,11 @@ static Error *check_tensor_names(const Blueprint *blueprint) {
 // Predicting needs no target, unless the target helps decide which of the train files' samples are held out.
 static int stream_to_skip(const Blueprint *blueprint) {
     const Job *job = blueprint->job;
-    if (blueprint->target < 0 || model_input(&blueprint->model, job->loss.target) >= 0) return -1;
-    bool holds_out = stream_has_samples(&job->data.streams.items[blueprint->target], SPLIT_TRAIN);
+    if (blueprint_target(blueprint) < 0 || model_input(&blueprint->model, job->loss.target) >= 0) return -1;
+    bool holds_out = stream_has_samples(&job->data.streams.items[blueprint_target(blueprint)], SPLIT_TRAIN);
     for (int i = 0; i < job->data.streams.count; i++)
         holds_out &= !stream_has_samples(&job->data.streams.items[i], SPLIT_EVAL);
-    return holds_out ? -1 : blueprint->target;
+    return holds_out ? -1 : blueprint_target(blueprint);
 }
 
 static Error *open_data(Blueprint *blueprint) {
@@ -63,7 +63,7 @@ static Error *open_data(Blueprint *blueprint) {
 }
 
 static Error *count_steps(Blueprint *blueprint) {
-    enum { MOST_MICRO_BATCHES = 1 << 20 }; // each has its entries in the timetable and the ledger
+    enum { MOST_MICRO_BATCHES = 1 << 20 }; // each has its entries in the timetable and the step's totals
     const Job *job = blueprint->job;
     int64_t samples = blueprint->samples[SPLIT_TRAIN], global = job->batch.global;
     blueprint->tree = (LaneTree){global / job->batch.micro, job->batch.lanes};
@@ -96,40 +96,55 @@ static const char **graph_anchors(Blueprint *blueprint) {
     return names;
 }
 
-static Error *compile_variant(Blueprint *blueprint, Variant variant, int64_t samples, const bool *trainable) {
+static const LossSpec *loss_specs(Blueprint *blueprint) {
+    LossSpec *specs = ARENA_NEW(&blueprint->arena, LossSpec, blueprint->terms.count);
+    for (int i = 0; i < blueprint->terms.count; i++) specs[i] = *blueprint->terms.items[i].spec;
+    return specs;
+}
+
+static Mode mode_for(const Blueprint *blueprint, Split split) {
+    if (split == SPLIT_TRAIN) return MODE_TRAIN;
+    return blueprint->purpose == PURPOSE_PREDICT ? MODE_PREDICT : MODE_EVALUATE;
+}
+
+static Error *add_variant(Blueprint *blueprint, Split split, int64_t samples, const bool *trainable) {
     const Job *job = blueprint->job;
-    Split split = variant < EVAL_FULL ? SPLIT_TRAIN : SPLIT_EVAL;
-    GraphRequest request = {.mode = split == SPLIT_TRAIN                    ? MODE_TRAIN
-                                    : blueprint->purpose == PURPOSE_PREDICT ? MODE_PREDICT
-                                                                            : MODE_EVALUATE,
+    Variant *variant = ARENA_NEW(&blueprint->arena, Variant, 1);
+    *variant = (Variant){
+        .index = blueprint->variants.count, .split = split, .mode = mode_for(blueprint, split), .samples = samples};
+    GraphRequest request = {.mode = variant->mode,
                             .samples = samples,
-                            .feed_count = job->data.streams.count,
-                            .loss = &job->loss,
+                            .stream_count = job->data.streams.count,
+                            .losses = loss_specs(blueprint),
+                            .loss_count = blueprint->terms.count,
                             .trainable = trainable,
                             .stop_gradient = job->model.stop_gradient,
                             .anchors = graph_anchors(blueprint),
                             .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
                             .bf16 = job->train.precision == PRECISION_BF16,
-                            .instruction_set = job->instruction_set,
                             .verify = verification_is_on()};
-    Compiled *compiled = &blueprint->compiled[variant];
-    Placement placement = {blueprint->stages, job->parallel.placement.items, job->parallel.placement.count,
-                           compiled == blueprint_main(blueprint) ? NULL : blueprint_main(blueprint)};
-    TRY(feeds_make(blueprint, split, samples, &request.feeds));
-    blueprint->has[variant] = true;
-    TRY(compile_model(&blueprint->model, &request, compiled));
-    TRY(error_wrap(compile_place(compiled, &placement), "%s", job->path));
-    return variant == TRAIN_FULL || variant == EVAL_FULL ? feeds_bind(blueprint, split, compiled) : NULL;
+    Placement placement = {.stages = blueprint->layout.stages,
+                           .rules = job->parallel.placement.items,
+                           .rule_count = job->parallel.placement.count,
+                           .like = blueprint->variants.count ? blueprint_main(blueprint) : NULL};
+    TRY(streams_shape(blueprint, split, samples, &request.streams));
+    LIST_PUSH(&blueprint->arena, blueprint->variants, variant);
+    TRY(compile_model(&blueprint->model, &request, &variant->compiled));
+    TRY(error_wrap(compile_place(&variant->compiled, &placement), "%s", job->path));
+    return samples == job->batch.micro ? streams_bind(blueprint, split, &variant->compiled) : NULL;
 }
 
 // A padded sample is left out of the loss, which is enough unless samples affect each other.
-static Error *check_padding(const Blueprint *blueprint, Variant full, int64_t left) {
-    const Compiled *compiled = &blueprint->compiled[full];
-    bool mixes = blueprint->purpose != PURPOSE_PREDICT && blueprint->job->loss.kind == LOSS_OUTPUT;
+static Error *check_padding(const Blueprint *blueprint, Split split, int64_t left) {
+    const Variant *variant = blueprint_variant(blueprint, split, left);
+    const Compiled *compiled = &variant->compiled;
+    bool mixes = false;
+    for (int i = 0; i < blueprint->terms.count; i++)
+        mixes |= variant->mode != MODE_PREDICT && blueprint->terms.items[i].counting == COUNT_MICRO_BATCHES;
     for (int i = 0; i < compiled->results.count; i++) mixes |= compiled->results.items[i].kind == RESULT_STATISTIC;
     if (!mixes) return NULL;
     return job_error(
-        blueprint->job, full == TRAIN_FULL ? "data.drop_last" : "data.streams",
+        blueprint->job, split == SPLIT_TRAIN ? "data.drop_last" : "data.streams",
         "the last micro-batch has %" PRId64 " samples, but the model's batch size is fixed at %" PRId64
         " and its samples affect each other, so it cannot be padded; export the model with a dynamic batch axis",
         left, blueprint->model.fixed_batch);
@@ -139,54 +154,67 @@ static Error *compile_variants(Blueprint *blueprint, const bool *trainable) {
     int64_t micro = blueprint->job->batch.micro;
     for (Split split = 0; split < SPLIT_COUNT; split++) {
         if (!blueprint->data[split]) continue;
-        Variant full = split == SPLIT_TRAIN ? TRAIN_FULL : EVAL_FULL;
         int64_t left = split == SPLIT_TRAIN && blueprint->job->data.drop_last ? 0 : blueprint->samples[split] % micro;
-        TRY(compile_variant(blueprint, full, micro, trainable));
-        if (left)
-            TRY(blueprint->model.fixed_batch ? check_padding(blueprint, full, left)
-                                             : compile_variant(blueprint, full + 1, left, trainable));
+        TRY(add_variant(blueprint, split, micro, trainable));
+        if (!left) continue;
+        if (blueprint->model.fixed_batch)
+            TRY(check_padding(blueprint, split, left));
+        else
+            TRY(add_variant(blueprint, split, left, trainable));
     }
     return NULL;
 }
 
-Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks) {
-    *blueprint = (Blueprint){.job = job, .purpose = purpose, .stages = (int)job->parallel.stages};
-    blueprint->warnings = ARENA_NEW(&blueprint->arena, Warnings, 1);
-    const bool *trainable = NULL;
+static Error *open_model(Blueprint *blueprint, const Job *job) {
     TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
     for (int i = 0; i < job->data.streams.count; i++)
         TRY(error_wrap(model_override_default(&blueprint->model, job->data.streams.items[i].name), "%s",
                        job->model.file));
-    TRY(error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file));
-    TRY(job_settle_batch(job, blueprint->model.fixed_batch));
-    TRY(job_count_replicas(job, ranks, &blueprint->replicas));
-    TRY(feeds_check_names(blueprint));
+    return error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file);
+}
+
+static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
+    TRY(open_model(blueprint, as_read));
+    Job *settled = ARENA_NEW(&blueprint->arena, Job, 1);
+    TRY(job_settle_batch(as_read, blueprint->model.fixed_batch, settled));
+    const Job *job = blueprint->job = settled;
+    const bool *trainable = NULL;
+    blueprint->terms = loss_terms_of(&blueprint->arena, job);
+    TRY(job_count_replicas(job, ranks, &blueprint->layout.replicas));
+    TRY(streams_check_names(blueprint));
     TRY(check_tensor_names(blueprint));
     TRY(weights_describe(blueprint, &trainable));
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
     blueprint->micro_shapes_result = objective_check(blueprint);
-    if (purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
+    if (blueprint->purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
     TRY(weights_settle(blueprint));
     return pitfalls_warn(blueprint);
 }
 
+Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings) {
+    *blueprint =
+        (Blueprint){.job = job, .purpose = purpose, .layout.stages = (int)job->parallel.stages, .warnings = warnings};
+    Error *error = plan_job(blueprint, job, ranks);
+    blueprint->warnings = NULL;
+    return error;
+}
+
 void blueprint_free_graphs(Blueprint *blueprint) {
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free_graph(&blueprint->compiled[variant]);
+    for (int i = 0; i < blueprint->variants.count; i++) compiled_free_graph(&blueprint->variants.items[i]->compiled);
     malloc_trim(0); // the heap would keep the pages, and tensors do not come from the heap
 }
 
 void blueprint_close(Blueprint *blueprint) {
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) compiled_free(&blueprint->compiled[variant]);
+    for (int i = 0; i < blueprint->variants.count; i++) compiled_free(&blueprint->variants.items[i]->compiled);
     for (Split split = 0; split < SPLIT_COUNT; split++) dataset_close(blueprint->data[split]);
     model_close(&blueprint->model);
-    if (blueprint->warnings) warnings_free(blueprint->warnings);
     arena_free(&blueprint->arena);
 }
 
 Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
-    Batch batch = {split, .samples = blueprint->samples[split]};
+    Batch batch = {.split = split, .samples = blueprint->samples[split]};
     if (split == SPLIT_TRAIN) {
         batch.epoch = (step - 1) / blueprint->steps_per_epoch;
         batch.first = (step - 1) % blueprint->steps_per_epoch * blueprint->job->batch.global;
@@ -196,9 +224,19 @@ Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
     return batch;
 }
 
+const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples) {
+    const Variant *smallest = NULL;
+    for (int i = 0; i < blueprint->variants.count; i++) {
+        const Variant *variant = blueprint->variants.items[i];
+        if (variant->split != split || variant->samples < samples) continue;
+        if (!smallest || variant->samples < smallest->samples) smallest = variant;
+    }
+    return smallest;
+}
+
 MicroBatch blueprint_micro_batch(const Blueprint *blueprint, const Batch *batch, int64_t index) {
     int64_t micro = blueprint->job->batch.micro, samples = min64(micro, batch->samples - index * micro);
-    Variant full = batch->split == SPLIT_TRAIN ? TRAIN_FULL : EVAL_FULL;
-    return (MicroBatch){samples < micro && blueprint->has[full + 1] ? full + 1 : full, batch->first + index * micro,
-                        samples};
+    return (MicroBatch){.variant = blueprint_variant(blueprint, batch->split, samples),
+                        .first = batch->first + index * micro,
+                        .samples = samples};
 }

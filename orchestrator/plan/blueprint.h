@@ -8,9 +8,22 @@
 #include "comm/lanes.h"
 #include "compiler/compiler.h"
 #include "orchestrator/data/dataset.h"
+#include "orchestrator/plan/layout.h"
+#include "orchestrator/plan/loss_terms.h"
 
-// Shapes are static, so a short last micro-batch has programs of its own, over the same weights.
-typedef enum Variant { TRAIN_FULL, TRAIN_SHORT, EVAL_FULL, EVAL_SHORT, VARIANT_COUNT } Variant;
+// The model, compiled for one mode and one size of micro-batch. Shapes are static, so a short last micro-batch needs a
+// variant of its own. All variants use the same weights.
+typedef struct Variant {
+    int index; // in the blueprint's list
+    Split split;
+    Mode mode;
+    int64_t samples;
+    Compiled compiled;
+} Variant;
+
+// Weights are divided into sets, by the replicas that train them together. All replicas train the ordinary set. Entry i
+// of model.grouped makes set i + 1, of which each group of replicas trains its own copy.
+enum { ORDINARY_SET = 0 };
 
 // A parameter of the model, as this job treats it.
 typedef struct Weight {
@@ -20,7 +33,7 @@ typedef struct Weight {
     TensorRef start; // its values, or `start_copies` sets of them
     int64_t start_copies;
     bool decays;
-    int grouping;        // its entry in model.grouped, or -1
+    int set;
     int copies;          // groups of replicas that train it apart
     ParameterUse use;    // over all the variants
     int home;            // the stage that updates and saves it; -1 where no stage reads it
@@ -28,6 +41,11 @@ typedef struct Weight {
 } Weight;
 
 static inline bool weight_is_trained(const Weight *weight) { return weight->use.gradient_stage[TREE_DENSE] >= 0; }
+static inline bool weight_is_grouped(const Weight *weight) { return weight->set != ORDINARY_SET; }
+// As users get it: a grouped weight has a first axis for its copies.
+static inline Shape weight_whole_shape(const Weight *weight) {
+    return weight_is_grouped(weight) ? shape_insert(weight->shape, 0, weight->copies) : weight->shape;
+}
 static inline int64_t weight_blocks(const Weight *weight) { return divide_up(weight->count, NORM_BLOCK); }
 
 // Where the weights come from. Training always opens with the starting ones, and a resume then loads its checkpoint.
@@ -35,29 +53,29 @@ typedef enum WeightsOrigin { WEIGHTS_OF_START, WEIGHTS_OF_RUN, WEIGHTS_OF_CHECKP
 
 typedef struct Blueprint {
     Arena arena;
-    Job *job;
+    const Job *job; // with its batch settled
     Purpose purpose;
-    int replicas, stages;
+    RankLayout layout;
     Model model;
     WeightsOrigin weights_origin;
     const char *weights_file;     // or a checkpoint's folder; NULL for the model's own weights
     uint64_t checkpoint_checksum; // of such a checkpoint, for the ranks to verify between them
     Dataset *data[SPLIT_COUNT];
     int64_t samples[SPLIT_COUNT];
-    int target; // the loss's stream, or -1
+    LossTerms terms;
     int64_t steps, steps_per_epoch;
     LaneTree tree;
     bool micro_shapes_result; // the model mixes its samples, so another batch.micro would train something else
-    bool has[VARIANT_COUNT];
-    Compiled compiled[VARIANT_COUNT];
+    LIST(Variant *) variants;
     Weight *weights; // by parameter
     int weight_count;
     int64_t norm_blocks;
-    Warnings *warnings;
+    Warnings *warnings; // the caller's, and only while the blueprint is being opened
 } Blueprint;
 
-// Borrows the job and fills in its open defaults. Close the blueprint even after an error.
-Error *blueprint_open(Blueprint *blueprint, Job *job, Purpose purpose, int ranks);
+// Borrows the job, and adds to the warnings. Close the blueprint even after an error. Once it is open, only
+// blueprint_free_graphs changes it.
+Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings);
 void blueprint_close(Blueprint *blueprint);
 // Gives the memory of the compiled graphs back to the system. No stage can be planned afterwards.
 void blueprint_free_graphs(Blueprint *blueprint);
@@ -65,15 +83,14 @@ void blueprint_free_graphs(Blueprint *blueprint);
 // Whether TUTTI_VERIFY is set, which has the compiler check its graph after every pass.
 static inline bool verification_is_on(void) { return getenv("TUTTI_VERIFY") != NULL; }
 
-// The variant that the others take their placement from.
+// The first variant, which the others take their placement from: a full micro-batch, for the blueprint's purpose.
 static inline const Compiled *blueprint_main(const Blueprint *blueprint) {
-    return &blueprint->compiled[blueprint->purpose == PURPOSE_TRAIN ? TRAIN_FULL : EVAL_FULL];
+    return &blueprint->variants.items[0]->compiled;
 }
-
-// The replicas of a stage are neighbours, since gradients outweigh what crosses between stages.
-static inline int rank_of(const Blueprint *blueprint, int replica, int stage) {
-    return stage * blueprint->replicas + replica;
-}
+// The smallest variant that has room for that many samples of the split.
+const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples);
+// The stream that the loss's first term is compared with, or -1.
+static inline int blueprint_target(const Blueprint *blueprint) { return blueprint->terms.items[0].target; }
 
 // A run of samples: an optimizer step's, or all of the eval split.
 typedef struct Batch {
@@ -84,7 +101,7 @@ typedef struct Batch {
 } Batch;
 
 typedef struct MicroBatch {
-    Variant variant;
+    const Variant *variant;
     int64_t first, samples; // a model of fixed batch size is padded beyond these
 } MicroBatch;
 

@@ -12,6 +12,7 @@ typedef struct RankForecast {
 
 typedef struct Forecast {
     Blueprint blueprint;
+    Warnings warnings;
     StagePlan *stages;
     RankForecast *ranks;
     // The replica with the most micro-batches sets the pace.
@@ -22,7 +23,7 @@ typedef struct Forecast {
 } Forecast;
 
 // Close it even after an error.
-Error *forecast_open(Forecast *forecast, Job *job, int ranks);
+Error *forecast_open(Forecast *forecast, const Job *job, int ranks);
 void forecast_close(Forecast *forecast);
 // The stages that should be fastest on that many ranks, among layouts whose ranks each fit in `rank_bytes` if any do.
-int suggest_stages(Job *job, int ranks, int64_t rank_bytes);
+int suggest_stages(const Job *job, int ranks, int64_t rank_bytes);

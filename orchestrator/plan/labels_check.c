@@ -27,7 +27,7 @@ static bool labels_repeat(const Sequences *s, int64_t samples_ahead, int64_t pos
 
 static void warn_of_alignment(const Blueprint *blueprint, const Sequences *sequences, const char *input) {
     const Job *job = blueprint->job;
-    const StreamSpec *target = &job->data.streams.items[blueprint->target];
+    const StreamSpec *target = &job->data.streams.items[blueprint_target(blueprint)];
     bool is_copy = labels_repeat(sequences, 0, 0);
     bool skips_rows = target->offset && !target->window &&
                       (labels_repeat(sequences, target->offset, 0) || labels_repeat(sequences, target->offset, 1));
@@ -55,7 +55,7 @@ static Error *compare_with_input(const Blueprint *blueprint, int input, int64_t 
     TRY(pages_reserve(&pages, (size_t)(2 * count * length) * sizeof(int64_t)));
     int64_t *inputs = pages.data, *labels = inputs + count * length;
     Error *error = dataset_read(blueprint->data[SPLIT_TRAIN], input, samples, count, inputs);
-    if (!error) error = dataset_read(blueprint->data[SPLIT_TRAIN], blueprint->target, samples, count, labels);
+    if (!error) error = dataset_read(blueprint->data[SPLIT_TRAIN], blueprint_target(blueprint), samples, count, labels);
     Sequences sequences = {.inputs = inputs,
                            .labels = labels,
                            .count = count,
@@ -76,7 +76,7 @@ Error *labels_check(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     if (job->loss.kind != LOSS_CROSS_ENTROPY) return NULL;
     const StreamUse *uses = blueprint_main(blueprint)->streams;
-    int64_t length = tokens_in(&uses[blueprint->target]);
+    int64_t length = tokens_in(&uses[blueprint_target(blueprint)]);
     if (length <= 1) return NULL;
     for (int i = 0; i < job->data.streams.count; i++) {
         bool is_input = model_input(&blueprint->model, job->data.streams.items[i].name) >= 0;

@@ -19,7 +19,7 @@ enum {
 // A trained weight is padded to whole blocks, and so are its gradients and its state. Not all of that is touched.
 static const double PADDING_COPIES = 2.5;
 
-static void count_weights(const StagePlan *plan, int replica, int neighbours, MemoryUse *use) {
+static void count_weights(const StagePlan *plan, int replica, int local_replicas, MemoryUse *use) {
     const Blueprint *blueprint = plan->blueprint;
     bool sharded = blueprint->job->parallel.shard_optimizer;
     UpdateParams params = update_params(blueprint->job, true);
@@ -30,18 +30,18 @@ static void count_weights(const StagePlan *plan, int replica, int neighbours, Me
         int64_t bytes = place->offset < 0 ? 0 : weight->count * FLOAT;
         use->bytes[MEMORY_WEIGHTS] += bytes;
         if (!weight_is_trained(weight)) continue;
-        if (sharded && weight->grouping < 0) use->shared += bytes - bytes / neighbours;
+        if (sharded && !weight_is_grouped(weight)) use->shared += bytes - bytes / local_replicas;
         for (GradientTree tree = 0; tree < TREE_COUNT; tree++) summed += place->gradient_offsets[tree] < 0 ? 0 : bytes;
-        int sharers = sharded ? blueprint_grouping(blueprint, weight->grouping).size : 1;
+        int sharers = sharded ? plan->sets[weight->set].grouping.size : 1;
         if (weight->home == plan->stage)
             use->bytes[MEMORY_OPTIMIZER] += optimizer_state_count(&params) * bytes / sharers;
     }
     if (!summed) return;
-    // A replica touches its slice of its neighbours' subtrees, and receives about as much again from other hosts.
-    int64_t borrowed = summed - summed / neighbours;
-    int64_t received = blueprint->replicas > neighbours ? summed / neighbours : 0;
+    // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.
+    int64_t borrowed = summed - summed / local_replicas;
+    int64_t received = blueprint->layout.replicas > local_replicas ? summed / local_replicas : 0;
     use->bytes[MEMORY_GRADIENTS] =
-        lane_buffers(blueprint->tree, replica, blueprint->replicas) * summed + borrowed + received;
+        lane_buffers(blueprint->tree, replica, blueprint->layout.replicas) * summed + borrowed + received;
     use->shared += borrowed;
 }
 
@@ -62,15 +62,16 @@ static int64_t anchor_bytes(const Blueprint *blueprint) {
 static int64_t compiled_bytes(const StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
     int64_t bytes = LIBRARY_BYTES + blueprint->model.file->arena.bytes + blueprint->arena.bytes + plan->arena.bytes;
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-        bytes += blueprint->compiled[variant].arena.bytes + plan->programs[variant].executable.arena.bytes;
+    for (int variant = 0; variant < plan->blueprint->variants.count; variant++)
+        bytes +=
+            blueprint->variants.items[variant]->compiled.arena.bytes + plan->programs[variant].executable.arena.bytes;
     return bytes;
 }
 
 // What the device prepares for the kernels, and what each trained weight costs beside its elements.
 static int64_t prepared_bytes(const StagePlan *plan) {
     int64_t bytes = 0;
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
+    for (int variant = 0; variant < plan->blueprint->variants.count; variant++) {
         const Executable *executable = &plan->programs[variant].executable;
         for (int i = 0; i < executable->kernels.count; i++)
             bytes +=
@@ -89,8 +90,8 @@ static int64_t prepared_bytes(const StagePlan *plan) {
 // allocated, so they count only as far as they outweigh what comes after them.
 static void count_compiling(const StagePlan *plan, MemoryUse *use) {
     int64_t graphs = 0, most_beside = 0;
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
-        const Compiled *compiled = &plan->blueprint->compiled[variant];
+    for (int variant = 0; variant < plan->blueprint->variants.count; variant++) {
+        const Compiled *compiled = &plan->blueprint->variants.items[variant]->compiled;
         graphs += compiled->graph_bytes;
         most_beside = max64(most_beside, max64(compiled->scratch_bytes, plan->programs[variant].compiling_bytes));
     }
@@ -100,19 +101,19 @@ static void count_compiling(const StagePlan *plan, MemoryUse *use) {
     use->shared = min64(use->shared, use->total - peak); // nothing is shared while compiling
 }
 
-MemoryUse memory_use(const StagePlan *plan, int replica, int neighbours) {
+MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas) {
     const Blueprint *blueprint = plan->blueprint;
     bool trains = blueprint->purpose == PURPOSE_TRAIN;
     MemoryUse use = {
         .bytes = {
             [MEMORY_ACTIVATIONS] = plan->arena_bytes, [MEMORY_PROGRAM] = compiled_bytes(plan) + prepared_bytes(plan)}};
-    count_weights(plan, replica, neighbours, &use);
+    count_weights(plan, replica, local_replicas, &use);
     int64_t *buffers = &use.bytes[MEMORY_BUFFERS];
     *buffers = prefetch_depth(plan) * plan->stream_bytes +
                (trains ? replica_share(blueprint, replica).count : 1) * plan->result_bytes;
     for (Direction d = 0; d < DIRECTION_COUNT; d++)
-        *buffers += CHANNEL_DEPTH * (plan->inbox_bytes[d] + plan->outbox_bytes[d]);
-    if (trains && !rank_of(blueprint, replica, plan->stage)) *buffers += anchor_bytes(blueprint);
+        *buffers += channel_bytes(plan->inbox_bytes[d]) + channel_bytes(plan->outbox_bytes[d]);
+    if (trains && !rank_of(blueprint->layout, replica, plan->stage)) *buffers += anchor_bytes(blueprint);
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++) use.total += use.bytes[kind];
     count_compiling(plan, &use);
     return use;

@@ -18,11 +18,11 @@ extern const char *const memory_kind_names[MEMORY_KIND_COUNT];
 typedef struct MemoryUse {
     int64_t bytes[MEMORY_KIND_COUNT];
     int64_t total;  // the rank's resident set
-    int64_t shared; // the part of that which its host already counts for a neighbour
+    int64_t shared; // the part of that which its host already counts for another replica
 } MemoryUse;
 
-// `neighbours` is how many replicas share memory.
-MemoryUse memory_use(const StagePlan *plan, int replica, int neighbours);
+// `local_replicas` is how many replicas share memory.
+MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas);
 // Bad input that says what to change, if `needed` is more than `available`.
 Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_t available, const char *host,
                     int ranks);

@@ -84,7 +84,7 @@ static Error *names_other_weights(Blueprint *blueprint, bool *is_other) {
     const char *named = blueprint->job->model.weights;
     *is_other = false;
     if (!named) return NULL;
-    Job *trained = NULL;
+    const Job *trained = NULL;
     Error *error = job_read(in_run(blueprint, "job.cfg"), NULL, 0, PURPOSE_TRAIN, &trained);
     bool was_read = !error, is_there = true, is_same = false;
     if (error && error->status == STATUS_BAD_INPUT) { // as that of a program that fed its own samples is

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "compiler/analysis/objective.h"
-#include "orchestrator/plan/feeds.h"
+#include "orchestrator/plan/streams.h"
 
 // The model is looked at with micro-batches of sizes that the job may never use. Two samples would not tell a shift
 // along the batch from a loop over it; the larger size shows more of the data, and how the loss grows.
@@ -17,13 +17,13 @@ typedef struct Probe {
 } Probe;
 
 // From all over the split, since it may be sorted. The offset keeps a pattern in the rows from hiding.
-static Error *read_spread_samples(void *context, int feed, void *values) {
+static Error *read_spread_samples(void *context, int stream, void *values) {
     const Probe *probe = context;
     Blueprint *blueprint = probe->blueprint;
     int64_t total = blueprint->samples[probe->split], gap = max64(total / probe->samples, 1);
     int64_t *samples = ARENA_NEW(&blueprint->arena, int64_t, probe->samples);
     for (int64_t i = 0; i < probe->samples; i++) samples[i] = (i * gap + i % gap) % total;
-    return dataset_read(blueprint->data[probe->split], feed, samples, probe->samples, values);
+    return dataset_read(blueprint->data[probe->split], stream, samples, probe->samples, values);
 }
 
 // False where the model cannot be imported at that size, or a sample is bad. The step that meets that will tell.
@@ -31,7 +31,7 @@ static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective)
     Probe probe = {blueprint, blueprint->purpose == PURPOSE_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL, samples};
     GraphRequest request = blueprint_main(blueprint)->request;
     request.samples = samples;
-    Error *error = feeds_make(blueprint, probe.split, samples, &request.feeds);
+    Error *error = streams_shape(blueprint, probe.split, samples, &request.streams);
     if (!error)
         error = objective_examine(&blueprint->model, &request, (SampleReader){read_spread_samples, &probe},
                                   &blueprint->arena, objective);
@@ -42,7 +42,7 @@ static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective)
 static int64_t larger_size(const Blueprint *blueprint, int64_t samples) {
     const Compiled *compiled = blueprint_main(blueprint);
     int64_t elements = 1;
-    for (int i = 0; i < compiled->request.feed_count; i++)
+    for (int i = 0; i < compiled->request.stream_count; i++)
         elements += shape_count(compiled->streams[i].shape) / compiled->request.samples;
     return max64(samples + 1, min64(MANY_SAMPLES, MOST_ELEMENTS / elements));
 }

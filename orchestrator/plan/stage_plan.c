@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 
+#include "orchestrator/plan/weights.h"
+
 Span replica_share(const Blueprint *blueprint, int replica) {
-    int64_t first = first_micro_batch(blueprint->tree, replica, blueprint->replicas);
-    return (Span){first, first_micro_batch(blueprint->tree, replica + 1, blueprint->replicas) - first};
+    int64_t first = first_micro_batch(blueprint->tree, replica, blueprint->layout.replicas);
+    return (Span){first, first_micro_batch(blueprint->tree, replica + 1, blueprint->layout.replicas) - first};
 }
 
 int prefetch_depth(const StagePlan *plan) {
@@ -24,34 +26,41 @@ UpdateParams update_params(const Job *job, bool decays) {
                           .gradient_scale = 1};
 }
 
-static Error *compile_variant(const StagePlan *plan, Variant variant, Stage *stage) {
+static Error *compile_variant(const StagePlan *plan, const Variant *variant, Stage *stage) {
     const Blueprint *blueprint = plan->blueprint;
     const Job *job = blueprint->job;
     enum { WORTH_REMATERIALISING = 1 << 15 }; // smaller tensors stay in the cache
-    int frames = variant < EVAL_FULL ? plan->frames : 1;
+    bool trains = variant->mode == MODE_TRAIN;
     StageOptions options = {.stage = plan->stage,
-                            .several_in_flight = frames > 1,
-                            .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->stages),
-                            .recompute = job->parallel.recompute && variant < EVAL_FULL,
+                            .several_in_flight = trains && plan->frames > 1,
+                            .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->layout.stages),
+                            .recompute = job->parallel.recompute && trains,
                             .in_place = job->compiler.inplace,
                             .shortcuts = job->compiler.inplace,
                             .rematerialise_from = job->compiler.inplace ? WORTH_REMATERIALISING : 0,
                             .outline = job->compiler.outline,
                             .verify = verification_is_on()};
-    return compile_stage(&blueprint->compiled[variant], &options, stage);
+    return compile_stage(&variant->compiled, &options, stage);
+}
+
+// Enough for the replica that has the most micro-batches.
+static int count_frames(StagePlan *plan) {
+    const Blueprint *blueprint = plan->blueprint;
+    if (blueprint->purpose != PURPOSE_TRAIN) return 1;
+    int64_t longest_share = 1;
+    for (int r = 0; r < blueprint->layout.replicas; r++)
+        longest_share = max64(longest_share, replica_share(blueprint, r).count);
+    return timetable_make(&plan->arena, blueprint->job->parallel.schedule, plan->stage, blueprint->layout.stages,
+                          (int)longest_share)
+        .frames;
 }
 
 static Error *compile_programs(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
-    const Job *job = blueprint->job;
-    int64_t longest_share = 1;
-    for (int r = 0; r < blueprint->replicas && blueprint->has[TRAIN_FULL]; r++)
-        longest_share = max64(longest_share, replica_share(blueprint, r).count);
-    plan->frames =
-        timetable_make(&plan->arena, job->parallel.schedule, plan->stage, blueprint->stages, (int)longest_share).frames;
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) {
-        if (!blueprint->has[variant]) continue;
-        Stage *stage = &plan->programs[variant];
+    int64_t scratch_bytes = 0, forward_only_bytes = 0;
+    for (int i = 0; i < blueprint->variants.count; i++) {
+        const Variant *variant = blueprint->variants.items[i];
+        Stage *stage = &plan->programs[i];
         TRY(compile_variant(plan, variant, stage));
         stage_free_graph(stage);
         plan->stream_bytes = max64(plan->stream_bytes, stage->stream_bytes);
@@ -60,58 +69,70 @@ static Error *compile_programs(StagePlan *plan) {
             plan->inbox_bytes[d] = max64(plan->inbox_bytes[d], stage->inbox_bytes[d]);
             plan->outbox_bytes[d] = max64(plan->outbox_bytes[d], stage->outbox_bytes[d]);
         }
+        if (variant->mode == MODE_TRAIN) { // these can be under way together, so they agree on where frames lie
+            plan->frame_bytes = max64(plan->frame_bytes, stage->frame_bytes);
+            scratch_bytes = max64(scratch_bytes, stage->scratch_bytes);
+        } else {
+            forward_only_bytes = max64(forward_only_bytes, stage->frame_bytes);
+        }
     }
-    // The two training variants can be under way together, so they agree on where frames lie.
-    const Stage *full = &plan->programs[TRAIN_FULL], *last = &plan->programs[TRAIN_SHORT];
-    plan->frame_bytes = max64(full->frame_bytes, last->frame_bytes);
-    plan->arena_bytes = max64(plan->frames * plan->frame_bytes + max64(full->scratch_bytes, last->scratch_bytes),
-                              max64(plan->programs[EVAL_FULL].frame_bytes, plan->programs[EVAL_SHORT].frame_bytes));
+    plan->arena_bytes = max64(plan->frames * plan->frame_bytes + scratch_bytes, forward_only_bytes);
     return NULL;
 }
 
-static bool is_tied(const Blueprint *blueprint, const Weight *weight) {
+bool weight_is_tied(const Blueprint *blueprint, const Weight *weight) {
     int holders = 0;
-    for (int stage = 0; stage < blueprint->stages; stage++) holders += weight->use.on_stage[stage];
+    for (int stage = 0; stage < blueprint->layout.stages; stage++)
+        if (weight->use.on_stage[stage]) holders++;
     return holders > 1 || weight->use.gradient_stage[TREE_LOOKUP] >= 0;
 }
 
-// Returns the bucket that the weight's blocks, at the end of the index space, have joined.
-static int append_blocks(StagePlan *plan, const Weight *weight, bool joins_last, bool reduces) {
-    Buckets *set = &plan->sets[weight->grouping + 1];
-    if (!joins_last) LIST_PUSH(&plan->arena, *set, (Bucket){{plan->trained_elements, 0}, reduces});
-    set->items[set->count - 1].span.count += weight_blocks(weight) * NORM_BLOCK;
-    plan->trained_elements += weight_blocks(weight) * NORM_BLOCK;
-    return set->count - 1;
+static void start_bucket(StagePlan *plan, SetPlan *set) {
+    LIST_PUSH(&plan->arena, set->buckets, (Bucket){.span.first = set->elements});
 }
 
-static void place_trained(StagePlan *plan, const Weight *weight, bool joins_last) {
+// Makes room for a weight or a gradient at the end of the set's last bucket, and returns its offset.
+static int64_t append_blocks(SetPlan *set, const Weight *weight, bool reduces) {
+    Bucket *bucket = &set->buckets.items[set->buckets.count - 1];
+    int64_t offset = set->elements, elements = weight_blocks(weight) * NORM_BLOCK;
+    bucket->span.count += elements;
+    bucket->reduces |= reduces;
+    set->elements += elements;
+    return offset;
+}
+
+// A weight's first gradient on this stage lies at the weight's own offset. A second one needs more room.
+static void place_trained(StagePlan *plan, const Weight *weight) {
     Place *place = &plan->places[weight - plan->blueprint->weights];
+    SetPlan *set = &plan->sets[weight->set];
     const int *stages = weight->use.gradient_stage;
-    place->offset = plan->trained_elements;
-    place->bucket = append_blocks(plan, weight, joins_last,
-                                  stages[TREE_DENSE] == plan->stage || stages[TREE_LOOKUP] == plan->stage);
-    for (GradientTree tree = 0; tree < TREE_COUNT; tree++) {
-        bool second = tree == TREE_LOOKUP && stages[TREE_DENSE] == plan->stage;
-        if (stages[tree] != plan->stage) continue;
-        place->gradient_offsets[tree] = second ? plan->trained_elements : place->offset;
-        place->gradient_buckets[tree] = second ? append_blocks(plan, weight, false, true) : place->bucket;
+    bool sums_dense = stages[TREE_DENSE] == plan->stage, sums_lookups = stages[TREE_LOOKUP] == plan->stage;
+    place->offset = append_blocks(set, weight, sums_dense || sums_lookups);
+    place->bucket = set->buckets.count - 1;
+    if (sums_dense) {
+        place->gradient_offsets[TREE_DENSE] = place->offset;
+        place->gradient_buckets[TREE_DENSE] = place->bucket;
     }
+    if (!sums_lookups) return;
+    if (sums_dense) start_bucket(plan, set);
+    place->gradient_offsets[TREE_LOOKUP] = sums_dense ? append_blocks(set, weight, true) : place->offset;
+    place->gradient_buckets[TREE_LOOKUP] = set->buckets.count - 1;
 }
 
 static int by_set_and_finish(const void *left, const void *right) {
     const Weight *a = *(const Weight *const *)left, *b = *(const Weight *const *)right;
-    if (a->grouping != b->grouping) return a->grouping - b->grouping;
+    if (a->set != b->set) return a->set - b->set;
     return a->use.finished != b->use.finished ? a->use.finished - b->use.finished : (int)(a - b);
 }
 
 static void place_weights(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
     // Enough that a bucket's slices are even and its messages long, yet small enough to leave during the backward pass.
-    const int64_t full_bucket = max64(1 << 20, (int64_t)blueprint->replicas * 16 * NORM_BLOCK);
+    const int64_t full_bucket = max64(1 << 20, (int64_t)blueprint->layout.replicas * 16 * NORM_BLOCK);
     LIST(const Weight *) trained = {0};
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
-        plan->places[i] = (Place){-1, {-1, -1}};
+        plan->places[i] = (Place){.offset = -1, .gradient_offsets = {-1, -1}};
         if (!weight->use.on_stage[plan->stage]) continue;
         if (weight_is_trained(weight)) {
             LIST_PUSH(&plan->arena, trained, weight);
@@ -123,10 +144,20 @@ static void place_weights(StagePlan *plan) {
     if (trained.count) qsort(trained.items, (size_t)trained.count, sizeof *trained.items, by_set_and_finish);
     for (int i = 0; i < trained.count; i++) {
         const Weight *weight = trained.items[i], *previous = i ? trained.items[i - 1] : NULL;
-        const Buckets *set = &plan->sets[weight->grouping + 1];
-        bool has_room = set->count && set->items[set->count - 1].span.count < full_bucket;
-        place_trained(plan, weight,
-                      has_room && previous && !is_tied(blueprint, previous) && !is_tied(blueprint, weight));
+        SetPlan *set = &plan->sets[weight->set];
+        bool has_room = set->buckets.count && set->buckets.items[set->buckets.count - 1].span.count < full_bucket;
+        bool joins_previous =
+            previous && has_room && !weight_is_tied(blueprint, previous) && !weight_is_tied(blueprint, weight);
+        if (!joins_previous) start_bucket(plan, set);
+        place_trained(plan, weight);
+    }
+}
+
+static void place_sets(StagePlan *plan) {
+    for (int i = 0; i < plan->set_count; i++) {
+        plan->sets[i].grouping = grouping_of_set(plan->blueprint, i);
+        plan->sets[i].first = plan->trained_elements;
+        plan->trained_elements += plan->sets[i].elements;
     }
 }
 
@@ -134,20 +165,24 @@ Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage) {
     *plan = (StagePlan){.blueprint = blueprint, .stage = stage, .set_count = 1};
     if (blueprint->purpose == PURPOSE_TRAIN) plan->set_count += blueprint->job->model.grouped.count;
     plan->places = ARENA_NEW(&plan->arena, Place, blueprint->weight_count);
-    plan->sets = ARENA_NEW(&plan->arena, Buckets, plan->set_count);
+    plan->sets = ARENA_NEW(&plan->arena, SetPlan, plan->set_count);
+    plan->programs = ARENA_NEW(&plan->arena, Stage, blueprint->variants.count);
     place_weights(plan);
+    place_sets(plan);
+    plan->frames = count_frames(plan);
     return compile_programs(plan);
 }
 
 Error *stage_plan_print(const StagePlan *plan, Text *text) {
     Stage stage; // compiled once more, since the plan keeps no graph
-    Error *error = compile_variant(plan, TRAIN_FULL, &stage);
+    Error *error = compile_variant(plan, plan->blueprint->variants.items[0], &stage);
     if (!error) stage_print(&stage, text);
     stage_free(&stage);
     return error;
 }
 
 void stage_plan_close(StagePlan *plan) {
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) stage_free(&plan->programs[variant]);
+    if (!plan->programs) return;
+    for (int i = 0; i < plan->blueprint->variants.count; i++) stage_free(&plan->programs[i]);
     arena_free(&plan->arena);
 }

@@ -6,32 +6,45 @@
 #include "orchestrator/plan/blueprint.h"
 #include "orchestrator/plan/timetable.h"
 
-// Trained weights share one index space with their gradients. Each starts on a block of it.
+// Where a weight lies on this stage. Offsets count floats.
 typedef struct Place {
-    int64_t offset; // in elements: of a trained weight in that space, of any other among the fixed; -1 where not held
-    int64_t gradient_offsets[TREE_COUNT]; // -1 where this stage does not sum that gradient
+    int64_t offset; // of a trained weight within its set, and of any other among the fixed ones; -1 where not held
+    int64_t gradient_offsets[TREE_COUNT]; // within the set; -1 where this stage does not sum that gradient
     int bucket, gradient_buckets[TREE_COUNT];
 } Place;
 
-// The weights that one group of replicas trains together, cut into buckets in the order that their gradients finish.
-// A weight that several stages hold, or that has two gradients, gets buckets of its own, so its slices match
-// everywhere.
-typedef LIST(Bucket) Buckets;
+// The trained weights of one set, as one array in which each starts on a block. Their gradients form an array of the
+// same shape. It is cut into buckets, in the order in which the backward pass finishes them. A tied weight gets buckets
+// of its own, so that its slices are the same on every stage.
+typedef struct SetPlan {
+    Grouping grouping;
+    LIST(Bucket) buckets;
+    int64_t first, elements; // its place in a buffer of the gradient stack, which has every set
+} SetPlan;
 
 typedef struct StagePlan {
     Arena arena;
     const Blueprint *blueprint;
     int stage;
-    Stage programs[VARIANT_COUNT];
+    Stage *programs; // by variant
     int frames;
     int64_t frame_bytes; // of training; the scratch follows the frames
     Place *places;       // by parameter
-    Buckets *sets;       // entry 0 for ordinary weights, then one for each entry of model.grouped
+    SetPlan *sets;
     int set_count;
     int64_t trained_elements, fixed_elements;
     // The most that any variant needs.
     int64_t arena_bytes, stream_bytes, result_bytes, inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
 } StagePlan;
+
+static inline const Stage *plan_programs(const StagePlan *plan, const Variant *variant) {
+    return &plan->programs[variant->index];
+}
+// Those of the blueprint's main variant.
+static inline const Stage *plan_main_programs(const StagePlan *plan) { return &plan->programs[0]; }
+
+// Whether several stages hold the weight, or it has two gradients: see orchestrator/train/tied_weights.h.
+bool weight_is_tied(const Blueprint *blueprint, const Weight *weight);
 
 // Close the plan even after an error.
 Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage);

@@ -16,7 +16,7 @@ typedef struct Loader {
 } Loader;
 
 static Error *take_start(const Blueprint *blueprint, Weight *weight, const TensorRef *value) {
-    bool stacked = weight->grouping >= 0 && value->shape.rank && value->shape.dims[0] &&
+    bool stacked = weight_is_grouped(weight) && value->shape.rank && value->shape.dims[0] &&
                    shape_equal(shape_remove(value->shape, 0), weight->shape);
     if (!dtype_is_float(value->dtype) || !(stacked || shape_equal(value->shape, weight->shape)))
         return error_input("\"%s\" is %s%s here, and %s%s in the model", weight->name, dtype_name(value->dtype),

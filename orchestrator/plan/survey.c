@@ -67,7 +67,7 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
                      "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
                      "`scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
                      spec->name, size, scales.chars, shifts.chars,
-                     stream == blueprint->target ? " (predictions are then scaled too)" : "");
+                     stream == blueprint_target(blueprint) ? " (predictions are then scaled too)" : "");
     text_free(&scales);
     text_free(&shifts);
 }
@@ -82,10 +82,11 @@ static bool is_one_class(const Survey *survey) {
 static void warn_if_sorted(Blueprint *blueprint, Arena *arena) {
     enum { FEWEST_SAMPLES = 10 }; // fewer may well agree by chance
     const Job *job = blueprint->job;
-    if (job->loss.kind != LOSS_CROSS_ENTROPY || !is_table(blueprint, blueprint->target, DTYPE_I64, 1)) return;
-    if (!blueprint->data[SPLIT_EVAL] || stream_has_samples(&job->data.streams.items[blueprint->target], SPLIT_EVAL))
+    if (job->loss.kind != LOSS_CROSS_ENTROPY || !is_table(blueprint, blueprint_target(blueprint), DTYPE_I64, 1)) return;
+    if (!blueprint->data[SPLIT_EVAL] ||
+        stream_has_samples(&job->data.streams.items[blueprint_target(blueprint)], SPLIT_EVAL))
         return;
-    Survey held_out = survey_stream(blueprint, arena, SPLIT_EVAL, blueprint->target);
+    Survey held_out = survey_stream(blueprint, arena, SPLIT_EVAL, blueprint_target(blueprint));
     if (held_out.samples < FEWEST_SAMPLES || !is_one_class(&held_out)) return;
     warnings_add(blueprint->warnings, WARNING_SORTED_CLASSES,
                  "data.eval_fraction holds out the last samples, and they seem all to be of class %" PRId64

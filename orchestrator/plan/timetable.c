@@ -15,9 +15,9 @@ Timetable timetable_make(Arena *arena, Schedule schedule, int stage, int stages,
     if (schedule == SCHEDULE_SEQUENTIAL || stages == 1) ahead = 0;
     Timetable table = {.frames = max_int(min_int(ahead + behind + 1, micro_batches), 1)};
     for (int m = -ahead; m < micro_batches + behind; m++) {
-        if (m + ahead < micro_batches) LIST_PUSH(arena, table.turns, (Turn){PHASE_FORWARD, m + ahead});
-        if (m >= 0 && m < micro_batches) LIST_PUSH(arena, table.turns, (Turn){PHASE_BACKWARD, m});
-        if (defers && m >= behind) LIST_PUSH(arena, table.turns, (Turn){PHASE_WEIGHT_GRADIENTS, m - behind});
+        if (m + ahead < micro_batches) LIST_PUSH(arena, table.turns, (TimetableEntry){PHASE_FORWARD, m + ahead});
+        if (m >= 0 && m < micro_batches) LIST_PUSH(arena, table.turns, (TimetableEntry){PHASE_BACKWARD, m});
+        if (defers && m >= behind) LIST_PUSH(arena, table.turns, (TimetableEntry){PHASE_WEIGHT_GRADIENTS, m - behind});
     }
     return table;
 }
@@ -35,7 +35,7 @@ static double when_done(const Clockwork *clock, int stage, Phase phase, int micr
     return stage < 0 || stage >= clock->stages || micro_batch < 0 ? 0 : *end_of(clock, stage, phase, micro_batch);
 }
 
-static double when_ready(const Clockwork *clock, int stage, Turn turn) {
+static double when_ready(const Clockwork *clock, int stage, TimetableEntry turn) {
     double own = turn.phase == PHASE_FORWARD ? 0 : when_done(clock, stage, turn.phase - 1, turn.micro_batch);
     if (turn.phase == PHASE_WEIGHT_GRADIENTS) return own;
     int onward = turn.phase == PHASE_FORWARD ? 1 : -1;
@@ -57,7 +57,7 @@ Simulation timetable_simulate(Arena *arena, const Timetable *tables, int stages,
         moved = false;
         for (int s = 0; s < stages; s++) {
             for (; next[s] < tables[s].turns.count; next[s]++, moved = true) {
-                Turn turn = tables[s].turns.items[next[s]];
+                TimetableEntry turn = tables[s].turns.items[next[s]];
                 double start = fmax(next[s] ? result.turns[s][next[s] - 1].end : 0, when_ready(&clock, s, turn));
                 if (isinf(start)) break;
                 double end = *end_of(&clock, s, turn.phase, turn.micro_batch) = start + seconds[s][turn.phase];

@@ -4,14 +4,14 @@
 #include "orchestrator/job/job.h"
 #include "runtime/program.h"
 
-typedef struct Turn {
+typedef struct TimetableEntry {
     Phase phase;
     int micro_batch; // among the replica's own, from 0
-} Turn;
+} TimetableEntry;
 
 // Each phase takes the micro-batches in order, which keeps the order of the gradients' sums.
 typedef struct Timetable {
-    LIST(Turn) turns;
+    LIST(TimetableEntry) turns;
     int frames; // the most micro-batches that are under way at once
 } Timetable;
 

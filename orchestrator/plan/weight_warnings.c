@@ -90,14 +90,14 @@ void warn_of_missed_weights(Blueprint *blueprint) {
         selections[FROZEN].matters[i] = is_trained;
         selections[TRAINABLE].matters[i] = is_left_out && !is_meant_to_be_frozen(job, weight->name, &former_names[i]);
         selections[NO_DECAY].matters[i] = is_trained && weight->decays && job->optimizer.weight_decay != 0;
-        selections[GROUPED].matters[i] = is_trained && weight->grouping < 0;
+        selections[GROUPED].matters[i] = is_trained && !weight_is_grouped(weight);
     }
     for (int i = 0; i < COUNT_OF(selections); i++) warn_of_selection(blueprint, former_names, selections[i]);
     arena_free(&scratch);
 }
 
 static bool is_read_in_training(const Blueprint *blueprint, int parameter) {
-    for (int stage = 0; stage < blueprint->stages; stage++)
+    for (int stage = 0; stage < blueprint->layout.stages; stage++)
         if (blueprint_main(blueprint)->parameters[parameter].on_stage[stage]) return true;
     return false;
 }

@@ -25,15 +25,15 @@ static Error *match_patterns(Blueprint *blueprint, const char *key, const char *
     return NULL;
 }
 
-Grouping blueprint_grouping(const Blueprint *blueprint, int index) {
-    if (index < 0) return (Grouping){blueprint->replicas, 1};
-    const GroupedSpec *spec = &blueprint->job->model.grouped.items[index];
-    return (Grouping){(int)spec->size, (int)spec->stride};
+Grouping grouping_of_set(const Blueprint *blueprint, int set) {
+    if (set == ORDINARY_SET) return (Grouping){.size = blueprint->layout.replicas, .stride = 1};
+    const GroupedSpec *spec = &blueprint->job->model.grouped.items[set - 1];
+    return (Grouping){.size = (int)spec->size, .stride = (int)spec->stride};
 }
 
 static Error *apply_grouping(Blueprint *blueprint, int index) {
     const GroupedSpec *spec = &blueprint->job->model.grouped.items[index];
-    int64_t replicas = blueprint->replicas;
+    int64_t replicas = blueprint->layout.replicas;
     bool *matches, trains = blueprint->purpose == PURPOSE_TRAIN;
     TRY(match_patterns(blueprint, "model.grouped", &spec->name, 1, &matches));
     if (trains && (spec->size > replicas || spec->stride > replicas || replicas % (spec->size * spec->stride)))
@@ -44,10 +44,11 @@ static Error *apply_grouping(Blueprint *blueprint, int index) {
     for (int i = 0; i < blueprint->weight_count; i++) {
         Weight *weight = &blueprint->weights[i];
         if (!matches[i]) continue;
-        if (weight->grouping >= 0 || weight->shape.rank == MAX_RANK)
+        if (weight_is_grouped(weight) || weight->shape.rank == MAX_RANK)
             return job_error(blueprint->job, "model.grouped", "\"%s\" %s", weight->name,
-                             weight->grouping >= 0 ? "matches two entries" : "has too many dimensions to be grouped");
-        weight->grouping = index;
+                             weight_is_grouped(weight) ? "matches two entries"
+                                                       : "has too many dimensions to be grouped");
+        weight->set = index + 1;
         weight->copies = trains ? (int)(replicas / spec->size) : 1;
     }
     return NULL;
@@ -83,7 +84,7 @@ static void list_weights(Blueprint *blueprint) {
                                          .count = shape_count(parameter->value.shape),
                                          .start = parameter->value,
                                          .start_copies = 1,
-                                         .grouping = -1,
+                                         .set = ORDINARY_SET,
                                          .copies = 1};
     }
 }
@@ -122,17 +123,17 @@ Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
 static void settle_weight(Blueprint *blueprint, int index) {
     Weight *weight = &blueprint->weights[index];
     weight->use = blueprint_main(blueprint)->parameters[index];
-    weight->use.on_stage = ARENA_NEW(&blueprint->arena, bool, blueprint->stages);
+    weight->use.on_stage = ARENA_NEW(&blueprint->arena, bool, blueprint->layout.stages);
     weight->home = weight->use.gradient_stage[TREE_DENSE];
-    for (int stage = 0; stage < blueprint->stages; stage++) {
+    for (int stage = 0; stage < blueprint->layout.stages; stage++) {
         bool *held = &weight->use.on_stage[stage];
-        for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-            *held |= blueprint->has[variant] && blueprint->compiled[variant].parameters[index].on_stage[stage];
+        for (int i = 0; i < blueprint->variants.count; i++)
+            *held |= blueprint->variants.items[i]->compiled.parameters[index].on_stage[stage];
         for (GradientTree tree = 0; tree < TREE_COUNT; tree++) *held |= weight->use.gradient_stage[tree] == stage;
         if (*held && weight->home < 0) weight->home = stage;
     }
     if (!weight_is_trained(weight)) {
-        weight->grouping = -1;
+        weight->set = ORDINARY_SET;
         weight->copies = 1;
         return;
     }
@@ -140,12 +141,12 @@ static void settle_weight(Blueprint *blueprint, int index) {
     blueprint->norm_blocks += weight->copies * weight_blocks(weight);
 }
 
-// The short variant is compiled on its own, and a graph that branches on its batch size might come out otherwise.
-static Error *check_short_variant(const Blueprint *blueprint) {
-    for (int i = 0; i < blueprint->weight_count && blueprint->has[TRAIN_SHORT]; i++)
+// Each variant is compiled on its own, and a graph that branches on its batch size might come out otherwise.
+static Error *check_gradients_of(const Blueprint *blueprint, const Variant *variant) {
+    if (variant->mode != MODE_TRAIN) return NULL;
+    for (int i = 0; i < blueprint->weight_count; i++)
         for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-            if (blueprint->compiled[TRAIN_SHORT].parameters[i].gradient_stage[tree] !=
-                blueprint->weights[i].use.gradient_stage[tree])
+            if (variant->compiled.parameters[i].gradient_stage[tree] != blueprint->weights[i].use.gradient_stage[tree])
                 return job_error(blueprint->job, "data.drop_last",
                                  "a short micro-batch would use \"%s\" in another way than a full one; set it to true",
                                  blueprint->weights[i].name);
@@ -178,5 +179,7 @@ Error *weights_settle(Blueprint *blueprint) {
             return job_error(job, "anchors", "\"%s\" is not trained, so it has no gradient",
                              blueprint->weights[index].name);
     }
-    return check_short_variant(blueprint);
+    for (int i = 0; i < blueprint->variants.count; i++)
+        TRY(check_gradients_of(blueprint, blueprint->variants.items[i]));
+    return NULL;
 }

@@ -47,21 +47,7 @@ Error *agree_on_job(const Rank *rank) {
     return group_agree(rank->world, error);
 }
 
-Error *agree_on_instruction_set(Group *world, const char **chosen) {
-    const char *name, *asked = *chosen = getenv("TUTTI_INSTRUCTION_SET");
-    uint64_t lacking = 0;
-    bool usable;
-    for (int i = 0; cpu_instruction_set(i, &usable); i++) lacking |= (uint64_t)!usable << i;
-    group_merge(world, &lacking, sizeof lacking);
-    for (int i = 0; !asked && (name = cpu_instruction_set(i, &usable)); i++)
-        if (!(lacking >> i & 1)) *chosen = name;
-    Device *trial = NULL; // so that a wrong name is not first met while compiling some node
-    Error *error = cpu_device_create(1, *chosen, &trial);
-    device_destroy(trial);
-    return group_agree(world, error);
-}
-
-void compare_devices(const Rank *rank, Blueprint *blueprint) {
+void compare_devices(const Rank *rank) {
     char first[256];
     snprintf(first, sizeof first, "%s", rank->facts.device);
     group_broadcast(rank->world, 0, first, sizeof first);
@@ -70,7 +56,7 @@ void compare_devices(const Rank *rank, Blueprint *blueprint) {
                                                 : error_input("rank %d on %s has %s", rank->facts.rank,
                                                               rank->facts.host.name, rank->facts.device));
     if (other)
-        warnings_add(blueprint->warnings, WARNING_OTHER_DEVICE,
+        warnings_add(rank->warnings, WARNING_OTHER_DEVICE,
                      "%s, and rank 0 has %s, so the last bits of convolutions may depend on the layout", other->message,
                      first);
     error_free(other);

@@ -4,8 +4,8 @@
 
 #include "orchestrator/train/collect.h"
 
-static const Result *result_of(const Anchors *anchors, const Anchor *anchor, Variant variant) {
-    return compiled_result(&anchors->rank->blueprint->compiled[variant], RESULT_ANCHOR, (int)(anchor - anchors->all));
+static const Result *result_of(const Anchors *anchors, const Anchor *anchor, const Compiled *compiled) {
+    return compiled_result(compiled, RESULT_ANCHOR, (int)(anchor - anchors->all));
 }
 
 static Error *drain(void *context) {
@@ -25,11 +25,9 @@ static Error *open_anchor(Anchors *anchors, Anchor *anchor, const char *path) {
     int64_t held = 0;
     if (anchor->parameter >= 0) {
         const Weight *weight = &blueprint->weights[anchor->parameter];
-        *file = (AnchorFile){.dtype = DTYPE_F32,
-                             .shape =
-                                 weight->grouping < 0 ? weight->shape : shape_insert(weight->shape, 0, weight->copies)};
+        *file = (AnchorFile){.dtype = DTYPE_F32, .shape = weight_whole_shape(weight)};
     } else {
-        const Result *result = result_of(anchors, anchor, TRAIN_FULL);
+        const Result *result = result_of(anchors, anchor, blueprint_main(blueprint));
         *file = (AnchorFile){
             .dtype = result->dtype, .shape = result->shape, .micro_batches = blueprint->tree.micro_batches};
         if (result->stage == rank->facts.stage) held = replica_share(blueprint, rank->facts.replica).count;
@@ -37,14 +35,19 @@ static Error *open_anchor(Anchors *anchors, Anchor *anchor, const char *path) {
     file->kind = anchor->spec->kind;
     anchor->entry_bytes = shape_count(file->shape) * dtype_size(file->dtype);
     file->path = path;
-    if (!rank->facts.rank) held = max64(file->micro_batches, 1);
-    if (!rank->facts.rank && file->kind == ANCHOR_SUM)
+    if (rank_leads(rank)) held = max64(file->micro_batches, 1);
+    if (rank_leads(rank) && file->kind == ANCHOR_SUM)
         TRY(pages_reserve(&file->sums, (size_t)shape_count(file->shape) * sizeof(double)));
     return pages_reserve(&anchor->values, (size_t)(held * anchor->entry_bytes));
 }
 
-Error *anchors_open(Anchors *anchors, Rank *rank) {
-    *anchors = (Anchors){rank, rank->job->anchors.count, .drain = {drain, anchors}};
+Error *anchors_open(Anchors *anchors, const WeightStore *weights, const GradientStack *gradients) {
+    Rank *rank = weights->rank;
+    *anchors = (Anchors){.rank = rank,
+                         .weights = weights,
+                         .gradients = gradients,
+                         .count = rank->job->anchors.count,
+                         .drain = {.run = drain, .context = anchors}};
     anchors->all = ARENA_NEW(&rank->arena, Anchor, anchors->count);
     const char **files = anchor_file_names(&rank->arena, rank->job);
     for (int i = 0; i < anchors->count; i++) {
@@ -58,18 +61,23 @@ Error *anchors_open_files(Anchors *anchors) {
     Rank *rank = anchors->rank;
     for (Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
         int64_t kept = rank->facts.step / (anchor->spec->kind == ANCHOR_EVERY ? anchor->spec->every : 1);
-        if (anchor->spec->kind == ANCHOR_FINAL) kept = rank->facts.step == rank->blueprint->steps;
+        if (anchor->spec->kind == ANCHOR_FINAL) kept = rank->facts.step == rank->blueprint->steps ? 1 : 0;
         TRY(folder_create(path_folder(&rank->arena, anchor->file.path)));
         TRY(anchor_file_open(&anchor->file, kept));
     }
     return NULL;
 }
 
+Error *anchors_sync_files(Anchors *anchors) {
+    for (int i = 0; i < anchors->count; i++) TRY(anchor_file_sync(&anchors->all[i].file));
+    return NULL;
+}
+
 void anchors_settle(Anchors *anchors) {
     if (!anchors->count) return;
-    Activity before = rank_turn_to(anchors->rank, TIME_DATA);
-    rank_note(anchors->rank, background_wait(anchors->rank->io, &anchors->drain));
-    rank_turn_to(anchors->rank, before);
+    Activity before = rank_switch_activity(anchors->rank, TIME_DATA);
+    rank_defer_error(anchors->rank, background_wait(anchors->rank->io, &anchors->drain));
+    rank_switch_activity(anchors->rank, before);
 }
 
 void anchors_close(Anchors *anchors) {
@@ -98,53 +106,50 @@ static void copy_into_corner(char *to, Shape full, const char *from, Shape part,
 }
 
 // What a short step lacks is zero.
-static void pack_own(const Anchors *anchors, const Anchor *anchor, const Batch *batch, const char *results) {
-    const Rank *rank = anchors->rank;
-    Span share = replica_share(rank->blueprint, rank->facts.replica);
-    char *entry = memset(anchor->values.data, 0, (size_t)(share.count * anchor->entry_bytes));
-    for (int64_t m = share.first; m < min64(share.first + share.count, batch->micro_batches); m++) {
-        MicroBatch micro = blueprint_micro_batch(rank->blueprint, batch, m);
-        const Result *result = result_of(anchors, anchor, micro.variant);
+static void pack_own(const Anchors *anchors, const Anchor *anchor, const Batch *batch, const Share *share) {
+    char *entries = memset(anchor->values.data, 0, (size_t)(share->micro_batches.count * anchor->entry_bytes));
+    for (int own = 0; own < share_count(share, batch); own++) {
+        MicroBatch micro = share_micro_batch(share, batch, own);
+        const Result *result = result_of(anchors, anchor, &micro.variant->compiled);
         Shape shape = result->shape;
-        if (shape.rank && shape.dims[0] == rank->job->batch.micro && micro.variant == TRAIN_FULL)
-            shape.dims[0] = micro.samples;
-        copy_into_corner(entry, anchor->file.shape, results + result->offset, shape, dtype_size(result->dtype));
-        entry += anchor->entry_bytes;
-        results += rank->plan->result_bytes;
+        // Leaves out the samples that only pad a model of fixed batch size.
+        if (shape.rank && shape.dims[0] == micro.variant->samples) shape.dims[0] = micro.samples;
+        copy_into_corner(entries + own * anchor->entry_bytes, anchor->file.shape,
+                         share_results(share, own) + result->offset, shape, dtype_size(result->dtype));
     }
 }
 
-static void gather_activation(const Anchors *anchors, const Anchor *anchor, const Batch *batch, const char *results) {
+static void gather_activation(const Anchors *anchors, const Anchor *anchor, const Batch *batch, const Share *own) {
     const Rank *rank = anchors->rank;
-    int stage = result_of(anchors, anchor, TRAIN_FULL)->stage;
-    if (stage == rank->facts.stage) pack_own(anchors, anchor, batch, results);
-    for (int replica = 0; replica < rank->blueprint->replicas; replica++) {
+    int stage = result_of(anchors, anchor, blueprint_main(rank->blueprint))->stage;
+    if (stage == rank->facts.stage) pack_own(anchors, anchor, batch, own);
+    for (int replica = 0; replica < rank->layout.replicas; replica++) {
         Span share = replica_share(rank->blueprint, replica);
-        int from = rank_of(rank->blueprint, replica, stage);
+        int from = rank_of(rank->layout, replica, stage);
         char *target = rank->facts.rank ? NULL : (char *)anchor->values.data + share.first * anchor->entry_bytes;
         if (from) move_bytes(rank, from, 0, anchor->values.data, target, share.count * anchor->entry_bytes);
     }
 }
 
-void anchors_before_update(Anchors *anchors, const Store *store, int64_t step, const Batch *batch,
-                           const char *results) {
+void anchors_before_update(Anchors *anchors, int64_t step, const Batch *batch, const Share *share) {
     anchors_settle(anchors);
     for (Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
-        if (!(anchor->filled = is_kept(anchors, anchor, step))) continue;
+        anchor->filled = is_kept(anchors, anchor, step);
+        if (!anchor->filled) continue;
         if (anchor->parameter < 0)
-            gather_activation(anchors, anchor, batch, results);
+            gather_activation(anchors, anchor, batch, share);
         else if (anchor->of_gradient)
-            collect_gradient(store, anchor->parameter, anchor->values.data);
+            collect_gradient(anchors->gradients, anchor->parameter, anchor->values.data);
     }
 }
 
-void anchors_after_update(Anchors *anchors, const Store *store, int64_t step) {
+void anchors_after_update(Anchors *anchors, int64_t step) {
     Rank *rank = anchors->rank;
     for (Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
         if (!is_kept(anchors, anchor, step)) continue;
         anchor->has_values = true;
         if (anchor->parameter >= 0 && !anchor->of_gradient)
-            rank_note(rank, collect_copies(store, anchor->parameter, anchor->values.data));
+            rank_defer_error(rank, collect_copies(anchors->weights, anchor->parameter, anchor->values.data));
     }
-    if (anchors->count && !rank->facts.rank) background_post(rank->io, &anchors->drain, true);
+    if (anchors->count && rank_leads(rank)) background_post(rank->io, &anchors->drain, true);
 }

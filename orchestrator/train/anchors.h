@@ -3,7 +3,9 @@
 #pragma once
 
 #include "orchestrator/output/anchor_file.h"
-#include "orchestrator/train/store.h"
+#include "orchestrator/train/gradient_stack.h"
+#include "orchestrator/train/share.h"
+#include "orchestrator/train/weight_store.h"
 
 typedef struct Anchor {
     const AnchorSpec *spec;
@@ -17,19 +19,23 @@ typedef struct Anchor {
 
 typedef struct Anchors {
     Rank *rank;
+    const WeightStore *weights;
+    const GradientStack *gradients;
     int count;
     Anchor *all;
     Task drain;
 } Anchors;
 
 // Touches no file. Close them even after an error.
-Error *anchors_open(Anchors *anchors, Rank *rank);
+Error *anchors_open(Anchors *anchors, const WeightStore *weights, const GradientStack *gradients);
 // On rank 0: keeps what the files hold up to the rank's step.
 Error *anchors_open_files(Anchors *anchors);
+// On rank 0, once they are settled: has the files reach the disk.
+Error *anchors_sync_files(Anchors *anchors);
 void anchors_close(Anchors *anchors);
 
-// Collective. `results` has this rank's micro-batches, one after another.
-void anchors_before_update(Anchors *anchors, const Store *store, int64_t step, const Batch *batch, const char *results);
-void anchors_after_update(Anchors *anchors, const Store *store, int64_t step);
+// Collective. The share's results must be on the host.
+void anchors_before_update(Anchors *anchors, int64_t step, const Batch *batch, const Share *share);
+void anchors_after_update(Anchors *anchors, int64_t step);
 // Waits until all that was gathered is written.
 void anchors_settle(Anchors *anchors);

@@ -16,7 +16,7 @@ static Span in_bytes(Span floats) {
 static void add_entry(Checkpointer *checkpointer, Entry entry) {
     entry.offset = checkpointer->bytes;
     checkpointer->bytes += round_up(shape_count(entry.shape) * dtype_size(entry.dtype), CHECKPOINT_BLOCK);
-    if (!entry.memory) entry.held = entry.written = (Span){0};
+    if (!entry.memory.host) entry.held = entry.written = (Span){0};
     LIST_PUSH(&checkpointer->rank->arena, checkpointer->entries, entry);
 }
 
@@ -24,23 +24,55 @@ static bool is_statistic(const Blueprint *blueprint, int parameter) {
     return compiled_result(blueprint_main(blueprint), RESULT_STATISTIC, parameter) != NULL;
 }
 
-static void add_weight(Checkpointer *checkpointer, const Store *store, const Optimizer *optimizer, int parameter,
+// A replica saves its own slice of a trained weight, and the first replica saves all of a running statistic.
+static Span written_part(const WeightStore *store, int parameter) {
+    const Rank *rank = store->rank;
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    if (weight_is_trained(weight)) return owned_slice(rank, store->teams, parameter);
+    return (Span){.count = rank->facts.replica == 0 ? weight->count : 0};
+}
+
+static void add_weight(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer, int parameter,
                        int copy) {
     Rank *rank = checkpointer->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    const char *name = weight->grouping < 0 ? weight->name : arena_format(&rank->arena, "%s/%d", weight->name, copy);
-    bool own_copy = copy == store_copy(store, parameter), at_home = own_copy && weight->home == rank->facts.stage;
-    Span whole = {0, weight->count}, written = {0};
-    if (at_home)
-        written = weight_is_trained(weight) ? store_owned(store, parameter) : rank->facts.replica ? written : whole;
-    add_entry(checkpointer, (Entry){arena_format(&rank->arena, "weight/%s", name), DTYPE_F32, weight->shape,
-                                    .memory = own_copy ? (char *)store_weight(store, parameter) : NULL, in_bytes(whole),
-                                    in_bytes(written)});
-    for (int i = 0; i < optimizer->state_count && weight_is_trained(weight); i++)
-        add_entry(checkpointer,
-                  (Entry){arena_format(&rank->arena, "state%d/%s", i, name), DTYPE_F32, weight->shape,
-                          .memory = at_home ? (char *)optimizer->states[parameter][i] : NULL,
-                          in_bytes(at_home ? store_updated(store, parameter) : written), in_bytes(written)});
+    const char *name =
+        weight_is_grouped(weight) ? arena_format(&rank->arena, "%s/%d", weight->name, copy) : weight->name;
+    bool is_own_copy = copy == store->teams[weight->set].copy,
+         is_at_home = is_own_copy && weight->home == rank->facts.stage;
+    Entry values = {.name = arena_format(&rank->arena, "weight/%s", name),
+                    .dtype = DTYPE_F32,
+                    .shape = weight->shape,
+                    .held = in_bytes((Span){.count = weight->count})};
+    if (is_own_copy) values.memory = weight_store_values(store, parameter);
+    if (is_at_home) values.written = in_bytes(written_part(store, parameter));
+    add_entry(checkpointer, values);
+    if (!weight_is_trained(weight)) return;
+    for (int i = 0; i < optimizer->state_count; i++) {
+        Entry state = {.name = arena_format(&rank->arena, "state%d/%s", i, name),
+                       .dtype = DTYPE_F32,
+                       .shape = weight->shape,
+                       .written = values.written};
+        if (is_at_home) {
+            state.memory = optimizer->states[parameter].parts[i];
+            state.held = in_bytes(updated_slice(rank, store->teams, parameter));
+        }
+        add_entry(checkpointer, state);
+    }
+}
+
+static Mirror written_memory(const Entry *entry) {
+    return mirror_at(entry->memory, entry->written.first - entry->held.first);
+}
+
+static void download_slices(const Checkpointer *checkpointer) {
+    Device *device = checkpointer->rank->device;
+    for (int i = 0; i < checkpointer->entries.count; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        if (entry->written.count && entry->memory.device.buffer)
+            mirror_download(device, written_memory(entry), entry->written.count);
+    }
+    device_finish(device);
 }
 
 static Error *cannot_write(const Checkpointer *checkpointer) {
@@ -59,7 +91,7 @@ static Error *write_slices(void *context) {
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         if (!entry->written.count) continue;
-        const char *data = entry->memory + (entry->written.first - entry->held.first);
+        const char *data = written_memory(entry).host;
         int64_t offset = entry->offset + entry->written.first;
         checkpointer->checksum += checkpoint_checksum(data, entry->written.count, offset);
         error = lseek(checkpointer->descriptor, offset, SEEK_SET) < 0
@@ -67,8 +99,7 @@ static Error *write_slices(void *context) {
                     : descriptor_write(checkpointer->descriptor, path, data, entry->written.count);
     }
     // A resumed run goes on from the anchors' files, so they must have reached the disk too.
-    for (int i = 0; i < checkpointer->anchors->count && !error && !checkpointer->rank->facts.rank; i++)
-        error = anchor_file_sync(&checkpointer->anchors->all[i].file);
+    if (!error && rank_leads(checkpointer->rank)) error = anchors_sync_files(checkpointer->anchors);
     arena_free(&arena);
     return error;
 }
@@ -89,11 +120,15 @@ static Error *commit(void *context) {
     return error;
 }
 
-Error *checkpointer_open(Checkpointer *checkpointer, Store *store, const Optimizer *optimizer, Anchors *anchors) {
+Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer,
+                         Anchors *anchors) {
     Rank *rank = store->rank;
     const Blueprint *blueprint = rank->blueprint;
-    *checkpointer = (Checkpointer){rank, anchors, .write = {write_slices, checkpointer},
-                                   .sync = {sync_slices, checkpointer}, .commit = {commit, checkpointer}};
+    *checkpointer = (Checkpointer){.rank = rank,
+                                   .anchors = anchors,
+                                   .write = {write_slices, checkpointer},
+                                   .sync = {sync_slices, checkpointer},
+                                   .commit = {commit, checkpointer}};
     checkpointer->folder = path_join(&rank->arena, rank->job->output.dir, "checkpoints");
     for (int i = 0; i < blueprint->weight_count; i++)
         for (int copy = 0; copy < blueprint->weights[i].copies; copy++)
@@ -102,10 +137,14 @@ Error *checkpointer_open(Checkpointer *checkpointer, Store *store, const Optimiz
     for (const Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
         Span all = {0, shape_count(anchor->file.shape) * (int64_t)sizeof(double)};
         if (anchor->spec->kind == ANCHOR_SUM)
-            add_entry(checkpointer, (Entry){arena_format(&rank->arena, "anchor/%s", anchor->spec->name), DTYPE_F64,
-                                            anchor->file.shape, .memory = anchor->file.sums.data, all, all});
+            add_entry(checkpointer, (Entry){.name = arena_format(&rank->arena, "anchor/%s", anchor->spec->name),
+                                            .dtype = DTYPE_F64,
+                                            .shape = anchor->file.shape,
+                                            .held = all,
+                                            .written = all,
+                                            .memory.host = anchor->file.sums.data});
     }
-    if (!rank->facts.rank) checkpointer->identity = job_identity(blueprint, rank->identity);
+    if (rank_leads(rank)) checkpointer->identity = job_identity(blueprint, rank->identity);
     return background_start(&checkpointer->thread);
 }
 
@@ -118,13 +157,13 @@ void checkpointer_close(Checkpointer *checkpointer) {
 }
 
 static Error *wait_for(Checkpointer *checkpointer, Task *task) {
-    Activity before = rank_turn_to(checkpointer->rank, TIME_DATA);
+    Activity before = rank_switch_activity(checkpointer->rank, TIME_DATA);
     Error *error = background_wait(checkpointer->thread, task);
-    rank_turn_to(checkpointer->rank, before);
+    rank_switch_activity(checkpointer->rank, before);
     return error;
 }
 
-void checkpoint_release_memory(Checkpointer *checkpointer) {
+void checkpoint_wait_until_copied(Checkpointer *checkpointer) {
     if (checkpointer->under_way)
         checkpointer->write.error = wait_for(checkpointer, &checkpointer->write); // kept for checkpoint_finish
 }
@@ -132,7 +171,7 @@ void checkpoint_release_memory(Checkpointer *checkpointer) {
 void checkpoint_wait_for_commit(Checkpointer *checkpointer) {
     Error *error = wait_for(checkpointer, &checkpointer->commit);
     checkpointer->has_failed |= error && checkpointer->committing_step == checkpointer->saved_step;
-    rank_note(checkpointer->rank, error);
+    rank_defer_error(checkpointer->rank, error);
 }
 
 bool checkpoint_is_busy(Checkpointer *checkpointer) {
@@ -145,9 +184,10 @@ void checkpoint_start(Checkpointer *checkpointer) {
     if (checkpointer->saved_step == rank->facts.step && !group_sum(rank->world, checkpointer->has_failed)) return;
     checkpoint_wait_for_commit(checkpointer); // or this one could take the room that the last one's manifest needs
     anchors_settle(checkpointer->anchors);
-    if (!rank->facts.rank && !rank->trouble)
-        rank_note(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));
-    if (group_sum(rank->world, rank->trouble != NULL)) return;
+    if (rank_leads(rank) && !rank->pending_error)
+        rank_defer_error(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));
+    if (group_sum(rank->world, rank->pending_error != NULL)) return;
+    download_slices(checkpointer);
     checkpointer->saved_step = rank->facts.step;
     checkpointer->under_way = true;
     checkpointer->has_failed = false;
@@ -180,12 +220,12 @@ void checkpoint_finish(Checkpointer *checkpointer) {
     error = group_agree(rank->world, error_first(error, wait_for(checkpointer, &checkpointer->sync)));
     uint64_t checksum = (uint64_t)group_sum(rank->world, (int64_t)checkpointer->checksum);
     checkpointer->has_failed = error != NULL;
-    rank_note(rank, error);
-    if (rank->facts.rank) return;
+    rank_defer_error(rank, error);
+    if (!rank_leads(rank)) return;
     checkpoint_wait_for_commit(checkpointer);
     if (checkpointer->has_failed) {
         // This gives a full disk its space back.
-        rank_note(rank, checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step));
+        rank_defer_error(rank, checkpoints_remove_after(checkpointer->folder, checkpointer->saved_step));
         return;
     }
     checkpointer->committing_step = checkpointer->saved_step;

@@ -1,7 +1,8 @@
 // orchestrator/train/checkpoint.h: the state of training, as whole tensors that know nothing of ranks.
 //
-// Each rank writes its own slices from a thread of its own, straight from where they lie. They do not change before the
-// next update, so training waits only if writing takes longer than a step's gradient, and no copy is needed.
+// Each rank writes its own slices from a thread of its own, straight from the host side of their memory. That does not
+// change before the next update, so training waits only if writing takes longer than a step's gradient, and the CPU
+// needs no copy.
 #pragma once
 
 #include <jansson.h>
@@ -15,8 +16,9 @@ typedef struct Entry {
     DType dtype;
     Shape shape;
     int64_t offset;
-    char *memory; // where the first byte of `held` lies
-    Span held, written;
+    Span held;     // what this rank needs of it on resuming
+    Span written;  // what this rank saves
+    Mirror memory; // where the first byte of `held` lies; an anchor's sums have only a host side
 } Entry;
 
 typedef struct Checkpointer {
@@ -29,7 +31,9 @@ typedef struct Checkpointer {
     const char *folder;
     int64_t saved_step; // of the newest checkpoint that is whole or under way
     bool under_way;
-    bool has_failed; // that of saved_step; of the last part, the naming, only rank 0 knows
+    // Whether the checkpoint of saved_step has failed. Rank 0 alone renames it at the end, so it alone knows if that
+    // did.
+    bool has_failed;
     Task write, sync, commit;
     int descriptor;
     uint64_t checksum;
@@ -38,22 +42,23 @@ typedef struct Checkpointer {
 } Checkpointer;
 
 // Close it even after an error.
-Error *checkpointer_open(Checkpointer *checkpointer, Store *store, const Optimizer *optimizer, Anchors *anchors);
+Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer,
+                         Anchors *anchors);
 void checkpointer_close(Checkpointer *checkpointer);
 
-// These three are collective. Failures become the rank's trouble.
+// These three are collective. Failures become the rank's pending error.
 void checkpoint_start(Checkpointer *checkpointer);
 // Waits for the one under way, and has rank 0 give it its name in the background.
 void checkpoint_finish(Checkpointer *checkpointer);
 // Loads the newest sound checkpoint, if there is any. Damaged ones become warnings, or an error if all are.
 // One that cannot be read is not damaged, and ends the search with a failure.
-Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint);
+Error *checkpoint_restore(Checkpointer *checkpointer);
 
 // Collective: the ranks read a checkpoint's tensors between them. Bad input if they do not match the checksum.
 Error *checkpoint_verify(Group *world, const char *checkpoint, uint64_t checksum);
 
-// Returns when the weights may change again.
-void checkpoint_release_memory(Checkpointer *checkpointer);
+// Waits until the checkpoint under way has read all that it needs, so that the weights may change again.
+void checkpoint_wait_until_copied(Checkpointer *checkpointer);
 // Whether checkpoint_finish would have to wait for this rank.
 bool checkpoint_is_busy(Checkpointer *checkpointer);
 // Waits until the last checkpoint has its name.

@@ -19,7 +19,7 @@ static const char *as_pattern(Arena *arena, const char *name) {
     return arena_take_text(arena, &pattern);
 }
 
-static Error *advise_naming(Blueprint *blueprint, Strings fixed, const char *checkpoint) {
+static Error *advise_naming(Arena *arena, const Blueprint *blueprint, Strings fixed, const char *checkpoint) {
     Strings given = blueprint->job->model.trainable;
     Text patterns = {0};
     if (!given.count) literal_add_string(&patterns, "*");
@@ -29,12 +29,12 @@ static Error *advise_naming(Blueprint *blueprint, Strings fixed, const char *che
     }
     for (int i = 0; i < fixed.count; i++) {
         text_add(&patterns, ", ");
-        literal_add_string(&patterns, as_pattern(&blueprint->arena, fixed.items[i]));
+        literal_add_string(&patterns, as_pattern(arena, fixed.items[i]));
     }
     return job_error(blueprint->job, "model.trainable",
                      "%s has trained \"%s\", which is a fixed number of the model or of its loss, and no weight; "
                      "start afresh with --overwrite, or to go on as before, set model.trainable = [%s]",
-                     checkpoint, fixed.items[0], arena_take_text(&blueprint->arena, &patterns));
+                     checkpoint, fixed.items[0], arena_take_text(arena, &patterns));
 }
 
 static bool is_left_out_by_job(const Job *job, const char *name) {
@@ -51,7 +51,7 @@ static bool honours_detach(const Model *model) {
     return false;
 }
 
-Error *check_trained_by_earlier_rules(Blueprint *blueprint, const json_t *manifest, const char *checkpoint) {
+static Error *check_manifest(Arena *arena, const Blueprint *blueprint, const json_t *manifest, const char *checkpoint) {
     const Model *model = &blueprint->model;
     const json_t *entries = json_object_get(manifest, "tensors");
     Strings fixed = {0};
@@ -61,14 +61,21 @@ Error *check_trained_by_earlier_rules(Blueprint *blueprint, const json_t *manife
         if (index < 0 || weight_is_trained(&blueprint->weights[index])) continue;
         const Parameter *parameter = &model->parameters.items[index];
         if (role_is_fixed(parameter->role))
-            LIST_PUSH(&blueprint->arena, fixed, parameter->name);
+            LIST_PUSH(arena, fixed, parameter->name);
         else if (parameter->role == ROLE_WEIGHT && !is_left_out_by_job(blueprint->job, parameter->name))
             cut_off = parameter->name;
     }
-    if (fixed.count) return advise_naming(blueprint, fixed, checkpoint);
+    if (fixed.count) return advise_naming(arena, blueprint, fixed, checkpoint);
     if (!cut_off || !honours_detach(model)) return NULL;
     return job_error(blueprint->job, "model.ignore_detach",
                      "%s has trained \"%s\", which gets no gradient past the model's detach; start afresh with "
                      "--overwrite, or to go on as before, set model.ignore_detach = true",
                      checkpoint, cut_off);
+}
+
+Error *check_trained_by_earlier_rules(const Blueprint *blueprint, const json_t *manifest, const char *checkpoint) {
+    Arena arena = {0};
+    Error *error = check_manifest(&arena, blueprint, manifest, checkpoint);
+    arena_free(&arena);
+    return error;
 }

@@ -7,4 +7,4 @@
 
 // An error that gives the settings with which to go on, if the checkpoint's manifest lists a fixed tensor or a weight
 // behind a detach as trained.
-Error *check_trained_by_earlier_rules(Blueprint *blueprint, const json_t *manifest, const char *checkpoint);
+Error *check_trained_by_earlier_rules(const Blueprint *blueprint, const json_t *manifest, const char *checkpoint);

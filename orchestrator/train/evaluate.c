@@ -4,55 +4,88 @@
 Batch begin_pass(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     Batch batch = blueprint_batch(rank->blueprint, SPLIT_EVAL, 1);
-    int replica = rank->facts.replica, replicas = rank->blueprint->replicas;
-    store_spread_first_copies(&trainer->store);
-    deliver(&trainer->deliveries[SPLIT_EVAL], &batch);
-    feeder_start(&trainer->feeders[SPLIT_EVAL], route_of(rank->blueprint, SPLIT_EVAL, replica, 1, 1));
-    pipeline_begin(&trainer->pipeline, divide_up(max64(batch.micro_batches - replica, 0), replicas), false);
+    weight_store_broadcast_first_copies(&trainer->weights);
+    feed_transfers_run(&trainer->feed_transfers[SPLIT_EVAL], &batch);
+    loader_start(&trainer->loaders[SPLIT_EVAL], 1, 1);
+    int64_t own = divide_up(max64(batch.micro_batches - rank->facts.replica, 0), rank->layout.replicas);
+    pipeline_expect(&trainer->pipeline, TOWARD_LOSS, own);
     return batch;
 }
 
-int64_t run_forward(Trainer *trainer, MicroBatch micro) {
-    const Load *load = feeder_next(&trainer->feeders[SPLIT_EVAL]);
-    int64_t counted = load->counted;
-    pipeline_run(&trainer->pipeline, micro.variant, PHASE_FORWARD, 0, load->streams, trainer->results.data);
-    feeder_release(&trainer->feeders[SPLIT_EVAL]);
-    return counted;
+const char *run_forward(Trainer *trainer, MicroBatch micro) {
+    Loader *loader = &trainer->loaders[SPLIT_EVAL];
+    Turn turn = share_forward_turn(&trainer->share, micro);
+    turn.samples = loader_upload(loader);
+    pipeline_run(&trainer->pipeline, &turn);
+    loader_release(loader);
+    share_download_results(&trainer->share, 1);
+    return share_results(&trainer->share, 0);
 }
 
+// Of one term of the loss.
 typedef struct Tally {
-    double loss, hits, terms;
+    double loss, hits, items;
 } Tally;
 
-static void score_micro_batch(Trainer *trainer, MicroBatch micro, Tally *tally) {
-    const Blueprint *blueprint = &trainer->blueprint;
-    const Result *loss = compiled_result(&blueprint->compiled[micro.variant], RESULT_LOSS, 0);
-    const Result *hits = compiled_result(&blueprint->compiled[micro.variant], RESULT_HITS, 0);
-    int64_t counted = run_forward(trainer, micro);
-    if (loss->stage != trainer->rank.facts.stage) return;
-    // A model's own loss is a mean over its micro-batch, so it weighs as much as its samples do.
-    double weight = blueprint->job->loss.kind == LOSS_OUTPUT ? (double)micro.samples : 1;
-    tally->loss = weight * result_total(loss, trainer->results.data, micro.samples);
-    tally->terms = weight * (double)(hits ? counted : loss_terms(blueprint, micro));
-    if (hits) tally->hits = result_total(hits, trainer->results.data, micro.samples);
+// Fills in the tallies of the terms that this stage computes.
+static void score_micro_batch(Trainer *trainer, MicroBatch micro, Tally *tallies) {
+    const LossTerms *terms = &trainer->blueprint.terms;
+    const Compiled *compiled = &micro.variant->compiled;
+    const Load *load = loader_peek(&trainer->loaders[SPLIT_EVAL]);
+    for (int i = 0; i < terms->count; i++) {
+        const LossTerm *term = &terms->items[i];
+        if (compiled_result(compiled, RESULT_LOSS, i)->stage != trainer->rank.facts.stage) continue;
+        int64_t items =
+            term_is_counted_from_data(term) ? load->counts[i] : term_count(term, compiled, micro.samples, NULL);
+        tallies[i].items = term_evaluation_weight(term, micro.samples) * (double)items;
+    }
+    const char *results = run_forward(trainer, micro);
+    for (int i = 0; i < terms->count; i++) {
+        const Result *loss = compiled_result(compiled, RESULT_LOSS, i),
+                     *hits = compiled_result(compiled, RESULT_HITS, i);
+        if (loss->stage != trainer->rank.facts.stage) continue;
+        tallies[i].loss =
+            term_evaluation_weight(&terms->items[i], micro.samples) * result_total(loss, results, micro.samples);
+        if (hits) tallies[i].hits = result_total(hits, results, micro.samples);
+    }
+}
+
+// `tallies` are by micro-batch, then by term. The accuracy is that of the first term which has classes.
+static Scores total_scores(Rank *rank, const Batch *batch, const Tally *tallies) {
+    const LossTerms *terms = &rank->blueprint->terms;
+    Scores scores = {.samples = batch->samples};
+    for (int i = 0; i < terms->count; i++) {
+        Tally all = {0};
+        for (int64_t m = 0; m < batch->micro_batches; m++) {
+            const Tally *tally = &tallies[m * terms->count + i];
+            all.loss += tally->loss;
+            all.hits += tally->hits;
+            all.items += tally->items;
+        }
+        if (all.items <= 0 && !rank->pending_error)
+            warnings_add(
+                rank->warnings, WARNING_NO_LABELS,
+                "every label of the eval samples is loss.ignore_index, so eval_loss is 0 and says nothing; check "
+                "the target's eval file");
+        double items = all.items > 0 ? all.items : 1;
+        scores.loss += terms->items[i].weight * (all.loss / items);
+        if (scores.has_accuracy || terms->items[i].spec->kind != LOSS_CROSS_ENTROPY) continue;
+        scores.has_accuracy = true;
+        scores.accuracy = all.hits / items;
+    }
+    return scores;
 }
 
 Error *trainer_evaluate(Trainer *trainer, Scores *scores) {
     Rank *rank = &trainer->rank;
+    int terms = rank->blueprint->terms.count;
     Batch batch = begin_pass(trainer);
-    Tally *tallies = allocate((size_t)batch.micro_batches, sizeof *tallies), all = {0};
-    for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->blueprint->replicas)
-        score_micro_batch(trainer, blueprint_micro_batch(rank->blueprint, &batch, m), &tallies[m]);
-    pipeline_end(&trainer->pipeline);
-    group_merge(rank->world, tallies, batch.micro_batches * (int64_t)sizeof *tallies);
-    for (int64_t m = 0; m < batch.micro_batches; m++)
-        all = (Tally){all.loss + tallies[m].loss, all.hits + tallies[m].hits, all.terms + tallies[m].terms};
+    Tally *tallies = allocate((size_t)(batch.micro_batches * terms), sizeof *tallies);
+    for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->layout.replicas)
+        score_micro_batch(trainer, blueprint_micro_batch(rank->blueprint, &batch, m), &tallies[m * terms]);
+    pipeline_flush(&trainer->pipeline);
+    group_merge(rank->world, tallies, batch.micro_batches * terms * (int64_t)sizeof *tallies);
+    *scores = total_scores(rank, &batch, tallies);
     free(tallies);
-    if (all.terms <= 0 && !rank->trouble)
-        warnings_add(rank->blueprint->warnings, WARNING_NO_LABELS,
-                     "every label of the eval samples is loss.ignore_index, so eval_loss is 0 and says nothing; check "
-                     "the target's eval file");
-    double terms = all.terms > 0 ? all.terms : 1;
-    *scores = (Scores){batch.samples, all.loss / terms, rank->job->loss.kind == LOSS_CROSS_ENTROPY, all.hits / terms};
     return rank_agree(rank);
 }

@@ -60,7 +60,7 @@ static Error *hash_stream(const Blueprint *blueprint, int stream, uint64_t *sum)
     enum { SAMPLED = 64 };
     const StreamUse *use = &blueprint_main(blueprint)->streams[stream];
     size_t bytes = use->used ? (size_t)(shape_span(use->shape, 1, use->shape.rank) * dtype_size(use->dtype)) : 0;
-    if (!bytes || dataset_shelf(blueprint->data[SPLIT_TRAIN], stream)) return NULL;
+    if (!bytes || dataset_feed_buffer(blueprint->data[SPLIT_TRAIN], stream)) return NULL;
     const char *name = blueprint->job->data.streams.items[stream].name;
     void *values = allocate(bytes, 1);
     Error *error = NULL;
@@ -89,7 +89,7 @@ static void put_trained(json_t *fixed, const Blueprint *blueprint) {
         if (!weight_is_trained(w)) continue;
         trained = mix_text(trained, w->name);
         count++;
-        copies += w->grouping < 0 ? 0 : w->copies;
+        copies += !weight_is_grouped(w) ? 0 : w->copies;
     }
     put(fixed, "model.frozen", "%d trained weights (%016" PRIx64 ")", count, trained);
     put(fixed, "model.grouped", "%d copies", copies);
@@ -179,7 +179,8 @@ static bool differs(const json_t *now, const json_t *then) {
     return json_is_string(then) && strcmp(json_string_value(now), json_string_value(then)) != 0;
 }
 
-Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint) {
+Error *identity_compare(const Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint,
+                        Warnings *warnings) {
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(now, "constants"), key, value) {
@@ -197,7 +198,7 @@ Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *t
     json_object_foreach(json_object_get(now, "free"), key, value) {
         const json_t *was = json_object_get(json_object_get(then, "free"), key);
         if (!differs(value, was)) continue;
-        warnings_add(blueprint->warnings, WARNING_CHANGED_ON_RESUME, "%s was %s, and from here on is %s", key,
+        warnings_add(warnings, WARNING_CHANGED_ON_RESUME, "%s was %s, and from here on is %s", key,
                      json_string_value(was), json_string_value(value));
     }
     return NULL;

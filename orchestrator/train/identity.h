@@ -11,9 +11,10 @@ typedef struct Identity {
     json_t *constants; // from constants_hash, on rank 0 of a run that trains; otherwise NULL
 } Identity;
 
-// It reads samples, so call it before the feeders start.
+// It reads samples, so call it before the loaders start.
 Error *identity_find(const Blueprint *blueprint, Identity *identity);
 // {"fixed": {...}, "constants": {...}, "free": {...}}: a resumed run must keep the first two, and may change the last.
 json_t *job_identity(const Blueprint *blueprint, Identity identity);
 // Bad input for the first constant or fixed key that differs. Each free one that does becomes a warning.
-Error *identity_compare(Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint);
+Error *identity_compare(const Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint,
+                        Warnings *warnings);

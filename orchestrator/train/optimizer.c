@@ -1,7 +1,6 @@
 #include "orchestrator/train/optimizer.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { SLOT_SQUARES = SLOT_FIRST_NAMED, SLOT_LAMB_SQUARES, SLOT_RATES, SLOT_GRADIENTS, SLOT_STATE, SLOT_FIRST_WEIGHT };
 
@@ -13,20 +12,25 @@ static bool updates(const Rank *rank, int parameter) {
            rank->blueprint->weights[parameter].home == rank->facts.stage;
 }
 
-static int64_t first_block_of(const Store *store, int parameter) {
-    const Weight *weight = &store->rank->blueprint->weights[parameter];
-    return weight->first_block + store_copy(store, parameter) * weight_blocks(weight);
+static int64_t squares_bytes(const Rank *rank) { return rank->blueprint->norm_blocks * (int64_t)sizeof(double); }
+
+static int64_t first_block_of(const Optimizer *optimizer, int parameter) {
+    const Weight *weight = &optimizer->rank->blueprint->weights[parameter];
+    return weight->first_block + optimizer->teams[weight->set].copy * weight_blocks(weight);
 }
 
-static UpdatePiece piece_of(const Optimizer *optimizer, const Store *store, int parameter, int64_t *state_end) {
+// Takes the room for its state from `state_end` on.
+static UpdatePiece piece_of(const Optimizer *optimizer, int parameter, int64_t *state_end) {
     const Rank *rank = optimizer->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    Span updated = store_updated(store, parameter), owned = store_owned(store, parameter);
-    int64_t block = first_block_of(store, parameter) + owned.first / NORM_BLOCK;
+    Span updated = updated_slice(rank, optimizer->teams, parameter),
+         owned = owned_slice(rank, optimizer->teams, parameter);
+    int64_t block = first_block_of(optimizer, parameter) + owned.first / NORM_BLOCK;
+    int64_t gradient = rank->plan->sets[weight->set].first + rank->plan->places[parameter].gradient_offsets[TREE_DENSE];
     UpdatePiece piece = {.name = weight->name,
                          .count = updated.count,
                          .weight = float_at(SLOT_FIRST_WEIGHT + parameter, updated.first),
-                         .gradient = float_at(SLOT_GRADIENTS, rank->plan->places[parameter].offset + updated.first),
+                         .gradient = float_at(SLOT_GRADIENTS, gradient + updated.first),
                          .params = update_params(rank->job, weight->decays),
                          .measured_first = owned.first - updated.first,
                          .measured_count = owned.count,
@@ -35,57 +39,75 @@ static UpdatePiece piece_of(const Optimizer *optimizer, const Store *store, int 
                          .direction_squares = double_at(SLOT_LAMB_SQUARES, rank->blueprint->norm_blocks + block),
                          .rate = float_at(SLOT_RATES, parameter)};
     piece.params.gradient_scale = weight->copies;
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < MOST_STATES; i++) {
         piece.states[i] = float_at(SLOT_STATE, *state_end);
         if (i < optimizer->state_count) *state_end += round_up(updated.count, CACHE_LINE / sizeof(float));
     }
     return piece;
 }
 
-Error *optimizer_open(Optimizer *optimizer, Rank *rank, Store *store, double *squares) {
-    int weights = rank->blueprint->weight_count, count = 0;
-    UpdateParams params = update_params(rank->job, true);
-    *optimizer = (Optimizer){rank, .state_count = optimizer_state_count(&params)};
-    UpdatePiece *pieces = ARENA_NEW(&rank->arena, UpdatePiece, weights);
-    int64_t state_end = 0;
-    for (int i = 0; i < weights; i++)
-        if (updates(rank, i) && store_updated(store, i).count)
-            pieces[count++] = piece_of(optimizer, store, i, &state_end);
-    compile_update(pieces, count, SLOT_FIRST_WEIGHT + weights, &optimizer->programs);
-    TRY(pages_reserve(&optimizer->state, (size_t)state_end * sizeof(float)));
-    TRY(executor_open(&optimizer->executor, rank->device, &optimizer->programs));
-    optimizer->executor.observer = trace_kernel;
-    optimizer->executor.observer_context = rank;
-    optimizer->states = arena_allocate(&rank->arena, (size_t)weights * sizeof *optimizer->states);
-    for (const UpdatePiece *piece = pieces; piece < pieces + count; piece++)
-        for (int i = 0; i < optimizer->state_count; i++)
-            optimizer->states[piece->weight.slot - SLOT_FIRST_WEIGHT][i] =
-                (float *)optimizer->state.data + piece->states[i].offset / (int64_t)sizeof(float);
+static Error *bind_slots(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients,
+                         Mirror state) {
+    const Rank *rank = optimizer->rank;
+    DevicePointer *slots = optimizer->executor.slots;
+    slots[SLOT_GRADIENTS] = gradients->buffers.device;
+    slots[SLOT_STATE] = state.device;
+    for (int i = 0; i < rank->blueprint->weight_count; i++)
+        slots[SLOT_FIRST_WEIGHT + i] = weight_store_values(weights, i).device;
+    TRY(device_reserve(rank->device, sizeof optimizer->settings, &slots[SLOT_SETTINGS]));
+    TRY(device_reserve(rank->device, squares_bytes(rank), &slots[SLOT_SQUARES]));
+    TRY(device_reserve(rank->device, 2 * squares_bytes(rank), &slots[SLOT_LAMB_SQUARES]));
+    return device_reserve(rank->device, float_bytes(rank->blueprint->weight_count), &slots[SLOT_RATES]);
+}
 
-    void **slots = optimizer->executor.slots;
-    slots[SLOT_SETTINGS] = &optimizer->settings;
-    slots[SLOT_SQUARES] = squares;
-    slots[SLOT_LAMB_SQUARES] = optimizer->lamb_squares =
-        ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks);
-    slots[SLOT_RATES] = optimizer->lamb_rates = ARENA_NEW(&rank->arena, float, weights);
-    slots[SLOT_GRADIENTS] = store->stack;
-    slots[SLOT_STATE] = optimizer->state.data;
-    for (int i = 0; i < weights; i++) slots[SLOT_FIRST_WEIGHT + i] = store_weight(store, i);
-    return NULL;
+static void after_launch(void *rank, const Launch *launch) { trace_launch(rank, launch); }
+
+Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients) {
+    Rank *rank = weights->rank;
+    int weight_count = rank->blueprint->weight_count;
+    UpdateParams params = update_params(rank->job, true);
+    *optimizer = (Optimizer){.rank = rank,
+                             .teams = weights->teams,
+                             .state_count = optimizer_state_count(&params),
+                             .states = ARENA_NEW(&rank->arena, WeightState, weight_count),
+                             .lamb_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
+                             .lamb_rates = ARENA_NEW(&rank->arena, float, weight_count)};
+    LIST(UpdatePiece) pieces = {0};
+    int64_t state_end = 0;
+    for (int i = 0; i < weight_count; i++) {
+        if (!updates(rank, i) || !updated_slice(rank, weights->teams, i).count) continue;
+        UpdatePiece piece = piece_of(optimizer, i, &state_end);
+        LIST_PUSH(&rank->arena, pieces, piece);
+    }
+    compile_update(pieces.items, pieces.count, SLOT_FIRST_WEIGHT + weight_count, &optimizer->programs);
+
+    Mirror state;
+    TRY(mirror_reserve(rank->device, float_bytes(state_end), &state));
+    for (int p = 0; p < pieces.count; p++) {
+        WeightState *own = &optimizer->states[pieces.items[p].weight.slot - SLOT_FIRST_WEIGHT];
+        for (int i = 0; i < optimizer->state_count; i++)
+            own->parts[i] = mirror_at(state, pieces.items[p].states[i].offset);
+    }
+    TRY(executor_open(&optimizer->executor, rank->device, &optimizer->programs.executable));
+    optimizer->executor.listener = (Listener){.after_launch = after_launch, .context = rank};
+    return bind_slots(optimizer, weights, gradients, state);
 }
 
 void optimizer_close(Optimizer *optimizer) {
     executor_close(&optimizer->executor);
-    arena_free(&optimizer->programs.arena);
-    pages_release(&optimizer->state);
+    arena_free(&optimizer->programs.executable.arena);
 }
 
-static void run(Optimizer *optimizer, UpdateProgram program) {
-    rank_turn_to(optimizer->rank, TIME_COMPUTE);
-    rank_note(optimizer->rank, executor_run(&optimizer->executor, (int)program));
+static void run(Optimizer *optimizer, const Program *program) {
+    rank_switch_activity(optimizer->rank, TIME_COMPUTE);
+    executor_run(&optimizer->executor, program);
 }
 
-void optimizer_measure(Optimizer *optimizer) { run(optimizer, UPDATE_MEASURE); }
+void optimizer_measure(Optimizer *optimizer, double *squares) {
+    run(optimizer, &optimizer->programs.measure);
+    device_download(optimizer->rank->device, squares, optimizer->executor.slots[SLOT_SQUARES],
+                    squares_bytes(optimizer->rank));
+}
 
 static double total(const double *squares, int64_t first, int64_t count) {
     double sum = 0;
@@ -101,28 +123,34 @@ double gradient_norm(const Blueprint *blueprint, const double *squares) {
     return sqrt(sum);
 }
 
-static void descend(Optimizer *optimizer, const Store *store, double rate) {
+// LAMB moves each weight by its own rate: the learning rate, times the weight's norm over its direction's.
+static void descend(Optimizer *optimizer, double rate) {
     Rank *rank = optimizer->rank;
-    int64_t all = rank->blueprint->norm_blocks, bytes = 2 * all * (int64_t)sizeof(double);
-    rank_turn_to(rank, TIME_COMMUNICATION);
-    group_merge(rank->replicas, optimizer->lamb_squares, bytes);
+    const DevicePointer *slots = optimizer->executor.slots;
+    const double *weight_squares = optimizer->lamb_squares,
+                 *direction_squares = weight_squares + rank->blueprint->norm_blocks;
+    device_read(rank->device, optimizer->lamb_squares, slots[SLOT_LAMB_SQUARES], 2 * squares_bytes(rank));
+    rank_switch_activity(rank, TIME_COMMUNICATION);
+    group_merge(rank->replicas, optimizer->lamb_squares, 2 * squares_bytes(rank));
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         if (!updates(rank, i)) continue;
-        int64_t first = first_block_of(store, i), blocks = weight_blocks(&rank->blueprint->weights[i]);
-        double weight = total(optimizer->lamb_squares, first, blocks),
-               direction = total(optimizer->lamb_squares, all + first, blocks);
+        int64_t first = first_block_of(optimizer, i), blocks = weight_blocks(&rank->blueprint->weights[i]);
+        double weight = total(weight_squares, first, blocks), direction = total(direction_squares, first, blocks);
         optimizer->lamb_rates[i] = (float)(weight > 0 && direction > 0 ? rate * sqrt(weight / direction) : rate);
     }
-    memset(optimizer->lamb_squares, 0, (size_t)bytes);
-    run(optimizer, UPDATE_DESCEND);
+    device_upload(rank->device, slots[SLOT_RATES], optimizer->lamb_rates, float_bytes(rank->blueprint->weight_count));
+    run(optimizer, &optimizer->programs.descend);
 }
 
-void optimizer_apply(Optimizer *optimizer, const Store *store, int64_t step, double rate, double norm) {
+void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double norm) {
     const Job *job = optimizer->rank->job;
     double clip = job->optimizer.clip_norm > 0 ? fmin(1, job->optimizer.clip_norm / (norm + 1e-6)) : 1;
-    optimizer->settings =
-        (UpdateSettings){(float)rate, (float)clip, (float)(1 - pow(job->optimizer.beta1, (double)step)),
-                         (float)(1 - pow(job->optimizer.beta2, (double)step))};
-    run(optimizer, UPDATE_APPLY);
-    if (job->optimizer.kind == OPTIMIZER_LAMB) descend(optimizer, store, rate);
+    optimizer->settings = (UpdateSettings){.rate = (float)rate,
+                                           .clip = (float)clip,
+                                           .first_correction = (float)(1 - pow(job->optimizer.beta1, (double)step)),
+                                           .second_correction = (float)(1 - pow(job->optimizer.beta2, (double)step))};
+    device_upload(optimizer->rank->device, optimizer->executor.slots[SLOT_SETTINGS], &optimizer->settings,
+                  sizeof optimizer->settings);
+    run(optimizer, &optimizer->programs.apply);
+    if (job->optimizer.kind == OPTIMIZER_LAMB) descend(optimizer, rate);
 }

@@ -2,27 +2,38 @@
 #pragma once
 
 #include "compiler/update.h"
-#include "orchestrator/train/store.h"
+#include "orchestrator/train/gradient_stack.h"
+#include "orchestrator/train/weight_store.h"
 #include "runtime/executor.h"
+
+enum { MOST_STATES = 2 }; // as Adam has: the running means of the gradient and of its square
+
+// The state of the elements that updated_slice gives. It points nowhere where there is none.
+typedef struct WeightState {
+    Mirror parts[MOST_STATES];
+} WeightState;
 
 typedef struct Optimizer {
     Rank *rank;
-    Executable programs;
+    const Team *teams;
+    UpdatePrograms programs;
     Executor executor;
-    UpdateSettings settings;
+    UpdateSettings settings; // of the last step
     int state_count;
-    Pages state;
-    float *(*states)[2];  // by parameter: the state of the elements that store_updated gives; NULL where there is none
-    double *lamb_squares; // of the weights, then of the directions
-    float *lamb_rates;
+    WeightState *states; // by parameter
+    // LAMB's, on the host.
+    double *lamb_squares; // by block: of the weights, then of the directions
+    float *lamb_rates;    // by parameter
 } Optimizer;
 
-// `squares` is to receive this rank's entries among blueprint->norm_blocks. Close it even after an error.
-Error *optimizer_open(Optimizer *optimizer, Rank *rank, Store *store, double *squares);
+// Close it even after an error.
+Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients);
 void optimizer_close(Optimizer *optimizer);
 
-void optimizer_measure(Optimizer *optimizer);
+// Once the device is done, `squares` has the sum of the gradient's squares for each block that this rank owns, and 0
+// for the others of blueprint->norm_blocks.
+void optimizer_measure(Optimizer *optimizer, double *squares);
 // From every rank's squares: blocks in each weight's order, and weights by name.
 double gradient_norm(const Blueprint *blueprint, const double *squares);
 // Collective.
-void optimizer_apply(Optimizer *optimizer, const Store *store, int64_t step, double rate, double norm);
+void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double norm);

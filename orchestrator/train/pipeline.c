@@ -1,111 +1,156 @@
 #include "orchestrator/train/pipeline.h"
 
 #include "comm/liveness.h"
-#include "runtime/kernels/accumulate.h"
 
-// MPI moves data only while it is called, so transfers are nudged along between kernels.
-static void after_kernel(void *context, const Kernel *kernel, const char *label, void *const *operands) {
+// MPI moves data only while it is called, so transfers are nudged along between launches.
+static void poll_transfers(Pipeline *pipeline) {
     static const double POLL_SECONDS = 2e-4;
-    Pipeline *pipeline = context;
     Rank *rank = pipeline->rank;
-    trace_kernel(rank, kernel, label, operands);
-    if (pipeline->watcher) pipeline->watcher(pipeline->watcher_context, kernel, label, operands);
-    bool finishes = kernel->completes && pipeline->finishing;
-    if (rank->facts.ranks == 1 || (!finishes && clock_seconds() - pipeline->polled < POLL_SECONDS)) return;
-    rank_turn_to(rank, TIME_COMMUNICATION);
-    if (finishes) store_gradient_done(pipeline->store, operands[kernel->input_count]);
+    if (rank->facts.ranks == 1 || clock_seconds() - pipeline->polled_at < POLL_SECONDS) return;
+    rank_switch_activity(rank, TIME_COMMUNICATION);
     liveness_poll();
-    store_poll(pipeline->store);
+    if (pipeline->gradients) gradient_stack_poll(pipeline->gradients);
     for (Direction d = 0; d < DIRECTION_COUNT; d++) {
-        channel_poll(&pipeline->inbox[d]);
-        channel_poll(&pipeline->outbox[d]);
+        channel_poll(&pipeline->inbox[d].channel);
+        channel_poll(&pipeline->outbox[d].channel);
     }
-    rank_turn_to(rank, TIME_COMPUTE);
-    pipeline->polled = rank->since;
+    rank_switch_activity(rank, TIME_COMPUTE);
+    pipeline->polled_at = rank->activity_began;
 }
 
-static Error *open_executor(Pipeline *pipeline, Variant variant) {
+static void after_launch(void *context, const Launch *launch) {
+    Pipeline *pipeline = context;
+    trace_launch(pipeline->rank, launch);
+    if (pipeline->search) nan_search_check(pipeline->search, pipeline->turn, launch);
+    poll_transfers(pipeline);
+}
+
+static void on_gradient_done(Pipeline *pipeline, int slot) {
+    Rank *rank = pipeline->rank;
+    if (!pipeline->turn->is_last || rank->layout.replicas == 1) return;
+    rank_switch_activity(rank, TIME_COMMUNICATION);
+    gradient_stack_gradient_done(pipeline->gradients, parameter_of_slot(slot), tree_of_slot(slot));
+    rank_switch_activity(rank, TIME_COMPUTE);
+}
+
+static void on_event(void *context, HostEvent event, Address operand) {
+    switch (event) {
+    case EVENT_GRADIENT_DONE: on_gradient_done(context, (int)operand.slot); break;
+    }
+}
+
+// Binds the slots that are the same in every turn.
+static Error *open_executor(Pipeline *pipeline, const WeightStore *weights, const Variant *variant) {
     const Rank *rank = pipeline->rank;
-    Executor *executor = &pipeline->executors[variant];
-    TRY(executor_open(executor, rank->device, &rank->plan->programs[variant].executable));
-    executor->observer = after_kernel;
-    executor->observer_context = pipeline;
-    executor->slots[SLOT_SETTINGS] = pipeline->settings;
-    executor->slots[SLOT_SCRATCH] = (char *)pipeline->arena.data + rank->plan->frames * rank->plan->frame_bytes;
+    Executor *executor = &pipeline->executors[variant->index];
+    TRY(executor_open(executor, rank->device, &plan_programs(rank->plan, variant)->executable));
+    executor->listener = (Listener){.after_launch = after_launch, .on_event = on_event, .context = pipeline};
+    executor->slots[SLOT_SCRATCH] = device_at(pipeline->frames, rank->plan->frames * rank->plan->frame_bytes);
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
-        executor->slots[variable_slot(i)] =
-            (variant < EVAL_FULL ? store_weight : store_weight_for_evaluation)(pipeline->store, i);
+        if (variant->mode != MODE_TRAIN) {
+            executor->slots[variable_slot(i)] = weight_store_for_evaluation(weights, i);
+            continue;
+        }
+        executor->slots[variable_slot(i)] = weight_store_values(weights, i).device;
         for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-            executor->slots[gradient_slot(i, tree)] = store_gradient(pipeline->store, i, tree);
+            executor->slots[gradient_slot(i, tree)] = gradient_stack_place(pipeline->gradients, i, tree).device;
     }
     return NULL;
 }
 
-Error *pipeline_open(Pipeline *pipeline, Rank *rank, Store *store) {
+static Error *open_mailbox(Mailbox *mailbox, Rank *rank, int peer_stage, Tag tag, int64_t capacity) {
+    TRY(mirror_reserve(rank->device, channel_bytes(capacity), &mailbox->buffers));
+    mailbox->channel = channel_make(rank->world, rank_on_stage(rank, peer_stage), tag, capacity, mailbox->buffers.host);
+    return NULL;
+}
+
+Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientStack *gradients) {
+    Rank *rank = weights->rank;
     const StagePlan *plan = rank->plan;
-    *pipeline = (Pipeline){rank, store};
-    pipeline->settings =
-        arena_allocate(&rank->arena, sizeof(StepSettings) + (size_t)rank->job->batch.micro * sizeof(float));
-    TRY(pages_reserve(&pipeline->arena, (size_t)plan->arena_bytes));
+    const Blueprint *blueprint = rank->blueprint;
+    *pipeline = (Pipeline){.rank = rank,
+                           .gradients = gradients,
+                           .executors = ARENA_NEW(&rank->arena, Executor, blueprint->variants.count)};
+    TRY(device_reserve(rank->device, plan->arena_bytes, &pipeline->frames));
     for (Direction d = 0; d < DIRECTION_COUNT; d++) {
-        int onward = d == TOWARD_LOSS ? 1 : -1, tag = d == TOWARD_LOSS ? TAG_ACTIVATIONS : TAG_GRADIENTS;
-        int from = rank_of(rank->blueprint, rank->facts.replica, plan->stage - onward);
-        int to = rank_of(rank->blueprint, rank->facts.replica, plan->stage + onward);
-        TRY(channel_open(&pipeline->inbox[d], rank->world, from, tag, plan->inbox_bytes[d]));
-        TRY(channel_open(&pipeline->outbox[d], rank->world, to, tag, plan->outbox_bytes[d]));
+        int onward = d == TOWARD_LOSS ? 1 : -1;
+        Tag tag = d == TOWARD_LOSS ? TAG_ACTIVATIONS : TAG_GRADIENTS;
+        TRY(open_mailbox(&pipeline->inbox[d], rank, plan->stage - onward, tag, plan->inbox_bytes[d]));
+        TRY(open_mailbox(&pipeline->outbox[d], rank, plan->stage + onward, tag, plan->outbox_bytes[d]));
     }
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++)
-        if (rank->blueprint->has[variant]) TRY(open_executor(pipeline, variant));
+    for (int i = 0; i < blueprint->variants.count; i++)
+        TRY(open_executor(pipeline, weights, blueprint->variants.items[i]));
     return NULL;
 }
 
 void pipeline_close(Pipeline *pipeline) {
-    for (Variant variant = 0; variant < VARIANT_COUNT; variant++) executor_close(&pipeline->executors[variant]);
-    for (Direction d = 0; d < DIRECTION_COUNT; d++) {
-        channel_close(&pipeline->inbox[d]);
-        channel_close(&pipeline->outbox[d]);
-    }
-    pages_release(&pipeline->arena);
+    if (!pipeline->executors) return;
+    for (int i = 0; i < pipeline->rank->blueprint->variants.count; i++) executor_close(&pipeline->executors[i]);
 }
 
-void pipeline_begin(Pipeline *pipeline, int64_t micro_batches, bool backward) {
-    channel_expect(&pipeline->inbox[TOWARD_LOSS], micro_batches);
-    if (backward) channel_expect(&pipeline->inbox[TOWARD_INPUT], micro_batches);
+void pipeline_expect(Pipeline *pipeline, Direction direction, int64_t micro_batches) {
+    channel_expect(&pipeline->inbox[direction].channel, micro_batches);
 }
 
-void pipeline_end(Pipeline *pipeline) {
-    rank_turn_to(pipeline->rank, TIME_IDLE);
-    for (Direction d = 0; d < DIRECTION_COUNT; d++) channel_flush(&pipeline->outbox[d]);
-    pipeline->finishing = false;
+void pipeline_flush(Pipeline *pipeline) {
+    rank_switch_activity(pipeline->rank, TIME_IDLE);
+    for (Direction d = 0; d < DIRECTION_COUNT; d++) channel_flush(&pipeline->outbox[d].channel);
 }
 
-static void bind_shortcuts(Executor *executor, const Stage *stage, const int64_t *fold) {
+// Where a gradient has nothing to be added to, its kernel writes it straight into the stack.
+static void bind_shortcuts(const Pipeline *pipeline, const Turn *turn, DevicePointer *slots) {
+    const Stage *stage = plan_programs(pipeline->rank->plan, turn->variant);
+    int64_t to_target = gradient_stack_buffer_offset(pipeline->gradients, turn->accumulation.target);
     for (int i = 0; i < stage->shortcuts.count; i++) {
-        const Shortcut *s = &stage->shortcuts.items[i];
-        void *target = fold_target(executor->slots[s->gradient_slot], fold);
-        executor->slots[s->slot] =
-            fold[FOLD_COUNT] ? (char *)executor->slots[s->fallback.slot] + s->fallback.offset : target;
+        const Shortcut *shortcut = &stage->shortcuts.items[i];
+        if (turn->accumulation.count == 0)
+            slots[shortcut->slot] = device_at(slots[shortcut->gradient_slot], to_target);
+        else
+            slots[shortcut->slot] = device_at(slots[shortcut->fallback.slot], shortcut->fallback.offset);
     }
 }
 
-void pipeline_run(Pipeline *pipeline, Variant variant, Phase phase, int frame, void *streams, void *results) {
+static void run_program(Pipeline *pipeline, const Turn *turn) {
     Rank *rank = pipeline->rank;
-    Executor *executor = &pipeline->executors[variant];
-    Direction direction = phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT;
-    bool talks = phase != PHASE_WEIGHT_GRADIENTS;
-    executor->slots[SLOT_FRAME] = (char *)pipeline->arena.data + frame * rank->plan->frame_bytes;
-    executor->slots[SLOT_STREAMS] = streams;
-    executor->slots[SLOT_RESULTS] = results;
-    if (phase != PHASE_FORWARD) bind_shortcuts(executor, &rank->plan->programs[variant], pipeline->settings->fold);
-    if (talks) {
-        rank_turn_to(rank, TIME_IDLE);
-        executor->slots[SLOT_INBOX] = channel_buffer(&pipeline->inbox[direction]);
-        executor->slots[SLOT_OUTBOX] = channel_buffer(&pipeline->outbox[direction]);
-    }
-    rank_turn_to(rank, TIME_COMPUTE);
-    rank_note(rank, executor_run(executor, (int)phase));
-    if (!talks) return;
-    rank_turn_to(rank, TIME_COMMUNICATION);
-    channel_send(&pipeline->outbox[direction], rank->plan->programs[variant].outbox_bytes[direction]);
-    channel_release(&pipeline->inbox[direction]);
+    Executor *executor = &pipeline->executors[turn->variant->index];
+    executor->slots[SLOT_FRAME] = device_at(pipeline->frames, turn->frame * rank->plan->frame_bytes);
+    executor->slots[SLOT_SETTINGS] = turn->settings;
+    executor->slots[SLOT_STREAMS] = turn->samples;
+    executor->slots[SLOT_RESULTS] = turn->results;
+    if (turn->phase != PHASE_FORWARD) bind_shortcuts(pipeline, turn, executor->slots);
+    rank_switch_activity(rank, TIME_COMPUTE);
+    pipeline->turn = turn;
+    executor_run(executor, &plan_programs(rank->plan, turn->variant)->programs[turn->phase]);
+    pipeline->turn = NULL;
+    rank_defer_error(rank, device_take_fault(rank->device));
+}
+
+static Mirror next_buffer(Mailbox *mailbox) {
+    return mirror_at(mailbox->buffers, channel_next_buffer(&mailbox->channel));
+}
+
+static void run_between_messages(Pipeline *pipeline, const Turn *turn, Direction direction) {
+    Rank *rank = pipeline->rank;
+    const Stage *stage = plan_programs(rank->plan, turn->variant);
+    DevicePointer *slots = pipeline->executors[turn->variant->index].slots;
+    rank_switch_activity(rank, TIME_IDLE);
+    Mirror received = next_buffer(&pipeline->inbox[direction]), to_send = next_buffer(&pipeline->outbox[direction]);
+    slots[SLOT_INBOX] = received.device;
+    slots[SLOT_OUTBOX] = to_send.device;
+
+    mirror_upload(rank->device, received, stage->inbox_bytes[direction]);
+    run_program(pipeline, turn);
+    mirror_download(rank->device, to_send, stage->outbox_bytes[direction]);
+    rank_wait_for_device(rank);
+
+    rank_switch_activity(rank, TIME_COMMUNICATION);
+    channel_send(&pipeline->outbox[direction].channel, stage->outbox_bytes[direction]);
+    channel_release(&pipeline->inbox[direction].channel);
+}
+
+void pipeline_run(Pipeline *pipeline, const Turn *turn) {
+    if (pipeline->rank->layout.stages == 1 || turn->phase == PHASE_WEIGHT_GRADIENTS)
+        run_program(pipeline, turn);
+    else
+        run_between_messages(pipeline, turn, turn->phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT);
 }

@@ -1,29 +1,35 @@
-// orchestrator/train/pipeline.h: runs one stage's programs, and passes their messages to its neighbours.
+// orchestrator/train/pipeline.h: runs one stage's programs, and passes their messages to the stages on either side.
 #pragma once
 
 #include "comm/channel.h"
-#include "orchestrator/train/store.h"
-#include "runtime/executor.h"
+#include "orchestrator/train/gradient_stack.h"
+#include "orchestrator/train/nan_search.h"
+#include "orchestrator/train/weight_store.h"
+
+// One end of a channel, with its buffers.
+typedef struct Mailbox {
+    Channel channel;
+    Mirror buffers;
+} Mailbox;
 
 typedef struct Pipeline {
     Rank *rank;
-    Store *store;
-    Executor executors[VARIANT_COUNT];
-    Channel inbox[DIRECTION_COUNT], outbox[DIRECTION_COUNT];
-    Pages arena;
-    StepSettings *settings;
-    bool finishing; // the replica's last micro-batch is adding its gradients
-    double polled;
-    Observer *watcher; // optional; hears of each kernel
-    void *watcher_context;
+    GradientStack *gradients; // NULL where the job does not train
+    Executor *executors;      // by variant
+    Mailbox inbox[DIRECTION_COUNT], outbox[DIRECTION_COUNT];
+    DevicePointer frames; // one after another, and then the scratch
+    const Turn *turn;     // while it runs
+    double polled_at;
+    NanSearch *search; // if set, it sees every launch
 } Pipeline;
 
 // Close it even after an error.
-Error *pipeline_open(Pipeline *pipeline, Rank *rank, Store *store);
+Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientStack *gradients);
 void pipeline_close(Pipeline *pipeline);
 
-// Around a run of micro-batches.
-void pipeline_begin(Pipeline *pipeline, int64_t micro_batches, bool backward);
-void pipeline_end(Pipeline *pipeline);
-// One program of one micro-batch. `streams` matters only going forward.
-void pipeline_run(Pipeline *pipeline, Variant variant, Phase phase, int frame, void *streams, void *results);
+// Before a run of turns: starts receiving one message for each micro-batch that will come from that direction.
+void pipeline_expect(Pipeline *pipeline, Direction direction, int64_t micro_batches);
+// Waits for the turn's message, if it gets one. Puts its program in the device's queue. Sends its message, if any.
+void pipeline_run(Pipeline *pipeline, const Turn *turn);
+// After the run: waits until all messages have left.
+void pipeline_flush(Pipeline *pipeline);

@@ -12,8 +12,11 @@
 // Why tutti cannot compute the output, or NULL.
 static const char *refusal_of(const Blueprint *blueprint, int output) {
     const char *name = blueprint->model.outputs.items[output];
-    const char *reason = table_get(&blueprint_main(blueprint)->refused_outputs, name);
-    return reason ? reason : table_get(&blueprint->compiled[EVAL_SHORT].refused_outputs, name);
+    for (int i = 0; i < blueprint->variants.count; i++) {
+        const char *reason = table_get(&blueprint->variants.items[i]->compiled.refused_outputs, name);
+        if (reason) return reason;
+    }
+    return NULL;
 }
 
 // False for an output that tutti cannot compute, or that has no row for each sample, such as the model's own loss.
@@ -24,9 +27,13 @@ static bool find_row_shape(const Blueprint *blueprint, int output, Shape *row) {
     if (!row->rank || row->dims[0] % micro) return false;
     row->dims[0] /= micro;
     if (row->dims[0] == 1) *row = shape_remove(*row, 0);
-    if (!blueprint->has[EVAL_SHORT]) return true;
-    const Result *last = compiled_result(&blueprint->compiled[EVAL_SHORT], RESULT_OUTPUT, output);
-    return shape_count(last->shape) == shape_count(*row) * (blueprint->samples[SPLIT_EVAL] % micro);
+    for (int i = 0; i < blueprint->variants.count; i++) {
+        const Variant *variant = blueprint->variants.items[i];
+        if (shape_count(compiled_result(&variant->compiled, RESULT_OUTPUT, output)->shape) !=
+            shape_count(*row) * variant->samples)
+            return false;
+    }
+    return true;
 }
 
 // The first replica of an output's stage writes its file, so that a pipeline never waits for its first stage.
@@ -62,15 +69,16 @@ static Error *open_prediction(Trainer *trainer, Arena *arena, const char *path, 
 
 static void pass_on(Trainer *trainer, Prediction *prediction, int index, MicroBatch micro, int from) {
     Rank *rank = &trainer->rank;
-    const Result *result = compiled_result(&rank->blueprint->compiled[micro.variant], RESULT_OUTPUT, index);
+    const Result *result = compiled_result(&micro.variant->compiled, RESULT_OUTPUT, index);
     int64_t count = micro.samples * prediction->row_elements, bytes = count * dtype_size(result->dtype);
-    const void *values = from ? prediction->received : (const char *)trainer->results.data + result->offset;
+    const void *values = from ? prediction->received : share_results(&trainer->share, 0) + result->offset;
     if (from && from == rank->facts.replica)
-        message_send(rank->replicas, 0, TAG_COLLECT, (char *)trainer->results.data + result->offset, bytes);
+        message_send(rank->replicas, 0, TAG_COLLECT, share_results(&trainer->share, 0) + result->offset, bytes);
     if (rank->facts.replica) return;
     if (from) message_receive(rank->replicas, from, TAG_COLLECT, prediction->received, bytes);
     dtype_convert(prediction->converted, prediction->stored, values, result->dtype, count);
-    if (!rank->trouble) rank_note(rank, npy_writer_append(prediction->writer, prediction->converted, micro.samples));
+    if (!rank->pending_error)
+        rank_defer_error(rank, npy_writer_append(prediction->writer, prediction->converted, micro.samples));
 }
 
 static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) {
@@ -78,22 +86,21 @@ static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) 
     Batch batch = begin_pass(trainer);
     for (int64_t m = 0; m < batch.micro_batches; m++) {
         MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
-        int from = (int)(m % rank->blueprint->replicas);
+        int from = (int)(m % rank->layout.replicas);
         if (from == rank->facts.replica) run_forward(trainer, micro);
         for (int i = 0; i < count; i++)
             if (predictions[i].stage == rank->facts.stage) pass_on(trainer, &predictions[i], i, micro, from);
     }
-    pipeline_end(&trainer->pipeline);
+    pipeline_flush(&trainer->pipeline);
     return rank_agree(rank);
 }
 
-static void warn_of_unwritten(const Blueprint *blueprint, int output) {
+static void warn_of_unwritten(const Blueprint *blueprint, int output, Warnings *warnings) {
     const char *name = blueprint->model.outputs.items[output], *reason = refusal_of(blueprint, output);
     if (reason)
-        warnings_add(blueprint->warnings, WARNING_UNWRITTEN_OUTPUT, "the output \"%s\" is not written: %s", name,
-                     reason);
+        warnings_add(warnings, WARNING_UNWRITTEN_OUTPUT, "the output \"%s\" is not written: %s", name, reason);
     else
-        warnings_add(blueprint->warnings, WARNING_UNWRITTEN_OUTPUT,
+        warnings_add(warnings, WARNING_UNWRITTEN_OUTPUT,
                      "the output \"%s\" has no row for each sample, and is not written", name);
 }
 
@@ -105,13 +112,16 @@ static Error *write_predictions(Trainer *trainer, Arena *arena, const char *fold
     for (int i = 0; i < count; i++) {
         predictions[i].stage = -1;
         if (is_written(rank->blueprint, i))
-            rank_note(rank, open_prediction(trainer, arena, *next_path++, i, &predictions[i]));
+            rank_defer_error(rank, open_prediction(trainer, arena, *next_path++, i, &predictions[i]));
     }
-    if (!names.count) rank_note(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
+    if (!names.count)
+        rank_defer_error(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
     Error *error = rank_agree(rank);
-    for (int i = 0; i < count && !error; i++)
-        if (!is_written(rank->blueprint, i)) warn_of_unwritten(rank->blueprint, i);
-    if (!error) error = predict_all(trainer, predictions, count);
+    if (!error) {
+        for (int i = 0; i < count; i++)
+            if (!is_written(rank->blueprint, i)) warn_of_unwritten(rank->blueprint, i, rank->warnings);
+        error = predict_all(trainer, predictions, count);
+    }
     for (const Prediction *p = predictions; p < predictions + count; p++) {
         if (!p->writer) continue;
         error = error_first(error, npy_writer_close(p->writer));
@@ -153,7 +163,7 @@ static void hand_over(const Rank *rank, int64_t m, int from, int to, const char 
     int64_t first = max64(m * micro, asked.first), count = min64((m + 1) * micro, asked.first + asked.count) - first;
     if (count <= 0) return;
     int own = rank->facts.rank;
-    const char *source = from == own ? made + (m / rank->blueprint->replicas * micro + first % micro) * bytes : NULL;
+    const char *source = from == own ? made + (m / rank->layout.replicas * micro + first % micro) * bytes : NULL;
     char *target = to == own ? (char *)readout->values.data + (first - asked.first) * bytes : NULL;
     move_bytes(rank, from, to, source, target, count * bytes);
 }
@@ -163,10 +173,11 @@ static void hand_out(const Rank *rank, int stage, const char *made, const Span *
     const Blueprint *blueprint = rank->blueprint;
     int own = rank->facts.rank;
     for (int64_t m = 0; m * rank->job->batch.micro < blueprint->samples[SPLIT_EVAL]; m++) {
-        int from = rank_of(blueprint, (int)(m % blueprint->replicas), stage);
-        if (from != own) hand_over(rank, m, from, own, made, asked[own], readout);
-        for (int to = 0; to < rank->facts.ranks && from == own; to++)
-            hand_over(rank, m, own, to, made, asked[to], readout);
+        int from = rank_of(blueprint->layout, (int)(m % blueprint->layout.replicas), stage);
+        if (from != own)
+            hand_over(rank, m, from, own, made, asked[own], readout);
+        else
+            for (int to = 0; to < rank->facts.ranks; to++) hand_over(rank, m, own, to, made, asked[to], readout);
     }
 }
 
@@ -174,15 +185,15 @@ static void hand_out(const Rank *rank, int stage, const char *made, const Span *
 static void make_rows(Trainer *trainer, int output, int64_t row_bytes, char *made) {
     Rank *rank = &trainer->rank;
     Batch batch = begin_pass(trainer);
-    for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->blueprint->replicas) {
+    for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->layout.replicas) {
         MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
-        const Result *result = compiled_result(&rank->blueprint->compiled[micro.variant], RESULT_OUTPUT, output);
+        const Result *result = compiled_result(&micro.variant->compiled, RESULT_OUTPUT, output);
         run_forward(trainer, micro);
         if (result->stage != rank->facts.stage) continue;
-        memcpy(made, (char *)trainer->results.data + result->offset, (size_t)(micro.samples * row_bytes));
+        memcpy(made, share_results(&trainer->share, 0) + result->offset, (size_t)(micro.samples * row_bytes));
         made += micro.samples * row_bytes;
     }
-    pipeline_end(&trainer->pipeline);
+    pipeline_flush(&trainer->pipeline);
 }
 
 Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Readout *readout) {
@@ -191,7 +202,7 @@ Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Rea
     int output;
     TRY(group_agree(rank->world, find_output(blueprint, name, samples, &output, readout)));
     int64_t row_bytes = shape_count(readout->row) * dtype_size(readout->dtype);
-    int64_t most_rows = blueprint->samples[SPLIT_EVAL] / blueprint->replicas + rank->job->batch.micro;
+    int64_t most_rows = blueprint->samples[SPLIT_EVAL] / blueprint->layout.replicas + rank->job->batch.micro;
     Pages made = {0};
     Error *error = group_agree(rank->world, pages_reserve(&made, (size_t)(most_rows * row_bytes)));
     if (!error) {

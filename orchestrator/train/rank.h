@@ -1,11 +1,11 @@
-// orchestrator/train/rank.h: what every part of the trainer works with.
+// orchestrator/train/rank.h: what every part of the trainer needs to know of the process that it runs in.
 #pragma once
 
 #include "base/background.h"
 #include "base/clock.h"
 #include "orchestrator/train/identity.h"
 #include "orchestrator/train/trace.h"
-#include "runtime/device.h"
+#include "runtime/mirror.h"
 
 // For messages on `world`.
 typedef enum Tag { TAG_ACTIVATIONS, TAG_GRADIENTS, TAG_TIED, TAG_COLLECT, TAG_SAMPLES } Tag;
@@ -13,37 +13,65 @@ typedef enum Tag { TAG_ACTIVATIONS, TAG_GRADIENTS, TAG_TIED, TAG_COLLECT, TAG_SA
 typedef struct Rank {
     Arena arena;
     RankFacts facts;
+    // What is to be done. These never change.
     const Job *job;
     const Blueprint *blueprint;
     const StagePlan *plan;
-    Group *world, *replicas; // the second holds this stage's ranks
-    Identity identity;       // where there are several ranks, or training
+    RankLayout layout;
+    Identity identity; // where there are several ranks, or training
+    // What it is done with.
+    Group *world;
+    Group *replicas; // this stage's ranks
+    Group *local;    // those of them that share memory with this one
     Device *device;
-    Background *io;
-    // Inside a step a rank cannot just leave, since others wait for it. It notes its first error, carries on, and
-    // tells them when they next meet.
-    Error *trouble;
-    double since;
+    Background *io; // the thread that reads samples and writes anchors
+    // What comes of it.
+    Warnings *warnings;
+    // Inside a step a rank cannot just return an error, since others wait for it. It keeps its first one here, carries
+    // on, and tells them when they next meet.
+    Error *pending_error;
     Activity activity;
+    double activity_began;
     Trace *trace; // NULL outside a profile's window
 } Rank;
 
-static inline void rank_note(Rank *rank, Error *error) { rank->trouble = error_first(rank->trouble, error); }
+// Rank 0 writes the run's files.
+static inline bool rank_leads(const Rank *rank) { return rank->facts.rank == 0; }
 
-// Collective: the first trouble of any rank.
+// The rank that runs another stage of this replica.
+static inline int rank_on_stage(const Rank *rank, int stage) {
+    return rank_of(rank->layout, rank->facts.replica, stage);
+}
+
+static inline void rank_defer_error(Rank *rank, Error *error) {
+    rank->pending_error = error_first(rank->pending_error, error);
+}
+
+// Collective: takes the pending error of the lowest rank that has one.
 static inline Error *rank_agree(Rank *rank) {
-    Error *trouble = rank->trouble;
-    rank->trouble = NULL;
-    return group_agree(rank->world, trouble);
+    Error *own = rank->pending_error;
+    rank->pending_error = NULL;
+    return group_agree(rank->world, own);
 }
 
 // Time counts toward this activity from now on. Returns the one before.
-static inline Activity rank_turn_to(Rank *rank, Activity activity) {
+static inline Activity rank_switch_activity(Rank *rank, Activity activity) {
     double now = clock_seconds();
     Activity before = rank->activity;
-    rank->facts.seconds[before] += now - rank->since;
+    rank->facts.seconds[before] += now - rank->activity_began;
     if (rank->trace) trace_activity(rank->trace, before, now);
-    rank->since = now;
+    rank->activity_began = now;
     rank->activity = activity;
     return before;
+}
+
+// Waits until the device's queue is empty. A fault of any kernel becomes the pending error.
+static inline void rank_wait_for_device(Rank *rank) {
+    DeviceMark end = device_mark(rank->device);
+    if (!device_has_reached(rank->device, end)) {
+        Activity before = rank_switch_activity(rank, TIME_COMPUTE);
+        device_wait(rank->device, end);
+        rank_switch_activity(rank, before);
+    }
+    rank_defer_error(rank, device_take_fault(rank->device));
 }

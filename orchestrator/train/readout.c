@@ -23,7 +23,7 @@ static Error *find_weight(const Blueprint *blueprint, const char *name, Readout 
     for (*parameter = 0; *parameter < blueprint->weight_count; ++*parameter) {
         const Weight *weight = &blueprint->weights[*parameter];
         if (!strcmp(weight->name, name))
-            return readout_reserve(readout, DTYPE_F32, weight->grouping < 0 ? -1 : weight->copies, weight->shape);
+            return readout_reserve(readout, DTYPE_F32, weight_is_grouped(weight) ? weight->copies : -1, weight->shape);
         nearest_offer(&nearest, weight->name);
     }
     return error_input("the model has no weight \"%s\"%s", name, nearest_hint(&nearest).chars);
@@ -33,7 +33,7 @@ Error *trainer_read_weight(Trainer *trainer, const char *name, Readout *readout)
     Rank *rank = &trainer->rank;
     int parameter;
     TRY(group_agree(rank->world, find_weight(rank->blueprint, name, readout, &parameter)));
-    rank_note(rank, collect_copies(&trainer->store, parameter, readout->values.data));
+    rank_defer_error(rank, collect_copies(&trainer->weights, parameter, readout->values.data));
     return spread(rank, readout);
 }
 
@@ -55,10 +55,10 @@ Error *trainer_read_anchor(Trainer *trainer, const char *name, Readout *readout)
     const Anchor *anchor;
     TRY(group_agree(rank->world, find_anchor(&trainer->anchors, name, readout, &anchor)));
     anchors_settle(&trainer->anchors);
-    if (!rank->facts.rank && anchor->file.kind == ANCHOR_SUM)
+    if (rank_leads(rank) && anchor->file.kind == ANCHOR_SUM)
         dtype_convert(readout->values.data, readout->dtype, anchor->file.sums.data, DTYPE_F64,
                       shape_count(readout->row));
-    else if (!rank->facts.rank)
+    else if (rank_leads(rank))
         memcpy(readout->values.data, anchor->values.data, (size_t)readout->bytes);
     return spread(rank, readout);
 }

@@ -29,20 +29,22 @@ static Error *find_entries(const Checkpointer *checkpointer, const json_t *manif
     return NULL;
 }
 
-static Error *read_contents(const Checkpointer *checkpointer, Blueprint *blueprint, const char *path, int64_t step,
-                            Contents *contents) {
+static Error *read_contents(const Checkpointer *checkpointer, const char *path, int64_t step, Contents *contents) {
+    const Blueprint *blueprint = checkpointer->rank->blueprint;
+    Warnings *warnings = checkpointer->rank->warnings;
     json_t *manifest = NULL;
     bool too_new = false;
     Error *error = checkpoint_read_manifest(path, step, &manifest, &contents->file, &too_new);
     contents->is_final = too_new || !error;
     if (!error) error = check_trained_by_earlier_rules(blueprint, manifest, path);
-    if (!error) error = identity_compare(blueprint, checkpointer->identity, json_object_get(manifest, "job"), path);
+    if (!error)
+        error = identity_compare(blueprint, checkpointer->identity, json_object_get(manifest, "job"), path, warnings);
     if (!error && step > blueprint->steps)
         error = job_error(blueprint->job, blueprint->job->train.steps ? "train.steps" : "train.epochs",
                           "the run would end at step %" PRId64 ", and %s is past that", blueprint->steps, path);
     const char *device = json_string_value(json_object_get(manifest, "device"));
     if (!error && device && strcmp(device, checkpointer->rank->facts.device) != 0)
-        warnings_add(blueprint->warnings, WARNING_OTHER_DEVICE,
+        warnings_add(warnings, WARNING_OTHER_DEVICE,
                      "%s was made with %s, and this run has %s, so its last bits may differ from an unbroken run's",
                      path, device, checkpointer->rank->facts.device);
     if (!error) error = find_entries(checkpointer, manifest, contents);
@@ -88,30 +90,36 @@ static Error *load_tensors(const Checkpointer *checkpointer, const char *path, c
     Error *error = input_open(&file, path);
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
-        error = input_read(&file, contents->offsets[i] + entry->held.first, entry->held.count, entry->memory);
+        error = input_read(&file, contents->offsets[i] + entry->held.first, entry->held.count, entry->memory.host);
     }
     input_close(&file);
-    return agree_on_reading(checkpointer->rank->world, error);
+    TRY(agree_on_reading(checkpointer->rank->world, error));
+    Device *device = checkpointer->rank->device;
+    for (int i = 0; i < checkpointer->entries.count; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        if (entry->memory.device.buffer) mirror_upload(device, entry->memory, entry->held.count);
+    }
+    device_finish(device);
+    return NULL;
 }
 
-static Error *try_checkpoint(const Checkpointer *checkpointer, Blueprint *blueprint, const char *path, int64_t step,
-                             bool *is_final) {
+static Error *try_checkpoint(const Checkpointer *checkpointer, const char *path, int64_t step, bool *is_final) {
     Rank *rank = checkpointer->rank;
     size_t size = sizeof(Contents) + (size_t)checkpointer->entries.count * sizeof(int64_t);
     Contents *contents = arena_allocate(&rank->arena, size);
-    Error *error = group_agree(rank->world,
-                               rank->facts.rank ? NULL : read_contents(checkpointer, blueprint, path, step, contents));
+    Error *error =
+        group_agree(rank->world, rank_leads(rank) ? read_contents(checkpointer, path, step, contents) : NULL);
     group_broadcast(rank->world, 0, contents, (int64_t)size);
     *is_final = error && contents->is_final;
     if (!error) error = checkpoint_verify(rank->world, path, contents->file.checksum);
     return error ? error : load_tensors(checkpointer, path_join(&rank->arena, path, CHECKPOINT_TENSORS), contents);
 }
 
-Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
+Error *checkpoint_restore(Checkpointer *checkpointer) {
     Rank *rank = checkpointer->rank;
     Steps steps = {0};
     TRY(group_agree(rank->world,
-                    rank->facts.rank ? NULL : checkpoint_steps(&rank->arena, checkpointer->folder, &steps)));
+                    rank_leads(rank) ? checkpoint_steps(&rank->arena, checkpointer->folder, &steps) : NULL));
     const char *damage = NULL;
     for (int i = 0;; i++) {
         int64_t step = i < steps.count ? steps.items[i] : 0;
@@ -119,13 +127,13 @@ Error *checkpoint_restore(Checkpointer *checkpointer, Blueprint *blueprint) {
         if (!step) break;
         const char *path = checkpoint_path(&rank->arena, checkpointer->folder, step, true);
         bool is_final = false;
-        int warnings = blueprint->warnings->list.count;
-        Error *error = try_checkpoint(checkpointer, blueprint, path, step, &is_final);
+        int warnings = rank->warnings->list.count;
+        Error *error = try_checkpoint(checkpointer, path, step, &is_final);
         if (!error) checkpointer->saved_step = rank->facts.step = step;
         if (!error || is_final || error->status != STATUS_BAD_INPUT) return error;
-        blueprint->warnings->list.count = warnings;
+        rank->warnings->list.count = warnings;
         damage = arena_format(&rank->arena, "%s is damaged: %s", path, error->message);
-        warnings_add(blueprint->warnings, WARNING_DAMAGED_CHECKPOINT, "%s; trying the one before", damage);
+        warnings_add(rank->warnings, WARNING_DAMAGED_CHECKPOINT, "%s; trying the one before", damage);
         error_free(error);
     }
     if (!damage) return NULL;

@@ -15,9 +15,7 @@ static Error *start_file(const Blueprint *blueprint, OutputFile *file, const cha
     NamedTensor *tensors = allocate((size_t)blueprint->weight_count, sizeof *tensors);
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
-        tensors[i] = (NamedTensor){
-            weight->name,
-            {DTYPE_F32, weight->grouping < 0 ? weight->shape : shape_insert(weight->shape, 0, weight->copies)}};
+        tensors[i] = (NamedTensor){weight->name, {DTYPE_F32, weight_whole_shape(weight)}};
     }
     Error *error = output_open(file, path);
     if (!error) error = safetensors_write_header(file, tensors, blueprint->weight_count);
@@ -27,28 +25,28 @@ static Error *start_file(const Blueprint *blueprint, OutputFile *file, const cha
 
 Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fingerprint) {
     Rank *rank = &trainer->rank;
-    bool writes = !rank->facts.rank;
+    bool writes = rank_leads(rank);
     OutputFile file = {0};
     float *chunk = allocate(CHUNK, sizeof *chunk);
     uint64_t hash = 0;
-    if (writes) rank_note(rank, start_file(rank->blueprint, &file, path));
+    if (writes) rank_defer_error(rank, start_file(rank->blueprint, &file, path));
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         const Weight *weight = &rank->blueprint->weights[i];
         hash = XXH3_64bits_withSeed(weight->name, strlen(weight->name), hash);
         for (int copy = 0; copy < weight->copies; copy++) {
             for (Span span = {0}; span.first < weight->count; span.first += CHUNK) {
                 span.count = min64(CHUNK, weight->count - span.first);
-                rank_note(rank, collect_weight(&trainer->store, i, copy, span, chunk));
+                rank_defer_error(rank, collect_weight(&trainer->weights, i, copy, span, chunk));
                 liveness_poll();
-                if (!writes || rank->trouble) continue;
+                if (!writes || rank->pending_error) continue;
                 hash = XXH3_64bits_withSeed(chunk, (size_t)span.count * sizeof *chunk, hash);
-                rank_note(rank, output_write(&file, chunk, span.count * (int64_t)sizeof *chunk));
+                rank_defer_error(rank, output_write(&file, chunk, span.count * (int64_t)sizeof *chunk));
             }
         }
     }
     free(chunk);
     snprintf(fingerprint->chars, sizeof fingerprint->chars, "%016" PRIx64, hash);
-    rank->trouble = output_close(&file, rank->trouble);
+    rank->pending_error = output_close(&file, rank->pending_error);
     return rank_agree(rank);
 }
 
@@ -71,7 +69,8 @@ static Error *count_overflows(const TensorRef *weight, DType narrow, int64_t *ov
     return error;
 }
 
-static Error *warn_of_overflows(const Blueprint *blueprint, const NamedTensors *weights, const char *path) {
+static Error *warn_of_overflows(const Rank *rank, const NamedTensors *weights, const char *path) {
+    const Blueprint *blueprint = rank->blueprint;
     const Parameter *first = NULL;
     int64_t overflows = 0;
     for (int i = 0; i < weights->count; i++) {
@@ -83,7 +82,7 @@ static Error *warn_of_overflows(const Blueprint *blueprint, const NamedTensors *
         if (overflows && !first) first = parameter;
     }
     if (first)
-        warnings_add(blueprint->warnings, WARNING_OVERFLOWED_WEIGHTS,
+        warnings_add(rank->warnings, WARNING_OVERFLOWED_WEIGHTS,
                      "%s has infinity in place of %" PRId64 " of the trained values, which overflow %s, the first in "
                      "\"%s\"; %s has them in float32, so load that into a float32 model",
                      path, overflows, dtype_name(first->value.dtype), first->name, weights->items[0].tensor.path);
@@ -99,12 +98,12 @@ static Error *write_model(Trainer *trainer, Arena *arena, const char *weights_pa
         if (index >= 0) weights.items[i].tensor.shape = blueprint->weights[index].shape;
     }
     TRY(onnx_file_save(blueprint->model.file, &weights, path));
-    return warn_of_overflows(blueprint, &weights, path);
+    return warn_of_overflows(&trainer->rank, &weights, path);
 }
 
 Error *trainer_save_model(Trainer *trainer, const char *weights_path, const char *path) {
     Arena arena = {0};
-    if (!trainer->rank.facts.rank) rank_note(&trainer->rank, write_model(trainer, &arena, weights_path, path));
+    if (rank_leads(&trainer->rank)) rank_defer_error(&trainer->rank, write_model(trainer, &arena, weights_path, path));
     arena_free(&arena);
     return rank_agree(&trainer->rank);
 }

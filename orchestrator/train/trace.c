@@ -12,8 +12,12 @@ void trace_activity(Trace *trace, Activity activity, double now) {
     if (now - trace->mark >= SHORTEST_SECONDS) add(trace, (Stretch){trace->mark, now, activity});
 }
 
-void trace_kernel(void *rank, const Kernel *kernel, const char *node, void *const *operands) {
-    (void)operands;
-    Trace *trace = ((Rank *)rank)->trace;
-    if (trace) add(trace, (Stretch){trace->mark, clock_seconds(), TIME_COMPUTE, kernel, node});
+void trace_launch(Rank *rank, const Launch *launch) {
+    Trace *trace = rank->trace;
+    if (!trace || !launch_wait(rank->device, launch)) return;
+    add(trace, (Stretch){.begin = trace->mark,
+                         .end = clock_seconds(),
+                         .activity = TIME_COMPUTE,
+                         .kernel = launch->kernel,
+                         .node = launch->label});
 }

@@ -2,7 +2,9 @@
 #pragma once
 
 #include "orchestrator/train/trainer.h"
-#include "runtime/program.h"
+#include "runtime/executor.h"
+
+struct Rank;
 
 // It begins where the one before it in its step ends.
 typedef struct Stretch {
@@ -20,5 +22,5 @@ struct Trace {
 
 // The time from the mark until `now` went to that activity.
 void trace_activity(Trace *trace, Activity activity, double now);
-// An Observer, whose context is a Rank: the time since the mark went to that kernel, if the rank is being traced.
-void trace_kernel(void *rank, const Kernel *kernel, const char *node, void *const *operands);
+// If the rank is being traced: waits for the launch, to which the time since the mark went.
+void trace_launch(struct Rank *rank, const Launch *launch);

@@ -2,65 +2,87 @@
 #include "orchestrator/train/trainer.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "orchestrator/train/agreement.h"
 #include "orchestrator/train/constants.h"
 #include "orchestrator/train/parts.h"
 
-static Error *plan_rank(Trainer *trainer, Job *job, Purpose purpose) {
-    RankFacts *facts = &trainer->rank.facts;
-    TRY(blueprint_open(&trainer->blueprint, job, purpose, facts->ranks));
-    facts->replica = facts->rank % trainer->blueprint.replicas;
-    facts->stage = facts->rank / trainer->blueprint.replicas;
+// Otherwise a wrong TUTTI_INSTRUCTION_SET would first be met, and blamed, while some node is compiled.
+static Error *check_environment(void) {
+    Device *trial = NULL;
+    Error *error = host_device_create(1, &trial);
+    device_destroy(trial);
+    return error;
+}
+
+static Error *plan_rank(Trainer *trainer, const Job *job, Purpose purpose) {
+    Rank *rank = &trainer->rank;
+    RankFacts *facts = &rank->facts;
+    TRY(check_environment());
+    TRY(blueprint_open(&trainer->blueprint, job, purpose, facts->ranks, rank->warnings));
+    rank->job = trainer->blueprint.job;
+    rank->layout = trainer->blueprint.layout;
+    facts->replica = replica_of_rank(rank->layout, facts->rank);
+    facts->stage = stage_of_rank(rank->layout, facts->rank);
     TRY(stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage));
     blueprint_free_graphs(&trainer->blueprint);
     return NULL;
 }
 
-static void warn_about_cores(Blueprint *blueprint, const RankFacts *facts) {
+static void warn_about_cores(Warnings *warnings, const RankFacts *facts) {
     const Host *host = &facts->host;
     if (host->used_cores < host->cores && comm_was_launched())
-        warnings_add(blueprint->warnings, WARNING_UNUSED_CORES,
+        warnings_add(warnings, WARNING_UNUSED_CORES,
                      "the ranks on %s are bound to %d of its %d cores, and the rest stay unused; launch with "
                      "`mpirun --bind-to none` or `mpirun --map-by slot:PE=%d`",
                      host->name, host->used_cores, host->cores, max_int(host->cores / host->ranks, 1));
     else if (host->own_cores && facts->threads > host->own_cores)
-        warnings_add(blueprint->warnings, WARNING_TOO_MANY_THREADS,
-                     "parallel.threads is %d, but rank %d may use only %d core%s", facts->threads, facts->rank,
-                     host->own_cores, host->own_cores == 1 ? "" : "s");
+        warnings_add(warnings, WARNING_TOO_MANY_THREADS, "parallel.threads is %d, but rank %d may use only %d core%s",
+                     facts->threads, facts->rank, host->own_cores, host->own_cores == 1 ? "" : "s");
 }
 
 static Error *fit_on_host(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     RankFacts *facts = &rank->facts;
     rank->replicas = group_split(rank->world, facts->stage);
-    facts->neighbours = trainer->blueprint.purpose == PURPOSE_TRAIN ? count_neighbours(rank->world, rank->replicas) : 1;
-    facts->memory = memory_use(&trainer->plan, facts->replica, facts->neighbours);
+    bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
+    facts->local_replicas = trains ? count_local_replicas(rank->world, rank->replicas) : 1;
+    rank->local = group_split(rank->replicas, facts->replica / facts->local_replicas);
+    facts->memory = memory_use(&trainer->plan, facts->replica, facts->local_replicas);
     Group *host = group_split_by_host(rank->world);
     facts->host = host_survey(host);
     int64_t needed = group_sum(host, facts->memory.total - facts->memory.shared);
     group_free(host);
     facts->threads = rank->job->parallel.threads ? (int)rank->job->parallel.threads : facts->host.share;
-    warn_about_cores(&trainer->blueprint, facts);
+    warn_about_cores(rank->warnings, facts);
     return memory_check(&trainer->plan, facts->memory, needed, facts->host.memory_bytes, facts->host.name,
                         facts->host.ranks);
 }
 
 static Error *start_threads(Rank *rank) {
-    TRY(cpu_device_create(rank->facts.threads, rank->job->instruction_set, &rank->device));
+    TRY(device_create(rank->facts.threads, &rank->device));
     rank->facts.device = rank->device->description;
     return background_start(&rank->io);
 }
 
-static Error *prepare_programs(Trainer *trainer) {
+static Error *open_programs(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
-    TRY(pipeline_open(&trainer->pipeline, rank, &trainer->store));
+    TRY(pipeline_open(&trainer->pipeline, &trainer->weights, trains ? &trainer->gradients : NULL));
     for (Split split = 0; split < SPLIT_COUNT; split++)
-        if (trainer->blueprint.data[split]) TRY(feeder_open(&trainer->feeders[split], rank, split));
-    trainer->share = trains ? replica_share(&trainer->blueprint, rank->facts.replica) : (Span){0, 1};
-    TRY(pages_reserve(&trainer->results, (size_t)(trainer->share.count * trainer->plan.result_bytes)));
-    return trains ? prepare_steps(trainer) : NULL;
+        if (trainer->blueprint.data[split]) TRY(loader_open(&trainer->loaders[split], rank, split));
+    return share_open(&trainer->share, rank);
+}
+
+// What training needs after the gradient is found.
+static Error *open_update(Trainer *trainer) {
+    step_totals_open(&trainer->totals, &trainer->rank);
+    TRY(tied_weights_open(&trainer->tied, &trainer->weights, &trainer->gradients));
+    TRY(optimizer_open(&trainer->optimizer, &trainer->weights, &trainer->gradients));
+    TRY(statistics_open(&trainer->statistics, &trainer->weights));
+    TRY(anchors_open(&trainer->anchors, &trainer->weights, &trainer->gradients));
+    return checkpointer_open(&trainer->checkpointer, &trainer->weights, &trainer->optimizer, &trainer->anchors);
 }
 
 static Error *verify_weights(const Blueprint *blueprint, Group *world) {
@@ -69,51 +91,73 @@ static Error *verify_weights(const Blueprint *blueprint, Group *world) {
                       "the run's newest weights are in %s", blueprint->weights_file);
 }
 
-Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
-    Trainer *trainer = *result = allocate(1, sizeof *trainer);
+// All that can be refused before any large allocation.
+static Error *plan_and_check(Trainer *trainer, const Job *job, Purpose purpose) {
     Rank *rank = &trainer->rank;
-    *rank = (Rank){.facts = {&trainer->blueprint, group_rank(world), group_size(world)},
-                   .job = job,
-                   .blueprint = &trainer->blueprint,
-                   .plan = &trainer->plan,
-                   .world = world};
-    TRY(agree_on_instruction_set(world, &job->instruction_set));
+    Group *world = rank->world;
     TRY(group_agree(world, plan_rank(trainer, job, purpose)));
     if (rank->facts.ranks > 1 || purpose == PURPOSE_TRAIN)
         TRY(group_agree(world, identity_find(rank->blueprint, &rank->identity)));
     TRY(agree_on_job(rank));
-    TRY(verify_weights(&trainer->blueprint, world));
+    TRY(verify_weights(rank->blueprint, world));
     TRY(group_agree(world, fit_on_host(trainer)));
-    if (purpose == PURPOSE_TRAIN) TRY(constants_hash(rank->blueprint, world, &rank->identity.constants));
-    TRY(group_agree(world, start_threads(rank)));
-    compare_devices(rank, &trainer->blueprint);
-    if (job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
-        warnings_add(trainer->blueprint.warnings, WARNING_EMULATED_BF16,
+    return purpose == PURPOSE_TRAIN ? constants_hash(rank->blueprint, world, &rank->identity.constants) : NULL;
+}
+
+static Error *open_parts(Trainer *trainer) {
+    Rank *rank = &trainer->rank;
+    bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
+    TRY(group_agree(rank->world, start_threads(rank)));
+    compare_devices(rank);
+    if (rank->job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
+        warnings_add(rank->warnings, WARNING_EMULATED_BF16,
                      "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
                      "the products' inputs and computes in float32; it will not be faster");
-    TRY(store_open(&trainer->store, rank));
-    TRY(group_agree(world, prepare_programs(trainer)));
-    for (Split split = 0; split < SPLIT_COUNT; split++) TRY(deliveries_open(&trainer->deliveries[split], rank, split));
-    rank->since = clock_seconds();
+    trainer->teams = teams_open(rank);
+    TRY(weight_store_open(&trainer->weights, rank, trainer->teams));
+    if (trains) TRY(gradient_stack_open(&trainer->gradients, rank, trainer->teams));
+    TRY(group_agree(rank->world, open_programs(trainer)));
+    if (trains) TRY(group_agree(rank->world, open_update(trainer)));
+    for (Split split = 0; split < SPLIT_COUNT; split++)
+        TRY(feed_transfers_open(&trainer->feed_transfers[split], rank, split));
+    return NULL;
+}
+
+Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *warnings, Trainer **result) {
+    Trainer *trainer = *result = allocate(1, sizeof *trainer);
+    trainer->rank =
+        (Rank){.facts = {.blueprint = &trainer->blueprint, .rank = group_rank(world), .ranks = group_size(world)},
+               .blueprint = &trainer->blueprint,
+               .plan = &trainer->plan,
+               .world = world,
+               .warnings = warnings};
+    TRY(plan_and_check(trainer, job, purpose));
+    trainer->rank.activity_began = clock_seconds();
+    TRY(open_parts(trainer));
+    memset(trainer->rank.facts.seconds, 0, sizeof trainer->rank.facts.seconds); // opening is no part of a step's time
+    trainer->rank.activity_began = clock_seconds();
     return NULL;
 }
 
 void trainer_close(Trainer *trainer) {
     if (!trainer) return;
     Rank *rank = &trainer->rank;
+    if (rank->device) device_finish(rank->device); // its queue may still use the memory that goes below
     checkpointer_close(&trainer->checkpointer);
     anchors_close(&trainer->anchors);
-    for (Split split = 0; split < SPLIT_COUNT; split++) feeder_close(&trainer->feeders[split]);
-    for (Split split = 0; split < SPLIT_COUNT; split++) deliveries_close(&trainer->deliveries[split]);
+    for (Split split = 0; split < SPLIT_COUNT; split++) loader_close(&trainer->loaders[split]);
+    for (Split split = 0; split < SPLIT_COUNT; split++) feed_transfers_close(&trainer->feed_transfers[split]);
     background_stop(rank->io);
     statistics_close(&trainer->statistics);
     optimizer_close(&trainer->optimizer);
     pipeline_close(&trainer->pipeline);
-    store_close(&trainer->store);
-    pages_release(&trainer->results);
+    gradient_stack_close(&trainer->gradients);
+    weight_store_close(&trainer->weights);
     device_destroy(rank->device);
+    teams_close(rank, trainer->teams);
+    group_free(rank->local);
     group_free(rank->replicas);
-    error_free(rank->trouble);
+    error_free(rank->pending_error);
     json_decref(rank->identity.constants);
     arena_free(&rank->arena);
     stage_plan_close(&trainer->plan);
@@ -125,23 +169,24 @@ const RankFacts *trainer_facts(const Trainer *trainer) { return &trainer->rank.f
 
 void trainer_trace(Trainer *trainer, Trace *trace) {
     Rank *rank = &trainer->rank;
-    rank_turn_to(rank, rank->activity);
+    rank_switch_activity(rank, rank->activity);
     rank->trace = trace;
-    if (trace) trace->mark = rank->since;
+    if (trace) trace->mark = rank->activity_began;
 }
 
-Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->checkpointer, &trainer->blueprint); }
+Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->checkpointer); }
 
 Error *trainer_begin(Trainer *trainer) {
     Rank *rank = &trainer->rank;
-    TRY(group_agree(rank->world, rank->facts.rank ? NULL : anchors_open_files(&trainer->anchors)));
-    if (!trainer_is_fed(trainer)) feed_steps(trainer, rank->facts.step + 1, trainer->blueprint.steps);
+    TRY(group_agree(rank->world, rank_leads(rank) ? anchors_open_files(&trainer->anchors) : NULL));
+    if (!trainer_is_fed(trainer))
+        loader_start(&trainer->loaders[SPLIT_TRAIN], rank->facts.step + 1, trainer->blueprint.steps);
     return NULL;
 }
 
-Error *trainer_checkpoint(Trainer *trainer, bool wait) {
+Error *trainer_checkpoint(Trainer *trainer, CheckpointTiming timing) {
     checkpoint_start(&trainer->checkpointer);
-    return wait ? trainer_finish_checkpoint(trainer) : rank_agree(&trainer->rank);
+    return timing == CHECKPOINT_NOW ? trainer_finish_checkpoint(trainer) : rank_agree(&trainer->rank);
 }
 
 Error *trainer_finish_checkpoint(Trainer *trainer) {

@@ -1,4 +1,4 @@
-// orchestrator/train/trainer.h: a job running on a group of ranks.
+// orchestrator/train/trainer.h: a job running on a group of ranks. loop.h takes its steps.
 //
 // Every function is collective, and returns the same outcome on every rank. None prints or exits.
 #pragma once
@@ -14,7 +14,8 @@ typedef enum Activity { TIME_COMPUTE, TIME_COMMUNICATION, TIME_DATA, TIME_IDLE, 
 // What a rank knows of itself.
 typedef struct RankFacts {
     const Blueprint *blueprint;
-    int rank, ranks, replica, stage, threads, neighbours;
+    int rank, ranks, replica, stage, threads;
+    int local_replicas; // those of this stage that share memory with this rank, itself included
     Host host;
     const char *device;
     MemoryUse memory;
@@ -22,9 +23,9 @@ typedef struct RankFacts {
     double seconds[ACTIVITY_COUNT];
 } RankFacts;
 
-// Checks, compiles, allocates and loads the weights; writes nothing. Borrows the job and the group.
-// Close the trainer even after an error.
-Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result);
+// Checks, compiles, allocates and loads the weights; writes nothing. Borrows the job, the group and the warnings, to
+// which it goes on adding. Close the trainer even after an error.
+Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *warnings, Trainer **result);
 void trainer_close(Trainer *trainer);
 const RankFacts *trainer_facts(const Trainer *trainer);
 
@@ -36,15 +37,16 @@ Error *trainer_begin(Trainer *trainer);
 typedef struct StepReport {
     int64_t step, epoch, samples; // the first two from 1
     double loss, learning_rate, gradient_norm;
-    uint64_t wishes; // the bitwise OR of every rank's
+    uint64_t flags; // the bitwise OR of every rank's
 } StepReport;
 
-// After an error the weights are those of the step before. `wishes` ride along with the step's own messages, so that
-// ranks can agree to stop or to save at no cost.
-Error *trainer_step(Trainer *trainer, uint64_t wishes, StepReport *report);
-// Saves the state after the last step, and brings the anchors' files up to it. Without `wait` it goes on in the
-// background, and a later step reports its failure.
-Error *trainer_checkpoint(Trainer *trainer, bool wait);
+typedef enum CheckpointTiming {
+    CHECKPOINT_NOW,
+    CHECKPOINT_IN_BACKGROUND, // while training goes on; a later step reports its failure
+} CheckpointTiming;
+
+// Saves the state after the last step, and brings the anchors' files up to it.
+Error *trainer_checkpoint(Trainer *trainer, CheckpointTiming timing);
 // Waits for a checkpoint that is going on in the background.
 Error *trainer_finish_checkpoint(Trainer *trainer);
 // Records this rank's work from now on, or with NULL stops doing so.

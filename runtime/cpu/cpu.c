@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/memory.h"
 
 #if defined __x86_64__
 #include <xmmintrin.h>
@@ -88,7 +89,14 @@ static Error *cpu_prepare(Device *device, const Kernel *kernel, void **prepared)
     *prepared = NULL;
     if (!has_work(kernel)) return NULL;
     CpuLaunch *launch = ARENA_NEW(&cpu->arena, CpuLaunch, 1);
-    *launch = (CpuLaunch){cpu, code, kernel->views, kernel->input_count, kernel->output_count, kernel->params};
+    *launch = (CpuLaunch){.cpu = cpu,
+                          .code = code,
+                          .views = kernel->views,
+                          .input_count = kernel->input_count,
+                          .output_count = kernel->output_count,
+                          .params = kernel->params,
+                          .data = ARENA_NEW(&cpu->arena, void *, kernel->input_count + kernel->output_count),
+                          .guarded = kernel->guarded};
     LIST_PUSH(&cpu->arena, cpu->launches, launch);
     *prepared = launch;
     ThreadMode before = enter_kernel_mode();
@@ -97,21 +105,36 @@ static Error *cpu_prepare(Device *device, const Kernel *kernel, void **prepared)
     return error;
 }
 
-static Error *cpu_launch(Device *device, void *prepared, void *const *operands) {
+static void cpu_launch(Device *device, void *prepared, const DevicePointer *operands, const char *label) {
+    Cpu *cpu = (Cpu *)device;
     CpuLaunch *launch = prepared;
-    if (!launch) return NULL;
-    launch->data = operands;
+    if (!launch) return;
+    int count = launch->input_count + launch->output_count;
+    if (launch->guarded && !*(const uint8_t *)cpu_address(operands[count])) return;
+    for (int i = 0; i < count; i++) launch->data[i] = cpu_address(operands[i]);
     ThreadMode before = enter_kernel_mode();
     launch->code->run(launch);
     leave_kernel_mode(before);
-    return atomic_exchange(&((Cpu *)device)->fault, NULL);
+    Error *fault = atomic_exchange(&cpu->fault, NULL);
+    if (fault) cpu->first_fault = error_first(cpu->first_fault, error_wrap(fault, "node \"%s\"", label));
 }
 
-static void cpu_add(Device *device, float *sum, const float *a, const float *b, int64_t count) {
+static Error *cpu_take_fault(Device *device) {
+    Cpu *cpu = (Cpu *)device;
+    Error *fault = cpu->first_fault;
+    cpu->first_fault = NULL;
+    return fault;
+}
+
+static void cpu_add_on_host(Device *device, float *sum, const float *a, const float *b, int64_t count) {
     Cpu *cpu = (Cpu *)device;
     ThreadMode before = enter_kernel_mode();
     cpu->kernels->add(cpu, sum, a, b, count);
     leave_kernel_mode(before);
+}
+
+static void cpu_add(Device *device, DevicePointer sum, DevicePointer term, int64_t count) {
+    cpu_add_on_host(device, cpu_address(sum), cpu_address(sum), cpu_address(term), count);
 }
 
 static void cpu_destroy(Device *device) {
@@ -121,6 +144,8 @@ static void cpu_destroy(Device *device) {
         const CpuLaunch *launch = cpu->launches.items[i];
         if (launch->code->release && launch->state) launch->code->release(launch->state);
     }
+    for (int i = 0; i < cpu->reserved.count; i++) pages_release(&cpu->reserved.items[i]);
+    error_free(cpu->first_fault);
     pages_release(&cpu->thread_scratch);
     pages_release(&cpu->shared_scratch);
     arena_free(&cpu->arena);
@@ -128,7 +153,21 @@ static void cpu_destroy(Device *device) {
 }
 
 Error *cpu_device_create(int threads, const char *instruction_set, Device **device) {
-    static const DeviceOps ops = {cpu_prepare, cpu_launch, cpu_add, cpu_destroy};
+    static const DeviceOps ops = {.reserve = cpu_reserve,
+                                  .reserve_on_host = cpu_reserve_on_host,
+                                  .borrow = cpu_borrow,
+                                  .prepare = cpu_prepare,
+                                  .upload = cpu_upload,
+                                  .download = cpu_download,
+                                  .fill = cpu_fill,
+                                  .add = cpu_add,
+                                  .launch = cpu_launch,
+                                  .mark = cpu_mark,
+                                  .has_reached = cpu_has_reached,
+                                  .wait = cpu_wait,
+                                  .take_fault = cpu_take_fault,
+                                  .add_on_host = cpu_add_on_host,
+                                  .destroy = cpu_destroy};
     const CpuKernelSet *kernels = NULL;
     Pool *pool = NULL;
     TRY(instruction_set_choose(&instruction_set, &kernels));

@@ -16,9 +16,11 @@ typedef struct Cpu {
     int threads;
     const struct CpuKernelSet *kernels;
     LIST(struct CpuLaunch *) launches;
+    LIST(Pages) reserved;
     Pages thread_scratch, shared_scratch;
     size_t scratch_per_thread;
-    _Atomic(Error *) fault;
+    _Atomic(Error *) fault; // of the launch that is running
+    Error *first_fault;     // that nobody has taken yet
 } Cpu;
 
 typedef struct CpuLaunch {
@@ -27,8 +29,9 @@ typedef struct CpuLaunch {
     const View *views; // inputs, then outputs
     int input_count, output_count;
     const void *params;
-    void *state;       // set by prepare
-    void *const *data; // set for each run, in the order of `views`
+    void *state; // set by prepare
+    void **data; // set for each run, in the order of `views`
+    bool guarded;
 } CpuLaunch;
 
 typedef struct CpuKernel {

@@ -3,7 +3,7 @@
 
 #include "base/shape.h"
 
-// The int64s of StepSettings.random, which say where in the training run a micro-batch is.
+// The int64s of MicroBatchSettings.random, which say where in the training run a micro-batch is.
 enum {
     RANDOM_SEED,
     RANDOM_STEP,
@@ -13,7 +13,7 @@ enum {
 
 // "Keep", as profiles call it, draws a dropout mask: an element is false, and so dropped, with probability `ratio`.
 enum {
-    DROPOUT_MASK_SETTINGS, // StepSettings.random
+    DROPOUT_MASK_SETTINGS, // MicroBatchSettings.random
     DROPOUT_MASK_NODE_KEY, // one int64, which gives each node a mask of its own
     DROPOUT_MASK_RESULT,   // output: row-major bools
 };

@@ -20,18 +20,18 @@ static bool shares_follow_the_formulas(LaneTree tree, int replicas) {
     return follow;
 }
 
-// Folds a replica's micro-batches, and merges its finished subtrees into those of the replicas before it.
+// Accumulates a replica's micro-batches, and merges its finished subtrees into those of the replicas before it.
 static void add_replica(LaneTree tree, int replica, int replicas, int element, LaneStack *all, float *sums) {
     LaneStack own = {tree.lanes};
     float buffers[DEEPEST_STACK] = {0};
     int written = 0;
     for (int64_t m = first_micro_batch(tree, replica, replicas); m < first_micro_batch(tree, replica + 1, replicas);
          m++) {
-        Fold fold = lane_stack_fold(&own, tree, m);
+        Accumulation accumulation = lane_stack_accumulate(&own, tree, m);
         float sum = test_gradient(m, element);
-        for (int i = fold.count - 1; i >= 0; i--) sum += buffers[fold.target + i];
-        buffers[fold.target] = sum;
-        written = max_int(written, fold.target + 1);
+        for (int i = accumulation.count - 1; i >= 0; i--) sum += buffers[accumulation.target + i];
+        buffers[accumulation.target] = sum;
+        written = max_int(written, accumulation.target + 1);
     }
     if (written != lane_buffers(tree, replica, replicas)) cr_assert_fail("%d buffers were written", written);
     for (int i = 0; i < own.count; i++) {

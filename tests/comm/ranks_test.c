@@ -21,12 +21,12 @@ Test(ranks, a_message_may_pass_2_gib) {
     assert_status(test_run(2, "message_check long"), 0);
 }
 
-static bool slices_are_even_and_cover(int blocks, int replicas, int neighbours) {
+static bool slices_are_even_and_cover(int blocks, int replicas, int local_replicas) {
     enum { BLOCK = 16, FIRST = 3 * BLOCK };
     int *owners = ARENA_NEW(test_arena(), int, blocks);
     bool sound = true;
     for (int r = 0; r < replicas; r++) {
-        Span slice = exchange_slice((Span){FIRST, (int64_t)blocks * BLOCK}, BLOCK, r, replicas, neighbours);
+        Span slice = exchange_slice((Span){FIRST, (int64_t)blocks * BLOCK}, BLOCK, r, replicas, local_replicas);
         sound &=
             slice.first % BLOCK == 0 && slice.count % BLOCK == 0 && slice.count / BLOCK <= divide_up(blocks, replicas);
         for (int64_t i = 0; i < slice.count; i += BLOCK) owners[(slice.first + i - FIRST) / BLOCK]++;
@@ -38,8 +38,8 @@ static bool slices_are_even_and_cover(int blocks, int replicas, int neighbours) 
 Test(ranks, slices_give_each_block_one_owner) {
     static const int sizes[] = {1, 7, 64, 1001};
     for (int replicas = 1; replicas <= 64; replicas++)
-        for (int neighbours = 1; neighbours <= replicas; neighbours++)
-            for (int i = 0; i < COUNT_OF(sizes) && replicas % neighbours == 0; i++)
-                cr_assert(slices_are_even_and_cover(sizes[i], replicas, neighbours),
-                          "%d blocks, %d replicas, %d neighbours", sizes[i], replicas, neighbours);
+        for (int local_replicas = 1; local_replicas <= replicas; local_replicas++)
+            for (int i = 0; i < COUNT_OF(sizes) && replicas % local_replicas == 0; i++)
+                cr_assert(slices_are_even_and_cover(sizes[i], replicas, local_replicas),
+                          "%d blocks, %d replicas, %d local", sizes[i], replicas, local_replicas);
 }

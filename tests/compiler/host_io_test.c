@@ -101,3 +101,44 @@ BuilderTest(host_io, running_the_passes_again_adds_nothing) {
         cr_expect_str_eq(ops_in_order(b->graph), "Init HostLoad Map HostStore HostStore");
     }
 }
+
+// With x = {-1, 2}: y = v . x, z = w (v . x) and the loss is y + z / 4. So its gradient is (1 + w / 4) x by v, and
+// (v . x) / 4 by w.
+Test(host_io, each_term_of_the_loss_has_its_own_result_and_weight) {
+    for (int stages = 1; stages <= 2; stages++) {
+        Rig rig;
+        rig_run(&rig,
+                "g (float[2] x) => (y, z) <float[2] v = {3, 5}, float w = {8}> { p = Mul(x, v) "
+                "y = ReduceSum<keepdims = 0>(p) z = Mul(y, w) }",
+                (RigSetup){.mode = MODE_TRAIN, .stages = stages, .second_loss = "z"});
+        cr_expect_str_eq(rig_training_values(&rig), "7 -3 6 1.75");
+        cr_expect_str_eq(rig_values(&rig, compiled_result(&rig.compiled, RESULT_LOSS, 1)), "56");
+        rig_close(&rig);
+    }
+}
+
+typedef struct EventWatch {
+    const Rig *rig;
+    Text seen; // each gradient's value at its event
+} EventWatch;
+
+static void note_event(void *context, HostEvent event, Address operand) {
+    EventWatch *watch = context;
+    cr_expect_eq(event, EVENT_GRADIENT_DONE);
+    text_add(&watch->seen, "%s=%g ", watch->rig->model.parameters.items[parameter_of_slot((int)operand.slot)].name,
+             *(const float *)watch->rig->slots[0][operand.slot]);
+}
+
+// y = v^2 w x with x = -1, and v is used twice.
+Test(host_io, each_gradient_has_one_event_and_is_whole_by_then) {
+    Rig rig;
+    assert_ok(rig_open(
+        &rig,
+        "g (float[1] x) => (y) <float[1] v = {3}, float[1] w = {5}> { a = Mul(x, v) b = Mul(a, v) y = Mul(b, w) }",
+        (RigSetup){.mode = MODE_TRAIN}));
+    EventWatch watch = {.rig = &rig};
+    rig.executors[0].listener = (Listener){.on_event = note_event, .context = &watch};
+    for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(&rig, phase));
+    cr_expect_str_eq(kept_text(&watch.seen), "w=-9 v=-30 ");
+    rig_close(&rig);
+}

@@ -73,6 +73,6 @@ Test(large_graphs, programs_run_without_their_graphs) {
     compiled_free_graph(&rig.compiled);
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(&rig, phase));
     cr_expect_str_eq(rig_training_values(&rig), "18 12 9");
-    cr_expect_str_eq(rig.stages->executable.programs[PHASE_FORWARD].instructions.items[0].labels[0], "make_y");
+    cr_expect_str_eq(rig.stages->programs[PHASE_FORWARD].instructions.items[0].labels[0], "make_y");
     rig_close(&rig);
 }

@@ -235,9 +235,9 @@ Test(memory, what_follows_cheaply_from_a_kept_tensor_is_not_kept) {
 static const char *sites_of(const Stage *stage, Phase phase) {
     const Executable *executable = &stage->executable;
     Text text = {0};
-    for (int i = 0; i < executable->programs[phase].instructions.count; i++)
+    for (int i = 0; i < stage->programs[phase].instructions.count; i++)
         for (int j = 0; j < executable->routines.count; j++)
-            if (executable->programs[phase].instructions.items[i].routine == executable->routines.items[j])
+            if (stage->programs[phase].instructions.items[i].routine == executable->routines.items[j])
                 text_add(&text, "%s%c%d", text.length ? " " : "", 'a' + j,
                          executable->routines.items[j]->instructions.count);
     return kept_text(&text);

@@ -33,7 +33,7 @@ Test(passes, a_folded_broadcast_stays_small_and_equal_constants_are_kept_once) {
                           "g (float[512,512] x) => (y) <int64[2] s = {512, 512}, int64 k = {3}> { f = Cast<to = 1>(k) "
                           "e = Expand(f, s) three = Constant<value_float = 3.0>() h = Mul(x, e) y = Add(h, three) }",
                           (RigSetup){MODE_PREDICT}));
-    cr_expect_eq(rig.stages->constant_bytes, sizeof(max_align_t));
+    cr_expect_eq(rig.stages->executable.constant_bytes, sizeof(max_align_t));
     rig_close(&rig);
 }
 

@@ -93,7 +93,8 @@ Test(registry, only_what_is_read_or_anchored_takes_memory) {
         cr_expect_eq(rig.stages->stream_offsets[0] >= 0, rows[i].reads_idle, "row %d", i);
         cr_expect_geq(rig.stages->stream_offsets[1], 0, "row %d", i);
         cr_expect_eq(rig.compiled.parameters->on_stage[0], rows[i].reads_weight, "row %d", i);
-        cr_expect_eq(rig.stages->constant_bytes, round_up(rows[i].constant_bytes, sizeof(max_align_t)), "row %d", i);
+        cr_expect_eq(rig.stages->executable.constant_bytes, round_up(rows[i].constant_bytes, sizeof(max_align_t)),
+                     "row %d", i);
         cr_expect_str_eq(listed(rig.compiled.graph, (1U << TENSOR_ACTIVATION) - 1), "fed idle c k v");
         if (rows[i].values) expect_values(&rig, rows[i].anchor, rows[i].values);
         rig_close(&rig);

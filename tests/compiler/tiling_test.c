@@ -34,24 +34,25 @@ Test(tiling, blocks) {
     check_operator_rows(20, rows, COUNT_OF(rows));
 }
 
-#define FOLD(image, block) ", int64[2] image = {" image "}, int64[2] block = {" block "}"
+#define SHAPES(image, block) ", int64[2] image = {" image "}, int64[2] block = {" block "}"
 #define COLUMNS "float[1,2,2] x = {1, 2, 10, 20}"
 
 Test(tiling, col2im) {
     static const OperatorRow rows[] = {
-        {COLUMNS FOLD("1, 3", "1, 2"), "y = Col2Im(x, image, block)", "[1,1,1,3]", "1 12 20"},
-        {COLUMNS FOLD("2, 2", "2, 1"), "y = Col2Im(x, image, block)", "[1,1,2,2]", "1 2 10 20"},
-        {COLUMNS FOLD("1, 2", "1, 1"), "y = Col2Im(x, image, block)", "[1,2,1,2]", "1 2 10 20"},
-        {COLUMNS FOLD("1, 4", "1, 2"), "y = Col2Im<strides = [1, 2]>(x, image, block)", "[1,1,1,4]", "1 10 2 20"},
-        {COLUMNS FOLD("1, 5", "1, 2"), "y = Col2Im<dilations = [1, 3]>(x, image, block)", "[1,1,1,5]", "1 2 0 10 20"},
-        {COLUMNS FOLD("1, 2", "1, 2"), "y = Col2Im<pads = [0, 1, 0, 0]>(x, image, block)", "[1,1,1,2]", "12 20"},
-        {"float[2,8,6] x" FOLD("3, 3", "2, 2"), "y = Col2Im<pads = [1, 0, 0, 0]>(x, image, block)"},
-        {COLUMNS FOLD("1, 4", "1, 2"), "y = Col2Im(x, image, block)", .refusal = "[batch, channels * 2, 3] is needed"},
-        {COLUMNS FOLD("1, 3", "1, 0"), "y = Col2Im(x, image, block)", .refusal = "holds 0"},
-        {COLUMNS FOLD("1, 3", "1, 2"), "y = Col2Im(x, x, block)", .refusal = "image_shape must be known"},
+        {COLUMNS SHAPES("1, 3", "1, 2"), "y = Col2Im(x, image, block)", "[1,1,1,3]", "1 12 20"},
+        {COLUMNS SHAPES("2, 2", "2, 1"), "y = Col2Im(x, image, block)", "[1,1,2,2]", "1 2 10 20"},
+        {COLUMNS SHAPES("1, 2", "1, 1"), "y = Col2Im(x, image, block)", "[1,2,1,2]", "1 2 10 20"},
+        {COLUMNS SHAPES("1, 4", "1, 2"), "y = Col2Im<strides = [1, 2]>(x, image, block)", "[1,1,1,4]", "1 10 2 20"},
+        {COLUMNS SHAPES("1, 5", "1, 2"), "y = Col2Im<dilations = [1, 3]>(x, image, block)", "[1,1,1,5]", "1 2 0 10 20"},
+        {COLUMNS SHAPES("1, 2", "1, 2"), "y = Col2Im<pads = [0, 1, 0, 0]>(x, image, block)", "[1,1,1,2]", "12 20"},
+        {"float[2,8,6] x" SHAPES("3, 3", "2, 2"), "y = Col2Im<pads = [1, 0, 0, 0]>(x, image, block)"},
+        {COLUMNS SHAPES("1, 4", "1, 2"), "y = Col2Im(x, image, block)",
+         .refusal = "[batch, channels * 2, 3] is needed"},
+        {COLUMNS SHAPES("1, 3", "1, 0"), "y = Col2Im(x, image, block)", .refusal = "holds 0"},
+        {COLUMNS SHAPES("1, 3", "1, 2"), "y = Col2Im(x, x, block)", .refusal = "image_shape must be known"},
         {"int64[2] n = {1, 1}", "y = Col2Im(n, n, n)", .refusal = "does not apply to int64"},
         {COLUMNS ", int64[4] n = {1, 1, 1, 1}", "y = Col2Im(x, n, n)", .refusal = "image_shape has 4 axes"},
-        {COLUMNS FOLD("1, 1", "1, 1"), "y = Col2Im<pads = [0, 0, 1000000000, 1000000000]>(x, image, block)",
+        {COLUMNS SHAPES("1, 1", "1, 1"), "y = Col2Im<pads = [0, 0, 1000000000, 1000000000]>(x, image, block)",
          .refusal = "the padded image"},
     };
     check_operator_rows(18, rows, COUNT_OF(rows));

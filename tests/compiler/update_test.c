@@ -26,36 +26,36 @@ Test(update, padding_between_weights_is_neither_measured_nor_written) {
     static float weights[ALL], gradients[ALL];
     double squares[2];
     for (int i = 0; i < ALL; i++) gradients[i] = i % NORM_BLOCK < COUNT ? 1 : NAN;
-    Executable executable;
-    compile_update((UpdatePiece[]){piece_at(0, COUNT), piece_at(1, COUNT)}, 2, SLOTS, &executable);
+    UpdatePrograms programs;
+    compile_update((UpdatePiece[]){piece_at(0, COUNT), piece_at(1, COUNT)}, 2, SLOTS, &programs);
     Device *device;
     Executor executor;
     assert_ok(cpu_device_create(1, NULL, &device));
-    assert_ok(executor_open(&executor, device, &executable));
+    assert_ok(executor_open(&executor, device, &programs.executable));
     UpdateSettings settings = {.rate = 0.5F, .clip = 1};
-    executor.slots[SLOT_SETTINGS] = &settings;
-    executor.slots[WEIGHTS] = weights;
-    executor.slots[GRADIENTS] = gradients;
-    executor.slots[SQUARES] = squares;
-    assert_ok(executor_run(&executor, UPDATE_MEASURE));
-    assert_ok(executor_run(&executor, UPDATE_APPLY));
+    executor.slots[SLOT_SETTINGS] = device->ops->borrow(device, &settings);
+    executor.slots[WEIGHTS] = device->ops->borrow(device, weights);
+    executor.slots[GRADIENTS] = device->ops->borrow(device, gradients);
+    executor.slots[SQUARES] = device->ops->borrow(device, squares);
+    executor_run(&executor, &programs.measure);
+    executor_run(&executor, &programs.apply);
     cr_expect(squares[0] == COUNT && squares[1] == COUNT, "%g and %g", squares[0], squares[1]);
     for (int i = 0; i < ALL; i++)
         if (weights[i] != (i % NORM_BLOCK < COUNT ? -0.5F : 0)) cr_assert_fail("element %d is %g", i, weights[i]);
     executor_close(&executor);
     device_destroy(device);
-    arena_free(&executable.arena);
+    arena_free(&programs.executable.arena);
 }
 
 Test(update, a_weight_may_exceed_four_gibibytes) {
     const int64_t half = (int64_t)1 << 32;
     UpdatePiece piece = piece_at(0, 2 * half);
     piece.measured_first = piece.measured_count = half;
-    Executable executable;
-    compile_update(&piece, 1, SLOTS, &executable);
-    const Instruction *measure = executable.programs[UPDATE_MEASURE].instructions.items;
-    const Instruction *apply = executable.programs[UPDATE_APPLY].instructions.items;
+    UpdatePrograms programs;
+    compile_update(&piece, 1, SLOTS, &programs);
+    const Instruction *measure = programs.measure.instructions.items;
+    const Instruction *apply = programs.apply.instructions.items;
     cr_expect_eq(measure->operands[0].offset, 4 * half);
-    cr_expect_eq(view_bytes(&executable.kernels.items[apply->kernel].views[2]), 8 * half);
-    arena_free(&executable.arena);
+    cr_expect_eq(view_bytes(&programs.executable.kernels.items[apply->kernel].views[2]), 8 * half);
+    arena_free(&programs.executable.arena);
 }

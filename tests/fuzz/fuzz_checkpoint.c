@@ -12,13 +12,14 @@
 static const char MANIFEST[] = "run/checkpoints/step-000000001/manifest.json";
 
 static Trainer *open_trainer(void) {
-    Job *job = NULL;
+    static Warnings warnings;
+    const Job *job = NULL;
     Trainer *trainer = NULL;
     __lsan_disable(); // Open MPI never frees what it starts with
     Group *world = comm_start();
     __lsan_enable();
     fuzz_require(job_read("job.cfg", NULL, 0, PURPOSE_TRAIN, &job));
-    fuzz_require(trainer_open(job, PURPOSE_TRAIN, world, &trainer));
+    fuzz_require(trainer_open(job, PURPOSE_TRAIN, world, &warnings, &trainer));
     return trainer;
 }
 

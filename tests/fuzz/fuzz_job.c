@@ -10,10 +10,11 @@
 const char *__lsan_default_suppressions(void) { return "leak:strbuf_append\nleak:libconfig_yylex"; }
 
 static Error *resolve(const char *path, Text *resolved) {
-    Job *job = NULL;
+    const Job *job = NULL;
     Error *error = job_read(path, NULL, 0, PURPOSE_TRAIN, &job);
-    if (!error) error = job_settle_batch(job, 0);
-    if (!error) job_write(job, resolved);
+    Job settled;
+    if (!error) error = job_settle_batch(job, 0, &settled);
+    if (!error) job_write(&settled, resolved);
     if (job) job_free(job);
     return error;
 }

@@ -5,18 +5,18 @@
 enum { OPEN_DIMENSION = 2, LARGEST_INPUT = 1 << 16 };
 
 // One for each input and one for the target. NULL where an input is large.
-static Feed *small_feeds(Arena *arena, const Model *model) {
-    Feed *feeds = ARENA_NEW(arena, Feed, model->inputs.count + 1);
+static StreamInput *small_streams(Arena *arena, const Model *model) {
+    StreamInput *streams = ARENA_NEW(arena, StreamInput, model->inputs.count + 1);
     for (int i = 0; i < model->inputs.count; i++) {
         const ModelInput *input = &model->inputs.items[i];
         Shape shape = input->has_shape ? input->shape : SHAPE(OPEN_DIMENSION);
         for (int axis = 0; axis < shape.rank; axis++)
             if (shape.dims[axis] < 0) shape.dims[axis] = OPEN_DIMENSION;
         if (!shape_is_valid(shape) || shape_count(shape) > LARGEST_INPUT) return NULL;
-        feeds[i] = (Feed){input->name, shape};
+        streams[i] = (StreamInput){input->name, shape};
     }
-    feeds[model->inputs.count] = (Feed){"(target)"};
-    return feeds;
+    streams[model->inputs.count] = (StreamInput){"(target)"};
+    return streams;
 }
 
 static void compile(const Model *model, const GraphRequest *request) {
@@ -32,13 +32,13 @@ static void compile(const Model *model, const GraphRequest *request) {
 
 static void compile_both_ways(Arena *arena, const Model *model) {
     static const LossSpec loss = {LOSS_MSE, .target = "(target)"};
-    const Feed *feeds = small_feeds(arena, model);
-    if (!feeds) return;
+    const StreamInput *streams = small_streams(arena, model);
+    if (!streams) return;
     bool *trainable = ARENA_NEW(arena, bool, model->parameters.count);
     for (int i = 0; i < model->parameters.count; i++) trainable[i] = true;
-    compile(model, &(GraphRequest){MODE_RUN, 1, feeds, model->inputs.count});
-    compile(model, &(GraphRequest){MODE_TRAIN, model->fixed_batch ? model->fixed_batch : OPEN_DIMENSION, feeds,
-                                   model->inputs.count + 1, &loss, trainable});
+    compile(model, &(GraphRequest){MODE_RUN, 1, streams, model->inputs.count});
+    compile(model, &(GraphRequest){MODE_TRAIN, model->fixed_batch ? model->fixed_batch : OPEN_DIMENSION, streams,
+                                   model->inputs.count + 1, .losses = &loss, .loss_count = 1, .trainable = trainable});
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

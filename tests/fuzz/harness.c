@@ -18,8 +18,8 @@ const char *fuzz_file(const char *path, const void *data, size_t size) {
     return path;
 }
 
-static Job *job_of_stream(const char *path, const char *keys) {
-    Job *job = NULL;
+static const Job *job_of_stream(const char *path, const char *keys) {
+    const Job *job = NULL;
     Text text = {0};
     text_add(&text,
              "model = {file = \"unread.onnx\";}; batch = {global = 1;}; output = {dir = \"unwritten\";};"
@@ -42,7 +42,7 @@ static Error *read_both_ends(Dataset *dataset) {
 }
 
 void fuzz_stream(const char *path, const char *keys, const uint8_t *data, size_t size) {
-    static Job *job;
+    static const Job *job;
     fuzz_file(path, data, size);
     if (!job) job = job_of_stream(path, keys);
     Dataset *dataset = NULL;

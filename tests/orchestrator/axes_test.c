@@ -40,19 +40,19 @@ Test(axes, a_window_is_the_first_axis_of_its_sample) {
     expect_refusal(stream_error(spec), "x.npy", "[2,5,3]", "`transpose` lists 2 axes");
 }
 
-Test(axes, samples_that_a_program_supplies_are_transposed) {
-    Supply supply = {.dtype = DTYPE_F32, .sample = SHAPE(HEIGHT, WIDTH, CHANNELS), .rows = SAMPLES};
+Test(axes, samples_that_a_program_feeds_are_transposed) {
+    Feed feed = {.dtype = DTYPE_F32, .sample = SHAPE(HEIGHT, WIDTH, CHANNELS), .rows = SAMPLES};
     Dataset *dataset;
-    assert_ok(dataset_open(TEST_JOB({.supplies = {&supply}, .transpose = ORDER(2, 0, 1)}), SPLIT_TRAIN, -1, &dataset));
+    assert_ok(dataset_open(TEST_JOB({.feeds = {&feed}, .transpose = ORDER(2, 0, 1)}), SPLIT_TRAIN, -1, &dataset));
     assert_ok(dataset_bind(dataset, 0, &(SampleFormat){DTYPE_F32, SHAPE(CHANNELS, HEIGHT, WIDTH)}));
-    Shelf *shelf = dataset_shelf(dataset, 0);
+    FeedBuffer *buffer = dataset_feed_buffer(dataset, 0);
     float values[SAMPLES * ELEMENTS];
-    assert_ok(shelf_reserve(shelf, SAMPLES));
-    memcpy(shelf->values.data, test_counting(SAMPLES * ELEMENTS, 0), sizeof values);
-    for (int i = 0; i < SAMPLES; i++) shelf_place(shelf, i, i);
+    assert_ok(feed_buffer_reserve(buffer, SAMPLES));
+    memcpy(buffer->values.data, test_counting(SAMPLES * ELEMENTS, 0), sizeof values);
+    for (int i = 0; i < SAMPLES; i++) feed_buffer_place(buffer, i, i);
     assert_ok(dataset_read(dataset, 0, (int64_t[]){0, 1, 2, 3}, SAMPLES, values));
     cr_expect_arr_eq(values, channels_first(0), sizeof values);
-    shelf_release(shelf);
+    feed_buffer_release(buffer);
     dataset_close(dataset);
 }
 

@@ -70,8 +70,7 @@ Test(evaluate, every_output_is_written_in_file_order_from_its_own_stage) {
     }
 }
 
-// Ranks on unlike CPUs agree on one instruction set, and must not each fold constants with their own best.
-Test(evaluate, constants_are_computed_with_the_chosen_instruction_set) {
+Test(evaluate, a_folded_constant_has_the_bits_of_a_computed_one) {
     test_job_files(
         &(TestJob){"g (float[N,1] x) => (y) {"
                    "  from = Constant<value_float: float = -3>()  step = Constant<value_float: float = 0.01>()"

@@ -31,27 +31,27 @@ static const char *edited(const char *from, const char *to) {
     return arena_format(test_arena(), "%.*s%s%s", (int)(at - plain), plain, to, at + strlen(from));
 }
 
-static Error *read_file(const char *path, const char *const *sets, Purpose purpose, Job **job) {
+static Error *read_file(const char *path, const char *const *sets, Purpose purpose, const Job **job) {
     int count = 0;
     while (sets && sets[count]) count++;
     return job_read(path, sets, count, purpose, job);
 }
 
-static Job *good_job(const char *text, const char *const *sets) {
-    Job *job;
+static const Job *good_job(const char *text, const char *const *sets) {
+    const Job *job;
     assert_ok(read_file(test_text_file("job.cfg", text), sets, PURPOSE_TRAIN, &job));
     return job;
 }
 
 static Error *outcome_of(const char *text, const char *const *sets, Purpose purpose) {
-    Job *job;
+    const Job *job;
     Error *error = read_file(test_text_file("job.cfg", text), sets, purpose, &job);
     job_free(job);
     return error;
 }
 
 // Frees the job.
-static const char *written(Job *job) {
+static const char *written(const Job *job) {
     Text text = {0};
     job_write(job, &text);
     job_free(job);
@@ -59,7 +59,7 @@ static const char *written(Job *job) {
 }
 
 Test(job, fields_and_defaults) {
-    Job *job = good_job(plain, NULL);
+    const Job *job = good_job(plain, NULL);
     cr_expect_str_eq(job->model.file, test_path("m.onnx"));
     cr_assert_eq(job->data.streams.count, 2);
     const StreamSpec *x = &job->data.streams.items[0];
@@ -83,7 +83,7 @@ Test(job, optimizer_defaults_are_pytorchs) {
                  {"optimizer.kind=rmsprop", OPTIMIZER_RMSPROP, 1e-2, 1e-8},
                  {"optimizer.kind=adagrad", OPTIMIZER_ADAGRAD, 1e-2, 1e-10}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        Job *job = good_job(edited("lr = 1;", "momentum = 0;"), SETS(cases[i].set));
+        const Job *job = good_job(edited("lr = 1;", "momentum = 0;"), SETS(cases[i].set));
         cr_expect_eq(job->optimizer.kind, cases[i].kind, "%s", cases[i].set);
         cr_expect(job->optimizer.lr == cases[i].lr && job->optimizer.eps == cases[i].eps, "%s", cases[i].set);
         cr_expect(job->optimizer.beta1 == 0.9 && job->optimizer.beta2 == 0.999 && job->optimizer.alpha == 0.99);
@@ -184,7 +184,7 @@ Test(job, mistakes_in_the_file) {
 
 Test(job, files_that_are_no_jobs) {
     enum { LARGE = 2 << 20 };
-    Job *job;
+    const Job *job;
     expect_refusal(read_file(test_path("absent.cfg"), NULL, PURPOSE_TRAIN, &job), "absent.cfg");
     expect_refusal(read_file(test_path("."), NULL, PURPOSE_TRAIN, &job), "folder");
     expect_refusal(read_file(test_file("wide.cfg", "\xFF\xFEm\0o\0", 6), NULL, PURPOSE_TRAIN, &job), "UTF-8");
@@ -262,7 +262,7 @@ Test(job, the_jobs_folder_stays_literal_in_patterns) {
     assert_ok(folder_create(test_path("a[1]*")));
     const char *part = test_text_file("a[1]*/x-0.npy", ""), *odd = test_text_file("a[1]*/[e].npy", "");
     const char *path = test_text_file("a[1]*/job.cfg", edited("\"x.npy\"", "\"x-*.npy\"; eval = \"[e].npy\""));
-    Job *job;
+    const Job *job;
     assert_ok(read_file(path, SETS("data.streams.y.eval=here.npy"), PURPOSE_TRAIN, &job));
     const StreamSpec *x = &job->data.streams.items[0], *y = x + 1;
     glob_t matches;
@@ -277,8 +277,8 @@ Test(job, the_jobs_folder_stays_literal_in_patterns) {
 
 Test(job, a_tilde_is_the_home_folder) {
     cr_assert_not(setenv("HOME", "/home/a[1]", 1));
-    Job *job = good_job(edited("m.onnx", "~/m.onnx"),
-                        SETS("output.dir=~//runs/b", "data.streams.y.train=~/y-*.npy", "model.weights=~w"));
+    const Job *job = good_job(edited("m.onnx", "~/m.onnx"),
+                              SETS("output.dir=~//runs/b", "data.streams.y.train=~/y-*.npy", "model.weights=~w"));
     cr_expect_str_eq(job->model.file, "/home/a[1]/m.onnx");
     cr_expect_str_eq(job->output.dir, "/home/a[1]/runs/b");
     cr_expect_str_eq(job->data.streams.items[1].files[SPLIT_TRAIN], "/home/a\\[1]/y-*.npy");
@@ -290,13 +290,17 @@ Test(job, a_tilde_is_the_home_folder) {
 
 Test(job, the_written_job_reads_back_the_same) {
     cr_assert_eq(chdir(test_path(".")), 0);
-    Job *job = good_job(plain, SETS("optimizer.lr=0.30000000000000004", "train.seed=-9007199254740993",
-                                    "loss.output=a\"\\\n\xC3\xA9", "output.dir=elsewhere",
-                                    "data.streams.y.train=", "data.streams.y.fill=positions",
-                                    "data.streams.0.shift=[1e20,-3]", "model.grouped=({ name = \"w*\"; size = 2; })"));
-    assert_ok(job_settle_batch(job, 0));
-    job->parallel.replicas = job->parallel.threads = 2;
-    const char *text = written(job);
+    const Job *job = good_job(
+        plain, SETS("optimizer.lr=0.30000000000000004", "train.seed=-9007199254740993", "loss.output=a\"\\\n\xC3\xA9",
+                    "output.dir=elsewhere", "data.streams.y.train=", "data.streams.y.fill=positions",
+                    "data.streams.0.shift=[1e20,-3]", "model.grouped=({ name = \"w*\"; size = 2; })"));
+    Job settled;
+    assert_ok(job_settle_batch(job, 0, &settled));
+    settled.parallel.replicas = settled.parallel.threads = 2;
+    Text first = {0};
+    job_write(&settled, &first);
+    job_free(job);
+    const char *text = arena_take_text(test_arena(), &first);
     job = good_job(text, NULL);
     cr_expect(job->optimizer.lr == 0.1 + 0.2 && job->train.seed == -9007199254740993);
     cr_expect_str_eq(job->loss.output, "a\"\\\n\xC3\xA9");
@@ -307,7 +311,7 @@ Test(job, the_written_job_reads_back_the_same) {
 }
 
 Test(job, errors_from_elsewhere_point_at_the_key) {
-    Job *job = good_job(plain, SETS("output.dir=b"));
+    const Job *job = good_job(plain, SETS("output.dir=b"));
     expect_refusal(job_error(job, "data.streams.y.train", "%d", 7), "job.cfg:4: data.streams.y.train: 7");
     expect_refusal(job_error(job, "parallel.stages", "odd"), "job.cfg: parallel.stages: odd");
     expect_refusal(job_blame(job, "output.dir", error_input("full")), "--set output.dir: full");
@@ -336,15 +340,16 @@ Test(job, batches_and_replicas) {
         {{"parallel.replicas=3"}, 0, 2, .refusal = {"parallel.replicas", "-n 3"}},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        Job *job = good_job(plain, cases[i].sets);
+        const Job *job = good_job(plain, cases[i].sets);
         int replicas = 0;
-        Error *error = job_settle_batch(job, cases[i].fixed);
-        if (!error) error = job_count_replicas(job, cases[i].ranks, &replicas);
-        if (!error) error = job_check_lanes(job, cases[i].ranks, false);
+        Job settled;
+        Error *error = job_settle_batch(job, cases[i].fixed, &settled);
+        if (!error) error = job_count_replicas(&settled, cases[i].ranks, &replicas);
+        if (!error) error = job_check_lanes(&settled, cases[i].ranks, false);
         if (cases[i].refusal[0])
             expect_refusal_with(error, cases[i].refusal);
         else
-            cr_expect(!error && job->batch.micro == cases[i].micro && replicas == cases[i].replicas, "row %d", i);
+            cr_expect(!error && settled.batch.micro == cases[i].micro && replicas == cases[i].replicas, "row %d", i);
         job_free(job);
     }
 }
@@ -360,7 +365,8 @@ Test(job, learning_rates) {
         {"kind = \"cosine\"; warmup = 2; steps = 2", {0.5, 1, 0, 0, 0, 0}},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        Job *job = good_job(plain, SETS(arena_format(test_arena(), "optimizer.schedule={ %s }", cases[i].schedule)));
+        const Job *job =
+            good_job(plain, SETS(arena_format(test_arena(), "optimizer.schedule={ %s }", cases[i].schedule)));
         for (int step = 1; step <= 6; step++)
             cr_expect(fabs(job_learning_rate(job, step, 6) - cases[i].rates[step - 1]) < 1e-12, "row %d", i);
         job_free(job);
@@ -383,7 +389,7 @@ Test(job, the_examples_are_valid) {
     cr_assert_eq(chdir(TUTTI_SOURCE_DIR), 0);
     cr_assert_eq(glob("configs/*/*.cfg", 0, NULL, &examples), 0);
     for (size_t i = 0; i < examples.gl_pathc; i++) {
-        Job *job;
+        const Job *job;
         assert_ok(read_file(examples.gl_pathv[i], NULL, PURPOSE_TRAIN, &job));
         // An example either brings its model, or has a README that says how to make it.
         const char *readme = path_join(test_arena(), path_folder(test_arena(), examples.gl_pathv[i]), "README.md");

@@ -57,13 +57,15 @@ Test(library, fed_streams_obey_the_keys_of_streams) {
 // The checks for common mistakes look at some samples, and a program's are not at hand yet.
 Test(library, fed_tokens_are_not_read_while_planning) {
     test_job_files(&TRANSFORMER);
-    Supply tokens = {"tokens", SPLIT_TRAIN, DTYPE_I64, SHAPE(5), .rows = 48};
-    Job *job = NULL;
+    Feed tokens = {"tokens", SPLIT_TRAIN, DTYPE_I64, SHAPE(5), .rows = 48};
+    const Job *job = NULL;
     Blueprint blueprint;
-    assert_ok(job_read_supplied(test_path("job.cfg"), &(Strings){0}, &(Supplies){&tokens, 1}, PURPOSE_TRAIN, &job));
-    assert_ok(blueprint_open(&blueprint, job, PURPOSE_TRAIN, 1));
-    cr_expect_not_null(dataset_shelf(blueprint.data[SPLIT_TRAIN], 0));
+    Warnings warnings = {0};
+    assert_ok(job_read_fed(test_path("job.cfg"), &(Strings){0}, &(Feeds){&tokens, 1}, PURPOSE_TRAIN, &job));
+    assert_ok(blueprint_open(&blueprint, job, PURPOSE_TRAIN, 1, &warnings));
+    cr_expect_not_null(dataset_feed_buffer(blueprint.data[SPLIT_TRAIN], 0));
     blueprint_close(&blueprint);
+    warnings_free(&warnings);
     job_free(job);
 }
 

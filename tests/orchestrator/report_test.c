@@ -38,7 +38,7 @@ Test(report, of_a_real_run) {
 }
 
 Test(report, reads_back_what_a_rank_logs) {
-    Blueprint blueprint = {.replicas = 1, .stages = 2};
+    Blueprint blueprint = {.layout = {.replicas = 1, .stages = 2}};
     RankFacts facts = {&blueprint, .ranks = 2, .stage = 1, .host = {"node-7.site"}, .device = "kernels"};
     RankLog log;
     write_run(STEP(1, 3), "");

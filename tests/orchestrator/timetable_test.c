@@ -28,7 +28,7 @@ static const char *fault_of(const Pipe *pipe, const Timetable *table) {
     int done[PHASE_COUNT] = {0}, most_under_way = 1;
     Phase last = pipe->defers ? PHASE_WEIGHT_GRADIENTS : PHASE_BACKWARD;
     for (int i = 0; i < table->turns.count; i++) {
-        Turn turn = table->turns.items[i];
+        TimetableEntry turn = table->turns.items[i];
         if (turn.phase > last) return "a phase that the schedule does not have";
         if (turn.micro_batch != done[turn.phase]++) return "a phase out of order";
         if (turn.phase != PHASE_FORWARD && done[turn.phase] > done[turn.phase - 1]) return "a phase too early";
@@ -40,7 +40,7 @@ static const char *fault_of(const Pipe *pipe, const Timetable *table) {
 
 // Plays the tables as counters. A send ends only once its receive is posted, a receiver posts CHANNEL_DEPTH ahead of
 // what it has finished, and a sender needs the send of CHANNEL_DEPTH messages ago to have ended.
-static bool can_run(const Pipe *pipe, int done[][PHASE_COUNT], int stage, Turn turn) {
+static bool can_run(const Pipe *pipe, int done[][PHASE_COUNT], int stage, TimetableEntry turn) {
     if (turn.phase == PHASE_WEIGHT_GRADIENTS) return true;
     int onward = turn.phase == PHASE_FORWARD ? 1 : -1, from = stage - onward, to = stage + onward;
     if (from >= 0 && from < pipe->stages && done[from][turn.phase] <= turn.micro_batch) return false;

@@ -32,7 +32,7 @@ int MPI_Isend(const void *buf, int count, MPI_Datatype datatype, int dest, int t
 
 typedef struct Trial {
     Group *world;
-    int rank, ranks, neighbours;
+    int rank, ranks, local_count;
     LaneTree tree;
     const Bucket *buckets;
     int bucket_count;
@@ -45,14 +45,15 @@ static void add(void *context, float *sum, const float *a, const float *b, int64
     for (int64_t i = 0; i < count; i++) sum[i] = a[i] + b[i];
 }
 
-static void fold_own_gradients(const Trial *trial, int step) {
+static void accumulate_own_gradients(const Trial *trial, int step) {
     LaneStack stack = {trial->tree.lanes};
     for (int64_t m = first_micro_batch(trial->tree, trial->rank, trial->ranks);
          m < first_micro_batch(trial->tree, trial->rank + 1, trial->ranks); m++) {
-        Fold fold = lane_stack_fold(&stack, trial->tree, m);
+        Accumulation accumulation = lane_stack_accumulate(&stack, trial->tree, m);
         for (int i = 0; i < ELEMENTS; i++) {
-            float sum = test_gradient(m, step * ELEMENTS + i), *target = trial->stack + fold.target * ELEMENTS + i;
-            for (int j = fold.count - 1; j >= 0; j--) sum += target[j * ELEMENTS];
+            float sum = test_gradient(m, step * ELEMENTS + i),
+                  *target = trial->stack + accumulation.target * ELEMENTS + i;
+            for (int j = accumulation.count - 1; j >= 0; j--) sum += target[j * ELEMENTS];
             *target = sum;
         }
     }
@@ -65,54 +66,61 @@ static float expected_sum(const Trial *trial, int step, int64_t index) {
 static void check_span(const Trial *trial, int step, Span span, const char *when) {
     for (int64_t i = span.first; i < span.first + span.count; i++)
         CHECK(trial->stack[i] == expected_sum(trial, step, i),
-              "rank %d, element %d after the %s: %d micro-batches, %d lanes, %d neighbours", trial->rank, (int)i, when,
-              (int)trial->tree.micro_batches, (int)trial->tree.lanes, trial->neighbours);
+              "rank %d, element %d after the %s: %d micro-batches, %d lanes, %d local replicas", trial->rank, (int)i,
+              when, (int)trial->tree.micro_batches, (int)trial->tree.lanes, trial->local_count);
 }
 
-// Each rank starts some of the buckets, in an order of its own, and leaves the rest to exchange_finish.
+// Each rank starts some of the buckets, in an order of its own, and leaves the rest to reduce_scatter_finish.
 static void take_step(const Trial *trial, int step) {
-    fold_own_gradients(trial, step);
+    accumulate_own_gradients(trial, step);
     for (int i = 0; i < (trial->rank + step) % (trial->bucket_count + 1); i++) {
-        exchange_start(trial->exchange, (trial->rank + (trial->rank % 2 ? i : 3 * i)) % trial->bucket_count);
-        exchange_poll(trial->exchange);
+        reduce_scatter_start(trial->exchange, (trial->rank + (trial->rank % 2 ? i : 3 * i)) % trial->bucket_count);
+        reduce_scatter_poll(trial->exchange);
     }
-    exchange_finish(trial->exchange);
+    reduce_scatter_finish(trial->exchange);
     for (const Bucket *bucket = trial->buckets; bucket < trial->buckets + trial->bucket_count; bucket++) {
-        Span own = exchange_slice(bucket->span, BLOCK, trial->rank, trial->ranks, trial->neighbours);
+        Span own = exchange_slice(bucket->span, BLOCK, trial->rank, trial->ranks, trial->local_count);
         for (int64_t i = own.first; i < own.first + own.count && !bucket->reduces; i++)
             trial->stack[i] = expected_sum(trial, step, i);
         check_span(trial, step, own, "reduction");
     }
-    exchange_gather(trial->exchange, trial->stacks);
+    all_gather(trial->exchange, trial->stacks);
     check_span(trial, step, (Span){0, ELEMENTS}, "gather");
-    group_barrier(trial->world); // neighbours may still be reading this rank's stack
+    group_barrier(trial->world); // local replicas may still be reading this rank's stack
 }
 
 static void run_trial(Trial trial) {
-    Group *neighbours = group_split(trial.world, trial.rank / trial.neighbours);
+    Group *local = group_split(trial.world, trial.rank / trial.local_count);
     SharedMemory memory;
-    check_ok(shared_open(&memory, neighbours,
+    check_ok(shared_open(&memory, local,
                          lane_buffers(trial.tree, trial.rank, trial.ranks) * (int64_t)sizeof(float[ELEMENTS])));
-    trial.stacks = allocate((size_t)trial.neighbours, sizeof *trial.stacks);
-    for (int i = 0; i < trial.neighbours; i++) trial.stacks[i] = memory.parts[i].data;
-    trial.stack = trial.stacks[group_rank(neighbours)];
+    trial.stacks = allocate((size_t)trial.local_count, sizeof *trial.stacks);
+    for (int i = 0; i < trial.local_count; i++) trial.stacks[i] = memory.parts[i].data;
+    trial.stack = trial.stacks[group_rank(local)];
     int64_t *first_lanes = allocate((size_t)trial.ranks + 1, sizeof *first_lanes);
     for (int r = 0; r <= trial.ranks; r++) first_lanes[r] = first_lane(trial.tree, r, trial.ranks);
-    ExchangeSpec spec = {trial.world, first_lanes,   neighbours,         trial.stacks, ELEMENTS,
-                         BLOCK,       trial.buckets, trial.bucket_count, add};
+    ExchangeSpec spec = {.replicas = trial.world,
+                         .local = local,
+                         .block = BLOCK,
+                         .buckets = trial.buckets,
+                         .bucket_count = trial.bucket_count,
+                         .first_lanes = first_lanes,
+                         .stacks = trial.stacks,
+                         .stride = ELEMENTS,
+                         .add = add};
     check_ok(exchange_open(&spec, &trial.exchange));
     for (int step = 0; step < STEPS; step++) take_step(&trial, step);
     exchange_close(trial.exchange);
     shared_close(&memory);
-    group_free(neighbours);
+    group_free(local);
     free(trial.stacks);
     free(first_lanes);
 }
 
-// The hosts, which are runs of neighbours, are a power of two. Each round is one message for the reduction and one for
+// The hosts, which are runs of local, are a power of two. Each round is one message for the reduction and one for
 // the gather, and nothing can send less than all of its share but its own slice, once each way.
 static void check_traffic(Trial trial) {
-    int hosts = trial.ranks / trial.neighbours, rounds = __builtin_ctz((unsigned)hosts);
+    int hosts = trial.ranks / trial.local_count, rounds = __builtin_ctz((unsigned)hosts);
     trial.tree = (LaneTree){4L * trial.ranks, 2L * trial.ranks};
     trial.buckets = one_bucket;
     trial.bucket_count = 1;
@@ -133,12 +141,12 @@ int main(int argc, char **argv) {
         Trial trial = {world,
                        group_rank(world),
                        ranks,
-                       count_neighbours(world, world),
+                       count_local_replicas(world, world),
                        .buckets = uneven_buckets,
                        COUNT_OF(uneven_buckets)};
         int most = (int)min64(strtol(argv[i], NULL, 10), ranks);
         while (ranks % most) most--;
-        CHECK(trial.neighbours == most, "%d neighbours with a limit of %s", trial.neighbours, argv[i]);
+        CHECK(trial.local_count == most, "%d local replicas with a limit of %s", trial.local_count, argv[i]);
         for (int j = 0; j < COUNT_OF(trees); j++) {
             trial.tree = trees[j];
             run_trial(trial);

@@ -42,27 +42,26 @@ static void check_agreement(Group *world) {
 static void check_channel(Group *world) {
     enum { CAPACITY = 100001, TAG = 7 };
     int rank = group_rank(world), number = 0;
-    Channel in, out;
-    check_ok(channel_open(&in, world, rank - 1, TAG, rank ? CAPACITY : 0));
-    check_ok(channel_open(&out, world, rank + 1, TAG, rank + 1 < group_size(world) ? CAPACITY : 0));
+    char *inbox = allocate((size_t)channel_bytes(CAPACITY), 1), *outbox = allocate((size_t)channel_bytes(CAPACITY), 1);
+    Channel in = channel_make(world, rank - 1, TAG, rank ? CAPACITY : 0, inbox);
+    Channel out = channel_make(world, rank + 1, TAG, rank + 1 < group_size(world) ? CAPACITY : 0, outbox);
     for (int messages = 0; messages <= 3 * CHANNEL_DEPTH + 1; messages++) {
         channel_expect(&in, messages);
         for (int i = 0; i < messages; i++, number++) {
             int bytes = CAPACITY / (1 + number % 3 * 50) * (number % 5 != 4);
-            const char *received = channel_buffer(&in);
-            char *sent = channel_buffer(&out);
-            CHECK(!received == !rank, "rank %d", rank);
-            for (int j = 0; j < bytes && received; j++)
+            const char *received = inbox + channel_next_buffer(&in);
+            char *sent = outbox + channel_next_buffer(&out);
+            for (int j = 0; j < (rank ? bytes : 0); j++)
                 CHECK(received[j] == (char)(number + j + rank), "byte %d of message %d", j, number);
-            for (int j = 0; j < bytes && sent; j++) sent[j] = (char)(number + j + rank + 1);
+            for (int j = 0; j < bytes; j++) sent[j] = (char)(number + j + rank + 1);
             channel_send(&out, bytes);
             channel_release(&in);
             channel_poll(&in);
         }
         channel_flush(&out);
     }
-    channel_close(&in);
-    channel_close(&out);
+    free(inbox);
+    free(outbox);
 }
 
 // The sender marks only some bytes, so the rest of its pages cost nothing. The last mark is the last byte.

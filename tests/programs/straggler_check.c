@@ -25,8 +25,8 @@ int main(void) {
     int rank = group_rank(world);
     CHECK(group_size(world) == RANKS, "launch %d ranks", RANKS);
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        Blueprint blueprint = {
-            .replicas = REPLICAS, .stages = STAGES, .tree = {rows[i].micro_batches, rows[i].micro_batches}};
+        Blueprint blueprint = {.layout = {.replicas = REPLICAS, .stages = STAGES},
+                               .tree = {rows[i].micro_batches, rows[i].micro_batches}};
         RankFacts facts = {&blueprint, rank, RANKS, .replica = rank % REPLICAS, .stage = rank / REPLICAS};
         snprintf(facts.host.name, sizeof facts.host.name, "host-%d", rank);
         Text found = {0};

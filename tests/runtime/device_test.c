@@ -85,7 +85,7 @@ static void check_add(Device *device) {
     float *a = test_floats(COUNT + 1), *b = test_floats(COUNT);
     float *sum = arena_copy(test_arena(), a, sizeof(float[COUNT + 1]));
     for (int i = 0; i < COUNT; i++) sum[i] += b[i];
-    device->ops->add(device, a, a, b, COUNT);
+    device_add(device, device->ops->borrow(device, a), device->ops->borrow(device, b), COUNT);
     cr_assert_arr_eq(a, sum, sizeof(float[COUNT + 1]), "%s", device->description);
 }
 

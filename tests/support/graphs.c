@@ -103,7 +103,7 @@ static double weighted_sum(Rig *rig, const float *weights) {
 // Sets the target so that the loss's gradient at the output is `weights`.
 static void find_gradients(Rig *rig, const float *weights) {
     TensorRef y = first_output(rig);
-    float *target = rig->executors->slots[SLOT_STREAMS];
+    float *target = rig->slots[0][SLOT_STREAMS];
     for (int64_t i = 0; i < shape_count(y.shape); i++) target[i] = ((const float *)y.data)[i] - weights[i] / 2;
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(rig, phase));
 }
@@ -111,7 +111,7 @@ static void find_gradients(Rig *rig, const float *weights) {
 static float gradient_at(const Rig *rig, int parameter, int64_t element) {
     float sum = 0;
     for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-        sum += ((const float *)rig->executors->slots[gradient_slot(parameter, tree)])[element];
+        sum += ((const float *)rig->slots[0][gradient_slot(parameter, tree)])[element];
     return sum;
 }
 
@@ -127,7 +127,7 @@ static double central_difference(Rig *rig, float *value, const float *weights) {
 
 static void check_parameter(Rig rigs[2], int index, const float *weights, const char *text) {
     const Parameter *parameter = &rigs->model.parameters.items[index];
-    float *values = rigs->executors->slots[variable_slot(index)];
+    float *values = rigs->slots[0][variable_slot(index)];
     for (int64_t i = 0; i < shape_count(parameter->value.shape); i++) {
         double got = gradient_at(rigs, index, i), other = gradient_at(&rigs[1], index, i);
         double expected = central_difference(rigs, &values[i], weights);

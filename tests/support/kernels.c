@@ -100,12 +100,13 @@ static int owner_of(const Trial *trial, int index) {
 }
 
 static void launch_once(const Trial *trial, Device *device, void *prepared, char **blocks) {
-    void *operands[MOST_OPERANDS];
+    DevicePointer operands[MOST_OPERANDS];
     for (int i = 0; i < trial->count; i++) {
         memcpy(blocks[i], trial->images[i].bytes, trial->images[i].size);
-        operands[i] = blocks[owner_of(trial, i)] + trial->images[i].origin;
+        operands[i] = device_at(device->ops->borrow(device, blocks[owner_of(trial, i)]), trial->images[i].origin);
     }
-    Error *error = device->ops->launch(device, prepared, operands);
+    device->ops->launch(device, prepared, operands, "test");
+    Error *error = device_take_fault(device);
     if (trial->test->fault)
         expect_refusal(error, trial->test->fault);
     else

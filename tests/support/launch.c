@@ -36,8 +36,10 @@ static void set_environment(int ranks, const char *scratch) {
     // Launches that share a temporary folder race to remove it, and killed ranks leave their segments behind.
     setenv("TMPDIR", scratch, 1);
     setenv("OMPI_MCA_btl_vader_backing_directory", scratch, 1);
-    setenv("PATH", arena_format(test_arena(), "%s:%s/tests:%s", TUTTI_BINARY_DIR, TUTTI_BINARY_DIR, variable("PATH")),
-           1);
+    // TUTTI_UNDER_TEST is the path of another build's command, which is to be named tutti too.
+    const char *other = getenv("TUTTI_UNDER_TEST"),
+               *folder = other ? path_folder(test_arena(), other) : TUTTI_BINARY_DIR;
+    setenv("PATH", arena_format(test_arena(), "%s:%s/tests:%s", folder, TUTTI_BINARY_DIR, variable("PATH")), 1);
     // Open MPI leaks.
     setenv("ASAN_OPTIONS", arena_format(test_arena(), "%s:detect_leaks=0", variable("ASAN_OPTIONS")), 1);
 }

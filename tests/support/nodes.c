@@ -32,7 +32,7 @@ const char *ops_in_order(const Graph *graph) {
 
 Graph *test_graph(void) {
     Graph *graph = graph_new(test_arena(), "main", NULL);
-    graph->evaluator = evaluator_on_cpu(NULL);
+    graph->evaluator = evaluate_on_cpu;
     return graph;
 }
 

@@ -9,24 +9,30 @@
 static GraphRequest request_for(const Rig *rig) {
     static const LossSpec own_loss = {LOSS_OUTPUT}, distance = {LOSS_MSE, .target = "(target)"};
     const Model *model = &rig->model;
-    Feed *feeds = ARENA_NEW(test_arena(), Feed, model->inputs.count + 1);
+    StreamInput *streams = ARENA_NEW(test_arena(), StreamInput, model->inputs.count + 1);
     for (int i = 0; i < model->inputs.count; i++)
-        feeds[i] = (Feed){model->inputs.items[i].name, model->inputs.items[i].shape};
+        streams[i] = (StreamInput){model->inputs.items[i].name, model->inputs.items[i].shape};
     bool *trainable = ARENA_NEW(test_arena(), bool, model->parameters.count);
     for (int i = 0; i < model->parameters.count; i++)
         trainable[i] = !NAME_IS(model->parameters.items[i].name, "const*");
     GraphRequest request = {.mode = rig->setup.mode,
                             .samples = 1,
-                            .feeds = feeds,
-                            .feed_count = model->inputs.count,
-                            .loss = &own_loss,
+                            .streams = streams,
+                            .stream_count = model->inputs.count,
+                            .losses = &own_loss,
+                            .loss_count = 1,
                             .trainable = trainable,
                             .anchors = rig->setup.anchors,
                             .anchor_count = RIG_ANCHORS,
                             .verify = true};
+    if (rig->setup.second_loss) {
+        LossSpec both[] = {own_loss, {.kind = LOSS_OUTPUT, .output = rig->setup.second_loss}};
+        request.losses = arena_copy(test_arena(), both, sizeof both);
+        request.loss_count = COUNT_OF(both);
+    }
     if (!rig->setup.fits_target) return request;
-    feeds[request.feed_count++].name = distance.target;
-    request.loss = &distance;
+    streams[request.stream_count++].name = distance.target;
+    request.losses = &distance;
     request.anchors = model->outputs.items;
     request.anchor_count = 1;
     return request;
@@ -67,7 +73,7 @@ static void *add_poisoned(Rig *rig, int64_t bytes) { return poisoned(add_buffer(
 
 static void *fed_streams(Rig *rig, const Stage *stage) {
     char *streams = add_poisoned(rig, stage->stream_bytes);
-    for (int i = 0; i < rig->compiled.request.feed_count; i++) {
+    for (int i = 0; i < rig->compiled.request.stream_count; i++) {
         const StreamUse *use = &rig->compiled.streams[i];
         for (int64_t j = 0; j < shape_count(use->shape) && stage->stream_offsets[i] >= 0; j++)
             dtype_convert(streams + stage->stream_offsets[i] + j * dtype_size(use->dtype), use->dtype,
@@ -79,13 +85,14 @@ static void *fed_streams(Rig *rig, const Stage *stage) {
 static Error *open_stage(Rig *rig, int index) {
     const Stage *stage = &rig->stages[index];
     TRY(executor_open(&rig->executors[index], rig->device, &stage->executable));
-    void **slots = rig->executors[index].slots;
+    void **slots = rig->slots[index] = ARENA_NEW(test_arena(), void *, stage->executable.slot_count);
     slots[SLOT_FRAME] = add_poisoned(rig, stage->frame_bytes);
     slots[SLOT_SCRATCH] = add_buffer(rig, stage->scratch_bytes);
     slots[SLOT_RESULTS] = add_poisoned(rig, stage->result_bytes);
     slots[SLOT_STREAMS] = fed_streams(rig, stage);
-    StepSettings *settings = slots[SLOT_SETTINGS] = add_buffer(rig, sizeof *settings + sizeof(float));
+    MicroBatchSettings *settings = slots[SLOT_SETTINGS] = add_buffer(rig, sizeof *settings + sizeof(float[2]));
     settings->loss_weights[0] = 1;
+    settings->loss_weights[1] = 0.25F;
     for (Direction direction = 0; direction < DIRECTION_COUNT; direction++)
         rig->outboxes[index][direction] = add_poisoned(rig, stage->outbox_bytes[direction]);
     for (int i = 0; i < rig->model.parameters.count; i++) {
@@ -106,7 +113,7 @@ Error *rig_open(Rig *rig, const char *text, RigSetup setup) {
 }
 
 static void bind_shortcuts(const Stage *stage, void **slots) {
-    const StepSettings *settings = slots[SLOT_SETTINGS];
+    const MicroBatchSettings *settings = slots[SLOT_SETTINGS];
     for (int i = 0; i < stage->shortcuts.count; i++) {
         Shortcut shortcut = stage->shortcuts.items[i];
         void *aside = (char *)slots[shortcut.fallback.slot] + shortcut.fallback.offset;
@@ -120,13 +127,17 @@ Error *rig_run_phase(Rig *rig, Phase phase) {
     void *message = NULL;
     for (int i = 0; i < rig->setup.stages; i++) {
         int stage = direction == TOWARD_LOSS ? i : rig->setup.stages - 1 - i;
-        void **slots = rig->executors[stage].slots;
+        void **slots = rig->slots[stage];
         slots[SLOT_INBOX] = message;
         slots[SLOT_OUTBOX] = message =
             poisoned(rig->outboxes[stage][direction], rig->stages[stage].outbox_bytes[direction]);
         poisoned(slots[SLOT_SCRATCH], rig->stages[stage].scratch_bytes);
         bind_shortcuts(&rig->stages[stage], slots);
-        TRY(executor_run(&rig->executors[stage], phase));
+        Executor *executor = &rig->executors[stage];
+        for (int slot = SLOT_CONSTANTS + 1; slot < executor->executable->slot_count; slot++)
+            executor->slots[slot] = rig->device->ops->borrow(rig->device, slots[slot]);
+        executor_run(executor, &rig->stages[stage].programs[phase]);
+        TRY(device_take_fault(rig->device));
     }
     return NULL;
 }
@@ -138,7 +149,7 @@ void rig_run(Rig *rig, const char *text, RigSetup setup) {
 
 void rig_run_again(Rig *rig) {
     for (int i = 0; i < rig->setup.stages; i++) {
-        StepSettings *settings = rig->executors[i].slots[SLOT_SETTINGS];
+        MicroBatchSettings *settings = rig->slots[i][SLOT_SETTINGS];
         settings->fold[FOLD_COUNT] = 1;
         settings->loss_weights[0] = 0.3F;
     }
@@ -156,7 +167,7 @@ void rig_close(Rig *rig) {
 
 TensorRef rig_tensor(const Rig *rig, const Result *result) {
     cr_assert_not_null(result);
-    const char *results = rig->executors[result->stage].slots[SLOT_RESULTS];
+    const char *results = rig->slots[result->stage][SLOT_RESULTS];
     return (TensorRef){result->dtype, result->shape, results + result->offset};
 }
 
@@ -190,7 +201,7 @@ const char *rig_training_values(const Rig *rig) {
     for (int i = 0; i < rig->model.parameters.count; i++) {
         int stage = rig->compiled.parameters[i].gradient_stage[TREE_DENSE];
         if (stage < 0) continue;
-        add_values(&text, rig->executors[stage].slots[gradient_slot(i, TREE_DENSE)], DTYPE_F32,
+        add_values(&text, rig->slots[stage][gradient_slot(i, TREE_DENSE)], DTYPE_F32,
                    rig->model.parameters.items[i].value.shape);
     }
     return kept_text(&text);

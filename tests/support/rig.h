@@ -15,6 +15,7 @@ typedef struct RigSetup {
     // The loss is the squared distance of the first output from a target, which is the last stream, and that output is
     // the only anchor. Otherwise the loss is the first output, which must be one number.
     bool fits_target;
+    const char *second_loss; // a tensor that is one more term of the loss, with a quarter of the weight
 } RigSetup;
 
 // Each stream is fed -1, 2, -3, 4, ...
@@ -25,6 +26,7 @@ typedef struct Rig {
     Stage stages[RIG_STAGES];
     Device *device;
     Executor executors[RIG_STAGES];
+    void **slots[RIG_STAGES]; // the memory behind each executor's slots, which the CPU borrows
     void *outboxes[RIG_STAGES][DIRECTION_COUNT];
     LIST(void *) buffers;
 } Rig;

@@ -1,4 +1,4 @@
-#include "orchestrator/plan/feeds.h"
+#include "orchestrator/plan/streams.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -22,12 +22,11 @@ static const char *input_names(Blueprint *blueprint) {
     return arena_take_text(&blueprint->arena, &names);
 }
 
-Error *feeds_check_names(Blueprint *blueprint) {
+Error *streams_check_names(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     const Model *model = &blueprint->model;
-    blueprint->target = stream_named(job, job->loss.target);
     for (int i = 0; i < job->data.streams.count; i++)
-        if (i != blueprint->target && model_input(model, job->data.streams.items[i].name) < 0)
+        if (i != blueprint_target(blueprint) && model_input(model, job->data.streams.items[i].name) < 0)
             return job_error(job, key_of(blueprint, i),
                              "\"%s\" is neither loss.target nor an input of the model, whose inputs are %s",
                              job->data.streams.items[i].name, input_names(blueprint));
@@ -110,25 +109,25 @@ static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, con
                      shape_text(input->shape).chars);
 }
 
-Error *feeds_make(Blueprint *blueprint, Split split, int64_t samples, const Feed **result) {
-    Feed *feeds = ARENA_NEW(&blueprint->arena, Feed, blueprint->job->data.streams.count);
+Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const StreamInput **result) {
+    StreamInput *streams = ARENA_NEW(&blueprint->arena, StreamInput, blueprint->job->data.streams.count);
     for (int i = 0; i < blueprint->job->data.streams.count; i++) {
-        feeds[i].name = blueprint->job->data.streams.items[i].name;
-        int input = model_input(&blueprint->model, feeds[i].name);
+        streams[i].name = blueprint->job->data.streams.items[i].name;
+        int input = model_input(&blueprint->model, streams[i].name);
         if (input < 0) continue;
-        TRY(shape_of_sample(blueprint, split, i, &blueprint->model.inputs.items[input], &feeds[i].shape));
-        feeds[i].shape = shape_insert(feeds[i].shape, 0, samples);
+        TRY(shape_of_sample(blueprint, split, i, &blueprint->model.inputs.items[input], &streams[i].shape));
+        streams[i].shape = shape_insert(streams[i].shape, 0, samples);
     }
-    *result = feeds;
+    *result = streams;
     return NULL;
 }
 
-Error *feeds_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
+Error *streams_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
     const Job *job = blueprint->job;
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamUse *use = &compiled->streams[i];
         if (!use->used) continue;
-        bool has_classes = i == blueprint->target && job->loss.kind == LOSS_CROSS_ENTROPY;
+        bool has_classes = i == blueprint_target(blueprint) && job->loss.kind == LOSS_CROSS_ENTROPY;
         SampleFormat format = {.dtype = use->dtype,
                                .shape = shape_remove(use->shape, 0),
                                .limit = use->limit,

@@ -1,4 +1,4 @@
-// orchestrator/job/supply.h: samples that the calling program holds, in place of a stream's file.
+// orchestrator/job/feed.h: a FEED is samples that the calling program holds, in place of a stream's file.
 #pragma once
 
 #include "base/arena.h"
@@ -8,7 +8,7 @@ typedef enum Split { SPLIT_TRAIN, SPLIT_EVAL, SPLIT_COUNT } Split;
 
 static inline const char *split_name(Split split) { return split == SPLIT_TRAIN ? "train" : "eval"; }
 
-typedef struct Supply {
+typedef struct Feed {
     const char *stream;
     Split split;
     DType dtype;
@@ -18,10 +18,8 @@ typedef struct Supply {
     // Writes some of this rank's own rows, which count from 0. Only the main thread may call it.
     Error *(*read)(void *context, const int64_t *rows, int64_t count, void *values);
     void *context;
-} Supply;
+} Feed;
 
-typedef LIST(Supply) Supplies;
+typedef LIST(Feed) Feeds;
 
-static inline int64_t supply_row_bytes(const Supply *supply) {
-    return shape_count(supply->sample) * dtype_size(supply->dtype);
-}
+static inline int64_t feed_row_bytes(const Feed *feed) { return shape_count(feed->sample) * dtype_size(feed->dtype); }

@@ -1,0 +1,11 @@
+// orchestrator/plan/streams.h: matches the job's streams with the model's inputs.
+#pragma once
+
+#include "orchestrator/plan/blueprint.h"
+
+// Each input needs a stream, and each stream is an input or the target.
+Error *streams_check_names(Blueprint *blueprint);
+// The inputs' shapes for a micro-batch of `samples`. The data gives the dimensions that the model leaves open.
+Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const StreamInput **result);
+// Tells the dataset what the graph wants of each stream, and takes over its warnings.
+Error *streams_bind(Blueprint *blueprint, Split split, const Compiled *compiled);

@@ -1,0 +1,165 @@
+#include "orchestrator/train/gradient_stack.h"
+
+enum { ZERO_ELEMENTS = 1 << 16 };
+
+static Mirror element_at(const GradientStack *stack, int buffer, int64_t element) {
+    return mirror_at(stack->buffers, gradient_stack_buffer_offset(stack, buffer) + float_bytes(element));
+}
+
+Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientTree tree) {
+    const StagePlan *plan = stack->rank->plan;
+    int64_t offset = plan->places[parameter].gradient_offsets[tree];
+    if (offset < 0) return (Mirror){0};
+    return element_at(stack, 0, plan->sets[plan->blueprint->weights[parameter].set].first + offset);
+}
+
+static void add_on_host(void *context, float *sum, const float *a, const float *b, int64_t count) {
+    Device *device = context;
+    device->ops->add_on_host(device, sum, a, b, count);
+}
+
+// The ordinary set is summed by the lane tree. A group of replicas does not hold a run of lanes, so a grouped set has a
+// tree of its own, in which each replica's total is one leaf.
+static Error *open_set(GradientStack *stack, int index) {
+    Rank *rank = stack->rank;
+    const Team *team = &stack->teams[index];
+    GradientSet *set = &stack->sets[index];
+    int size = group_size(team->replicas), local = group_size(team->local);
+    LaneTree tree = index == ORDINARY_SET ? rank->blueprint->tree : (LaneTree){.micro_batches = size, .lanes = size};
+    set->subtrees = finished_subtrees(tree, group_rank(team->replicas), size);
+    set->buckets = ARENA_NEW(&rank->arena, BucketProgress, team->plan->buckets.count);
+    if (!team->plan->elements) return NULL;
+    set->leaves_early = index == ORDINARY_SET && !team_is_alone(team);
+
+    int64_t *first_lanes = ARENA_NEW(&rank->arena, int64_t, size + 1);
+    for (int i = 0; i <= size; i++) first_lanes[i] = first_lane(tree, i, size);
+    const Pages *parts = &stack->shared.parts[group_rank(rank->local) - group_rank(team->local)];
+    set->hosts = ARENA_NEW(&rank->arena, float *, local);
+    for (int i = 0; i < local; i++) set->hosts[i] = (float *)parts[i].data + team->plan->first;
+
+    ExchangeSpec spec = team_exchange_spec(team);
+    spec.first_lanes = first_lanes;
+    spec.stacks = set->hosts;
+    spec.stride = rank->plan->trained_elements;
+    spec.add = add_on_host;
+    spec.context = rank->device;
+    return exchange_open(&spec, &set->exchange);
+}
+
+static Error *reserve_buffers(GradientStack *stack) {
+    Rank *rank = stack->rank;
+    int buffers = lane_buffers(rank->blueprint->tree, rank->facts.replica, rank->layout.replicas);
+    int64_t bytes = gradient_stack_buffer_offset(stack, buffers);
+    TRY(shared_open(&stack->shared, rank->local, bytes));
+    TRY(mirror_around(rank->device, stack->shared.parts[group_rank(rank->local)].data, bytes, &stack->buffers));
+    return device_reserve(rank->device, float_bytes(ZERO_ELEMENTS), &stack->zeros);
+}
+
+Error *gradient_stack_open(GradientStack *stack, Rank *rank, const Team *teams) {
+    *stack = (GradientStack){
+        .rank = rank, .teams = teams, .sets = ARENA_NEW(&rank->arena, GradientSet, rank->plan->set_count)};
+    stack->subtrees = finished_subtrees(rank->blueprint->tree, rank->facts.replica, rank->layout.replicas);
+    TRY(group_agree(rank->world, reserve_buffers(stack)));
+    for (int i = 0; i < rank->plan->set_count; i++) TRY(group_agree(rank->world, open_set(stack, i)));
+    return NULL;
+}
+
+void gradient_stack_close(GradientStack *stack) {
+    if (!stack->sets) return;
+    for (int i = 0; i < stack->rank->plan->set_count; i++) exchange_close(stack->sets[i].exchange);
+    shared_close(&stack->shared);
+}
+
+// Adds the buffers above `target`, up to `top`, into it. They are added from the top down, as in an Accumulation.
+static void collapse(const GradientStack *stack, int target, int top, Span span) {
+    for (int buffer = top; buffer > target; buffer--)
+        device_add(stack->rank->device, element_at(stack, buffer - 1, span.first).device,
+                   element_at(stack, buffer, span.first).device, span.count);
+}
+
+void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation) {
+    Device *device = stack->rank->device;
+    Span all = {.count = stack->rank->plan->trained_elements};
+    if (accumulation.count == 0) {
+        device_fill(device, element_at(stack, accumulation.target, 0).device, 0, all.count);
+        return;
+    }
+    int top = accumulation.target + accumulation.count - 1;
+    // An empty lane must really be added, which turns -0 into +0: on another layout, the exchange would add it.
+    if (accumulation.starts_lane)
+        for (int64_t first = 0; first < all.count; first += ZERO_ELEMENTS)
+            device_add(device, element_at(stack, top, first).device, stack->zeros,
+                       min64(ZERO_ELEMENTS, all.count - first));
+    collapse(stack, accumulation.target, top, all);
+}
+
+static void download_bucket(GradientStack *stack, int set, int bucket) {
+    const SetPlan *plan = stack->teams[set].plan;
+    Span span = plan->buckets.items[bucket].span;
+    for (int buffer = 0; buffer < stack->sets[set].subtrees; buffer++)
+        mirror_download(stack->rank->device, element_at(stack, buffer, plan->first + span.first),
+                        float_bytes(span.count));
+    BucketProgress *progress = &stack->sets[set].buckets[bucket];
+    progress->state = BUCKET_DOWNLOADING;
+    progress->downloaded = device_mark(stack->rank->device);
+}
+
+void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientTree tree) {
+    const StagePlan *plan = stack->rank->plan;
+    const Weight *weight = &plan->blueprint->weights[parameter];
+    if (!stack->sets[weight->set].leaves_early) return;
+    int bucket = plan->places[parameter].gradient_buckets[tree];
+    BucketProgress *progress = &stack->sets[weight->set].buckets[bucket];
+    progress->done_elements += weight_blocks(weight) * NORM_BLOCK;
+    if (progress->done_elements < plan->sets[weight->set].buckets.items[bucket].span.count) return;
+    download_bucket(stack, weight->set, bucket);
+    gradient_stack_poll(stack);
+}
+
+void gradient_stack_poll(GradientStack *stack) {
+    for (int i = 0; i < stack->rank->plan->set_count; i++) {
+        GradientSet *set = &stack->sets[i];
+        if (!set->leaves_early) continue;
+        for (int bucket = 0; bucket < stack->teams[i].plan->buckets.count; bucket++) {
+            BucketProgress *progress = &set->buckets[bucket];
+            if (progress->state != BUCKET_DOWNLOADING) continue;
+            if (!device_has_reached(stack->rank->device, progress->downloaded)) continue;
+            progress->state = BUCKET_EXCHANGING;
+            reduce_scatter_start(set->exchange, bucket);
+        }
+        reduce_scatter_poll(set->exchange);
+    }
+}
+
+static void reduce_scatter_set(GradientStack *stack, int index) {
+    Rank *rank = stack->rank;
+    const Team *team = &stack->teams[index];
+    const SetPlan *plan = team->plan;
+    GradientSet *set = &stack->sets[index];
+    if (!plan->elements) return;
+    collapse(stack, set->subtrees - 1, stack->subtrees - 1, (Span){.first = plan->first, .count = plan->elements});
+    if (team_is_alone(team)) return;
+    for (int i = 0; i < plan->buckets.count; i++)
+        if (plan->buckets.items[i].reduces && set->buckets[i].state == BUCKET_FILLING) download_bucket(stack, index, i);
+    rank_wait_for_device(rank);
+    reduce_scatter_finish(set->exchange);
+    for (int i = 0; i < plan->buckets.count; i++) {
+        Span slice = team_slice(team, i);
+        if (plan->buckets.items[i].reduces)
+            mirror_upload(rank->device, element_at(stack, 0, plan->first + slice.first), float_bytes(slice.count));
+        set->buckets[i] = (BucketProgress){.state = BUCKET_FILLING};
+    }
+}
+
+void gradient_stack_reduce_scatter(GradientStack *stack) {
+    for (int i = 0; i < stack->rank->plan->set_count; i++) reduce_scatter_set(stack, i);
+}
+
+void gradient_stack_all_gather(GradientStack *stack) {
+    for (int i = 0; i < stack->rank->plan->set_count; i++) {
+        const Team *team = &stack->teams[i];
+        if (team->plan->elements)
+            team_all_gather(stack->rank, team, stack->sets[i].exchange, element_at(stack, 0, team->plan->first),
+                            stack->sets[i].hosts);
+    }
+}

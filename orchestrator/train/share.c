@@ -1,0 +1,103 @@
+#include "orchestrator/train/share.h"
+
+#include "runtime/kernels/accumulate.h"
+
+static Timetable timetable_for(Rank *rank, int micro_batches) {
+    return timetable_make(&rank->arena, rank->job->parallel.schedule, rank->facts.stage, rank->layout.stages,
+                          micro_batches);
+}
+
+static void plan_training(Share *share) {
+    Rank *rank = share->rank;
+    const Blueprint *blueprint = rank->blueprint;
+    Span all = share->micro_batches = replica_share(blueprint, rank->facts.replica);
+    Batch last = blueprint_batch(blueprint, SPLIT_TRAIN, blueprint->steps_per_epoch);
+    share->full = timetable_for(rank, (int)all.count);
+    share->short_step = timetable_for(rank, share_count(share, &last));
+    LaneStack stack = {.lanes = blueprint->tree.lanes};
+    share->accumulations = ARENA_NEW(&rank->arena, Accumulation, all.count);
+    for (int64_t i = 0; i < all.count; i++)
+        share->accumulations[i] = lane_stack_accumulate(&stack, blueprint->tree, all.first + i);
+}
+
+Error *share_open(Share *share, Rank *rank) {
+    int64_t loss_weights = rank->blueprint->terms.count * rank->job->batch.micro;
+    *share = (Share){.rank = rank,
+                     .micro_batches.count = 1,
+                     .settings_bytes =
+                         round_up((int64_t)sizeof(MicroBatchSettings) + float_bytes(loss_weights), sizeof(int64_t))};
+    if (rank->blueprint->purpose == PURPOSE_TRAIN) plan_training(share);
+    TRY(mirror_reserve(rank->device, share->micro_batches.count * share->settings_bytes, &share->settings));
+    return mirror_reserve(rank->device, share->micro_batches.count * rank->plan->result_bytes, &share->results);
+}
+
+int share_count(const Share *share, const Batch *batch) {
+    return (int)max64(min64(share->micro_batches.count, batch->micro_batches - share->micro_batches.first), 0);
+}
+
+MicroBatch share_micro_batch(const Share *share, const Batch *batch, int own) {
+    return blueprint_micro_batch(share->rank->blueprint, batch, share->micro_batches.first + own);
+}
+
+const Timetable *share_timetable(const Share *share, const Batch *batch) {
+    return share_count(share, batch) == share->micro_batches.count ? &share->full : &share->short_step;
+}
+
+// The backward pass starts from these: the derivative of the step's loss by each sample's sum. A sample that only pads
+// the micro-batch gets 0.
+static void set_loss_weights(const LossTerms *terms, const int64_t *counts, MicroBatch micro, float *loss_weights) {
+    int64_t room = micro.variant->samples;
+    for (int term = 0; term < terms->count; term++) {
+        float weight = (float)(terms->items[term].weight / (double)max64(counts[term], 1));
+        for (int64_t i = 0; i < room; i++) loss_weights[term * room + i] = i < micro.samples ? weight : 0;
+    }
+}
+
+void share_upload_settings(Share *share, const Batch *batch, int64_t step, const int64_t *counts) {
+    const Rank *rank = share->rank;
+    int count = share_count(share, batch);
+    for (int own = 0; own < count; own++) {
+        MicroBatch micro = share_micro_batch(share, batch, own);
+        MicroBatchSettings *settings = mirror_at(share->settings, own * share->settings_bytes).host;
+        *settings = (MicroBatchSettings){.random = {rank->job->train.seed, step, micro.first - batch->first},
+                                         .fold = {[FOLD_TARGET] = share->accumulations[own].target,
+                                                  [FOLD_COUNT] = share->accumulations[own].count,
+                                                  [FOLD_STRIDE] = rank->plan->trained_elements}};
+        set_loss_weights(&rank->blueprint->terms, counts, micro, settings->loss_weights);
+    }
+    mirror_upload(rank->device, share->settings, count * share->settings_bytes);
+}
+
+Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry) {
+    const StagePlan *plan = share->rank->plan;
+    int own = entry.micro_batch;
+    MicroBatch micro = share_micro_batch(share, batch, own);
+    return (Turn){.variant = micro.variant,
+                  .phase = entry.phase,
+                  .position = micro.first - batch->first,
+                  .frame = own % plan->frames,
+                  .settings = device_at(share->settings.device, own * share->settings_bytes),
+                  .results = device_at(share->results.device, own * plan->result_bytes),
+                  .accumulation = share->accumulations[own],
+                  .is_last = own == share->micro_batches.count - 1};
+}
+
+Turn share_forward_turn(const Share *share, MicroBatch micro) {
+    return (Turn){.variant = micro.variant,
+                  .phase = PHASE_FORWARD,
+                  .position = micro.first,
+                  .settings = share->settings.device,
+                  .results = share->results.device};
+}
+
+void share_download_results(Share *share, int count) {
+    mirror_download(share->rank->device, share->results, count * share->rank->plan->result_bytes);
+    rank_wait_for_device(share->rank);
+}
+
+double result_total(const Result *result, const char *results, int64_t samples) {
+    const float *values = (const float *)(const void *)(results + result->offset);
+    double sum = 0;
+    for (int64_t i = 0; i < min64(samples, shape_count(result->shape)); i++) sum += values[i];
+    return sum;
+}

@@ -1,0 +1,62 @@
+#include "orchestrator/train/slices.h"
+
+Team *teams_open(Rank *rank) {
+    Team *teams = ARENA_NEW(&rank->arena, Team, rank->plan->set_count);
+    for (int set = 0; set < rank->plan->set_count; set++) {
+        Team *team = &teams[set];
+        team->plan = &rank->plan->sets[set];
+        team->copy = group_of_replica(team->plan->grouping, rank->facts.replica);
+        team->replicas = group_split(rank->replicas, team->copy);
+        // A group's replicas need not be on one host, so there each keeps its memory to itself.
+        int sharing = set == ORDINARY_SET ? group_size(rank->local) : 1;
+        team->local = group_split(team->replicas, group_rank(team->replicas) / sharing);
+    }
+    return teams;
+}
+
+void teams_close(const Rank *rank, Team *teams) {
+    if (!teams) return;
+    for (int set = 0; set < rank->plan->set_count; set++) {
+        group_free(teams[set].local);
+        group_free(teams[set].replicas);
+    }
+}
+
+Span team_slice(const Team *team, int bucket) {
+    return exchange_slice(team->plan->buckets.items[bucket].span, NORM_BLOCK, group_rank(team->replicas),
+                          group_size(team->replicas), group_size(team->local));
+}
+
+ExchangeSpec team_exchange_spec(const Team *team) {
+    return (ExchangeSpec){.replicas = team->replicas,
+                          .local = team->local,
+                          .block = NORM_BLOCK,
+                          .buckets = team->plan->buckets.items,
+                          .bucket_count = team->plan->buckets.count};
+}
+
+Span owned_slice(const Rank *rank, const Team *teams, int parameter) {
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    const Place *place = &rank->plan->places[parameter];
+    Span slice = team_slice(&teams[weight->set], place->bucket);
+    int64_t first = max64(slice.first - place->offset, 0);
+    int64_t end = min64(slice.first + slice.count - place->offset, weight->count);
+    return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
+}
+
+Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
+    if (rank->job->parallel.shard_optimizer) return owned_slice(rank, teams, parameter);
+    return (Span){.count = rank->blueprint->weights[parameter].count};
+}
+
+void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *hosts) {
+    if (team_is_alone(team)) return;
+    for (int bucket = 0; bucket < team->plan->buckets.count; bucket++) {
+        Span slice = team_slice(team, bucket);
+        mirror_download(rank->device, mirror_at(array, float_bytes(slice.first)), float_bytes(slice.count));
+    }
+    rank_wait_for_device(rank);
+    all_gather(exchange, hosts);
+    mirror_upload(rank->device, array, float_bytes(team->plan->elements));
+    rank_wait_for_device(rank); // the host side may be shared, and so be written by a replica that is ahead
+}

@@ -1,0 +1,34 @@
+// orchestrator/train/slices.h: which part of each trained weight is whose.
+//
+// The replicas that train a set of weights together divide each of its buckets into slices. A replica OWNS one slice:
+// it gets that part of the summed gradient, measures it, and saves that part of the weights in a checkpoint. With
+// parallel.shard_optimizer it also updates only that part.
+#pragma once
+
+#include "orchestrator/train/rank.h"
+
+// The replicas that train one set of weights together with this one.
+typedef struct Team {
+    const SetPlan *plan;
+    Group *replicas;
+    Group *local; // those of them that share memory with this one
+    int copy;     // the one that they train
+} Team;
+
+// Collective. Returns one team for each set.
+Team *teams_open(Rank *rank);
+void teams_close(const Rank *rank, Team *teams); // accepts NULL
+
+static inline bool team_is_alone(const Team *team) { return group_size(team->replicas) == 1; }
+// The part of a bucket that this replica owns, as elements of the set.
+Span team_slice(const Team *team, int bucket);
+// A spec for all-gather, which reduce-scatter can complete.
+ExchangeSpec team_exchange_spec(const Team *team);
+
+// These give elements of one weight.
+Span owned_slice(const Rank *rank, const Team *teams, int parameter);
+Span updated_slice(const Rank *rank, const Team *teams, int parameter);
+
+// Completes the set's `array` on the device, of which each replica has its own slices there. `hosts` has the host side
+// of each local replica's array. Collective over the team.
+void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *hosts);

@@ -1,0 +1,107 @@
+#include "orchestrator/train/weight_store.h"
+
+Mirror weight_store_values(const WeightStore *store, int parameter) {
+    if (!weight_store_holds(store, parameter)) return (Mirror){0};
+    const Weight *weight = &store->rank->blueprint->weights[parameter];
+    Mirror array = weight_is_trained(weight) ? store->sets[weight->set].values : store->fixed;
+    return mirror_at(array, float_bytes(store->rank->plan->places[parameter].offset));
+}
+
+DevicePointer weight_store_for_evaluation(const WeightStore *store, int parameter) {
+    const Weight *weight = &store->rank->blueprint->weights[parameter];
+    if (weight->copies == 1 || !weight_store_holds(store, parameter))
+        return weight_store_values(store, parameter).device;
+    return device_at(store->sets[weight->set].first_copy.device,
+                     float_bytes(store->rank->plan->places[parameter].offset));
+}
+
+static bool is_sharded(const Rank *rank) {
+    return rank->blueprint->purpose == PURPOSE_TRAIN && rank->job->parallel.shard_optimizer;
+}
+
+static bool has_copies(const Rank *rank, const Team *team) {
+    return group_size(team->replicas) < rank->layout.replicas;
+}
+
+// Collective over the local replicas, the first of which provides the memory.
+static Error *share_set(Rank *rank, const Team *team, StoredSet *set) {
+    int64_t bytes = float_bytes(team->plan->elements);
+    TRY(shared_open(&set->shared, team->local, group_rank(team->local) == 0 ? bytes : 0));
+    set->hosts = ARENA_NEW(&rank->arena, float *, set->shared.count);
+    for (int i = 0; i < set->shared.count; i++) set->hosts[i] = set->shared.parts[0].data;
+    ExchangeSpec spec = team_exchange_spec(team);
+    TRY(exchange_open(&spec, &set->exchange));
+    return mirror_around(rank->device, set->hosts[0], bytes, &set->values);
+}
+
+static Error *reserve_set(Rank *rank, const Team *team, StoredSet *set) {
+    int64_t bytes = float_bytes(team->plan->elements);
+    TRY(is_sharded(rank) ? share_set(rank, team, set) : mirror_reserve(rank->device, bytes, &set->values));
+    return has_copies(rank, team) ? mirror_reserve(rank->device, bytes, &set->first_copy) : NULL;
+}
+
+// Replicas that share the host side each read a part of it.
+static Error *read_weight(const WeightStore *store, int parameter) {
+    const Weight *weight = &store->rank->blueprint->weights[parameter];
+    const Team *team = &store->teams[weight->set];
+    int parts = 1, part = 0;
+    if (weight_is_trained(weight) && is_sharded(store->rank)) {
+        parts = group_size(team->local);
+        part = group_rank(team->local);
+    }
+    int64_t first = weight->count * part / parts, end = weight->count * (part + 1) / parts;
+    int64_t copy = weight->start_copies > 1 ? team->copy : 0;
+    float *values = weight_store_values(store, parameter).host;
+    return tensor_ref_read(&weight->start, copy * weight->count + first, end - first, DTYPE_F32, values + first);
+}
+
+static Error *read_weights(WeightStore *store) {
+    Rank *rank = store->rank;
+    TRY(mirror_reserve(rank->device, float_bytes(rank->plan->fixed_elements), &store->fixed));
+    for (int i = 0; i < rank->blueprint->weight_count; i++)
+        if (weight_store_holds(store, i) && rank->blueprint->weights[i].count) TRY(read_weight(store, i));
+    return NULL;
+}
+
+Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams) {
+    const StagePlan *plan = rank->plan;
+    *store = (WeightStore){.rank = rank, .teams = teams, .sets = ARENA_NEW(&rank->arena, StoredSet, plan->set_count)};
+    for (int i = 0; i < plan->set_count; i++)
+        TRY(group_agree(rank->world, reserve_set(rank, &teams[i], &store->sets[i])));
+    TRY(group_agree(rank->world, read_weights(store)));
+    for (int i = 0; i < plan->set_count; i++)
+        mirror_upload(rank->device, store->sets[i].values, float_bytes(plan->sets[i].elements));
+    mirror_upload(rank->device, store->fixed, float_bytes(plan->fixed_elements));
+    device_finish(rank->device);
+    return NULL;
+}
+
+void weight_store_close(WeightStore *store) {
+    if (!store->sets) return;
+    for (int i = 0; i < store->rank->plan->set_count; i++) {
+        exchange_close(store->sets[i].exchange);
+        shared_close(&store->sets[i].shared);
+    }
+}
+
+void weight_store_all_gather(WeightStore *store) {
+    Rank *rank = store->rank;
+    if (!is_sharded(rank)) return;
+    for (int i = 0; i < rank->plan->set_count; i++) {
+        const StoredSet *set = &store->sets[i];
+        team_all_gather(rank, &store->teams[i], set->exchange, set->values, set->hosts);
+    }
+}
+
+void weight_store_broadcast_first_copies(WeightStore *store) {
+    Rank *rank = store->rank;
+    for (int i = 0; i < rank->plan->set_count; i++) {
+        const StoredSet *set = &store->sets[i];
+        int64_t bytes = float_bytes(rank->plan->sets[i].elements);
+        if (!has_copies(rank, &store->teams[i]) || !bytes) continue;
+        device_download(rank->device, set->first_copy.host, set->values.device, bytes);
+        rank_wait_for_device(rank);
+        group_broadcast(rank->replicas, 0, set->first_copy.host, bytes);
+        mirror_upload(rank->device, set->first_copy, bytes);
+    }
+}

@@ -1,0 +1,41 @@
+// orchestrator/train/weight_store.h: the weights that a rank holds.
+//
+// The device has the present values. The host side of a trained weight is only a way in and out, and is stale unless it
+// has just been downloaded.
+#pragma once
+
+#include "comm/shared.h"
+#include "orchestrator/train/slices.h"
+
+typedef struct StoredSet {
+    Mirror values;
+    Mirror first_copy; // only where there are several copies; evaluation uses the first
+    // With a sharded optimizer, local replicas keep one host side between them. On the CPU that saves memory, and
+    // gathering from each other moves nothing.
+    SharedMemory shared;
+    float **hosts; // by local replica
+    Exchange *exchange;
+} StoredSet;
+
+typedef struct WeightStore {
+    Rank *rank;
+    const Team *teams;
+    StoredSet *sets;
+    Mirror fixed; // the weights that have no gradient
+} WeightStore;
+
+// Collective. Allocates, and loads the starting weights. Close it even after an error.
+Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams);
+void weight_store_close(WeightStore *store);
+
+static inline bool weight_store_holds(const WeightStore *store, int parameter) {
+    return store->rank->plan->places[parameter].offset >= 0;
+}
+// These two point nowhere for a weight that this stage does not hold.
+Mirror weight_store_values(const WeightStore *store, int parameter);
+DevicePointer weight_store_for_evaluation(const WeightStore *store, int parameter);
+
+// Collective, after the update: every replica gets the slices that the others have updated.
+void weight_store_all_gather(WeightStore *store);
+// Collective, before an evaluation: every replica gets the first copy of each grouped weight.
+void weight_store_broadcast_first_copies(WeightStore *store);
