@@ -31,6 +31,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_NO_LABELS] = "no_labels",
     [WARNING_UNSCALED_VALUES] = "unscaled_values",
     [WARNING_SORTED_CLASSES] = "sorted_classes",
+    [WARNING_TARGET_AS_INPUT] = "target_as_input",
     [WARNING_PERMUTED_AXES] = "permuted_axes",
     [WARNING_UNWRITTEN_DATA] = "unwritten_data",
     [WARNING_UNREAD_ATTRIBUTE] = "unread_attribute",

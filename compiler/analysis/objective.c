@@ -14,6 +14,7 @@ typedef struct Facts {
     SampleFlow flow;
     bool follows_from_data; // and from constants, but from no weight or random number
     double gain;            // its size, were every term that it sums or scales 1
+    double gain_at_cause;   // for a sum over the samples: the gain with which it left the model's node that took it
 } Facts;
 
 typedef struct Examination {
@@ -97,6 +98,17 @@ static double gain_of(Builder *b, const Examination *e, const Node *node) {
     return sum > 0 ? sum : 1;
 }
 
+// Where a loss adds a mean and a sum, the sum is the one to name. It leaves its node with the larger gain.
+static void blame_largest_sum(const Examination *e, const Node *node, Facts *facts) {
+    for (int i = 0; i < node->input_count; i++) {
+        const Facts *input = &e->facts[node->inputs[i]->id];
+        if (input->flow.dependence != ON_THEIR_SUM || input->gain_at_cause <= facts->gain_at_cause) continue;
+        facts->flow.cause = input->flow.cause;
+        facts->gain_at_cause = input->gain_at_cause;
+    }
+    if (facts->flow.cause->origin.id == node->origin.id) facts->gain_at_cause = facts->gain;
+}
+
 static void note_batch_norm(Examination *e, const Node *node) {
     if (!tensor_count(node->outputs[0])) return;
     int64_t values = tensor_count(node->inputs[0]) / tensor_count(node->outputs[0]) / e->request->samples;
@@ -121,6 +133,7 @@ static void examine_node(Builder *b, Examination *e, const Node *node) {
         }
         if (!node->guarded && node_is_foldable(node)) output->known = true; // what follows from such a count
         if (facts.flow.dependence != ON_NO_SAMPLE && e->computes_own_loss) facts.gain = gain_of(b, e, node);
+        if (facts.flow.dependence == ON_THEIR_SUM) blame_largest_sum(e, node, &facts);
         e->facts[output->id] = facts;
     }
     const ReduceParams *reduction = reduction_of(node);
@@ -144,24 +157,44 @@ static void note_result(Examination *e, const Tensor *result) {
     e->found.mixes_through_a_sum = reduction && reduction->kind == REDUCE_SUM;
 }
 
-// Looks back from the scored tensor, through views and through a clip to fixed bounds.
-static void find_final_activation(Examination *e, Tensor *scored) {
-    Tensor *x = scored;
-    for (const Node *node = x->producer; node; node = x->producer) {
-        bool clips = (map_behind(x, MAP_MIN) || map_behind(x, MAP_MAX)) && node->inputs[1]->known;
-        if (!node->op->is_view && !clips) break;
-        x = node->inputs[0];
-    }
+static Tensor *behind_views(Tensor *x) {
+    while (x->producer && x->producer->op->is_view) x = x->producer->inputs[0];
+    return x;
+}
+
+// An exporter may store a bound like a weight.
+static bool is_bound(Tensor *x) { return x->known || tensor_count(behind_views(x)) == 1; }
+
+// What was clipped to give x, or NULL. Clip makes a Where of its lower bound.
+static Tensor *before_clip(const Tensor *x) {
     const Node *node = x->producer;
-    if (map_behind(x, MAP_SIGMOID))
-        e->found.final_activation = "Sigmoid";
-    else if (node && node->op == &op_softmax && !((const SoftmaxParams *)node->params)->logarithm)
-        e->found.final_activation = "Softmax";
-    else
-        return;
-    x = node->inputs[0];
-    while (!x->name && x->producer && x->producer->op->is_view) x = x->producer->inputs[0];
-    if (shape_equal(x->shape, scored->shape)) e->found.logits = x->name;
+    if (map_behind(x, MAP_WHERE)) return is_bound(node->inputs[1]) ? node->inputs[2] : NULL;
+    if (!map_behind(x, MAP_MIN) && !map_behind(x, MAP_MAX)) return NULL;
+    return is_bound(node->inputs[1]) ? node->inputs[0] : NULL;
+}
+
+// The z of softmax(z), be that one operator or spelt out as exp(z) / sum(exp(z)). NULL for any other tensor.
+static Tensor *softmax_input(const Tensor *x) {
+    const Node *node = x->producer;
+    if (!node) return NULL;
+    if (node->op == &op_softmax) return ((const SoftmaxParams *)node->params)->logarithm ? NULL : node->inputs[0];
+    if (!map_behind(x, MAP_DIV) || !map_behind(node->inputs[0], MAP_EXP)) return NULL;
+    const Node *exponential = node->inputs[0]->producer, *sum = behind_views(node->inputs[1])->producer;
+    bool sums_the_same = sum && reduction_of(sum) && reduction_of(sum)->kind == REDUCE_SUM &&
+                         behind_views(sum->inputs[0]) == node->inputs[0];
+    return exponential && sums_the_same ? exponential->inputs[0] : NULL;
+}
+
+// Looks back from the scored tensor, through views and clips.
+static void find_final_activation(Examination *e, Tensor *scored) {
+    Tensor *x = behind_views(scored);
+    while (before_clip(x)) x = behind_views(before_clip(x));
+    bool is_sigmoid = map_behind(x, MAP_SIGMOID) != NULL;
+    Tensor *logits = is_sigmoid ? x->producer->inputs[0] : softmax_input(x);
+    if (!logits) return;
+    e->found.final_activation = is_sigmoid ? "Sigmoid" : "Softmax";
+    while (!logits->name && logits->producer && logits->producer->op->is_view) logits = logits->producer->inputs[0];
+    if (shape_equal(logits->shape, scored->shape)) e->found.logits = logits->name;
 }
 
 static void examine(Builder *b, void *context) {

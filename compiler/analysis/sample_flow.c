@@ -32,6 +32,11 @@ static SampleFlow along(const Tensor *tensor, int64_t axis, int64_t repeat) {
 }
 
 static SampleFlow to_axis(const Passage *p, int64_t axis) { return along(p->output, axis, p->repeat); }
+static int64_t owner_of(const Passage *p, int64_t entry) { return entry / p->repeat % p->samples; }
+static SampleFlow picked_at(const Passage *p, int64_t entry) {
+    return (SampleFlow){.dependence = ON_PICKED_SAMPLE, .picked = owner_of(p, entry)};
+}
+
 static bool is_last_axis(const Passage *p) { return p->axis == p->input->shape.rank - 1; }
 // Whether the axis is the samples and nothing else, so that what is done along it is surely done across samples.
 static bool is_plain_axis(const Passage *p) { return tensor_dim(p->input, p->axis) == p->samples; }
@@ -108,7 +113,9 @@ static SampleFlow through_slice(const Passage *p) {
                        slice->count * slice->step % round == 0;
     if (takes_alike) return along(p->output, p->axis, p->repeat / slice->step);
     // A loop over the samples takes them one by one, and need not mix them.
-    return is_plain_axis(p) && slice->count > 1 ? mixed_by(p->node) : UNKNOWN;
+    int64_t last = slice->start + (slice->count - 1) * slice->step;
+    if (slice->start / p->repeat == last / p->repeat) return picked_at(p, last);
+    return is_plain_axis(p) ? mixed_by(p->node) : UNKNOWN;
 }
 
 static SampleFlow through_assemble(const Passage *p) {
@@ -123,15 +130,16 @@ static SampleFlow through_assemble(const Passage *p) {
 static SampleFlow through_known_indices(const Passage *p, Tensor *indices) {
     int64_t count = tensor_count(indices), size = tensor_dim(p->input, p->axis), run = count;
     const int64_t *picked = builder_value(p->b, indices, "the indices");
+    if (count == 1) return picked_at(p, (picked[0] + size) % size);
     bool is_in_turn = true;
     for (int64_t i = 0; i < count && is_in_turn; i++) {
-        int64_t owner = (picked[i] + size) % size / p->repeat % p->samples;
+        int64_t owner = owner_of(p, (picked[i] + size) % size);
         if (owner != 0 && i > 0 && i < run) run = i;
         is_in_turn = owner == i / run % p->samples;
     }
     if (is_in_turn && count % (run * p->samples) == 0)
         return (SampleFlow){.dependence = ON_ONE_SAMPLE, .run = run * elements_after(p->input, p->axis)};
-    return is_plain_axis(p) && count > 1 ? mixed_by(p->node) : UNKNOWN;
+    return is_plain_axis(p) ? mixed_by(p->node) : UNKNOWN;
 }
 
 static SampleFlow through_gather(const Passage *p) {
@@ -199,6 +207,7 @@ static SampleFlow follow_input(const Rule *rule, Passage p) {
     SampleFlow flow = p.inputs[p.slot];
     if (flow.dependence == ON_NO_SAMPLE || flow.dependence >= ON_UNKNOWN) return flow;
     if (!rule || !tensor_count(p.output)) return UNKNOWN;
+    if (flow.dependence == ON_PICKED_SAMPLE) return flow;
     if (flow.dependence == ON_THEIR_SUM)
         return is_linear_in(rule, p.node, p.slot, p.inputs) ? flow : mixed_by(flow.cause);
     bool keeps_places = !rule->follow || (p.node->op->is_elementwise && shape_equal(p.input->shape, p.output->shape));
@@ -206,7 +215,23 @@ static SampleFlow follow_input(const Rule *rule, Passage p) {
     return find_axis(&p, flow.run) ? rule->follow(&p) : UNKNOWN;
 }
 
+// A loop over the samples adds up or stacks their results. A recurrent layer that steps along the batch adds too, and
+// is found out by what it then does with the sum. A sample that meets the whole batch is mostly a row that all share,
+// such as of positions.
+static SampleFlow meet_picked(const Node *node, SampleFlow picked, SampleFlow other) {
+    bool is_same_sample = other.dependence == ON_PICKED_SAMPLE && other.picked == picked.picked;
+    if (other.dependence == ON_NO_SAMPLE || is_same_sample) return picked;
+    if (other.dependence >= ON_UNKNOWN) return other;
+    if (other.dependence == ON_ONE_SAMPLE) return UNKNOWN;
+    const Tensor *result = node->outputs[0];
+    if (map_behind(result, MAP_MUL) || node->op == &op_matmul) return mixed_by(node);
+    if (!map_behind(result, MAP_ADD) && !map_behind(result, MAP_SUB)) return UNKNOWN;
+    return other.dependence == ON_THEIR_SUM ? other : summed_by(node);
+}
+
 static SampleFlow meet(const Node *node, SampleFlow first, SampleFlow second) {
+    if (first.dependence == ON_PICKED_SAMPLE) return meet_picked(node, first, second);
+    if (second.dependence == ON_PICKED_SAMPLE) return meet_picked(node, second, first);
     SampleFlow weaker = first.dependence < second.dependence ? first : second;
     SampleFlow stronger = first.dependence < second.dependence ? second : first;
     if (weaker.dependence != ON_ONE_SAMPLE) return stronger;

@@ -4,13 +4,14 @@
 
 #include "compiler/graph/builder.h"
 
-// Where two meet, the later one wins, except that a sum and single samples together are mixed.
+// Where two meet, the later one mostly wins. `meet` has the exceptions.
 typedef enum Dependence {
-    ON_NO_SAMPLE,  // a weight, a constant, or what follows from those
-    ON_ONE_SAMPLE, // each element belongs to one sample
-    ON_THEIR_SUM,  // each element is a sum over the samples, of terms that belong to one each
-    ON_UNKNOWN,    // the analysis has lost track, and will claim nothing
-    ON_SEVERAL,    // the samples are mixed
+    ON_NO_SAMPLE,     // a weight, a constant, or what follows from those
+    ON_ONE_SAMPLE,    // each element belongs to one sample
+    ON_PICKED_SAMPLE, // all elements belong to the same sample, which was taken out of the batch
+    ON_THEIR_SUM,     // each element is a sum over the samples, of terms that belong to one each
+    ON_UNKNOWN,       // the analysis has lost track, and will claim nothing
+    ON_SEVERAL,       // the samples are mixed
 } Dependence;
 
 typedef struct SampleFlow {
@@ -18,6 +19,7 @@ typedef struct SampleFlow {
     // For ON_ONE_SAMPLE: element i, counted in row-major order, belongs to sample (i / run) % samples. A reshape leaves
     // this as it is. For a tensor [samples, 3, 4] the run is 12, and for [3, samples, 4] it is 4.
     int64_t run;
+    int64_t picked;    // for ON_PICKED_SAMPLE: its place in the micro-batch
     const Node *cause; // for ON_THEIR_SUM and ON_SEVERAL: the node that first brought samples together
 } SampleFlow;
 

@@ -1,5 +1,7 @@
 // Joins an elementwise node with the elementwise nodes that feed it, so that what passes between them stays in the
 // first-level cache. Every operation still rounds on its own, so fusing changes no bit.
+#include <string.h>
+
 #include "compiler/ops/elementwise.h"
 #include "compiler/passes/passes.h"
 
@@ -72,6 +74,28 @@ static bool append(Fusion *fusion, const Node *node) {
     return fusion->input_count <= MAP_MAX_INPUTS;
 }
 
+// Whether an operation of the node gives infinity or NaN for some ordinary numbers.
+static bool may_overflow(const Node *node) {
+    static const MapCode codes[] = {MAP_SQRT, MAP_EXP,  MAP_LOG,  MAP_DIV,  MAP_POW,   MAP_MOD,  MAP_FMOD,
+                                    MAP_ASIN, MAP_ACOS, MAP_SINH, MAP_COSH, MAP_ACOSH, MAP_ATANH};
+    const MapParams *map = node->params;
+    for (int i = 0; i < map->operation_count; i++)
+        for (int j = 0; j < COUNT_OF(codes); j++)
+            if (map->operations[i].code == codes[j]) return true;
+    return false;
+}
+
+// A chain goes by its last node. But the message about a step that diverges gives this name, so it also has the nodes
+// from a likely cause on: "log + scale".
+static const char *name_of_chain(Builder *b, const Node *producer, const Node *consumer) {
+    const char *first = producer->origin.name, *last = consumer->origin.name;
+    if (!may_overflow(producer) || !strcmp(first, last)) return last;
+    const char *tail = arena_format(b->graph->arena, " + %s", last);
+    size_t first_length = strlen(first), tail_length = strlen(tail);
+    bool is_listed = first_length > tail_length && !strcmp(first + first_length - tail_length, tail);
+    return is_listed ? first : arena_format(b->graph->arena, "%s%s", first, tail);
+}
+
 static Node *join(Builder *b, Node *producer, Node *consumer) {
     Fusion fusion = {{producer, consumer}};
     if (!can_join(producer, consumer) || !append(&fusion, producer) || !append(&fusion, consumer)) return NULL;
@@ -82,6 +106,7 @@ static Node *join(Builder *b, Node *producer, Node *consumer) {
             if (*operand >= OPERATION) *operand = (uint8_t)(*operand - OPERATION + fusion.input_count);
     Node *fused = graph_add_node(b->graph, &op_map, fusion.inputs, fusion.input_count, node_guard(consumer), consumer);
     fused->origin = consumer->origin;
+    fused->origin.name = name_of_chain(b, producer, consumer);
     fused->position = consumer->position;
     node_set_params(b->graph, fused, &fusion.formula, sizeof fusion.formula);
     for (int i = 0; i < fusion.output_count; i++) node_add_output(fused, fusion.outputs[i]);

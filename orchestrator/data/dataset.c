@@ -68,6 +68,7 @@ static Error *open_stream(Dataset *dataset, int index) {
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
     SourceContext context = {.spec = spec,
+                             .target = dataset->job->loss.target,
                              .arena = &dataset->arena,
                              .scratch = &dataset->scratch,
                              .shelf = dataset_shelf(dataset, index),

@@ -114,10 +114,21 @@ void list_names(Text *text, const char *const *names, int count) {
     if (count > MOST_LISTED) text_add(text, " and %d more", count - MOST_LISTED);
 }
 
-Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen) {
+static void warn_if_target(const Source *source, const SourceContext *context, const char *only_array) {
+    const char *stream = context->spec->name, *target = context->target;
+    if (!target || strcmp(only_array, target) != 0 || !strcmp(stream, target)) return;
+    source_warn(context, WARNING_TARGET_AS_INPUT,
+                "%s has no array \"%s\", and its only one is named like the target, so the model would be given its "
+                "answers; name the input's own file, or if this is meant, give the stream `key = \"%s\";`",
+                source->path, stream, target);
+}
+
+Error *choose_array(const Source *source, const SourceContext *context, const Strings *names, const char **chosen) {
+    const StreamSpec *spec = context->spec;
     const char *wanted = spec->key ? spec->key : spec->name;
     if (!names->count) return error_input("%s holds no arrays", source->path);
     bool takes_any = !spec->key && names->count == 1;
+    if (takes_any) warn_if_target(source, context, names->items[0]);
     for (int i = 0; i < names->count; i++) {
         *chosen = names->items[i];
         if (takes_any || !strcmp(*chosen, wanted)) return NULL;

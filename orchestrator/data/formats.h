@@ -24,6 +24,6 @@ bool starts_with_magic(const FileStart *start, const char *magic, size_t magic_b
 bool has_extension(const char *path, const char *extension);
 
 // The one of `names` that the stream's `key` picks: by default the stream's name, or the only one.
-Error *choose_array(const Source *source, const StreamSpec *spec, const Strings *names, const char **chosen);
+Error *choose_array(const Source *source, const SourceContext *context, const Strings *names, const char **chosen);
 // Adds `"a", "b" and 3 more`, for a message.
 void list_names(Text *text, const char *const *names, int count);

@@ -80,7 +80,8 @@ static const char *renamed_variable(Arena *arena, const char *name) {
     return arena_format(arena, "%.*s" RENAMED_VARIABLE "%s", (int)(last - name), name, last);
 }
 
-static Error *choose(Search *search, const Source *source, const StreamSpec *spec, const char **name) {
+static Error *choose(Search *search, const Source *source, const SourceContext *context, const char **name) {
+    const StreamSpec *spec = context->spec;
     const char *wanted = spec->key ? spec->key : spec->name;
     const char *const spellings[] = {wanted, renamed_variable(&search->arena, wanted)};
     bool is_array;
@@ -90,7 +91,7 @@ static Error *choose(Search *search, const Source *source, const StreamSpec *spe
         if (is_array) return NULL;
     }
     if (H5Lvisit(search->file, H5_INDEX_NAME, H5_ITER_INC, list_link, search) < 0) return hdf5_error(search->path);
-    TRY(choose_array(source, spec, &search->names, name));
+    TRY(choose_array(source, context, &search->names, name));
     TRY(look_up(search, *name, &is_array));
     if (is_array) return NULL;
     return error_input("%s: \"%s\" is not an array; set `key` to the path of one, such as \"%s/NAME\"", search->path,
@@ -100,7 +101,7 @@ static Error *choose(Search *search, const Source *source, const StreamSpec *spe
 Error *hdf5_choose_data_set(const Source *source, hid_t file, const SourceContext *context, const char **name) {
     Search search = {.path = source->path, .file = file, .access = hdf5_data_access()};
     const char *chosen = NULL;
-    Error *error = choose(&search, source, context->spec, &chosen);
+    Error *error = choose(&search, source, context, &chosen);
     if (!error) *name = arena_format(context->arena, "%s", chosen);
     H5Pclose(search.access);
     arena_free(&search.arena);

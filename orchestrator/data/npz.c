@@ -108,7 +108,7 @@ Error *describe_npz(Source *source, const SourceContext *context) {
     Arena arena = {0};
     Strings names = list_arrays(&archive, &arena);
     const char *chosen;
-    Error *error = choose_array(source, context->spec, &names, &chosen);
+    Error *error = choose_array(source, context, &names, &chosen);
     if (!error) {
         const char *member = arena_format(&arena, "%s.npy", chosen);
         error = describe_member(source, &archive, member, context, &arena);

@@ -166,9 +166,10 @@ Error *weights_settle(Blueprint *blueprint) {
                              "train it, or give it one value",
                              w->name, w->start_copies, blueprint->weights_file);
     if (!blueprint->norm_blocks) {
-        const char *key = job->model.frozen.count      ? "model.frozen"
-                          : job->model.trainable.count ? "model.trainable"
-                                                       : "model.file";
+        const char *key = job->model.frozen.count          ? "model.frozen"
+                          : job->model.trainable.count     ? "model.trainable"
+                          : job->model.stop_gradient.count ? "model.stop_gradient"
+                                                           : "model.file";
         return job_error(job, key, "there is nothing to train: the loss depends on no weight that may change");
     }
     for (int i = 0; i < job->anchors.count; i++) {

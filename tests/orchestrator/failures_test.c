@@ -134,6 +134,15 @@ Test(failures, divergence_names_its_step_and_the_first_node_to_overflow) {
     }
 }
 
+Test(failures, a_node_that_is_fused_with_the_next_is_still_named) {
+    test_job_files(&(TestJob){"g (float[N,1] x) => (y) <float[1,1] a = {1}> {"
+                              "  size = Abs(x)  below = Neg(size)  root = Sqrt(below)  sum = Add(root, x)"
+                              "  y = MatMul(sum, a) }",
+                              {{"x", SHAPE(1)}, {"t", SHAPE(1)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    expect_one_error(test_run(1, "tutti train job.cfg"), 1, "step 1", "node \"make_root + make_sum\"");
+}
+
 // The loss stays finite. The sample is in the step's seventh micro-batch, whose sum lies high in the stack.
 Test(failures, an_overflow_in_a_weights_gradient_is_named_too) {
     test_job_files(&(TestJob){"g (float[N,1] x) => (y) <float[1,1] a = {1e-12}> { y = MatMul(x, a) }",

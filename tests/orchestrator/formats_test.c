@@ -83,6 +83,26 @@ Test(formats, npz) {
     }
 }
 
+Test(formats, an_input_that_falls_back_on_the_targets_array_is_named) {
+    static const struct {
+        const char *member, *stream, *key;
+        bool is_named;
+    } rows[] = {
+        {"label.npy", "x", NULL, true},
+        {"label.npy", "x", "label", false},
+        {"label.npy", "label", NULL, false},
+        {"x.npy", "label", NULL, false}, // an autoencoder
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *file = npz_file("one.npz", ZIP_CM_STORE, &rows[i].member, 1);
+        Job *job = TEST_JOB({.name = rows[i].stream, .files = {file}, .key = rows[i].key});
+        job->loss.target = "label";
+        Samples samples;
+        cr_assert_null(test_read_stream(job, SPLIT_TRAIN, 0, NULL, &samples));
+        cr_expect_eq(strstr(samples.warnings, "target_as_input") != NULL, rows[i].is_named, "row %d", i);
+    }
+}
+
 Test(formats, a_flipped_bit_in_an_npz) {
     for (int method = ZIP_CM_STORE; method <= ZIP_CM_DEFLATE; method += ZIP_CM_DEFLATE) {
         size_t bytes;

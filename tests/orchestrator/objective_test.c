@@ -49,6 +49,10 @@ Test(objective, a_loss_of_the_model_is_a_mean_a_sum_or_mixed) {
         {"l = LogSoftmax(h)  y = NegativeLogLikelihoodLoss<ignore_index = -100>(l, label)", ""},
         {"both = Concat<axis = 0>(h, s)  a, b = Split(both)  p = Mul(a, b)" MEAN_OF("p"), ""},
         {"g = GatherElements<axis = 1>(s, mask)" MEAN_OF("g"), ""},
+        {"a = Gather(s, first)  b = Gather(s, second)  c = Concat<axis = 0>(a, b)  r = Tanh(c)" MEAN_OF("r"), ""},
+        {"a = Gather(h, first)  b = Gather(s, first)  c = Add(a, b)  r = Tanh(c)" MEAN_OF("r"), ""},
+        {"a = Gather(h, first)  b = Gather(s, second)  c = Add(a, b)  r = Tanh(c)" MEAN_OF("r"), "mixed_samples "},
+        {"a = Gather(h, first)  b = Gather(h, back)  r = Mul(a, b)" MEAN_OF("r"), "mixed_samples "},
         {"y = ReduceSum<keepdims = 0>(s)", "summed_loss "},
         {"y = ReduceSum<keepdims = 0>(s)", "summed_loss ", SET("batch.micro=1")},
         {"y = ReduceSum<keepdims = 0>(s)", "", SET("batch.micro=16")},
@@ -69,6 +73,38 @@ Test(objective, a_loss_of_the_model_is_a_mean_a_sum_or_mixed) {
         TestJob job = own_loss(rows[i].nodes);
         const char *said, *kinds = warnings_of(&job, rows[i].flags ? rows[i].flags : "", &said);
         cr_expect_str_eq(kinds, rows[i].kinds, "row %d: %s", i, said);
+    }
+}
+
+Test(objective, of_a_mean_and_a_sum_the_sum_is_named) {
+    static const char *const additions[] = {"Add(mean, small)", "Add(small, mean)"};
+    for (int i = 0; i < COUNT_OF(additions); i++) {
+        TestJob job = own_loss(arena_format(test_arena(),
+                                            "mean = ReduceMean<keepdims = 0>(s)  total = ReduceSum<keepdims = 0>(h)"
+                                            "  k = Constant<value_float = 0.001>()  small = Mul(total, k)  y = %s",
+                                            additions[i]));
+        const char *said;
+        warnings_of(&job, "", &said);
+        cr_expect_not_null(strstr(said, "summed_loss: node \"make_total\""), "%s", said);
+    }
+}
+
+// ONNX's recurrent layers, like PyTorch's, take time first unless told otherwise.
+Test(objective, a_recurrent_layer_that_steps_along_the_batch_mixes_samples) {
+    static const struct {
+        const char *name;
+        int gates;
+    } cells[] = {{"RNN", 1}, {"GRU", 3}, {"LSTM", 4}};
+    for (int i = 0; i < COUNT_OF(cells); i++) {
+        for (int layout = 0; layout <= 1; layout++) {
+            int width = 2 * cells[i].gates;
+            const char *model = arena_format(test_arena(),
+                                             "g (float[N,5,3] x) => (y) <float[1,%d,3] w, float[1,%d,2] r>"
+                                             "{ y = %s<layout = %d>(x, w, r) }",
+                                             width, width, cells[i].name, layout);
+            TestJob job = {model, {{"x", {2, {5, 3}}}, {"t", {1, {10}}}}, "kind = \"mse\"; target = \"t\";"};
+            cr_expect_str_eq(warnings_of(&job, "", NULL), layout ? "" : "mixed_samples ", "%s", model);
+        }
     }
 }
 
@@ -107,6 +143,11 @@ Test(objective, a_final_activation_or_a_starved_batch_norm_is_named) {
         {"y = Softmax(h)", "", "final_softmax: \"y\" is the result of a Softmax", true},
         {"p = Softmax(h)  y = Identity(p)", "", "set loss.output = \"h\"", true},
         {"y = Sigmoid(h)", "", "final_sigmoid", true},
+        {"p = Sigmoid(h)  low = ReduceMin<keepdims = 0>(b)  high = ReduceMax<keepdims = 0>(v)  y = Clip(p, low, high)",
+         "", "final_sigmoid", true},
+        {"k = Constant<value_ints = [1]>()  e = Exp(h)  t = ReduceSum(e, k)  y = Div(e, t)", "",
+         "set loss.output = \"h\"", true},
+        {"k = Constant<value_ints = [1]>()  e = Exp(h)  t = ReduceSum(h, k)  y = Div(e, t)", "", "final_", false},
         {"y = LogSoftmax(h)", "", "final_", false},
         {"y = Softmax(h)", SET("loss.output=h"), "final_", false},
         {"y = Softmax(h)", SET("output.ignore_warnings=[\"final_softmax\"]"), "final_", false},
@@ -156,6 +197,8 @@ Test(objective, no_gradient_flows_through_a_stopped_tensor) {
     test_train(1, "weights", SET("model.stop_gradient=[\"[wb]1\"]"));
     cr_expect(test_same_training("weights", "frozen"));
     expect_one_error(test_run(1, "tutti plan job.cfg" SET("model.stop_gradient=detach*")), 2, "detach*");
+    expect_one_error(test_run(1, "tutti plan job.cfg" SET("model.stop_gradient=*")), 2, "model.stop_gradient",
+                     "nothing to train");
     expect_one_error(test_run(1, "tutti train job.cfg --resume" SET("output.dir=frozen") SET("model.stop_gradient=a1")),
                      2, "model.stop_gradient");
 }
