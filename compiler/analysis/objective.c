@@ -178,23 +178,43 @@ static Tensor *softmax_input(const Tensor *x) {
     const Node *node = x->producer;
     if (!node) return NULL;
     if (node->op == &op_softmax) return ((const SoftmaxParams *)node->params)->logarithm ? NULL : node->inputs[0];
-    if (!map_behind(x, MAP_DIV) || !map_behind(node->inputs[0], MAP_EXP)) return NULL;
-    const Node *exponential = node->inputs[0]->producer, *sum = behind_views(node->inputs[1])->producer;
+    const Node *exponential = map_behind(x, MAP_DIV) ? map_behind(node->inputs[0], MAP_EXP) : NULL;
+    if (!exponential) return NULL;
+    const Node *sum = behind_views(node->inputs[1])->producer;
     bool sums_the_same = sum && reduction_of(sum) && reduction_of(sum)->kind == REDUCE_SUM &&
                          behind_views(sum->inputs[0]) == node->inputs[0];
-    return exponential && sums_the_same ? exponential->inputs[0] : NULL;
+    return sums_the_same ? exponential->inputs[0] : NULL;
 }
 
 // Looks back from the scored tensor, through views and clips.
 static void find_final_activation(Examination *e, Tensor *scored) {
     Tensor *x = behind_views(scored);
     while (before_clip(x)) x = behind_views(before_clip(x));
-    bool is_sigmoid = map_behind(x, MAP_SIGMOID) != NULL;
-    Tensor *logits = is_sigmoid ? x->producer->inputs[0] : softmax_input(x);
+    const Node *sigmoid = map_behind(x, MAP_SIGMOID);
+    Tensor *logits = sigmoid ? sigmoid->inputs[0] : softmax_input(x);
     if (!logits) return;
-    e->found.final_activation = is_sigmoid ? "Sigmoid" : "Softmax";
+    e->found.final_activation = sigmoid ? "Sigmoid" : "Softmax";
     while (!logits->name && logits->producer && logits->producer->op->is_view) logits = logits->producer->inputs[0];
     if (shape_equal(logits->shape, scored->shape)) e->found.logits = logits->name;
+}
+
+// Nobody writes x + (y - x) or y + (x - x) but for a straight-through estimator, whose detach the export then lost.
+static void note_cancelling_sum(Examination *e, const Tensor *term, const Tensor *difference) {
+    if (!difference->name || !difference->producer || !map_behind(difference, MAP_SUB)) return;
+    if (!dtype_is_float(difference->dtype) || difference->known) return;
+    if (e->facts && e->facts[difference->id].follows_from_data) return; // no gradient would pass here
+    const Tensor *minuend = difference->producer->inputs[0], *subtrahend = difference->producer->inputs[1];
+    if (subtrahend != term && subtrahend != minuend) return;
+    e->found.lost_detach = difference->name;
+    e->found.subtracts_itself = subtrahend == minuend;
+}
+
+static void find_lost_detach(Examination *e, const Graph *graph) {
+    FOR_NODES (node, graph) {
+        if (!node->output_count || !map_behind(node->outputs[0], MAP_ADD)) continue;
+        note_cancelling_sum(e, node->inputs[0], node->inputs[1]);
+        note_cancelling_sum(e, node->inputs[1], node->inputs[0]);
+    }
 }
 
 static void examine(Builder *b, void *context) {
@@ -239,11 +259,13 @@ Error *objective_examine(const Model *model, const GraphRequest *request, Sample
     Error *error = compile_forward(model, request, &forward);
     if (!error) error = builder_run(forward.graph, request->samples > 1 ? examine : examine_one_sample, &e);
     if (!error && has_loss) find_final_activation(&e, graph_find(forward.graph, scored_name(model, request->loss)));
+    if (!error) find_lost_detach(&e, forward.graph);
     *objective = error ? (Objective){0} : e.found;
     objective->mixing_node = copy_name(arena, objective->mixing_node);
     objective->summing_node = copy_name(arena, objective->summing_node);
     objective->batch_norm = copy_name(arena, objective->batch_norm);
     objective->logits = copy_name(arena, objective->logits);
+    objective->lost_detach = copy_name(arena, objective->lost_detach);
     compiled_free(&forward);
     return error;
 }

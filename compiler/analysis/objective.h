@@ -14,6 +14,8 @@ typedef struct Objective {
     int64_t values_per_sample;    // ... that one sample gives to a channel
     const char *final_activation; // "Softmax" or "Sigmoid", where the scored tensor is the result of one ...
     const char *logits;           // ... and the tensor that it was applied to, if that has a name and the same shape
+    const char *lost_detach;      // the difference in x + (y - x), where gradients pass it ...
+    bool subtracts_itself;        // ... or that in y + (x - x)
 } Objective;
 
 // Writes one micro-batch of a feed, as the graph takes it.

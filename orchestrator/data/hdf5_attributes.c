@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "orchestrator/data/conventions.h"
+#include "orchestrator/data/formats.h"
 #include "orchestrator/data/hdf5_parts.h"
 
 typedef struct Variable {
@@ -129,7 +130,7 @@ static double fill_property(hid_t data) {
 }
 
 // NetCDF fills a variable that has no _FillValue with one of these. In plain HDF5 they are values like any other.
-static void add_default_fill(Variable *variable, Conventions *conventions) {
+static void add_default_fill(Variable *variable, const char *path, Conventions *conventions) {
     static const double fills[DTYPE_COUNT] = {
         [DTYPE_I8] = -127,          [DTYPE_U8] = 255,          [DTYPE_I16] = -32767,  [DTYPE_U16] = 65535,
         [DTYPE_I32] = -2147483647., [DTYPE_U32] = 4294967295., [DTYPE_I64] = -0x1p63, [DTYPE_U64] = 0x1p64,
@@ -140,8 +141,10 @@ static void add_default_fill(Variable *variable, Conventions *conventions) {
     bool has_dimensions = has(variable, "DIMENSION_LIST");
     bool is_netcdf = has(variable, "_Netcdf4Dimid") || has(variable, "_Netcdf4Coordinates") ||
                      H5Aexists_by_name(variable->data, "/", "_NCProperties", H5P_DEFAULT) > 0 ||
-                     (has_dimensions && (is_filled || dtype_is_float(variable->stored)));
-    if (!is_netcdf) return;
+                     (has_dimensions && is_filled);
+    // No measurement equals the floats' fill, so a hint is enough for those.
+    bool may_be_netcdf = has_dimensions || is_filled || has_extension(path, ".nc") || has_extension(path, ".nc4");
+    if (!is_netcdf && !(may_be_netcdf && dtype_is_float(variable->stored))) return;
     // Bytes, and integers that were given the other sign, use their whole range: 255 is a white pixel.
     if (dtype_size(variable->stored) > 1 && !variable->is_unsigned)
         LIST_PUSH(variable->context->arena, conventions->missing, fill);
@@ -171,7 +174,7 @@ Error *hdf5_read_conventions(Source *source, hid_t data, const char *name, const
     found.add_offset = packing_number(&variable, "add_offset", 0);
     add_markers(&variable, "_FillValue", &found);
     add_markers(&variable, "missing_value", &found);
-    add_default_fill(&variable, &found);
+    add_default_fill(&variable, source->path, &found);
     find_bounds(&variable, &found);
     bool marks_any = found.missing.count || isfinite(found.least) || isfinite(found.most) || !isnan(found.blank);
     if (marks_any || conventions_pack(&found)) source->conventions = arena_copy(context->arena, &found, sizeof found);

@@ -74,6 +74,18 @@ static void warn_of_final_activation(const Blueprint *blueprint, const Objective
     text_free(&advice);
 }
 
+static void warn_of_lost_detach(Blueprint *blueprint, const Objective *objective) {
+    if (!objective->lost_detach || blueprint->purpose != PURPOSE_TRAIN || blueprint->job->model.ignore_detach) return;
+    const char *advice =
+        objective->subtracts_itself
+            ? "export it as x + (y - x), and name that difference in model.stop_gradient"
+            : arena_format(&blueprint->arena, "add \"%s\" to model.stop_gradient", objective->lost_detach);
+    warnings_add(blueprint->warnings, WARNING_LOST_DETACH,
+                 "\"%s\" is the difference in %s, which looks like a straight-through estimator that has lost its "
+                 "detach, so the gradients to x cancel; %s",
+                 objective->lost_detach, objective->subtracts_itself ? "y + (x - x)" : "x + (y - x)", advice);
+}
+
 // With one value the result is the bias, and with two it is the bias plus or minus the scale.
 static void warn_of_batch_norm(const Blueprint *blueprint, const Objective *objective) {
     const Job *job = blueprint->job;
@@ -128,6 +140,7 @@ bool objective_check(Blueprint *blueprint) {
         return false;
     bool sums = examine_larger(blueprint, samples, &objective);
     warn_of_final_activation(blueprint, &objective);
+    warn_of_lost_detach(blueprint, &objective);
     warn_of_batch_norm(blueprint, &objective);
     if (micro < job->batch.global && objective.mixing_node) warn_of_mixing(blueprint, &objective);
     if (micro < job->batch.global && sums) warn_of_sum(blueprint, &objective);

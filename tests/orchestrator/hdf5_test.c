@@ -249,6 +249,7 @@ Test(hdf5, netcdf_conventions) {
         {DTYPE_I16, {1, 2, -32767}, .is_netcdf = true, .refusal = "holds -32767"},
         {DTYPE_I32, {1, 2, -2147483647}, .is_netcdf = true, .refusal = "holds -2147483647"},
         {DTYPE_F32, {1, 2, 9.969209968386869e36}, .is_netcdf = true, .refusal = "missing"},
+        {DTYPE_F32, {1, 2, 9.969209968386869e36}, .refusal = "missing"},
         {DTYPE_I16, {1, 2, -32767}, {{"_FillValue", 1, {0}}}, .is_netcdf = true, .expected = {1, 2, -32767}},
         {DTYPE_U16, {1, 2, 65535}, .is_netcdf = true, .refusal = "holds 65535"},
         {DTYPE_U16, {1, 2, 65535}, .expected = {1, 2, 65535}},

@@ -108,6 +108,28 @@ Test(objective, a_recurrent_layer_that_steps_along_the_batch_mixes_samples) {
     }
 }
 
+Test(objective, a_straight_through_estimator_that_lost_its_detach_is_named) {
+    static const struct {
+        const char *nodes, *flags, *advice;
+    } rows[] = {
+        {"d = Sub(r, h)  y = Add(h, d)", "", "add \"d\" to model.stop_gradient"},
+        {"d = Sub(r, h)  y = Add(d, h)", "", "add \"d\" to model.stop_gradient"},
+        {"d = Sub(h, h)  y = Add(r, d)", "", "export it as x + (y - x)"},
+        {"d = Sub(r, h)  y = Add(h, d)", SET("model.stop_gradient=[\"d\"]"), NULL},
+        {"d = Sub(h, r)  y = Add(h, d)", "", NULL},
+        {"q = Round(x)  d = Sub(q, x)  e = Add(x, d)  y = Add(e, h)", "", NULL},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *said;
+        const char *model =
+            arena_format(test_arena(), "g (float[N,3] x) => (y) <float[3,3] w> { h = MatMul(x, w)  r = Round(h)  %s }",
+                         rows[i].nodes);
+        TestJob job = {model, {{"x", {1, {3}}}, {"t", {1, {3}}}}, "kind = \"mse\"; target = \"t\";"};
+        cr_expect_str_eq(warnings_of(&job, rows[i].flags, &said), rows[i].advice ? "lost_detach " : "", "row %d", i);
+        if (rows[i].advice) cr_expect_not_null(strstr(said, rows[i].advice), "row %d: %s", i, said);
+    }
+}
+
 Test(objective, ordinary_networks_keep_their_samples_apart) {
     const TestJob *jobs[] = {&PERCEPTRON, &NORMALIZED_NETWORK, &TRANSFORMER};
     for (int i = 0; i < COUNT_OF(jobs); i++) {
