@@ -7,6 +7,7 @@
 #include "base/fatal.h"
 #include "comm/adopt.h"
 #include "comm/liveness.h"
+#include "orchestrator/output/kept_rules.h"
 
 _Static_assert((int)TUTTI_FAILURE == STATUS_FAILURE && (int)TUTTI_BAD_INPUT == STATUS_BAD_INPUT &&
                    (int)TUTTI_STOPPED == STATUS_STOPPED,
@@ -70,6 +71,20 @@ static Error *check_arguments(tutti_run *run, const char *job_file, tutti_mode m
                        both_train ? "--resume or --overwrite" : "whether they train, evaluate or predict");
 }
 
+static Error *read_job(tutti_run *run, const char *job_file) {
+    job_free(run->job);
+    run->job = NULL;
+    return group_agree(run->world, job_read_fed(job_file, &run->overrides, &run->feeds, run->purpose, &run->job));
+}
+
+static Error *keep_rules_of_run(tutti_run *run, const char *job_file) {
+    bool keeps_first_rules = false;
+    TRY(run_keeps_first_rules(run->job, run->world, &keeps_first_rules));
+    if (!keeps_first_rules) return NULL;
+    LIST_PUSH(&run->arena, run->overrides, "model.rules=1");
+    return read_job(run, job_file);
+}
+
 static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
     TRY(run_require_unopened(run, "tutti_open"));
     run->was_opened = true;
@@ -83,8 +98,9 @@ static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
                    : mode == TUTTI_MODE_EVALUATE ? PURPOSE_EVAL
                                                  : PURPOSE_TRAIN;
     TRY(run_settle_feeds(run));
-    TRY(group_agree(world, job_read_fed(job_file, &run->overrides, &run->feeds, run->purpose, &run->job)));
+    TRY(read_job(run, job_file));
     run->is_watched = liveness_start(world, run->job->parallel.timeout);
+    if (mode == TUTTI_MODE_RESUME) TRY(keep_rules_of_run(run, job_file));
     TRY(trainer_open(run->job, run->purpose, world, &run->warnings, &run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return NULL;
     Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME

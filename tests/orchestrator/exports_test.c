@@ -132,6 +132,31 @@ Test(exports, a_literal_stays_and_a_run_that_trained_it_can_go_on) {
     cr_expect(test_same_files("run/weights.safetensors", "whole/weights.safetensors"));
 }
 
+static void remove_rules_from(const char *name) {
+    char *text = test_read(test_path(name), NULL), *line = strstr(text, "rules = 1;");
+    cr_assert_not_null(line);
+    memset(line, ' ', strlen("rules = 1;"));
+    cr_assert_null(file_write_whole(test_path(name), text, (int64_t)strlen(text)));
+}
+
+Test(exports, a_run_that_is_older_than_model_rules_resumes_unaided) {
+    Onnx__ModelProto *proto =
+        exported_job(EXPORTER_OTHER, &(TestJob){"m (float[N,3] x) => (y) <float[3,3] k, float \"net/Const:0\" = {0.2}>"
+                                                "{ h = MatMul(x, k)  y = Mul(h, \"net/Const:0\") }",
+                                                {{"x", {1, {3}}}, {"t", {1, {3}}}},
+                                                MSE});
+    proto->producer_name = "tf2onnx";
+    save(proto);
+    test_train(1, "whole", SET("model.rules=1"));
+    test_train(1, "run", SET("model.rules=1") SET("train.steps=2"));
+    remove_rules_from("run/job.cfg");
+    cr_expect_not_null(strstr(test_train(2, "run", " --resume" SET("train.steps=3")).err, "earlier_rules"));
+    test_train(1, "run", " --resume"); // the stored job now lists the key
+    cr_expect(test_same_files("run/weights.safetensors", "whole/weights.safetensors"));
+    test_train(1, "run", " --overwrite");
+    cr_expect(has_moved("whole", "net/Const:0") && !has_moved("run", "net/Const:0"));
+}
+
 // The same file without its marks and its producer's name is trained as the first rules trained it.
 Test(exports, the_first_rules_ignore_marks_and_train_literals) {
     static const TestJob job = {
