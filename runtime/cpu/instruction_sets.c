@@ -2,7 +2,8 @@
 
 #include <strings.h>
 
-extern const CpuKernelSet kernel_set_baseline, kernel_set_avx2, kernel_set_avx512, kernel_set_wide;
+extern const CpuKernelSet kernel_set_reference, kernel_set_baseline, kernel_set_avx2, kernel_set_avx512,
+    kernel_set_wide;
 
 typedef enum Needs { NEEDS_NOTHING, NEEDS_AVX2, NEEDS_AVX512 } Needs;
 
@@ -11,6 +12,7 @@ static const struct {
     const CpuKernelSet *kernels;
     Needs needs;
 } sets[] = {
+    {"reference", &kernel_set_reference, NEEDS_NOTHING},
 #ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, in instructions that any CPU has
     {"wide", &kernel_set_wide, NEEDS_NOTHING},
 #endif

@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-enum { MOST_SETS = 8, MOST_THREADS = 3, MOST_OPERANDS = 24 };
+enum { MOST_SETS = 8, MOST_THREADS = 3, MOST_OPERANDS = 24, REFERENCE_SET = 0 };
 
 TestOperand test_input(View view) {
     int64_t count = shape_count(view.shape);
@@ -124,7 +124,7 @@ static char **launch(const Trial *trial, int set, const char *name, int threads)
     }
     void *prepared = NULL;
     assert_ok(device->ops->prepare(device, &trial->kernel, &prepared));
-    if (trial->test->inspect) trial->test->inspect(trial->test, prepared, trial->row);
+    if (trial->test->inspect && set != REFERENCE_SET) trial->test->inspect(trial->test, prepared, trial->row);
     launch_once(trial, device, prepared, blocks);
     if (threads == MOST_THREADS) launch_once(trial, device, prepared, blocks);
     for (int i = 0; i < trial->count; i++)
@@ -155,8 +155,30 @@ static void check_and_undo(const Trial *trial, int index, char **blocks, const c
     }
 }
 
-static void check_on(const Trial *trial, int set, const char *name) {
+// The bits of a NaN differ from one CPU to another, and are no part of the arithmetic.
+static void compare_with_reference(const Trial *trial, int index, const char *block, const char *reference,
+                                   const char *set) {
+    const Image *image = &trial->images[index];
+    if (!memcmp(block, reference, image->size)) return;
+    if (trial->test->operands[index].view.dtype != DTYPE_F32) {
+        cr_expect_fail("%s on %s: operand %d differs from the reference's", trial->row, set, index);
+        return;
+    }
+    for (size_t at = 0; at < image->size; at += sizeof(float)) {
+        float got, expected;
+        memcpy(&got, block + at, sizeof got);
+        memcpy(&expected, reference + at, sizeof expected);
+        if (!memcmp(block + at, reference + at, sizeof got) || (isnan(got) && isnan(expected))) continue;
+        cr_expect_fail("%s on %s: float %zu of operand %d is %a, and the reference's %a", trial->row, set,
+                       at / sizeof got, index, got, expected);
+        return;
+    }
+}
+
+// `reference` is NULL, or what the reference kernel left in the operands.
+static void check_on(const Trial *trial, int set, const char *name, char **reference) {
     char **blocks = launch(trial, set, name, 1);
+    for (int i = 0; i < trial->count && reference; i++) compare_with_reference(trial, i, blocks[i], reference[i], name);
     for (int threads = 2; threads <= MOST_THREADS; threads++) {
         char **others = launch(trial, set, name, threads);
         for (int i = 0; i < trial->count; i++) {
@@ -193,9 +215,15 @@ void expect_kernel(const KernelCase *test, const char *row, ...) {
     }
     bool usable = false;
     const char *name = NULL;
-    for (int set = 0; (name = cpu_instruction_set(set, &usable)); set++)
-        if (usable) check_on(&trial, set, name);
+    void *prepared = NULL; // UNTIL EVERY KERNEL HAS ITS REFERENCE
+    Error *missing = device_for(REFERENCE_SET, "reference", 1)
+                         ->ops->prepare(device_for(REFERENCE_SET, "reference", 1), &trial.kernel, &prepared);
+    char **reference = missing ? NULL : launch(&trial, REFERENCE_SET, "reference", 1);
+    error_free(missing);
+    for (int set = REFERENCE_SET + 1; (name = cpu_instruction_set(set, &usable)); set++)
+        if (usable) check_on(&trial, set, name, reference);
     for (int i = 0; i < trial.count; i++) {
+        if (reference) free(reference[i]);
         free(trial.images[i].bytes);
         free(trial.images[i].places);
     }

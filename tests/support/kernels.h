@@ -37,5 +37,5 @@ double test_largest(const TestOperand *output);
 typedef enum Layout { LAYOUT_ROW_MAJOR, LAYOUT_LAST_TWO_SWAPPED, LAYOUT_GAPS, LAYOUT_BACKWARD, LAYOUT_COUNT } Layout;
 View test_view(DType dtype, Shape shape, Layout layout);
 
-// The threads must agree bit for bit, and nothing but the expected outputs may change. `row` names the case.
+// All must give the reference kernel's bits, and nothing but the expected outputs may change. `row` names the case.
 void expect_kernel(const KernelCase *test, const char *row, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,5 @@
+#include "runtime/reference/reference.h"
+
+const CpuKernel reference_indexing_kernels[] = {
+    {0},
+};
