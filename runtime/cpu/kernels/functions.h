@@ -1,99 +1,135 @@
-// runtime/cpu/kernels/functions.h: elementary functions of vectors, good to a few units in the last place, and the
-// passes over a row that kernels share.
+// runtime/cpu/kernels/functions.h: the functions of runtime/kernels/functions.h, on whole vectors.
+//
+// vec_NAME has the bits of scalar_NAME, which explains the method. Where that one branches, this computes both sides.
 #pragma once
 
 #include <stdbool.h>
 
 #include "runtime/cpu/kernels/vector.h"
+#include "runtime/kernels/functions.h"
 
-// terms[0] + x * (terms[1] + x * ...)
-ALWAYS_INLINE Vec vec_polynomial(Vec x, const float *terms, int count) {
+typedef uint32_t Bits __attribute__((vector_size(VECTOR_BYTES)));
+
+ALWAYS_INLINE Vec vec_horner(Vec x, const float *terms, int count) {
     Vec sum = vec_all(terms[count - 1]);
     UNROLL_FULLY
     for (int i = count - 2; i >= 0; i--) sum = vec_fma(sum, x, vec_all(terms[i]));
     return sum;
 }
+#define vec_polynomial(x, terms) vec_horner(x, terms, TERM_COUNT(terms))
 
-// ln 2 in two parts, the first so short that its product with an exponent is exact.
-static const float LN2_HIGH = 0.693359375F, LN2_LOW = -2.12194440e-4F;
+ALWAYS_INLINE Vec vec_copysign(Vec size, Vec sign) { return vec_with_sign(vec_abs(size), sign); }
 
-// exp(x) = 2^n * exp(r), where n is x / ln(2) rounded to an integer, and r is the small remainder. Results below 3e-38
-// are zero. The largest n is 128, and 2^128 is no float, so the result is formed as 2^(n - 1) * (2 exp(r)).
+ALWAYS_INLINE Vec vec_round(Vec x) {
+    return vec_where(vec_abs(x) < 0x1p23F, vec_with_sign(vec_abs(x) + 0x1p23F - 0x1p23F, x), x);
+}
+
 ALWAYS_INLINE Vec vec_exp(Vec x) {
-    static const float twice_taylor[] = {2, 2, 1, 1 / 3.F, 1 / 12.F, 1 / 60.F, 1 / 360.F, 1 / 2520.F};
-    // A float near 1.5 * 2^23 has no fraction, so adding this rounds to n. The sum's low byte is n + 126, which is the
-    // exponent field of 2^(n - 1).
-    const Vec rounder = vec_all(0x1.8p23F + 126);
-    Vec bounded = vec_smaller(vec_all(89), vec_larger(vec_all(-87.5F), x));
-    Vec shifted = vec_fma(bounded, vec_all((float)M_LOG2E), rounder), n = shifted - rounder;
-    Vec r = vec_fma(n, vec_all(-LN2_LOW), vec_fma(n, vec_all(-LN2_HIGH), bounded));
-    return vec_polynomial(r, twice_taylor, 8) * (Vec)(((Mask)shifted & 0xFF) << 23);
+    Vec bounded = vec_larger(vec_all(-88), x);
+    Vec shifted = vec_smaller(vec_all(EXP_ROUNDER + 127), vec_fma(bounded, vec_all(INVERSE_LN2), vec_all(EXP_ROUNDER)));
+    Vec n = shifted - EXP_ROUNDER, r = vec_fma(n, vec_all(-LN2_LOW), vec_fma(n, vec_all(-LN2_HIGH), bounded));
+    return vec_polynomial(r, EXP_TERMS) * (Vec)((Bits)shifted << 23);
 }
 
-// log(1 + u) = 2 atanh(u / (2 + u)), for u from -0.3 to 1.
 ALWAYS_INLINE Vec vec_log1p_near_zero(Vec u) {
-    static const float terms[] = {2, 2 / 3.F, 2 / 5.F, 2 / 7.F, 2 / 9.F, 2 / 11.F, 2 / 13.F};
-    Vec s = u / (u + 2);
-    return s * vec_polynomial(s * s, terms, 7);
+    Vec s = u / (u + 2), square = s * s;
+    return vec_fma(s, vec_fma(square, vec_polynomial(square, LOG_TERMS), -u), u);
 }
 
-// log(x) = n ln(2) + log(m), where the bits of x give x = 2^n * m with m from sqrt(1/2) to sqrt(2).
+ALWAYS_INLINE Mask vec_bits_above_sqrt_half(Vec x) { return (Mask)vec_abs(x) - SQRT_HALF_BITS; }
+ALWAYS_INLINE Vec vec_exponent(Vec x) { return __builtin_convertvector(vec_bits_above_sqrt_half(x) >> 23, Vec); }
+ALWAYS_INLINE Vec vec_mantissa(Vec x) { return (Vec)((vec_bits_above_sqrt_half(x) & FRACTION_MASK) + SQRT_HALF_BITS); }
+
 ALWAYS_INLINE Vec vec_log(Vec x) {
-    enum { SQRT_HALF_BITS = 0x3F3504F3, FRACTION = 0x7FFFFF };
-    Mask from_sqrt_half = (Mask)vec_abs(x) - SQRT_HALF_BITS;
-    Vec n = __builtin_convertvector(from_sqrt_half >> 23, Vec), m = (Vec)((from_sqrt_half & FRACTION) + SQRT_HALF_BITS);
-    Vec y = vec_fma(n, vec_all(LN2_HIGH), vec_fma(n, vec_all(LN2_LOW), vec_log1p_near_zero(m - 1)));
+    Vec n = vec_exponent(x);
+    Vec y = vec_fma(n, vec_all(LN2_HIGH), vec_fma(n, vec_all(LN2_LOW), vec_log1p_near_zero(vec_mantissa(x) - 1)));
     y = vec_where(x == 0, vec_all(-INFINITY), vec_where(x == INFINITY, x, y));
     return vec_where(x >= 0, y, vec_all(NAN));
+}
+
+ALWAYS_INLINE Vec vec_tanh(Vec x) {
+    Vec size = vec_abs(x), away_from_zero = 1 - 2 / (vec_exp(size + size) + 1);
+    return vec_where(size < TANH_NEAR_ZERO, x * vec_polynomial(x * x, TANH_TERMS), vec_with_sign(away_from_zero, x));
 }
 
 ALWAYS_INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
 ALWAYS_INLINE Vec vec_softplus(Vec x) { return vec_larger(vec_all(0), x) + vec_log1p_near_zero(vec_exp(-vec_abs(x))); }
 
-// Near zero the formula with exp loses its digits to cancellation, so a Taylor series takes over. Likewise in vec_erf.
-ALWAYS_INLINE Vec vec_tanh(Vec x) {
-    static const float taylor[] = {1, -1 / 3.F, 2 / 15.F, -17 / 315.F, 62 / 2835.F, -1382 / 155925.F};
-    Vec size = vec_abs(x), away_from_zero = 1 - 2 / (vec_exp(size + size) + 1);
-    return vec_where(size < 0.35F, x * vec_polynomial(x * x, taylor, 6), vec_with_sign(away_from_zero, x));
-}
-
-// erfc(x) / exp(-x^2) for x >= 0: Abramowitz and Stegun's formula 7.1.26, whose erfc is off by at most 1.5e-7.
-ALWAYS_INLINE Vec vec_scaled_erfc(Vec x) {
-    static const float terms[] = {0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F};
-    Vec t = 1 / vec_fma(x, vec_all(0.3275911F), vec_all(1));
-    return t * vec_polynomial(t, terms, 5);
-}
-
 ALWAYS_INLINE Vec vec_erf(Vec x) {
-    static const float taylor[] = {1, -1 / 3.F, 1 / 10.F, -1 / 42.F, 1 / 216.F, -1 / 1320.F};
-    Vec size = vec_abs(x), away_from_zero = 1 - vec_scaled_erfc(size) * vec_exp(-x * x);
-    return vec_where(size < 0.5F, x * (float)M_2_SQRTPI * vec_polynomial(x * x, taylor, 6),
-                     vec_with_sign(away_from_zero, x));
+    Vec size = vec_abs(x), away_from_zero = 1 - vec_exp(vec_polynomial(size - ERF_NEAR_ZERO, LOG_ERFC_TERMS));
+    return vec_where(size < ERF_NEAR_ZERO, x * vec_polynomial(x * x, ERF_TERMS), vec_with_sign(away_from_zero, x));
 }
 
-// The cumulative distribution function of the standard normal, given bell = exp(-x^2 / 2).
+ALWAYS_INLINE Vec vec_bell(Vec x) { return vec_exp(-0.5F * x * x); }
+
 ALWAYS_INLINE Vec vec_normal_cdf(Vec x, Vec bell) {
-    Vec tail = 0.5F * bell * vec_scaled_erfc(vec_abs(x) * (float)M_SQRT1_2);
+    Vec t = 1 / vec_fma(vec_abs(x), vec_all(TAIL_SCALE), vec_all(1)), tail = bell * (t * vec_polynomial(t, TAIL_TERMS));
     return vec_where(x < 0, tail, 1 - tail);
 }
 
-ALWAYS_INLINE Vec vec_gelu(Vec x) { return x * vec_normal_cdf(x, vec_exp(-0.5F * x * x)); }
+ALWAYS_INLINE Vec vec_gelu(Vec x) { return x * vec_normal_cdf(x, vec_bell(x)); }
 
-// The derivative of vec_gelu.
 ALWAYS_INLINE Vec vec_gelu_slope(Vec x) {
-    Vec bell = vec_exp(-0.5F * x * x);
-    return vec_fma(x * bell, vec_all((float)(M_2_SQRTPI * M_SQRT1_2 / 2)), vec_normal_cdf(x, bell));
+    Vec bell = vec_bell(x);
+    return vec_fma(x * bell, vec_all(INVERSE_SQRT_2PI), vec_normal_cdf(x, bell));
 }
 
-// GELU's tanh approximation is x times a gate, (1 + tanh(u)) / 2. The gate equals sigmoid(2u), with
-// 2u = x * (GELU_LINEAR + GELU_CUBIC * x^2).
-static const float GELU_LINEAR = (float)(M_2_SQRTPI * M_SQRT2), GELU_CUBIC = (float)(M_2_SQRTPI * M_SQRT2 * 0.044715);
+ALWAYS_INLINE Vec vec_gelu_gate(Vec x) {
+    return vec_sigmoid(x * vec_fma(x * x, vec_all(GELU_CUBIC), vec_all(GELU_LINEAR)));
+}
 
-ALWAYS_INLINE Vec vec_gelu_gate(Vec x) { return vec_sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x)); }
+ALWAYS_INLINE Vec vec_gelu_tanh(Vec x) { return x * vec_gelu_gate(x); }
 
 ALWAYS_INLINE Vec vec_gelu_tanh_slope(Vec x) {
-    Vec gate = vec_gelu_gate(x);
-    return vec_fma(x * gate * (1 - gate), GELU_LINEAR + 3 * GELU_CUBIC * x * x, gate);
+    Vec gate = vec_gelu_gate(x), bump = x * gate * (1 - gate);
+    return vec_fma(bump * x, 3 * GELU_CUBIC * x, vec_fma(bump, vec_all(GELU_LINEAR), gate));
+}
+
+// sin(extra_quarter_turns * pi / 2 + size), for size from 0 up to HUGE_ANGLE.
+ALWAYS_INLINE Vec vec_sin_of_size(Vec size, unsigned extra_quarter_turns) {
+    Vec shifted = vec_fma(size, vec_all(INVERSE_HALF_PI), vec_all(ROUNDER)), n = shifted - ROUNDER;
+    Vec r = vec_fma(n, vec_all(-HALF_PI_HIGH), size);
+    r = vec_fma(n, vec_all(-HALF_PI_LOW), vec_fma(n, vec_all(-HALF_PI_MIDDLE), r));
+    Bits quarter_turns = (Bits)shifted + extra_quarter_turns;
+    Vec square = r * r, sine = vec_fma(r * square, vec_polynomial(square, SIN_TERMS), r);
+    Vec y = vec_where((quarter_turns & 1) == 0, sine, vec_polynomial(square, COS_TERMS));
+    return (Vec)((Bits)y ^ (quarter_turns & 2) << 30);
+}
+
+// These two need |x| below HUGE_ANGLE.
+ALWAYS_INLINE Vec vec_sin(Vec x) { return vec_with_sign(vec_all(1), x) * vec_sin_of_size(vec_abs(x), 0); }
+ALWAYS_INLINE Vec vec_cos(Vec x) { return vec_sin_of_size(vec_abs(x), 1); }
+
+// As many elements as a Vec, so it takes two registers.
+typedef double Doubles __attribute__((vector_size(2 * VECTOR_BYTES)));
+typedef uint64_t DoubleBits __attribute__((vector_size(2 * VECTOR_BYTES)));
+
+ALWAYS_INLINE Doubles vec_widen(Vec x) { return __builtin_convertvector(x, Doubles); }
+ALWAYS_INLINE Vec vec_narrow(Doubles x) { return __builtin_convertvector(x, Vec); }
+
+ALWAYS_INLINE Doubles vec_horner64(Doubles x, const double *terms, int count) {
+    Doubles sum = terms[count - 1] * x + terms[count - 2];
+    UNROLL_FULLY
+    for (int i = count - 3; i >= 0; i--) sum = sum * x + terms[i];
+    return sum;
+}
+
+ALWAYS_INLINE Vec vec_pow_of_size(Vec size, Vec y) {
+    Vec exponent = vec_where(size == 0, vec_all(-INFINITY), vec_where(size < INFINITY, vec_exponent(size), size));
+    Doubles mantissa = vec_widen(vec_mantissa(size)), s = (mantissa - 1) / (mantissa + 1);
+    Doubles power = vec_widen(y) * (vec_widen(exponent) + s * vec_horner64(s * s, LOG2_TERMS, TERM_COUNT(LOG2_TERMS)));
+    Doubles shifted = power + EXP2_ROUNDER, r = power - (shifted - EXP2_ROUNDER);
+    Vec result = vec_narrow(vec_horner64(r, EXP2_TERMS, TERM_COUNT(EXP2_TERMS)) * (Doubles)((DoubleBits)shifted << 52));
+    Vec above_least = vec_narrow(power + 126);
+    return vec_where(above_least < 0, vec_all(0), vec_where(above_least > 256, vec_all(INFINITY), result));
+}
+
+ALWAYS_INLINE Vec vec_pow(Vec x, Vec y) {
+    Vec size = vec_abs(x);
+    Mask is_whole = vec_round(y) == y, is_odd = is_whole & (vec_round(y * 0.5F) != y * 0.5F);
+    Vec result = vec_copysign(vec_pow_of_size(size, y), (Vec)(is_odd & (Mask)x));
+    result = vec_where((x < 0) & (size < INFINITY) & ~is_whole, vec_all(NAN), result);
+    return vec_where((y == 0) | (x == 1) | ((size == 1) & (vec_abs(y) == INFINITY)), vec_all(1), result);
 }
 
 // The largest of a row, ignoring NaN.

@@ -43,7 +43,7 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_ERF: VECTORS(vec_erf(A));
     case MAP_GELU: VECTORS(vec_gelu(A));
     case MAP_GELU_SLOPE: VECTORS(vec_gelu_slope(A));
-    case MAP_GELU_TANH: VECTORS(vec_gelu_gate(A) * A);
+    case MAP_GELU_TANH: VECTORS(vec_gelu_tanh(A));
     case MAP_GELU_TANH_SLOPE: VECTORS(vec_gelu_tanh_slope(A));
     case MAP_HARD_SWISH: VECTORS(A * vec_smaller(vec_all(6), vec_larger(vec_all(0), A + 3)) * (1 / 6.F));
     case MAP_HARD_SWISH_SLOPE: VECTORS(vec_where(vec_abs(A) >= 3, truth(A > 0), A * (1 / 3.F) + 0.5F));
