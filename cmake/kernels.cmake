@@ -1,12 +1,16 @@
 # Compiles runtime/cpu/kernels/ once for each instruction set, into KERNEL_OBJECTS.
 set(flags_baseline -DVECTOR_BYTES=16)
+set(flags_neon -DVECTOR_BYTES=16)
 set(flags_avx2 -DVECTOR_BYTES=32 -mavx2 -mfma)
 set(flags_avx512 -DVECTOR_BYTES=64 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
-set(flags_wide -DVECTOR_BYTES=64) # lets tests run AVX-512's tile sizes on any CPU
+set(flags_wide -DVECTOR_BYTES=64) # lets tests run AVX-512's tile sizes without AVX-512
 
 set(known_sets baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND known_sets avx2 avx512)
+  list(APPEND flags_wide -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(known_sets neon)
 endif()
 set(TUTTI_INSTRUCTION_SETS "${known_sets}" CACHE STRING "Instruction sets to build kernels for")
 set(built_sets ${TUTTI_INSTRUCTION_SETS})

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 extern const CpuKernelSet kernel_set_reference, kernel_set_baseline, kernel_set_avx2, kernel_set_avx512,
-    kernel_set_wide;
+    kernel_set_neon, kernel_set_wide;
 
 typedef enum Needs { NEEDS_NOTHING, NEEDS_AVX2, NEEDS_AVX512 } Needs;
 
@@ -13,11 +13,18 @@ static const struct {
     Needs needs;
 } sets[] = {
     {"reference", &kernel_set_reference, NEEDS_NOTHING},
-#ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, in instructions that any CPU has
+#ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, on CPUs without it
+#ifdef __x86_64__
+    {"wide", &kernel_set_wide, NEEDS_AVX2},
+#else
     {"wide", &kernel_set_wide, NEEDS_NOTHING},
+#endif
 #endif
 #ifdef HAVE_BASELINE
     {"baseline", &kernel_set_baseline, NEEDS_NOTHING},
+#endif
+#ifdef HAVE_NEON // every aarch64 CPU has it
+    {"neon", &kernel_set_neon, NEEDS_NOTHING},
 #endif
 #ifdef HAVE_AVX2
     {"avx2", &kernel_set_avx2, NEEDS_AVX2},

@@ -3,8 +3,8 @@
 // Only one band's scores exist at once, in the thread's scratch, and the backward pass computes them again. The scores
 // that a causal mask hides from a whole band are never computed.
 #include "runtime/cpu/kernels/families.h"
-#include "runtime/cpu/kernels/functions.h"
 #include "runtime/cpu/kernels/gemm.h"
+#include "runtime/cpu/kernels/row_passes.h"
 #include "runtime/kernels/product.h"
 
 enum { BAND = 48 };

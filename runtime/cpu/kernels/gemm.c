@@ -5,7 +5,7 @@
 //   multiply_packed_block  over groups of strips, which idle threads may take
 //   gemm_strips            over strips, and then panels (in gemm_tiles.c)
 //
-// Scratch holds one packed block of b, and after it one of a.
+// Scratch holds one packed block of b, after it one of a, and last the running sums of multiply_then_add.
 #include "runtime/cpu/kernels/gemm.h"
 
 #include "runtime/cpu/kernels/transpose.h"
@@ -15,7 +15,8 @@ enum {
     BLOCK_ROWS = 1536,
     B_BLOCK_FLOATS = BLOCK_DEPTH * BLOCK_COLUMNS,
     A_BLOCK_FLOATS = BLOCK_DEPTH * BLOCK_ROWS,
-    FEW_ROWS = 192, // the most for multiply_swapped
+    SUMS_SIDE = 384, // the most rows and columns of running sums
+    FEW_ROWS = 192,  // the most for multiply_swapped
 };
 
 void gemm_packed(const Product *product, Packed b) {
@@ -109,7 +110,9 @@ static void pack_column_major_a(Matrix a, int64_t rows, int64_t depth, float *me
     }
 }
 
-int64_t gemm_scratch_bytes(void) { return (int64_t)sizeof(float) * (B_BLOCK_FLOATS + A_BLOCK_FLOATS); }
+int64_t gemm_scratch_bytes(void) {
+    return (int64_t)sizeof(float) * (B_BLOCK_FLOATS + A_BLOCK_FLOATS + SUMS_SIDE * SUMS_SIDE);
+}
 
 // For a product of at most BLOCK_ROWS rows and BLOCK_DEPTH depth.
 static void multiply_depth_block(Product block, Matrix b, float *scratch) {
@@ -142,8 +145,24 @@ static void multiply_in_blocks(const Product *product, Matrix b, float *scratch)
             block.depth = min64(block_depth, product->depth - k);
             block.a = matrix_from(product->a, row, k);
             block.c += row * product->c_stride;
-            block.adds = product->adds || k > 0;
+            block.continues = product->continues || k > 0;
             multiply_depth_block(block, matrix_from(b, k, 0), scratch);
+        }
+    }
+}
+
+// c keeps its values until the chains are finished, so chains of several blocks must run elsewhere.
+static void multiply_then_add(const Product *product, Matrix b, float *scratch) {
+    float *sums = scratch + B_BLOCK_FLOATS + A_BLOCK_FLOATS;
+    for (int64_t row = 0; row < product->rows; row += SUMS_SIDE) {
+        for (int64_t column = 0; column < product->columns; column += SUMS_SIDE) {
+            int64_t rows = min64(SUMS_SIDE, product->rows - row), columns = min64(SUMS_SIDE, product->columns - column);
+            Product piece = {rows, columns, product->depth, matrix_from(product->a, row, 0), sums, columns};
+            multiply_in_blocks(&piece, matrix_from(b, 0, column), scratch);
+            for (int64_t i = 0; i < rows; i++) {
+                float *c = product->c + (row + i) * product->c_stride + column;
+                for (int64_t j = 0; j < columns; j++) c[j] += sums[i * columns + j];
+            }
         }
     }
 }
@@ -177,7 +196,7 @@ static void multiply_swapped(const Product *product, Matrix b, float *scratch) {
 }
 
 static bool is_faster_swapped(const Product *product, Matrix b) {
-    if (b.row_stride != 1 || product->adds) return false;
+    if (b.row_stride != 1 || product->adds || product->continues) return false;
     if (product->rows % VECTOR_FLOATS != 0 || product->rows % SQUARE != 0) return false;
     return product->rows <= FEW_ROWS && 3 * product->rows <= min64(product->columns, product->depth);
 }
@@ -186,6 +205,8 @@ void gemm(const Product *product, Matrix b, float *scratch) {
     if (!product->rows || !product->columns) return;
     if (is_faster_swapped(product, b))
         multiply_swapped(product, b, scratch);
+    else if (product->adds && product->depth > BLOCK_DEPTH)
+        multiply_then_add(product, b, scratch);
     else
         multiply_in_blocks(product, b, scratch);
 }

@@ -13,7 +13,8 @@
 // A strip has TILE_ROWS rows, and a panel TILE_COLUMNS columns. To pack a matrix is to copy it into the order in which
 // that loop reads it.
 //
-// The order of an element's sum depends on the depth alone, so callers may cut c into any pieces.
+// Each element is one chain (see runtime/kernels/arithmetic.h) over the whole depth. So callers may cut c into any
+// pieces, and with `continues` the depth too.
 #pragma once
 
 #include <stdbool.h>
@@ -27,9 +28,14 @@
 #define gemm_packed FOR_THIS_SET(gemm_packed)
 #define gemm_strips FOR_THIS_SET(gemm_strips)
 
-// A tile takes as many registers as can be spared: 24 of AVX-512's 32, and 12 of the 16 in other instruction sets.
-enum { TILE_ROWS = 6, TILE_VECTORS = VECTOR_FLOATS == 16 ? 4 : 2, TILE_COLUMNS = TILE_VECTORS * VECTOR_FLOATS };
-enum { BLOCK_DEPTH = 384 }; // the most terms that `gemm` sums in a register before it adds them to c
+// A tile takes as many registers as can be spared: 24 where there are 32, and 12 where there are 16.
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+enum { TILE_VECTORS = 4 };
+#else
+enum { TILE_VECTORS = 2 };
+#endif
+enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * VECTOR_FLOATS };
+enum { BLOCK_DEPTH = 384 }; // the most terms that `gemm` takes before it sets a running sum down in c
 
 typedef struct Matrix {
     const float *data;
@@ -59,7 +65,8 @@ typedef struct Product {
     Matrix a;
     float *c;
     int64_t c_stride; // from row to row; each row is contiguous
-    bool adds;        // c += a b, not c = a b
+    bool adds;        // each finished chain is added to c
+    bool continues;   // each chain starts from what is in c, not from 0; never together with `adds`
 } Product;
 
 int64_t gemm_scratch_bytes(void);

@@ -33,6 +33,20 @@ ALWAYS_INLINE void prefetch_tile(const float *c, int64_t c_stride, int rows, int
         for (int j = 0; j < vectors * VECTOR_FLOATS; j += LINE_FLOATS) __builtin_prefetch(c + i * c_stride + j, 1);
 }
 
+// The running sums that the chains start from.
+ALWAYS_INLINE void start_tile(Sums sums, const float *c, int64_t c_stride, bool continues, int rows, int vectors,
+                              int64_t columns) {
+    UNROLL_FULLY
+    for (int i = 0; i < rows; i++) {
+        UNROLL_FULLY
+        for (int j = 0; j < vectors; j++) {
+            int64_t left = j + 1 < vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
+            sums[i][j] = continues ? vec_load_upto(c + i * c_stride + j * VECTOR_FLOATS, left) : vec_all(0);
+        }
+    }
+}
+
+// Adding 0 ends a chain. It does no harm to one that goes on, where it can only change the sign of a zero.
 ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, int rows, int vectors,
                               int64_t columns) {
     UNROLL_FULLY
@@ -41,15 +55,17 @@ ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, 
         for (int j = 0; j < vectors; j++) {
             float *at = c + i * c_stride + j * VECTOR_FLOATS;
             int64_t left = j + 1 < vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
-            vec_store_upto(at, adds ? sums[i][j] + vec_load_upto(at, left) : sums[i][j], left);
+            Vec chain = sums[i][j] + 0;
+            vec_store_upto(at, adds ? chain + vec_load_upto(at, left) : chain, left);
         }
     }
 }
 
 // A tile of any size. `rows` and `vectors` must be constants, so that the loops over them unroll.
 ALWAYS_INLINE void multiply_edge_tile(const Product *tile, const float *b, int rows, int vectors) {
-    Sums sums = {0};
+    Sums sums;
     const Matrix a = tile->a;
+    start_tile(sums, tile->c, tile->c_stride, tile->continues, rows, vectors, tile->columns);
     prefetch_tile(tile->c, tile->c_stride, rows, vectors);
 #pragma GCC unroll 4
     for (int64_t k = 0; k < tile->depth; k++)
@@ -77,9 +93,16 @@ DEFINE_EDGE_TILES(6)
 // little at a time: in one burst, the prefetches would hold up the loads of b.
 ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const float *b, float *c, bool prefetches,
                                        const float *ahead, int64_t ahead_stride) {
-    Sums sums = {0};
+    Sums sums;
     int64_t left = strip->depth;
-    prefetch_tile(c, strip->c_stride, TILE_ROWS, TILE_VECTORS);
+    if (strip->continues) { // c is needed at once, so each tile prefetches the one below it
+        start_tile(sums, c, strip->c_stride, true, TILE_ROWS, TILE_VECTORS, TILE_COLUMNS);
+        for (int i = TILE_ROWS; i < 2 * TILE_ROWS; i++)
+            for (int j = 0; j < TILE_COLUMNS; j += LINE_FLOATS) prefetch_for_later(c + i * strip->c_stride + j);
+    } else {
+        start_tile(sums, c, strip->c_stride, false, TILE_ROWS, TILE_VECTORS, TILE_COLUMNS);
+        prefetch_tile(c, strip->c_stride, TILE_ROWS, TILE_VECTORS);
+    }
     for (; left >= UNROLLED; left -= UNROLLED) {
         UNROLL_FULLY
         for (int k = 0; k < UNROLLED; k++, a.data += a.column_stride, b += TILE_COLUMNS) {

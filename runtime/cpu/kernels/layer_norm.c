@@ -1,5 +1,5 @@
 // Layer normalisation, with each row read from memory once.
-#include "runtime/cpu/kernels/functions.h"
+#include "runtime/cpu/kernels/row_passes.h"
 #include "runtime/cpu/kernels/rows.h"
 #include "runtime/kernels/rows.h"
 

@@ -1,7 +1,7 @@
 // Softmax, and the cross-entropy loss. Each subtracts a row's largest element first, so that exp cannot overflow.
 #include <inttypes.h>
 
-#include "runtime/cpu/kernels/functions.h"
+#include "runtime/cpu/kernels/row_passes.h"
 #include "runtime/cpu/kernels/rows.h"
 #include "runtime/kernels/rows.h"
 

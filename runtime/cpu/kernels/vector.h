@@ -10,8 +10,12 @@
 
 #include "base/memory.h"
 
-#ifdef __AVX2__
+#if defined(__AVX__)
 #include <immintrin.h>
+#elif defined(__x86_64__)
+#include "runtime/cpu/kernels/emulated_fma.h"
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
@@ -38,8 +42,17 @@ typedef float UnalignedVec __attribute__((vector_size(VECTOR_BYTES), aligned(4),
 // Starts to load a cache line into the second-level cache, where it pushes nothing out of the first.
 ALWAYS_INLINE void prefetch_for_later(const float *address) { __builtin_prefetch(address, 0, 2); }
 
-// x in every element. Subtracting zero, unlike adding it, keeps the sign of -0.
-ALWAYS_INLINE Vec vec_all(float x) { return x - (Vec){0}; }
+// x in every element.
+ALWAYS_INLINE Vec vec_all(float x) {
+#if VECTOR_BYTES == 16
+    return (Vec){x, x, x, x};
+#elif VECTOR_BYTES == 32
+    return (Vec){x, x, x, x, x, x, x, x};
+#else
+    return (Vec){x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x};
+#endif
+}
+
 ALWAYS_INLINE Vec vec_load(const float *from) { return *(const UnalignedVec *)from; }
 ALWAYS_INLINE void vec_store(float *to, Vec x) { *(UnalignedVec *)to = x; }
 ALWAYS_INLINE Vec vec_where(Mask mask, Vec yes, Vec no) { return (Vec)((mask & (Mask)yes) | (~mask & (Mask)no)); }
@@ -54,7 +67,8 @@ ALWAYS_INLINE Mask first_elements(int64_t count) {
     return index < (int32_t)(count < VECTOR_FLOATS ? count : VECTOR_FLOATS);
 }
 
-// vec_fma is a * b + c, rounded once where the CPU can. vec_larger and vec_smaller give b where either is NaN.
+// vec_fma is a * b + c, rounded once. vec_larger and vec_smaller give b where the two are equal or either is NaN, and
+// like any arithmetic they turn a denormal number into a zero of its sign.
 // load_part and store_part touch only the first n floats, where n is less than the width.
 #if defined(__AVX512F__)
 ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return _mm512_fmadd_ps(a, b, c); }
@@ -73,9 +87,28 @@ ALWAYS_INLINE Vec load_part(const float *from, int64_t n) {
 }
 ALWAYS_INLINE void store_part(float *to, Vec x, int64_t n) { _mm256_maskstore_ps(to, (__m256i)first_elements(n), x); }
 #else
-ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) { return a * b + c; }
-ALWAYS_INLINE Vec vec_larger(Vec a, Vec b) { return vec_where(a > b, a, b); }
-ALWAYS_INLINE Vec vec_smaller(Vec a, Vec b) { return vec_where(a < b, a, b); }
+ALWAYS_INLINE Vec vec_fma(Vec a, Vec b, Vec c) {
+#if defined(__aarch64__) && VECTOR_BYTES == 16
+    return vfmaq_f32(c, a, b);
+#elif defined(__x86_64__) && VECTOR_BYTES == 16
+    return emulated_fma(a, b, c);
+#elif defined(__FMA__) && VECTOR_BYTES == 64
+    union {
+        Vec whole;
+        __m256 halves[2];
+    } x = {a}, y = {b}, sum = {c};
+    sum.halves[0] = _mm256_fmadd_ps(x.halves[0], y.halves[0], sum.halves[0]);
+    sum.halves[1] = _mm256_fmadd_ps(x.halves[1], y.halves[1], sum.halves[1]);
+    return sum.whole;
+#else
+    for (int i = 0; i < VECTOR_FLOATS; i++) c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+#endif
+}
+
+ALWAYS_INLINE Vec without_denormals(Vec x) { return (Vec)((Mask)x & ~((x == 0) & INT32_MAX)); }
+ALWAYS_INLINE Vec vec_larger(Vec a, Vec b) { return without_denormals(vec_where(a > b, a, b)); }
+ALWAYS_INLINE Vec vec_smaller(Vec a, Vec b) { return without_denormals(vec_where(a < b, a, b)); }
 ALWAYS_INLINE void store_part(float *to, Vec x, int64_t n) { memcpy(to, &x, (size_t)n * sizeof *to); }
 
 ALWAYS_INLINE Vec load_part(const float *from, int64_t n) {
