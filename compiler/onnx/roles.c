@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
 #include "compiler/onnx/literals.h"
 
 // Two rows say enough, and spare every rank from reading whole tensors.
@@ -34,7 +35,8 @@ static bool is_triangle(const Corner *corner) {
 static bool is_sinusoid_table(const Corner *corner) {
     for (int64_t i = 0; i < corner->width; i++)
         if (corner->values[i] != 0 && corner->values[i] != 1) return false;
-    return fabsf(corner->values[corner->width] - (corner->values[0] == 0 ? sinf(1) : cosf(1))) < 4e-3F;
+    return fabs(corner->values[corner->width] - (corner->values[0] == 0 ? elementary_sin(1) : elementary_cos(1))) <
+           4e-3;
 }
 
 // Rotary embeddings turn by frequencies that fall geometrically from 1.

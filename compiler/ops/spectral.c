@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/elementary.h"
 #include "compiler/ops/families.h"
 #include "compiler/ops/indexing.h"
 
@@ -36,8 +37,8 @@ static Tensor *transform_matrix(Builder *b, Transform transform, Shape shape) {
         double share = share_of(transform, from), quarter_turn = row % shape.dims[1] == IMAGINARY ? M_PI_2 : 0;
         for (int64_t to = 0; to < shape.dims[2]; to++) {
             double angle = step * (double)(from * to % transform.length) + quarter_turn;
-            *next++ = (float)(share * cos(angle));
-            if (shape.dims[3] == BOTH_PARTS) *next++ = (float)(share * sin(angle));
+            *next++ = (float)(share * elementary_cos(angle));
+            if (shape.dims[3] == BOTH_PARTS) *next++ = (float)(share * elementary_sin(angle));
         }
     }
     return emit_constant(b, DTYPE_F32, SHAPE(shape_span(shape, 0, 2), shape_span(shape, 2, 4)), matrix);
@@ -122,7 +123,8 @@ static void import_window(Builder *b, OnnxNode *node) {
     float *values = BUILDER_NEW(b, float, size);
     for (int64_t i = 0; i < size; i++) {
         double angle = period > 0 ? 2 * M_PI * (double)i / period : M_PI; // a lone entry is the peak, as in PyTorch
-        values[i] = (float)(terms.constant - terms.first * cos(angle) + terms.second * cos(2 * angle));
+        values[i] =
+            (float)(terms.constant - terms.first * elementary_cos(angle) + terms.second * elementary_cos(2 * angle));
     }
     DType dtype = onnx_type_attribute(node, "output_datatype", DTYPE_F32);
     node->outputs[0] = emit_cast(b, emit_constant(b, DTYPE_F32, SHAPE(size), values), dtype_computed(dtype));

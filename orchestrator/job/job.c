@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/elementary.h"
 #include "orchestrator/job/phases.h"
 #include "orchestrator/job/syntax.h"
 
@@ -74,7 +75,8 @@ double job_learning_rate(const Job *job, int64_t step, int64_t steps) {
     if (job->optimizer.schedule.steps) steps = job->optimizer.schedule.steps;
     if (step > steps) return least;
     double progress = (double)(step - 1 - warmup) / (double)(steps - warmup);
-    double left = job->optimizer.schedule.kind == RATE_LINEAR ? 1 - progress : (1 + cos(M_PI * progress)) / 2;
+    double left =
+        job->optimizer.schedule.kind == RATE_LINEAR ? 1 - progress : (1 + elementary_cos(M_PI * progress)) / 2;
     return least + (rate - least) * left;
 }
 

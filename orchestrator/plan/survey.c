@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/elementary.h"
+
 enum { SURVEYED_SAMPLES = 256, WIDEST_ROW = 64 };
 
 typedef struct Survey {
@@ -38,13 +40,16 @@ static Spread spread_of(const Survey *survey, int64_t column) {
     const float *values = survey->values;
     double sum = 0, squares = 0, count = (double)survey->samples;
     for (int64_t i = 0; i < survey->samples; i++) sum += values[i * survey->width + column];
-    for (int64_t i = 0; i < survey->samples; i++) squares += pow(values[i * survey->width + column] - sum / count, 2);
+    for (int64_t i = 0; i < survey->samples; i++) {
+        double distance = values[i * survey->width + column] - sum / count;
+        squares += distance * distance;
+    }
     return (Spread){sum / count, sqrt(squares / count)};
 }
 
 // The shift follows from the scale as it is printed, or a mean far from 0 would magnify the rounding.
 static void add_standardisation(Text *scales, Text *shifts, Spread spread) {
-    double exact = spread.deviation > 0 ? 1 / spread.deviation : 1, digit = pow(10, floor(log10(exact)) - 2);
+    double exact = spread.deviation > 0 ? 1 / spread.deviation : 1, digit = elementary_power_of_ten(exact) / 100;
     double scale = round(exact / digit) * digit;
     text_add(scales, "%s%.3g", scales->length ? ", " : "", scale);
     text_add(shifts, "%s%.2f", shifts->length ? ", " : "", -spread.mean * scale);
@@ -59,7 +64,7 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
     double size = 0;
     for (int64_t column = 0; survey.samples && column < survey.width; column++) {
         Spread spread = spread_of(&survey, column);
-        size = fmax(size, hypot(spread.mean, spread.deviation));
+        size = fmax(size, sqrt(spread.mean * spread.mean + spread.deviation * spread.deviation));
         add_standardisation(&scales, &shifts, spread);
     }
     if (size > LARGE)

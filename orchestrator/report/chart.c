@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
+
 enum { WIDTH = 560, HEIGHT = 250, LEFT = 62, RIGHT = 534, TOP = 10, BOTTOM = 224 };
 
 // `low`, `high` and `spacing` are exponents of ten on a logarithmic axis.
@@ -12,13 +14,13 @@ typedef struct Axis {
 } Axis;
 
 static double place(const Axis *axis, double value) {
-    double along = ((axis->logarithmic ? log10(value) : value) - axis->low) / (axis->high - axis->low);
+    double along = ((axis->logarithmic ? elementary_log10(value) : value) - axis->low) / (axis->high - axis->low);
     return axis->from + along * (axis->to - axis->from);
 }
 
 // 1, 2 or 5 times a power of ten, which cuts the range into at most six parts.
 static double round_spacing(double range) {
-    double power = pow(10, floor(log10(range / 6))), needed = range / 6 / power;
+    double power = elementary_power_of_ten(range / 6), needed = range / 6 / power;
     return power * (needed <= 1 ? 1 : needed <= 2 ? 2 : needed <= 5 ? 5 : 10);
 }
 
@@ -31,7 +33,7 @@ static Axis value_axis(const Series *series, int count, bool may_be_logarithmic)
         high = fmax(high, s->highest.value);
     }
     if (may_be_logarithmic && low > TINY && high > FAR_APART * low) {
-        double first = floor(log10(low)), last = ceil(log10(high));
+        double first = floor(elementary_log10(low)), last = ceil(elementary_log10(high));
         return (Axis){first, last, fmax(round_spacing(last - first), 1), true, BOTTOM, TOP};
     }
     if (high - low <= NARROWEST * fabs(high) + TINY) { // a flat line is drawn against zero
@@ -47,7 +49,7 @@ static int tick_count(const Axis *axis) { return 1 + (int)((axis->high - axis->l
 static double tick(const Axis *axis, int index) {
     double along = axis->logarithmic ? axis->low + index * axis->spacing
                                      : (round(axis->low / axis->spacing) + index) * axis->spacing;
-    return axis->logarithmic ? pow(10, along) : along;
+    return axis->logarithmic ? elementary_power(10, lround(along)) : along;
 }
 
 static void draw_grid(Text *svg, const Axis *x, const Axis *y) {

@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/elementary.h"
+
 enum { SLOT_SQUARES = SLOT_FIRST_NAMED, SLOT_LAMB_SQUARES, SLOT_RATES, SLOT_GRADIENTS, SLOT_STATE, SLOT_FIRST_WEIGHT };
 
 static Address float_at(int slot, int64_t index) { return (Address){slot, index * (int64_t)sizeof(float)}; }
@@ -121,8 +123,8 @@ void optimizer_apply(Optimizer *optimizer, const Store *store, int64_t step, dou
     const Job *job = optimizer->rank->job;
     double clip = job->optimizer.clip_norm > 0 ? fmin(1, job->optimizer.clip_norm / (norm + 1e-6)) : 1;
     optimizer->settings =
-        (UpdateSettings){(float)rate, (float)clip, (float)(1 - pow(job->optimizer.beta1, (double)step)),
-                         (float)(1 - pow(job->optimizer.beta2, (double)step))};
+        (UpdateSettings){(float)rate, (float)clip, (float)(1 - elementary_power(job->optimizer.beta1, step)),
+                         (float)(1 - elementary_power(job->optimizer.beta2, step))};
     run(optimizer, UPDATE_APPLY);
     if (job->optimizer.kind == OPTIMIZER_LAMB) descend(optimizer, store, rate);
 }
