@@ -4,11 +4,16 @@
 #include <stdint.h>
 
 // The elementwise functions: a name, and a number of operands a, b, c and d. Bools count as 0 and 1.
-//   WHERE      b where a is true, and else c
-//   GATE       b where a > 0, and else 0
-//   NORMALIZE  (a - b) * c + d
-//   *_SLOPE    the derivative of that function
-//   MOD, FMOD  the remainder, with the sign of the divisor (MOD) or of the dividend (FMOD)
+// On floats, a name that functions.h defines means that formula. Of the others, these need saying:
+//   WHERE             b where a is true, and else c
+//   GATE              b where a > 0, and else +0
+//   RELU              MAX(0, a)
+//   NORMALIZE         fma(a - b, c, d)
+//   HARD_SWISH        (a * MIN(6, MAX(0, a + 3))) * (1/6)
+//   HARD_SWISH_SLOPE  0 up to a = -3, 1 from a = 3 on, and a * (1/3) + 1/2 in between
+//   MOD, FMOD         the remainder, with the sign of the divisor (MOD) or of the dividend (FMOD)
+// COPY, NEG, ABS, WHERE and GATE only move bits, so they keep a denormal number.
+// Integers wrap, division truncates, dividing by 0 gives 0, and NOT, AND, OR and XOR work on each bit.
 // clang-format off
 #define MAP_CODES(X)                                                                                                   \
     X(COPY, 1) X(NEG, 1) X(ABS, 1) X(SIGN, 1) X(RELU, 1) X(SQRT, 1) X(EXP, 1) X(LOG, 1) X(TANH, 1) X(SIGMOID, 1)       \
@@ -42,7 +47,8 @@ typedef struct MapOperation {
 
 // "Map": runs a chain of operations on any number of inputs. The outputs all have one shape, to which the inputs
 // broadcast. Each operation rounds as it would alone. An output may have exactly the memory of an input.
-// With an int64 operand there is only one operation, and it computes on int64.
+// With an int64 operand there is only one operation, and it computes on int64. A float becomes an int64 by truncation,
+// or INT64_MIN if it is NaN or out of range. A value becomes a bool by comparison with 0.
 typedef struct MapParams {
     uint8_t operation_count;
     MapOperation operations[MAP_MAX_OPERATIONS];

@@ -13,6 +13,8 @@ typedef struct TopKParams {
 } TopKParams;
 
 // "CumSum": y is the running sums of x. An exclusive sum leaves out its own element.
+// A sum starts from +0 and adds one element after another: floats in float64, which each y rounds to float32.
+// Integers wrap.
 enum { CUM_SUM_X, CUM_SUM_Y };
 
 typedef struct CumSumParams {

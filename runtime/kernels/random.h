@@ -12,6 +12,14 @@ enum {
 };
 
 // "Keep", as profiles call it, draws a dropout mask: an element is false, and so dropped, with probability `ratio`.
+//
+// Its bits come from Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), which turns a counter of four 32-bit words
+// and a key of two into four random words. Elements are numbered through all the samples of the step, so that a mask
+// does not depend on the micro-batches. For element i of the result, with low words first:
+//
+//     e = first sample * per_sample + i
+//     counter = (the two words of e / 64 * 16 + e % 16, the step, the node's key)    key = the seed's two words
+//     kept = word number e / 16 % 4 >= min(floor(ratio * 2^32), 2^32 - 1)
 enum {
     DROPOUT_MASK_SETTINGS, // StepSettings.random
     DROPOUT_MASK_NODE_KEY, // one int64, which gives each node a mask of its own

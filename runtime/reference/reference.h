@@ -18,6 +18,7 @@
     X(indexing) \
     X(map) \
     X(optimizer) \
+    X(ordering) \
     X(pooling) \
     X(product) \
     X(random) \

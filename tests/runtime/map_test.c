@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(map, .timeout = 120);
 
@@ -109,15 +109,15 @@ Test(map, every_code_on_floats) {
     }
 }
 
+static const MapCode integer_codes[] = {
+    MAP_COPY, MAP_NEG, MAP_ABS, MAP_SIGN, MAP_RELU,  MAP_NOT,  MAP_ADD, MAP_SUB,   MAP_MUL, MAP_DIV,        MAP_POW,
+    MAP_MIN,  MAP_MAX, MAP_MOD, MAP_FMOD, MAP_EQUAL, MAP_LESS, MAP_AND, MAP_WHERE, MAP_OR,  MAP_LESS_EQUAL, MAP_XOR};
+
 Test(map, every_code_on_integers) {
-    static const MapCode codes[] = {MAP_COPY,  MAP_NEG, MAP_ABS,        MAP_SIGN,  MAP_RELU, MAP_NOT,
-                                    MAP_ADD,   MAP_SUB, MAP_MUL,        MAP_DIV,   MAP_POW,  MAP_MIN,
-                                    MAP_MAX,   MAP_MOD, MAP_FMOD,       MAP_EQUAL, MAP_LESS, MAP_AND,
-                                    MAP_WHERE, MAP_OR,  MAP_LESS_EQUAL, MAP_XOR};
-    for (int i = 0; i < COUNT_OF(codes); i++) {
+    for (int i = 0; i < COUNT_OF(integer_codes); i++) {
         TestOperand operands[MAP_MAX_ARITY + 1];
-        for (int j = 0; j < map_arity(codes[i]); j++) operands[j] = test_input(INTEGERS(1031));
-        check_step(codes[i], operands, 0);
+        for (int j = 0; j < map_arity(integer_codes[i]); j++) operands[j] = test_input(INTEGERS(1031));
+        check_step(integer_codes[i], operands, 0);
     }
 }
 
@@ -214,4 +214,57 @@ Test(map, formulas_over_any_layouts) {
         for (int round = 0; round < 12; round++) check_formula(shapes[i], round);
     for (int round = 0; round < 3; round++) check_formula(SHAPE(3, 97, 131), round);    // several tasks
     for (int round = 0; round < 40; round++) check_formula(SHAPE(2, 19, 35, 9), round); // patches, with ragged edges
+}
+
+static void check_bits_of_step(MapCode code, TestOperand *operands, DType result) {
+    MapParams params = {.operation_count = 1, .operations = {{code}}};
+    int arity = map_arity(code);
+    for (int i = 0; i < arity; i++) params.operations[0].operands[i] = (uint8_t)i;
+    operands[arity] = test_output(view_row_major(result, operands->view.shape));
+    expect_kernel(&(KernelCase){"Map", &params, arity, 1, operands, .only_bits = true}, "code %d, from %s to %s", code,
+                  dtype_name(operands->view.dtype), dtype_name(result));
+}
+
+static void check_bits_on_hard_values(MapCode code, DType dtype, DType result) {
+    TestOperand operands[MAP_MAX_ARITY + 1];
+    for (int i = 0; i < map_arity(code); i++) operands[i] = test_hard_input(view_row_major(dtype, SHAPE(4001)));
+    check_bits_of_step(code, operands, result);
+}
+
+Test(map, hard_values_give_the_reference_bits) {
+    static const DType types[] = {DTYPE_F32, DTYPE_I64, DTYPE_BOOL};
+    for (MapCode code = 0; code < MAP_CODE_COUNT; code++) check_bits_on_hard_values(code, DTYPE_F32, DTYPE_F32);
+    for (int i = 0; i < COUNT_OF(integer_codes); i++) check_bits_on_hard_values(integer_codes[i], DTYPE_I64, DTYPE_I64);
+    for (int from = 0; from < COUNT_OF(types); from++)
+        for (int to = 0; to < COUNT_OF(types); to++) check_bits_on_hard_values(MAP_COPY, types[from], types[to]);
+}
+
+// One huge angle sends its whole block down the scalar path, so hard values seldom reach the vector one.
+Test(map, moderate_angles_give_the_reference_bits) {
+    for (MapCode code = MAP_SIN; code <= MAP_TAN; code++) {
+        TestOperand operands[2] = {test_hard_input(FLOATS(4001))};
+        for (int i = 0; i < 4001; i++) operands->values[i] = fmod(operands->values[i], 0x1p20);
+        check_bits_of_step(code, operands, DTYPE_F32);
+    }
+}
+
+Test(map, random_formulas_give_the_reference_bits) {
+    for (int round = 0; round < 60; round++) {
+        int inputs = 1 + (int)test_below(5), outputs = 1 + (int)test_below(MAP_MAX_OUTPUTS);
+        MapParams formula = {.operation_count = (uint8_t)(1 + test_below(MAP_MAX_OPERATIONS))};
+        for (int i = 0; i < formula.operation_count; i++) {
+            MapOperation *operation = &formula.operations[i];
+            operation->code = (uint8_t)test_below(MAP_CODE_COUNT);
+            for (int j = 0; j < map_arity(operation->code); j++)
+                operation->operands[j] = (uint8_t)test_below(inputs + i);
+        }
+        for (int i = 0; i < outputs; i++) formula.results[i] = (uint8_t)test_below(formula.operation_count);
+        Shape shape = SHAPE(1 + test_below(3), 1 + test_below(40), 1 + test_below(40));
+        TestOperand operands[5 + MAP_MAX_OUTPUTS];
+        for (int i = 0; i < inputs + outputs; i++) {
+            View view = any_view(test_below(5) ? DTYPE_F32 : DTYPE_BOOL, shape, i < inputs);
+            operands[i] = i < inputs ? test_hard_input(view) : test_output(view);
+        }
+        expect_kernel(&(KernelCase){"Map", &formula, inputs, outputs, operands, .only_bits = true}, "round %d", round);
+    }
 }

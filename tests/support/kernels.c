@@ -134,6 +134,7 @@ static char **launch(const Trial *trial, int set, const char *name, int threads)
 }
 
 static bool is_near(const KernelCase *test, double got, double expected) {
+    if (test->only_bits) return true;
     if (!isfinite(expected)) return isnan(expected) ? isnan(got) : got == expected;
     return fabs(got - expected) <= test->tolerance * fmax(test->scale, fabs(expected));
 }

@@ -23,6 +23,7 @@ typedef struct KernelCase {
     // Optional: sees what the device has prepared, which is NULL where the kernel has no work.
     void (*inspect)(const struct KernelCase *test, const void *prepared, const char *row);
     const void *context; // for that function
+    bool only_bits;      // the outputs are compared with the reference's alone, and not with `expected`
 } KernelCase;
 
 // Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.

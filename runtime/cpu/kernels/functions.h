@@ -24,12 +24,24 @@ ALWAYS_INLINE Vec vec_round(Vec x) {
     return vec_where(vec_abs(x) < 0x1p23F, vec_with_sign(vec_abs(x) + 0x1p23F - 0x1p23F, x), x);
 }
 
-ALWAYS_INLINE Vec vec_exp(Vec x) {
-    Vec bounded = vec_larger(vec_all(-88), x);
-    Vec shifted = vec_smaller(vec_all(EXP_ROUNDER + 127), vec_fma(bounded, vec_all(INVERSE_LN2), vec_all(EXP_ROUNDER)));
+ALWAYS_INLINE Vec vec_exp_shift(Vec bounded) { return vec_fma(bounded, vec_all(INVERSE_LN2), vec_all(EXP_ROUNDER)); }
+
+ALWAYS_INLINE Vec vec_exp_finish(Vec bounded, Vec shifted) {
     Vec n = shifted - EXP_ROUNDER, r = vec_fma(n, vec_all(-LN2_LOW), vec_fma(n, vec_all(-LN2_HIGH), bounded));
     return vec_polynomial(r, EXP_TERMS) * (Vec)((Bits)shifted << 23);
 }
+
+// Where the sign of x is known, one of exp's two bounds can be left out. These take zero and NaN too.
+ALWAYS_INLINE Vec vec_exp_of_negative(Vec x) {
+    Vec bounded = vec_larger(vec_all(-88), x);
+    return vec_exp_finish(bounded, vec_exp_shift(bounded));
+}
+
+ALWAYS_INLINE Vec vec_exp_of_positive(Vec x) {
+    return vec_exp_finish(x, vec_smaller(vec_all(EXP_ROUNDER + 127), vec_exp_shift(x)));
+}
+
+ALWAYS_INLINE Vec vec_exp(Vec x) { return vec_exp_of_positive(vec_larger(vec_all(-88), x)); }
 
 ALWAYS_INLINE Vec vec_log1p_near_zero(Vec u) {
     Vec s = u / (u + 2), square = s * s;
@@ -48,19 +60,19 @@ ALWAYS_INLINE Vec vec_log(Vec x) {
 }
 
 ALWAYS_INLINE Vec vec_tanh(Vec x) {
-    Vec size = vec_abs(x), away_from_zero = 1 - 2 / (vec_exp(size + size) + 1);
+    Vec size = vec_abs(x), away_from_zero = 1 - 2 / (vec_exp_of_positive(size + size) + 1);
     return vec_where(size < TANH_NEAR_ZERO, x * vec_polynomial(x * x, TANH_TERMS), vec_with_sign(away_from_zero, x));
 }
 
 ALWAYS_INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
-ALWAYS_INLINE Vec vec_softplus(Vec x) { return vec_larger(vec_all(0), x) + vec_log1p_near_zero(vec_exp(-vec_abs(x))); }
+ALWAYS_INLINE Vec vec_softplus(Vec x) { return vec_larger(vec_all(0), x) + vec_log1p_near_zero(vec_exp_of_negative(-vec_abs(x))); }
 
 ALWAYS_INLINE Vec vec_erf(Vec x) {
-    Vec size = vec_abs(x), away_from_zero = 1 - vec_exp(vec_polynomial(size - ERF_NEAR_ZERO, LOG_ERFC_TERMS));
+    Vec size = vec_abs(x), away_from_zero = 1 - vec_exp_of_negative(vec_polynomial(size - ERF_NEAR_ZERO, LOG_ERFC_TERMS));
     return vec_where(size < ERF_NEAR_ZERO, x * vec_polynomial(x * x, ERF_TERMS), vec_with_sign(away_from_zero, x));
 }
 
-ALWAYS_INLINE Vec vec_bell(Vec x) { return vec_exp(-0.5F * x * x); }
+ALWAYS_INLINE Vec vec_bell(Vec x) { return vec_exp_of_negative(-0.5F * x * x); }
 
 ALWAYS_INLINE Vec vec_normal_cdf(Vec x, Vec bell) {
     Vec t = 1 / vec_fma(vec_abs(x), vec_all(TAIL_SCALE), vec_all(1)), tail = bell * (t * vec_polynomial(t, TAIL_TERMS));
@@ -74,14 +86,11 @@ ALWAYS_INLINE Vec vec_gelu_slope(Vec x) {
     return vec_fma(x * bell, vec_all(INVERSE_SQRT_2PI), vec_normal_cdf(x, bell));
 }
 
-ALWAYS_INLINE Vec vec_gelu_gate(Vec x) {
-    return vec_sigmoid(x * vec_fma(x * x, vec_all(GELU_CUBIC), vec_all(GELU_LINEAR)));
-}
-
-ALWAYS_INLINE Vec vec_gelu_tanh(Vec x) { return x * vec_gelu_gate(x); }
+ALWAYS_INLINE Vec vec_gelu_odds(Vec x) { return vec_exp(x * vec_fma(x * x, vec_all(-GELU_CUBIC), vec_all(-GELU_LINEAR))); }
+ALWAYS_INLINE Vec vec_gelu_tanh(Vec x) { return x / (1 + vec_gelu_odds(x)); }
 
 ALWAYS_INLINE Vec vec_gelu_tanh_slope(Vec x) {
-    Vec gate = vec_gelu_gate(x), bump = x * gate * (1 - gate);
+    Vec odds = vec_gelu_odds(x), gate = 1 / (1 + odds), bump = x * gate * vec_smaller(odds * gate, vec_all(1));
     return vec_fma(bump * x, 3 * GELU_CUBIC * x, vec_fma(bump, vec_all(GELU_LINEAR), gate));
 }
 

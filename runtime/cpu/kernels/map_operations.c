@@ -7,10 +7,29 @@
 // 1 where the mask is true, and else 0.
 ALWAYS_INLINE Vec truth(Mask mask) { return (Vec)(mask & (Mask)vec_all(1)); }
 
+// Scaled by 2^126, every number but zero is at least 1 in size.
+ALWAYS_INLINE Vec vec_sign(Vec x) { return vec_larger(vec_all(-1), vec_smaller(vec_all(1), x * 0x1p126F)); }
+
+ALWAYS_INLINE Vec vec_floor(Vec x) { return vec_round(x) - truth(vec_round(x) > x); }
+ALWAYS_INLINE Vec vec_ceil(Vec x) { return -vec_floor(-x); }
+
+// For a small quotient, float64 is exact and quick. fmodf works on the bits, so it needs denormal numbers flushed.
+static float truncated_mod(float a, float b) {
+    double ratio = (double)a / b;
+    if (fabs(ratio) < 0x1p24 && isfinite(b)) return copysignf((float)(a - (double)(int)ratio * b), a);
+    return scalar_flush(fmodf(scalar_flush(a), scalar_flush(b)));
+}
+
 // The remainder with the divisor's sign.
 static float floored_mod(float a, float b) {
-    float rest = fmodf(a, b);
+    float rest = truncated_mod(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+static bool has_huge_angle(const float *x, int64_t count) {
+    int found = 0;
+    for (int64_t i = 0; i < count; i++) found |= fabsf(x[i]) >= HUGE_ANGLE;
+    return found;
 }
 
 // Each case below is one loop, which fills y and returns. In VECTORS, A to D are the current vectors of the operands.
@@ -25,6 +44,11 @@ static float floored_mod(float a, float b) {
 #define ELEMENTS(formula)                                                                                              \
     for (int64_t i = 0; i < count; i++) y[i] = (formula);                                                              \
     return
+#define ANGLES(on_vectors, on_elements)                                                                                \
+    if (has_huge_angle(a, count)) {                                                                                    \
+        ELEMENTS(on_elements);                                                                                         \
+    }                                                                                                                  \
+    VECTORS(on_vectors)
 
 void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
     const float *a = x[0], *b = x[1], *c = x[2], *d = x[3];
@@ -32,7 +56,7 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_COPY: VECTORS(A);
     case MAP_NEG: VECTORS(-A);
     case MAP_ABS: VECTORS(vec_abs(A));
-    case MAP_SIGN: VECTORS(vec_where(vec_abs(A) > 0, vec_with_sign(vec_all(1), A), A));
+    case MAP_SIGN: VECTORS(vec_sign(A));
     case MAP_RELU: VECTORS(vec_larger(vec_all(0), A));
     case MAP_SQRT: VECTORS(vec_sqrt(A));
     case MAP_EXP: VECTORS(vec_exp(A));
@@ -64,24 +88,24 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_XOR: VECTORS(truth((A != 0) ^ (B != 0)));
     case MAP_WHERE: VECTORS(vec_where(A != 0, B, C));
     case MAP_NORMALIZE: VECTORS(vec_fma(A - B, C, D));
-    // Speed matters less for the rest: models use them on small tensors, or on constants.
-    case MAP_FLOOR: ELEMENTS(floorf(a[i]));
-    case MAP_CEIL: ELEMENTS(ceilf(a[i]));
+    case MAP_FLOOR: VECTORS(vec_floor(A));
+    case MAP_CEIL: VECTORS(vec_ceil(A));
     case MAP_ROUND: ELEMENTS(nearbyintf(a[i]));
-    case MAP_SIN: ELEMENTS(sinf(a[i]));
-    case MAP_COS: ELEMENTS(cosf(a[i]));
-    case MAP_TAN: ELEMENTS(tanf(a[i]));
-    case MAP_ASIN: ELEMENTS(asinf(a[i]));
-    case MAP_ACOS: ELEMENTS(acosf(a[i]));
-    case MAP_ATAN: ELEMENTS(atanf(a[i]));
-    case MAP_SINH: ELEMENTS(sinhf(a[i]));
-    case MAP_COSH: ELEMENTS(coshf(a[i]));
-    case MAP_ASINH: ELEMENTS(asinhf(a[i]));
-    case MAP_ACOSH: ELEMENTS(acoshf(a[i]));
-    case MAP_ATANH: ELEMENTS(atanhf(a[i]));
-    case MAP_POW: ELEMENTS(powf(a[i], b[i]));
+    case MAP_POW: VECTORS(vec_pow(A, B));
+    case MAP_SIN: ANGLES(vec_sin(A), scalar_sin(a[i]));
+    case MAP_COS: ANGLES(vec_cos(A), scalar_cos(a[i]));
+    case MAP_TAN: ANGLES(vec_sin(A) / vec_cos(A), scalar_tan(a[i]));
+    // Speed matters less for the rest: models use them on small tensors, or on constants.
+    case MAP_ASIN: ELEMENTS(scalar_asin(a[i]));
+    case MAP_ACOS: ELEMENTS(scalar_acos(a[i]));
+    case MAP_ATAN: ELEMENTS(scalar_atan(a[i]));
+    case MAP_SINH: ELEMENTS(scalar_sinh(a[i]));
+    case MAP_COSH: ELEMENTS(scalar_cosh(a[i]));
+    case MAP_ASINH: ELEMENTS(scalar_asinh(a[i]));
+    case MAP_ACOSH: ELEMENTS(scalar_acosh(a[i]));
+    case MAP_ATANH: ELEMENTS(scalar_atanh(a[i]));
     case MAP_MOD: ELEMENTS(floored_mod(a[i], b[i]));
-    case MAP_FMOD: ELEMENTS(fmodf(a[i], b[i]));
+    case MAP_FMOD: ELEMENTS(truncated_mod(a[i], b[i]));
     case MAP_CODE_COUNT: assert(!"not a code");
     }
 }

@@ -1,11 +1,4 @@
-// Dropout's masks, from Philox-4x32-10 (Salmon, Moraes, Dror and Shaw, 2011).
-//
-// Philox turns a counter of four words and a key of two into four random words. The key is the seed. The counter is a
-// 64-bit serial number, the step, and the node's key.
-//
-// Elements are numbered through all the samples of the step, so a mask does not depend on the micro-batches.
-// Each GROUP of elements takes COUNTERS consecutive serial numbers. Word w from the group's counter c decides its
-// element COUNTERS * w + c.
+// Dropout's masks, a group of elements at a time.
 #include "runtime/kernels/random.h"
 
 #include <math.h>

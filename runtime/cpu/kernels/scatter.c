@@ -1,10 +1,10 @@
 // Rows written into, or combined with, a copy of a table.
 #include "runtime/kernels/scatter.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "runtime/cpu/kernels/families.h"
+#include "runtime/kernels/functions.h"
 
 static void update_floats(ScatterKind kind, float *row, const float *update, int64_t count) {
     for (int64_t i = 0; i < count; i++) {
@@ -13,8 +13,8 @@ static void update_floats(ScatterKind kind, float *row, const float *update, int
         case SCATTER_REPLACE: row[i] = x; break;
         case SCATTER_ADD: row[i] = old + x; break;
         case SCATTER_MULTIPLY: row[i] = old * x; break;
-        case SCATTER_MAX: row[i] = x > old || isnan(x) ? x : old; break;
-        case SCATTER_MIN: row[i] = x < old || isnan(x) ? x : old; break;
+        case SCATTER_MAX: row[i] = scalar_max(old, x); break;
+        case SCATTER_MIN: row[i] = scalar_min(old, x); break;
         }
     }
 }

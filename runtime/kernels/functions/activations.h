@@ -42,14 +42,16 @@ SCALAR float scalar_gelu_slope(float x) {
 }
 
 // In GELU's tanh approximation the gate is (1 + tanh(u)) / 2, with u = sqrt(2 / pi) * (x + 0.044715 x^3). That equals
-// sigmoid(2u), with 2u = x * (GELU_LINEAR + GELU_CUBIC * x^2).
+// 1 / (1 + odds), with odds = exp(-2u) and 2u = x * (GELU_LINEAR + GELU_CUBIC * x^2).
 #define GELU_LINEAR 1.59576912F
 #define GELU_CUBIC 0.0713548163F
 
-SCALAR float scalar_gelu_gate(float x) { return scalar_sigmoid(x * fmaf(x * x, GELU_CUBIC, GELU_LINEAR)); }
-SCALAR float scalar_gelu_tanh(float x) { return x * scalar_gelu_gate(x); }
+SCALAR float scalar_gelu_odds(float x) { return scalar_exp(x * fmaf(x * x, -GELU_CUBIC, -GELU_LINEAR)); }
+SCALAR float scalar_gelu_tanh(float x) { return x / (1 + scalar_gelu_odds(x)); }
 
+// `shut` is 1 - gate, without the cancellation. Where the odds overflow, it is NaN until it is capped.
 SCALAR float scalar_gelu_tanh_slope(float x) {
-    float gate = scalar_gelu_gate(x), bump = x * gate * (1 - gate);
+    float odds = scalar_gelu_odds(x), gate = 1 / (1 + odds), shut = odds * gate;
+    float bump = x * gate * (shut < 1 ? shut : 1);
     return fmaf(bump * x, 3 * GELU_CUBIC * x, fmaf(bump, GELU_LINEAR, gate));
 }

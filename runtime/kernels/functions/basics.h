@@ -46,6 +46,13 @@ SCALAR float float_of_bits(unsigned bits) {
     return both.value;
 }
 
+// Arithmetic does this by itself. A choice between two numbers does it on some CPUs only, so there it is spelled out.
+SCALAR float scalar_flush(float x) { return bits_of_float(x) & 0x7F800000 ? x : copysignf(0, x); }
+
+// These give NaN where either operand is NaN, and b where the two are equal, as 0 and -0 are.
+SCALAR float scalar_max(float a, float b) { return scalar_flush(a > b || a != a ? a : b); }
+SCALAR float scalar_min(float a, float b) { return scalar_flush(a < b || a != a ? a : b); }
+
 // A float near 1.5 * 2^23 has no fraction. So adding this to a smaller number rounds it to an integer, which the low
 // bits of the sum then hold.
 #define ROUNDER 0x1.8p23F
