@@ -6,6 +6,7 @@
 #include "compiler/ops/emit.h"
 #include "compiler/ops/families.h"
 #include "compiler/ops/window.h"
+#include "runtime/kernels/winograd.h"
 
 static const Op op_conv, op_conv_input_gradient;
 
@@ -45,6 +46,7 @@ static void describe_conv(const Node *node, Text *text) {
     const ConvParams *conv = node->params;
     window_describe(&conv->window, text);
     if (conv->groups > 1) text_add(text, " groups=%" PRId64, conv->groups);
+    if (conv->algorithm == CONV_WINOGRAD) text_add(text, " winograd");
 }
 
 static const Op op_conv_weight_gradient = {
@@ -106,6 +108,17 @@ static Tensor *add_bias(Builder *b, Tensor *y, Tensor *bias) {
     return MAP(b, ADD, y, emit_reshape(b, bias, per_channel));
 }
 
+// The choice moves bits, so it looks at one sample alone: a sample's result must not depend on the size of its batch.
+static ConvAlgorithm choose_algorithm(const ConvParams *conv) {
+    // In pixels of direct convolution. A tile's 36 products cost as much as 4 pixels, and its transforms half as much
+    // again. The filters' transform is shared by a batch, which is taken to have 8 samples.
+    enum { TILE_COST = 6, FILTERS_COST = 9 };
+    if (!winograd_applies(conv)) return CONV_DIRECT;
+    int64_t height = conv->window.axes[1].output, width = conv->window.axes[2].output;
+    double tiles = (double)divide_up(height, WINOGRAD_TILE_SIDE) * (double)divide_up(width, WINOGRAD_TILE_SIDE);
+    return tiles * TILE_COST + FILTERS_COST <= (double)height * (double)width ? CONV_WINOGRAD : CONV_DIRECT;
+}
+
 enum { PLAIN, TRANSPOSED };
 
 // A transposed convolution is the input gradient of the plain one that has the same weights.
@@ -124,6 +137,7 @@ static void import_conv(Builder *b, OnnxNode *node) {
     REQUIRE(b, x->shape.dims[1] == channels,
             "the input %s has %" PRId64 " channels, but weights %s with group = %" PRId64 " take %" PRId64,
             shape_text(x->shape).chars, x->shape.dims[1], shape_text(w->shape).chars, groups, channels);
+    conv.algorithm = choose_algorithm(&conv);
     Tensor *y = EMIT(b, transposed ? &op_conv_input_gradient : &op_conv, &conv, x, w);
     node->outputs[0] = bias ? add_bias(b, y, bias) : y;
 }

@@ -1,4 +1,18 @@
 // runtime/kernels/conv.h: convolution and its two gradients, on float32.
+//
+// There are two algorithms, which round differently. So the compiler chooses, and a device obeys. winograd.h states
+// Winograd's. In the direct one, with the chains of arithmetic.h:
+//
+// - An element of y is one chain of x * w: over the taps, and within each tap over the channels of its group.
+// - An element of dx is one chain of dy * w: over the taps that some output lays on its pixel, and within each tap over
+//   the filters of its group.
+// - An element of dw sums x * dy over the pixels of y, which are cut into parts of CONV_PART_PIXELS, and those into
+//   blocks of CONV_BLOCK_PIXELS. A block is one chain. A part is its first block, with the others added in order, and
+//   the result is the first part, with the others added in order. So blocks can be computed side by side, and the sum
+//   can be cut between parts.
+//
+// Taps, channels, filters and pixels all count upward. A device may skip a term whose x or dy lies outside its image,
+// or take that factor as 0. The two differ only where the other factor is infinite or NaN.
 #pragma once
 
 #include "runtime/kernels/window.h"
@@ -13,10 +27,15 @@ enum { CONV_INPUT_GRADIENT_DY, CONV_INPUT_GRADIENT_W, CONV_INPUT_GRADIENT_DX };
 // "ConvWeightGradient": dw from x and dy.
 enum { CONV_WEIGHT_GRADIENT_X, CONV_WEIGHT_GRADIENT_DY, CONV_WEIGHT_GRADIENT_DW };
 
+enum { CONV_BLOCK_PIXELS = 256, CONV_PART_PIXELS = 8 * CONV_BLOCK_PIXELS };
+
+typedef enum ConvAlgorithm { CONV_DIRECT, CONV_WINOGRAD } ConvAlgorithm;
+
 typedef struct ConvParams {
     Window window;
     int64_t groups;
     int64_t channels, filters; // of one group
+    ConvAlgorithm algorithm;
 } ConvParams;
 
 static inline int64_t conv_weights(const ConvParams *conv) {
