@@ -1,18 +1,17 @@
-// Times the convolution kernels beside plain oneDNN, on one thread. Usage: conv [part of a layer's name]
+// Times the convolution kernels on one thread. Usage: conv [part of a layer's name]
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "bench/timing.h"
-#include "runtime/cpu/onednn.h"
-#include "runtime/kernels/conv.h"
+#include "runtime/device.h"
+#include "runtime/kernels/winograd.h"
 
 enum { X, W, Y, OPERANDS, ROUNDS = 7 };
 
 typedef struct Layer {
     const char *name;
     int64_t batch, side, groups, channels, filters, size, stride;
+    int64_t rank, dilation; // 2 and 1, if not given
 } Layer;
 
 static const Layer layers[] = {
@@ -45,41 +44,35 @@ static const Layer layers[] = {
     {"head 1x1", 8, 64, 1, 32, 3, 1, 1},
     {"depthwise 5x5", 16, 14, 240, 1, 1, 5, 1},
     {"depthwise 7x7", 8, 28, 192, 1, 1, 7, 1},
+    {"depthwise 5x5 small", 16, 7, 576, 1, 1, 5, 1},
+    {"depthwise 3x3/2 thin", 16, 112, 16, 1, 1, 3, 2},
+    {"mobile first", 16, 224, 1, 3, 16, 3, 2},
+    {"mobile 1x1 thin", 16, 56, 1, 16, 72, 1, 1},
+    {"mobile 1x1 late", 16, 14, 1, 40, 240, 1, 1},
+    {"5x5 32", 16, 28, 1, 32, 64, 5, 1},
+    {"patches 16x16", 8, 224, 1, 3, 384, 16, 16},
+    {"dilated 3x3", 4, 33, 1, 128, 128, 3, 1, .dilation = 6},
+    {"audio 5", 8, 2000, 1, 64, 64, 5, 1, .rank = 1},
+    {"volume 3x3x3", 2, 32, 1, 16, 16, 3, 1, .rank = 3},
 };
 
 typedef struct Direction {
     const char *kernel;
     int order[OPERANDS]; // of the kernel's operands
-    dnnl_prop_kind_t kind;
-    int arguments[OPERANDS];
 } Direction;
 
 static const Direction directions[] = {
-    {"Conv", {X, W, Y}, dnnl_forward_training, {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST}},
-    {"ConvInputGradient", {Y, W, X}, dnnl_backward_data, {DNNL_ARG_DIFF_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DIFF_DST}},
-    {"ConvWeightGradient", {X, Y, W}, dnnl_backward_weights, {DNNL_ARG_SRC, DNNL_ARG_DIFF_WEIGHTS, DNNL_ARG_DIFF_DST}},
-};
+    {"Conv", {X, W, Y}}, {"ConvInputGradient", {Y, W, X}}, {"ConvWeightGradient", {X, Y, W}}};
 
 static ConvParams params_of(const Layer *l) {
-    WindowAxis axis = {l->side, divide_up(l->side, l->stride), l->size, l->stride, 1, l->size / 2};
-    return (ConvParams){{l->batch, 2, {UNIT_AXIS, axis, axis}}, l->groups, l->channels, l->filters};
-}
-
-// One call on the whole batch, with channels last and weights that are already in the layout that it likes.
-static dnnl_primitive_desc_t describe_plain(Onednn *onednn, const Layer *l, dnnl_prop_kind_t kind) {
-    int64_t side = divide_up(l->side, l->stride), pad = l->size / 2, ungrouped = l->groups == 1;
-    dnnl_dims_t x = {l->batch, l->groups * l->channels, l->side, l->side},
-                y = {l->batch, l->groups * l->filters, side, side};
-    dnnl_dims_t grouped = {l->groups, l->filters, l->channels, l->size, l->size};
-    dnnl_dims_t plain = {l->filters, l->channels, l->size, l->size};
-    OnednnConvolution c = {
-        .x = onednn_layout(onednn, 4, x, dnnl_nhwc),
-        .w = onednn_layout(onednn, ungrouped ? 4 : 5, ungrouped ? plain : grouped, dnnl_format_tag_any),
-        .y = onednn_layout(onednn, 4, y, dnnl_nhwc),
-        .strides = {l->stride, l->stride},
-        .before = {pad, pad},
-        .after = {pad, pad}};
-    return onednn_describe_convolution(onednn, kind, &c);
+    const int64_t rank = l->rank ? l->rank : 2, dilation = l->dilation ? l->dilation : 1;
+    const int64_t padding = l->size % 2 ? l->size / 2 * dilation : 0;
+    ConvParams params = {{l->batch, rank, {UNIT_AXIS, UNIT_AXIS, UNIT_AXIS}}, l->groups, l->channels, l->filters};
+    for (int64_t i = WINDOW_AXES - rank; i < WINDOW_AXES; i++)
+        params.window.axes[i] =
+            (WindowAxis){l->side, divide_up(l->side, l->stride), l->size, l->stride, dilation, padding};
+    if (winograd_applies(&params)) params.algorithm = CONV_WINOGRAD; // as the compiler does for images this large
+    return params;
 }
 
 static float *filled(Pages *pages, size_t bytes) {
@@ -92,19 +85,11 @@ static float *filled(Pages *pages, size_t bytes) {
 static void measure(Device *device, const Layer *layer, const Direction *direction) {
     ConvParams params = params_of(layer);
     Shape shapes[OPERANDS] = {SHAPE(window_inputs(&params.window), layer->groups * layer->channels),
-                              SHAPE(layer->groups * layer->filters, layer->channels, layer->size, layer->size),
+                              SHAPE(layer->groups * layer->filters, layer->channels, window_taps(&params.window)),
                               SHAPE(window_outputs(&params.window), layer->groups * layer->filters)};
-    Onednn onednn;
-    onednn_open(&onednn, (Cpu *)device);
-    dnnl_primitive_desc_t description = describe_plain(&onednn, layer, direction->kind);
-    OnednnCall call = onednn_prepare(&onednn, description, direction->arguments, OPERANDS);
-    check(onednn.status ? error_failure("oneDNN cannot do %s", layer->name) : NULL);
-    check(cpu_reserve_scratch((Cpu *)device, onednn.scratch_bytes, 0));
     Pages pages[OPERANDS];
     float *data[OPERANDS];
-    for (int i = 0; i < OPERANDS; i++) // its weights may be padded
-        data[i] =
-            filled(&pages[i], dnnl_memory_desc_get_size(onednn_chosen_layout(description, direction->arguments[i])));
+    for (int i = 0; i < OPERANDS; i++) data[i] = filled(&pages[i], (size_t)shape_count(shapes[i]) * sizeof(float));
     View views[OPERANDS];
     void *operands[OPERANDS], *prepared = NULL;
     for (int i = 0; i < OPERANDS; i++) {
@@ -112,30 +97,26 @@ static void measure(Device *device, const Layer *layer, const Direction *directi
         operands[i] = data[direction->order[i]];
     }
     check(device->ops->prepare(device, &(Kernel){direction->kernel, &params, 2, 1, views}, &prepared));
-    double ours = INFINITY, theirs = INFINITY, gflop = 1e-9 * conv_flops(&params);
+    double seconds = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
         double start = thread_seconds();
-        onednn_run(&onednn, &call, 0, data);
-        double middle = thread_seconds();
         check(device->ops->launch(device, prepared, operands));
-        ours = fmin(ours, thread_seconds() - middle);
-        theirs = fmin(theirs, middle - start);
+        seconds = fmin(seconds, thread_seconds() - start);
     }
-    printf("%-17s %-19s %7.2f %8.0f %9.2f %8.0f %6.2f  %s\n", layer->name, direction->kernel, 1e3 * ours, gflop / ours,
-           1e3 * theirs, gflop / theirs, theirs / ours, onednn_implementation(description));
+    printf(" %8.2f %7.0f", 1e3 * seconds, 1e-9 * conv_flops(&params) / seconds);
     for (int i = 0; i < OPERANDS; i++) pages_release(&pages[i]);
-    onednn_close(&onednn);
 }
 
 int main(int argc, char **argv) {
     Device *device = NULL;
     check(cpu_device_create(1, NULL, &device));
-    omp_set_num_threads(1);
     printf("%s; best of %d; rates count the plain sum's operations\n", device->description, ROUNDS);
-    printf("%-37s %7s %8s %9s %8s %6s\n", "", "ms", "GFLOP/s", "oneDNN ms", "GFLOP/s", "ratio");
+    printf("%-21s %8s %7s %8s %7s %8s %7s\n", "", "y: ms", "GFLOP/s", "dx: ms", "GFLOP/s", "dw: ms", "GFLOP/s");
     for (int i = 0; i < COUNT_OF(layers); i++) {
         if (argc > 1 && !strstr(layers[i].name, argv[1])) continue;
+        printf("%-21s", layers[i].name);
         for (int j = 0; j < COUNT_OF(directions); j++) measure(device, &layers[i], &directions[j]);
+        putchar('\n');
     }
     device_destroy(device);
     return 0;

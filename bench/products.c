@@ -1,10 +1,14 @@
-// Measures one core's peak, and times the MatMul kernel beside oneDNN's. Usage: products [--peak]
-#include <dnnl.h>
+// Measures one core's peak, and times the MatMul kernel beside oneDNN's, if built with it. Usage: products [--peak]
 #include <math.h>
 #include <string.h>
 
 #include "bench/timing.h"
 #include "runtime/device.h"
+
+#ifdef HAVE_ONEDNN
+#include <dnnl.h>
+void omp_set_num_threads(int threads);
+#endif
 
 enum { ROUNDS = 9, CHAINS = 12, REPEATS = 1 << 21 };
 
@@ -67,12 +71,19 @@ static void compare(Device *device, int64_t m, int64_t n, int64_t k, bool flip_a
         double start = thread_seconds();
         check(device->ops->launch(device, prepared, data));
         double middle = thread_seconds();
+#ifdef HAVE_ONEDNN
+        omp_set_num_threads(1);
         dnnl_sgemm(flip_a ? 'T' : 'N', flip_b ? 'T' : 'N', m, n, k, 1, data[0], flip_a ? m : k, data[1], flip_b ? k : n,
                    0, data[2], n);
         theirs = fmin(theirs, thread_seconds() - middle);
+#endif
         ours = fmin(ours, middle - start);
     }
-    printf("  %6.1f /%6.1f", work / ours, work / theirs);
+    printf("  %6.1f /", work / ours);
+    if (isinf(theirs))
+        printf("%6s", "-");
+    else
+        printf("%6.1f", work / theirs);
     for (int i = 0; i < 3; i++) pages_release(&pages[i]);
 }
 
@@ -80,7 +91,6 @@ int main(int argc, char **argv) {
     printf("peak of one core: %.1f GFLOP/s\n", peak_gflops());
     if (argc > 1 && !strcmp(argv[1], "--peak")) return 0;
     Device *device;
-    omp_set_num_threads(1);
     check(cpu_device_create(1, NULL, &device));
     printf("GFLOP/s, tutti / oneDNN; %s\n%-24s%16s%16s%16s\n", device->description, "samples inputs outputs", "forward",
            "input gradient", "weight gradient");

@@ -7,8 +7,6 @@
 
 #include "base/error.h"
 
-void omp_set_num_threads(int threads);
-
 static inline void check(Error *error) {
     if (!error) return;
     fprintf(stderr, "error: %s\n", error->message);

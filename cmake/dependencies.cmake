@@ -32,7 +32,7 @@ add_proto(compiler/onnx onnx)
 add_proto(orchestrator/output event)
 
 # Every library file that is linked, for the installed RPATH.
-set(DEPENDENCY_FILES ${MPI_C_LIBRARIES} ${CSV_LIBRARY} ${DNNL_LIBRARY} ${DNNL_OPENMP_LIBRARY})
+set(DEPENDENCY_FILES ${MPI_C_LIBRARIES} ${CSV_LIBRARY} ${ONEDNN_FILES})
 foreach(module BASE HWLOC PROTOBUF_C ORCHESTRATOR HDF5)
   list(APPEND DEPENDENCY_FILES ${${module}_LINK_LIBRARIES})
 endforeach()

@@ -89,8 +89,8 @@ Error *trainer_open(Job *job, Purpose purpose, Group *world, Trainer **result) {
     compare_devices(rank, &trainer->blueprint);
     if (job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
         warnings_add(trainer->blueprint.warnings, WARNING_EMULATED_BF16,
-                     "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
-                     "the products' inputs and computes in float32; it will not be faster");
+                     "this CPU has no bfloat16 instructions, or this build no oneDNN, so train.precision = \"bf16\" "
+                     "rounds the products' inputs and computes in float32; it will not be faster");
     TRY(store_open(&trainer->store, rank));
     TRY(group_agree(world, prepare_programs(trainer)));
     for (Split split = 0; split < SPLIT_COUNT; split++) TRY(deliveries_open(&trainer->deliveries[split], rank, split));

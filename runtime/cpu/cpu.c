@@ -1,10 +1,10 @@
 #include "runtime/cpu/cpu.h"
 
-#include <dnnl.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "runtime/cpu/instruction_sets.h"
+#include "runtime/cpu/onednn.h"
 
 #if defined __x86_64__
 #include <xmmintrin.h>
@@ -26,28 +26,18 @@ static unsigned get_float_control(void) { return 0; }
 static void set_float_control(unsigned control) { (void)control; }
 #endif
 
-// From the OpenMP library that oneDNN uses, whose header is not where every compiler looks.
-void omp_set_num_threads(int threads);
-int omp_get_max_threads(void);
-
-// Per-thread state that decides bits. oneDNN sums in another order when it threads, so it never may; and denormal
-// numbers, which are very slow, count as zero.
+// Per-thread state that decides bits: denormal numbers, which are very slow, count as zero.
 typedef struct ThreadMode {
-    int openmp_threads;
     unsigned float_control;
 } ThreadMode;
 
 static ThreadMode enter_kernel_mode(void) {
-    ThreadMode before = {.openmp_threads = omp_get_max_threads(), .float_control = get_float_control()};
-    omp_set_num_threads(1);
+    ThreadMode before = {.float_control = get_float_control()};
     set_float_control(before.float_control | FLUSH_DENORMALS);
     return before;
 }
 
-static void leave_kernel_mode(ThreadMode before) {
-    omp_set_num_threads(before.openmp_threads);
-    set_float_control(before.float_control);
-}
+static void leave_kernel_mode(ThreadMode before) { set_float_control(before.float_control); }
 
 static void start_worker(void) { enter_kernel_mode(); }
 
@@ -134,14 +124,11 @@ Error *cpu_device_create(int threads, const char *instruction_set, Device **devi
     TRY(instruction_set_choose(&instruction_set, &kernels));
     TRY(pool_create(threads, start_worker, &pool));
     Cpu *cpu = allocate(1, sizeof *cpu);
-    const dnnl_version_t *onednn = dnnl_version();
+    const char *onednn = !strcmp(instruction_set, "avx512") ? onednn_describe(&cpu->arena) : NULL;
     cpu->device.ops = &ops;
     cpu->device.description =
-        arena_format(&cpu->arena, "%s kernels, oneDNN %d.%d.%d for CPU type %#x", instruction_set, onednn->major,
-                     onednn->minor, onednn->patch, (unsigned)dnnl_get_effective_cpu_isa());
-#ifdef __x86_64__
-    cpu->device.multiplies_bf16 = !strcmp(instruction_set, "avx512") && __builtin_cpu_supports("avx512bf16");
-#endif
+        arena_format(&cpu->arena, "%s kernels%s%s", instruction_set, onednn ? ", " : "", onednn ? onednn : "");
+    cpu->device.multiplies_bf16 = onednn != NULL;
     cpu->pool = pool;
     cpu->threads = threads;
     cpu->kernels = kernels;

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 
 WindowCut window_cut(const Window *window, CutSide side, double wanted) {
+    enum { MOST_PIECES = 64, MOST_BANDS = 16 };
     enum { EXTENTS_PER_BAND = 4 }; // at least, since outputs that touch two bands of the input are computed twice
     const WindowAxis *axis = &window->axes[WINDOW_AXES - window->rank];
     int64_t pieces = (int64_t)fmax(1, fmin(wanted, MOST_PIECES));
@@ -52,7 +53,6 @@ static void take_band(const WindowCut *cut, int64_t band, WindowPiece *piece) {
     piece->first_output += window_outputs(&earlier);
     axis->input = inputs.end - inputs.first;
     axis->output = outputs.end - outputs.first;
-    piece->kind = (int)band;
 }
 
 WindowPiece window_piece(const WindowCut *cut, int64_t index) {
@@ -61,7 +61,6 @@ WindowPiece window_piece(const WindowCut *cut, int64_t index) {
     WindowPiece piece = {
         .window = *cut->whole, .first_input = window_inputs(&earlier), .first_output = window_outputs(&earlier)};
     piece.window.batch = min64(cut->images, cut->whole->batch - earlier.batch);
-    if (piece.window.batch < cut->images) piece.kind = 1; // the last piece may have fewer images than the others
     if (cut->bands > 1) take_band(cut, index % cut->bands, &piece);
     return piece;
 }

@@ -11,8 +11,6 @@
 // Which pixels are divided among the pieces. On the other side, bands overlap.
 typedef enum CutSide { CUT_OUTPUT, CUT_INPUT } CutSide;
 
-enum { MOST_PIECES = 64, MOST_BANDS = 16 };
-
 typedef struct WindowCut {
     const Window *whole;
     CutSide side;
@@ -25,7 +23,6 @@ typedef struct WindowCut {
 typedef struct WindowPiece {
     Window window;
     int64_t first_input, first_output; // where it starts, in pixels of the whole batch
-    int kind;                          // below MOST_BANDS; pieces of one kind have the same window
 } WindowPiece;
 
 // Into at most `wanted` pieces, and at least one. The batch must not be empty.

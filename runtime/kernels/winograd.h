@@ -30,7 +30,8 @@
 // x, from the one under its first pixel's first tap. Pixels outside an image count as 0.
 //
 // - A tile of y is A'm. At each point, m is one chain of B'x * G w over the channels.
-// - dx is computed like y, in tiles of its own, from dy. Each filter is rotated by 180 degrees before it is transformed,
+// - dx is computed like y, in tiles of its own, from dy. Each filter is rotated by 180 degrees before it is
+// transformed,
 //   a padding of p becomes 2 - p, and the chain is over the filters.
 // - For dw, the tiles of the whole batch are numbered in row-major order, and cut into parts of WINOGRAD_PART_TILES. A
 //   part is G'm, where m is at each point one chain of B'x * A dy over the part's tiles. The result is the first part,

@@ -49,7 +49,8 @@ static void spread_gradient(const CpuLaunch *launch, const float *dy, const floa
     for (int64_t i = 0; i < window_outputs(window) * channels; i++) {
         for (int64_t tap = 0; tap < window_taps(window); tap++) {
             int64_t input = input_under(window, i / channels, tap);
-            if (input != NO_PIXEL) dx[input * channels + i % channels] += !winners || winners[i] == (float)tap ? dy[i] : 0;
+            if (input != NO_PIXEL)
+                dx[input * channels + i % channels] += !winners || winners[i] == (float)tap ? dy[i] : 0;
         }
     }
 }

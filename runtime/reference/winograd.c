@@ -137,7 +137,8 @@ static void read_squares(void (*transform)(const float *, float *), const float 
 static void write_tile(Square tile, float *data, Images images, Pixel corner, int64_t channel) {
     for (int i = 0; i < TILE; i++)
         for (int j = 0; j < TILE; j++)
-            if (is_inside(images, moved(corner, i, j))) data[offset_of(images, moved(corner, i, j)) + channel] = tile.at[i][j];
+            if (is_inside(images, moved(corner, i, j)))
+                data[offset_of(images, moved(corner, i, j)) + channel] = tile.at[i][j];
 }
 
 // `filters` are already transformed, and are [to.channels, from.channels].
@@ -149,7 +150,8 @@ static void convolve(const float *source, Images from, float *result, Images to,
         read_squares(b_transposed, source, from, moved(corner, -padding_above, -padding_before), inputs);
         for (int64_t channel = 0; channel < to.channels; channel++) {
             Square sums = {0};
-            for (int64_t k = 0; k < from.channels; k++) add_products(&sums, &inputs[k], &filters[channel * from.channels + k]);
+            for (int64_t k = 0; k < from.channels; k++)
+                add_products(&sums, &inputs[k], &filters[channel * from.channels + k]);
             write_tile(transformed(a_transposed, finished(sums)), result, to, corner, channel);
         }
     }

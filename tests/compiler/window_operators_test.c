@@ -1,4 +1,7 @@
 // ONNX's convolution and pooling: what the attributes mean, the gradients, and mistakes.
+#include <string.h>
+
+#include "tests/support/graphs.h"
 #include "tests/support/operator_rows.h"
 
 TestSuite(window_operators, .timeout = 120);
@@ -82,6 +85,42 @@ Test(window_operators, gradients) {
         {"float[1,1,4] x = {0, 0, 3, 4}", "y = LpPool<kernel_shape = [2], strides = [2]>(x)"}, // not NaN at zero
     };
     check_operator_rows(19, rows, COUNT_OF(rows));
+}
+
+static int count_words(const char *text, const char *word) {
+    int count = 0;
+    for (const char *at = strstr(text, word); at; at = strstr(at + 1, word)) count++;
+    return count;
+}
+
+// The gradients follow the forward pass, and the size of the batch has no say.
+Test(window_operators, the_shape_of_a_sample_decides_the_algorithm) {
+    static const struct {
+        const char *sample, *weights, *call;
+        bool is_winograd;
+    } rows[] = {
+        {"16,8,8", "16,16,3,3", "Conv<pads = [1, 1, 1, 1]>", true},
+        {"16,4,4", "16,16,3,3", "Conv<pads = [1, 1, 1, 1]>", true},
+        {"16,10,10", "16,16,3,3", "ConvTranspose", true},
+        {"16,3,3", "16,16,3,3", "Conv<pads = [1, 1, 1, 1]>", false},
+        {"16,5,5", "16,16,3,3", "Conv<pads = [1, 1, 1, 1]>", false},
+        {"15,10,10", "16,15,3,3", "Conv", false},
+        {"16,10,10", "15,16,3,3", "Conv", false},
+        {"16,17,17", "16,16,3,3", "Conv<strides = [1, 2]>", false},
+        {"16,12,12", "16,16,3,3", "Conv<dilations = [2, 1]>", false},
+        {"32,10,10", "32,16,3,3", "Conv<group = 2>", false},
+        {"16,12,12", "16,16,5,5", "Conv", false},
+        {"16,3,10,10", "16,16,3,3,3", "Conv", false},
+    };
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        for (int batch = 1; batch <= 64; batch *= 64) {
+            const char *listing = test_training_listing(
+                arena_format(test_arena(), "g () => (y) <float[%d,%s] x, float[%s] w> { y = %s(x, w) }", batch,
+                             rows[i].sample, rows[i].weights, rows[i].call));
+            cr_expect_eq(count_words(listing, "= Conv"), 3, "row %d: %s", i, listing);
+            cr_expect_eq(count_words(listing, "winograd"), rows[i].is_winograd ? 3 : 0, "row %d: %s", i, listing);
+        }
+    }
 }
 
 Test(window_operators, mistakes) {

@@ -1,26 +1,24 @@
-// The convolution kernels against the plain sum.
-#include "runtime/kernels/conv.h"
-
-#include <fnmatch.h>
+// The convolution kernels against the plain sum, and bit for bit against the reference.
+#include <math.h>
 #include <string.h>
 
 #include "runtime/cpu/conv_method.h"
+#include "runtime/kernels/winograd.h"
 #include "tests/support/kernels.h"
 #include "tests/support/windows.h"
 
 TestSuite(conv_kernels, .timeout = 300);
 
-// The method that a row is meant to test, by ConvDirection, as a pattern of fnmatch.
-typedef struct Methods {
-    const char *names[CONV_DIRECTIONS];
-} Methods;
+// The code that a row is meant to test.
+typedef struct Method {
+    const char *name;
+    int64_t group_width; // where groups share vectors
+    ConvAlgorithm algorithm;
+} Method;
 
-#define METHODS(...) ((Methods){{__VA_ARGS__}})
-#define ALL(name) METHODS(name, name, name)
-// Which of the rarer shapes oneDNN takes depends on its version and on the CPU.
-#define ONEDNN_OR(ours) "@(onednn|" ours ")"
-#define GENERAL ONEDNN_OR("im2col")
-#define NARROW_IF_EIGHT_FIT "narrow, where a vector holds eight floats"
+static const Method indirect = {"indirect"}, pointwise = {"pointwise"},
+                    winograd = {"winograd", .algorithm = CONV_WINOGRAD};
+static const Method depthwise = {"indirect", 1}, groups_of_four = {"indirect", 4}, groups_of_eight = {"indirect", 8};
 
 typedef struct Case {
     const char *name;
@@ -28,10 +26,13 @@ typedef struct Case {
     TestAxis axes[WINDOW_AXES]; // input, size, stride, dilation, before, after
 } Case;
 
-// Its values are given, and what it expects comes from the other two operands' values.
-static TestOperand new_operand(View view) {
+// Some values are zeros of either sign, or denormal.
+static TestOperand new_operand(View view, double scale) {
+    static const double specials[] = {0.0, -0.0, 0x1p-140, -0x1p-130};
     TestOperand operand = test_input(view);
-    operand.expected = test_output(view).expected;
+    for (int64_t i = 0; i < shape_count(view.shape); i++)
+        operand.values[i] = test_below(16) ? operand.values[i] * scale : specials[test_below(COUNT_OF(specials))];
+    operand.expected = test_output(view).expected; // which comes from the other two operands' values
     return operand;
 }
 
@@ -53,45 +54,40 @@ static void convolve_plainly(const ConvParams *p, TestOperand x, TestOperand w, 
     }
 }
 
-static bool onednn_takes_common_shapes(void) {
-#ifdef __x86_64__
-    return __builtin_cpu_supports("avx2");
-#else
-    return false;
-#endif
-}
-
 static void check_method(const KernelCase *test, const void *prepared, const char *row) {
     const CpuLaunch *launch = prepared;
     const ConvChoice *choice = launch ? launch->state : NULL;
     const char *method = choice && choice->method ? choice->method->name : "none";
-    const char *meant = test->context;
-    if (!strcmp(meant, "onednn") && !onednn_takes_common_shapes()) meant = "*";
-    if (launch && !strcmp(meant, NARROW_IF_EIGHT_FIT))
-        meant = strstr(launch->cpu->device.description, "baseline") ? GENERAL : "narrow";
-    cr_expect(!fnmatch(meant, method, FNM_EXTMATCH), "%s: the method is %s, not %s", row, method, meant);
+    const Method *meant = test->context;
+    cr_expect_str_eq(method, meant->name, "%s: the method is %s, not %s", row, method, meant->name);
+    cr_expect_eq(choice ? choice->conv.group_width : 0, meant->group_width, "%s: the width of a group", row);
 }
 
-static void check_direction(const char *row, const char *name, const char *method, const ConvParams *params,
+static void check_direction(const char *row, const char *name, const Method *method, const ConvParams *params,
                             TestOperand a, TestOperand b, TestOperand result) {
+    const double flushed = 1e-29; // times the tolerance, it covers the denormal numbers that a sum may lose
     TestOperand operands[] = {{a.view, a.values}, {b.view, b.values}, {result.view, .expected = result.expected}};
-    expect_kernel(&(KernelCase){name, params, 2, 1, operands, 1e-5, test_largest(&result), .inspect = check_method,
-                                .context = method},
-                  "%s", row);
+    expect_kernel(&(KernelCase){name, params, 2, 1, operands, 1e-5, fmax(test_largest(&result), flushed),
+                                .inspect = check_method, .context = method},
+                  "%s, %s", row, name);
 }
 
-static void check(const Case *row, Methods methods) {
-    ConvParams params = {test_window(row->batch, row->axes), row->groups, row->channels, row->filters};
+static void check_scaled(const Case *row, Method method, double scale) {
+    ConvParams params = {test_window(row->batch, row->axes), row->groups, row->channels, row->filters,
+                         method.algorithm};
+    cr_assert(method.algorithm == CONV_DIRECT || winograd_applies(&params), "%s", row->name);
     Shape weights = SHAPE(row->groups * row->filters, row->channels);
     for (int64_t i = 0; i < params.window.rank; i++) weights.dims[weights.rank++] = row->axes[i].size;
-    TestOperand x = new_operand(test_input_view(&params.window, row->groups * row->channels));
-    TestOperand y = new_operand(test_output_view(&params.window, row->groups * row->filters));
-    TestOperand w = new_operand(view_row_major(DTYPE_F32, weights));
+    TestOperand x = new_operand(test_input_view(&params.window, row->groups * row->channels), scale);
+    TestOperand y = new_operand(test_output_view(&params.window, row->groups * row->filters), scale);
+    TestOperand w = new_operand(view_row_major(DTYPE_F32, weights), scale);
     convolve_plainly(&params, x, w, y);
-    check_direction(row->name, "Conv", methods.names[CONV_FORWARD], &params, x, w, y);
-    check_direction(row->name, "ConvInputGradient", methods.names[CONV_INPUT_GRADIENT], &params, y, w, x);
-    check_direction(row->name, "ConvWeightGradient", methods.names[CONV_WEIGHT_GRADIENT], &params, x, y, w);
+    check_direction(row->name, "Conv", &method, &params, x, w, y);
+    check_direction(row->name, "ConvInputGradient", &method, &params, y, w, x);
+    check_direction(row->name, "ConvWeightGradient", &method, &params, x, y, w);
 }
+
+static void check(const Case *row, Method method) { check_scaled(row, method, 1); }
 
 Test(conv_kernels, empty) {
     static const Case cases[] = {
@@ -99,33 +95,31 @@ Test(conv_kernels, empty) {
         {"no channels", 2, 1, 0, 4, {{5, 3, 1, 1, 1, 1}}},
         {"no filters", 2, 1, 3, 0, {{5, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("none"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], (Method){"none"});
 }
 
-Test(conv_kernels, unfolded) {
+Test(conv_kernels, common_shapes) {
     static const Case cases[] = {
         {"strided", 5, 1, 37, 35, {{15, 3, 2, 1, 1, 1}, {16, 3, 2, 1, 1, 1}}},
         {"bands, strided", 1, 1, 32, 33, {{67, 3, 2, 1, 1, 1}, {70, 2, 2, 1, 0, 0}}},
-        {"weights in several blocks", 2, 1, 90, 141, {{7, 3, 2, 1, 1, 1}, {6, 3, 2, 1, 1, 1}}},
+        {"weights in several strips", 2, 1, 90, 141, {{7, 3, 2, 1, 1, 1}, {6, 3, 2, 1, 1, 1}}},
+        {"first layer, in two parts", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"5 by 5", 3, 1, 1, 20, {{12, 5, 1, 1, 2, 2}, {13, 5, 1, 1, 2, 2}}},
+        {"wide groups", 2, 3, 16, 8, {{17, 3, 1, 1, 1, 1}, {15, 3, 1, 1, 1, 1}}},
+        {"one that could be Winograd's", 1, 1, 16, 48, {{6, 3, 1, 1, 1, 1}, {7, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("im2col"));
-}
-
-Test(conv_kernels, few_channels) {
-    static const Case row = {"first layer, uneven pieces", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}};
-    check(&row, METHODS("onednn", "im2col", "onednn"));
-}
-
-Test(conv_kernels, wide_groups) {
-    static const Case row = {"wide groups", 5, 3, 16, 8, {{17, 3, 1, 1, 1, 1}, {15, 3, 1, 1, 1, 1}}};
-    check(&row, ALL("onednn"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], indirect);
 }
 
 Test(conv_kernels, rarer_shapes) {
     static const Case cases[] = {
+        {"one of everything", 1, 1, 1, 1, {{1, 1, 1, 1, 0, 0}}},
         {"pointwise, skipping pixels", 3, 1, 33, 9, {{9, 1, 2, 1, 0, 0}, {10, 1, 3, 1, 0, 0}}},
         {"dilated, lopsided", 2, 1, 5, 7, {{11, 3, 1, 2, 0, 3}, {13, 2, 2, 3, 4, 1}}},
+        {"dilated further than a block", 1, 1, 3, 5, {{40, 2, 1, 30, 2, 3}, {700, 2, 1, 400, 9, 5}}},
+        {"a stride and a dilation with a common factor", 2, 1, 3, 4, {{29, 4, 4, 2, 3, 2}, {40, 5, 6, 4, 5, 1}}},
         {"windows wholly in the padding", 2, 1, 4, 3, {{3, 2, 1, 1, 4, 5}, {2, 2, 2, 5, 6, 7}}},
+        {"padding that crops", 2, 1, 4, 3, {{13, 3, 2, 1, -2, -1}, {12, 2, 1, 1, -3, 1}}},
         {"bands of one image", 1, 1, 9, 11, {{67, 5, 2, 1, 2, 1}, {70, 3, 1, 1, 1, 1}}},
         {"bands that reach nothing", 1, 1, 12, 20, {{30, 2, 5, 1, 60, 60}, {90, 3, 1, 1, 1, 1}}},
         {"one axis", 2, 1, 13, 21, {{701, 4, 1, 2, 3, 0}}},
@@ -135,7 +129,7 @@ Test(conv_kernels, rarer_shapes) {
         {"narrow groups", 4, 2, 3, 6, {{6, 3, 2, 1, 0, 0}, {6, 3, 2, 1, 0, 0}}},
         {"wide groups, bands", 1, 2, 8, 16, {{60, 3, 2, 1, 0, 1}, {45, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL(GENERAL));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], indirect);
 }
 
 Test(conv_kernels, one_tap) {
@@ -143,7 +137,7 @@ Test(conv_kernels, one_tap) {
         {"few pixels", 5, 1, 67, 131, {{1, 1, 1, 1, 0, 0}, {1, 1, 1, 1, 0, 0}}},
         {"a weight gradient in uneven parts", 5, 1, 65, 70, {{23, 1, 1, 1, 0, 0}, {21, 1, 1, 1, 0, 0}}},
         {"wide enough to cut across", 2, 1, 401, 197, {{7, 1, 1, 1, 0, 0}, {5, 1, 1, 1, 0, 0}}},
-        {"strided, in parts", 7, 1, 64, 65, {{31, 1, 2, 1, 0, 0}, {44, 1, 3, 1, 0, 0}}},
+        {"strided, in blocks", 3, 1, 64, 65, {{31, 1, 2, 1, 0, 0}, {44, 1, 3, 1, 0, 0}}},
         {"three axes, longer than the windows reach",
          2,
          1,
@@ -151,13 +145,13 @@ Test(conv_kernels, one_tap) {
          66,
          {{5, 1, 2, 1, 0, -1}, {4, 1, 1, 1, 0, -2}, {7, 1, 3, 1, 0, -1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("pointwise"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], pointwise);
 }
 
 Test(conv_kernels, winograd) {
     static const Case cases[] = {
         {"whole tiles and vectors", 4, 1, 32, 64, {{8, 3, 1, 1, 1, 1}, {12, 3, 1, 1, 1, 1}}},
-        {"ragged, in several parts", 7, 1, 17, 23, {{27, 3, 1, 1, 1, 1}, {29, 3, 1, 1, 1, 1}}},
+        {"ragged, in several parts", 10, 1, 17, 23, {{27, 3, 1, 1, 1, 1}, {29, 3, 1, 1, 1, 1}}},
         {"unpadded", 2, 1, 16, 16, {{17, 3, 1, 1, 0, 0}, {16, 3, 1, 1, 0, 0}}},
         {"lopsided", 2, 1, 21, 18, {{10, 3, 1, 1, 7, 0}, {13, 3, 1, 1, 0, 6}}},
         {"an input longer than the windows reach", 2, 1, 16, 19, {{20, 3, 1, 1, 1, -7}, {21, 3, 1, 1, 2, -5}}},
@@ -165,70 +159,106 @@ Test(conv_kernels, winograd) {
         {"several strips, the last narrow", 2, 1, 195, 131, {{8, 3, 1, 1, 1, 1}, {11, 3, 1, 1, 1, 1}}},
         {"deeper than a block", 3, 1, 389, 16, {{8, 3, 1, 1, 1, 1}, {8, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("winograd"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], winograd);
 }
 
 Test(conv_kernels, depthwise) {
     static const Case cases[] = {
-        {"depthwise", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
-        {"depthwise, strided", 3, 24, 1, 1, {{14, 5, 2, 1, 2, 2}, {15, 5, 2, 1, 2, 2}}},
-        {"depthwise, bands", 1, 40, 1, 1, {{71, 3, 2, 1, 1, 1}, {90, 3, 1, 1, 1, 1}}},
-    };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], METHODS("onednn", "onednn", "depthwise"));
-}
-
-Test(conv_kernels, depthwise_of_rarer_shapes) {
-    static const Case cases[] = {
-        {"one of everything", 1, 1, 1, 1, {{1, 1, 1, 1, 0, 0}}},
+        {"in two parts", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"strided", 3, 24, 1, 1, {{14, 5, 2, 1, 2, 2}, {15, 5, 2, 1, 2, 2}}},
+        {"bands", 1, 40, 1, 1, {{71, 3, 2, 1, 1, 1}, {90, 3, 1, 1, 1, 1}}},
+        {"several strips", 2, 317, 1, 1, {{7, 5, 1, 1, 2, 2}, {7, 5, 1, 1, 2, 2}}},
         {"an input longer than the windows reach", 2, 8, 1, 1, {{12, 3, 1, 1, 0, -4}, {9, 3, 2, 1, 1, -3}}},
-        {"depthwise, dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
-        {"depthwise, one axis", 2, 32, 1, 1, {{500, 4, 1, 1, 3, 0}}},
+        {"dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
+        {"one axis", 2, 32, 1, 1, {{500, 4, 1, 1, 3, 0}}},
+        {"three axes", 2, 21, 1, 1, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 2, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++)
-        check(&cases[i], METHODS(ONEDNN_OR("depthwise"), ONEDNN_OR("depthwise"), "depthwise"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], depthwise);
 }
 
-Test(conv_kernels, depthwise_that_onednn_leaves_to_us) {
-    static const Case row = {
-        "depthwise, three axes", 2, 21, 1, 1, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 2, 1, 1}}};
-    check(&row, ALL("depthwise"));
-}
-
-Test(conv_kernels, several_groups_to_a_vector) {
+Test(conv_kernels, groups_of_four_channels) {
     static const Case cases[] = {
-        {"several parts, a ragged vector", 5, 7, 4, 4, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"in two parts, a ragged vector", 6, 7, 4, 4, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"several strips", 1, 69, 4, 4, {{5, 3, 1, 1, 1, 1}, {4, 3, 1, 1, 1, 1}}},
         {"dilated, partly in the padding", 2, 3, 4, 4, {{5, 2, 1, 3, 6, 1}, {4, 3, 1, 2, 0, 7}}},
         {"an input longer than the windows reach", 1, 2, 4, 4, {{12, 3, 1, 1, 0, -4}}},
         {"three axes", 2, 5, 4, 4, {{4, 2, 1, 1, 1, 0}, {3, 3, 1, 1, 1, 1}, {5, 2, 1, 2, 0, 1}}},
+        {"strided, with taps left over", 2, 4, 4, 4, {{9, 2, 2, 1, 1, 0}, {10, 4, 3, 1, 0, 2}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], ALL("narrow"));
-}
-
-Test(conv_kernels, several_groups_to_a_vector_with_strides) {
-    static const Case row = {"strided, with taps left over", 2, 4, 4, 4, {{9, 2, 2, 1, 1, 0}, {10, 4, 3, 1, 0, 2}}};
-    check(&row, METHODS("narrow", GENERAL, "narrow"));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], groups_of_four);
 }
 
 Test(conv_kernels, groups_of_eight_channels) {
     static const Case cases[] = {
         {"three axes", 2, 2, 8, 8, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 1, 1, 1}}},
-        {"eight channels", 3, 3, 8, 8, {{13, 3, 2, 1, 1, 1}, {11, 3, 1, 1, 1, 1}}},
+        {"strided", 3, 3, 8, 8, {{13, 3, 2, 1, 1, 1}, {11, 3, 1, 1, 1, 1}}},
+        {"several strips", 1, 35, 8, 8, {{5, 3, 1, 1, 1, 1}, {4, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], METHODS(NARROW_IF_EIGHT_FIT, GENERAL, GENERAL));
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], groups_of_eight);
 }
 
-Test(conv_kernels, random_shapes) {
-    static const int64_t widths[][3] = {{1, 3, 5}, {8, 1, 1},  {19, 1, 1},  {2, 8, 8},
-                                        {3, 2, 1}, {1, 16, 9}, {1, 33, 32}, {3, 4, 4}};
-    for (int i = 0; i < 72; i++) {
-        const int64_t *width = widths[i % COUNT_OF(widths)];
-        Case row = {arena_format(test_arena(), "shape %d", i), 1 + test_below(3), width[0], width[1], width[2]};
-        for (int64_t axis = 0, rank = 1 + test_below(WINDOW_AXES); axis < rank; axis++) {
-            TestAxis a = {1 + test_below(12),    1 + test_below(4), 1 + test_below(3),
-                          1 + test_below(3) / 2, test_below(3),     test_below(3)};
-            a.input = max64(a.input, (a.size - 1) * a.dilation + 1 - a.before - a.after);
-            row.axes[axis] = a;
+// Nearly all products are denormal, so sums are zeros of either sign until their last step.
+Test(conv_kernels, products_that_underflow) {
+    const TestAxis axis = {9, 3, 1, 1, 1, 1}, one_tap = {9, 1, 1, 1, 0, 0};
+    const double scale = 0x1.2p-63;
+    check_scaled(&(Case){"dense", 4, 1, 3, 9, {axis, axis}}, indirect, scale);
+    check_scaled(&(Case){"depthwise", 4, 11, 1, 1, {axis, axis}}, depthwise, scale);
+    check_scaled(&(Case){"pointwise", 4, 1, 64, 65, {one_tap, one_tap}}, pointwise, scale);
+    check_scaled(&(Case){"winograd", 4, 1, 16, 17, {axis, axis}}, winograd, scale / 4);
+}
+
+// One of those from `least` to `most`.
+static int64_t between(int64_t least, int64_t most) { return least + test_below(most - least + 1); }
+
+static Case random_case(int index) {
+    return (Case){.name = arena_format(test_arena(), "shape %d", index), .batch = between(1, 3), .groups = 1};
+}
+
+Test(conv_kernels, random_dense_shapes) {
+    for (int i = 0; i < 32; i++) {
+        Case row = random_case(i);
+        row.groups = i % 4 == 0 ? between(2, 3) : 1;
+        row.channels = i % 2 == 0 ? between(2, 3) : between(4, 33);
+        row.filters = between(1, 35);
+        test_random_axes(row.axes);
+        check(&row, indirect);
+    }
+}
+
+Test(conv_kernels, random_shapes_of_narrow_groups) {
+    const Method methods[] = {depthwise, groups_of_four, depthwise, groups_of_eight};
+    for (int i = 0; i < 48; i++) {
+        const Method method = methods[i % COUNT_OF(methods)];
+        Case row = random_case(i);
+        row.channels = row.filters = method.group_width;
+        row.groups = between(2, 72 / method.group_width);
+        test_random_axes(row.axes);
+        check(&row, method);
+    }
+}
+
+Test(conv_kernels, random_shapes_of_one_tap) {
+    for (int i = 0; i < 10; i++) {
+        Case row = random_case(i);
+        row.channels = between(64, 99);
+        row.filters = between(64, 99);
+        test_random_axes(row.axes);
+        for (TestAxis *axis = row.axes; axis < row.axes + WINDOW_AXES; axis++)
+            *axis = (TestAxis){.input = axis->input, .size = 1, .stride = axis->stride, .dilation = 1};
+        check(&row, pointwise);
+    }
+}
+
+Test(conv_kernels, random_shapes_for_winograd) {
+    for (int i = 0; i < 12; i++) {
+        Case row = random_case(i);
+        row.channels = between(16, 70);
+        row.filters = between(16, 70);
+        for (TestAxis *axis = row.axes; axis < row.axes + 2; axis++) {
+            *axis = (TestAxis){.input = between(3, 14), .size = 3, .stride = 1, .dilation = 1};
+            axis->before = test_below(4);
+            axis->after = test_below(4);
         }
-        check(&row, ALL("*"));
+        check(&row, winograd);
     }
 }

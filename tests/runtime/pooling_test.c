@@ -6,11 +6,13 @@
 
 TestSuite(pooling_kernels, .timeout = 120);
 
-static const struct {
+typedef struct Case {
     const char *name;
     int64_t batch, channels;
     TestAxis axes[WINDOW_AXES]; // input, size, stride, dilation, before, after
-} cases[] = {
+} Case;
+
+static const Case cases[] = {
     {"one of everything", 1, 1, {{1, 1, 1, 1, 0, 0}}},
     {"side by side", 3, 6, {{9, 2, 2, 1, 0, 0}, {8, 2, 2, 1, 0, 0}}},
     {"overlapping, uneven pieces", 7, 35, {{13, 3, 2, 1, 1, 1}, {14, 3, 2, 1, 1, 1}}},
@@ -21,17 +23,28 @@ static const struct {
     {"three axes", 2, 9, {{6, 2, 1, 1, 1, 0}, {7, 3, 2, 1, 1, 1}, {5, 2, 1, 2, 0, 2}}},
 };
 
+enum { RANDOM_CASES = 24, ALL_CASES = COUNT_OF(cases) + RANDOM_CASES };
+
+static Case listed_or_random_case(int index) {
+    if (index < COUNT_OF(cases)) return cases[index];
+    Case row = {.name = arena_format(test_arena(), "shape %d", index), .batch = 1 + test_below(3)};
+    row.channels = 1 + test_below(40);
+    test_random_axes(row.axes);
+    return row;
+}
+
 // The last operand's largest magnitude scales the tolerance.
-static void check(int row, const char *name, const Window *window, int inputs, int outputs, TestOperand *operands,
-                  double tolerance) {
+static void check(const Case *row, const char *name, const Window *window, int inputs, int outputs,
+                  TestOperand *operands, double tolerance) {
     double scale = test_largest(&operands[inputs + outputs - 1]);
-    expect_kernel(&(KernelCase){name, window, inputs, outputs, operands, tolerance, scale}, "%s", cases[row].name);
+    expect_kernel(&(KernelCase){name, window, inputs, outputs, operands, tolerance, scale}, "%s", row->name);
 }
 
 Test(pooling_kernels, sum) {
-    for (int row = 0; row < COUNT_OF(cases); row++) {
-        Window window = test_window(cases[row].batch, cases[row].axes);
-        int64_t channels = cases[row].channels;
+    for (int index = 0; index < ALL_CASES; index++) {
+        const Case row = listed_or_random_case(index);
+        Window window = test_window(row.batch, row.axes);
+        int64_t channels = row.channels;
         View in = test_input_view(&window, channels), out = test_output_view(&window, channels);
         TestOperand x = test_input(in), y = test_output(out), dy = test_input(out), dx = test_output(in);
         for (int64_t i = 0; i < shape_count(out.shape); i++) {
@@ -43,14 +56,14 @@ Test(pooling_kernels, sum) {
                 dx.expected[test_element(&in, pixel, channel)] += dy.values[to];
             }
         }
-        check(row, "SumPool", &window, 1, 1, (TestOperand[]){x, y}, 1e-6);
-        check(row, "SumPoolGradient", &window, 1, 1, (TestOperand[]){dy, dx}, 1e-6);
+        check(&row, "SumPool", &window, 1, 1, (TestOperand[]){x, y}, 1e-6);
+        check(&row, "SumPoolGradient", &window, 1, 1, (TestOperand[]){dy, dx}, 1e-6);
     }
 }
 
 // Few values, so that most windows hold a tie.
 static TestOperand awkward_input(View view) {
-    static const double values[] = {-INFINITY, -INFINITY, -1, 0, 2, 2};
+    static const double values[] = {-INFINITY, -INFINITY, -1, 0, -0.0, 2, 2};
     TestOperand x = test_input(view);
     for (int64_t i = 0; i < shape_count(view.shape); i++)
         x.values[i] = test_below(30) ? values[test_below(COUNT_OF(values))] : NAN;
@@ -58,9 +71,10 @@ static TestOperand awkward_input(View view) {
 }
 
 Test(pooling_kernels, max_goes_to_the_first_of_a_tie) {
-    for (int row = 0; row < COUNT_OF(cases); row++) {
-        Window window = test_window(cases[row].batch, cases[row].axes);
-        int64_t channels = cases[row].channels;
+    for (int index = 0; index < ALL_CASES; index++) {
+        const Case row = listed_or_random_case(index);
+        Window window = test_window(row.batch, row.axes);
+        int64_t channels = row.channels;
         View in = test_input_view(&window, channels), out = test_output_view(&window, channels);
         TestOperand x = awkward_input(in), y = test_output(out), winners = test_output(out);
         TestOperand dy = test_input(out), dx = test_output(in);
@@ -76,7 +90,7 @@ Test(pooling_kernels, max_goes_to_the_first_of_a_tie) {
             y.expected[to] = best < 0 ? -INFINITY : x.values[best];
             if (best >= 0) dx.expected[best] += dy.values[to];
         }
-        check(row, "MaxPool", &window, 1, 2, (TestOperand[]){x, y, winners}, 0);
-        check(row, "MaxPoolGradient", &window, 2, 1, (TestOperand[]){dy, {out, winners.expected}, dx}, 1e-6);
+        check(&row, "MaxPool", &window, 1, 2, (TestOperand[]){x, y, winners}, 0);
+        check(&row, "MaxPoolGradient", &window, 2, 1, (TestOperand[]){dy, {out, winners.expected}, dx}, 1e-6);
     }
 }

@@ -1,5 +1,24 @@
 #include "tests/support/windows.h"
 
+#include "base/memory.h"
+#include "tests/support/support.h"
+
+void test_random_axes(TestAxis axes[WINDOW_AXES]) {
+    static const int64_t longest[WINDOW_AXES] = {90, 24, 9}; // by rank
+    const int64_t rank = 1 + test_below(WINDOW_AXES);
+    for (TestAxis *axis = axes; axis < axes + WINDOW_AXES; axis++) {
+        *axis = (TestAxis){0};
+        if (axis >= axes + rank) continue;
+        axis->size = 1 + test_below(5);
+        axis->stride = 1 + test_below(3);
+        axis->dilation = 1 + test_below(3) / 2;
+        axis->before = test_below(3);
+        axis->after = test_below(3);
+        const int64_t shortest = (axis->size - 1) * axis->dilation + 1 - axis->before - axis->after;
+        axis->input = max64(1 + test_below(longest[rank - 1]), shortest);
+    }
+}
+
 Window test_window(int64_t batch, const TestAxis axes[WINDOW_AXES]) {
     Window window = {batch, 0, {UNIT_AXIS, UNIT_AXIS, UNIT_AXIS}};
     while (window.rank < WINDOW_AXES && axes[window.rank].input) window.rank++;

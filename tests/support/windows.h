@@ -9,6 +9,8 @@ typedef struct TestAxis {
     int64_t input, size, stride, dilation, before, after;
 } TestAxis;
 
+// Seeded axes of a seeded rank, with any stride, dilation and padding.
+void test_random_axes(TestAxis axes[WINDOW_AXES]);
 Window test_window(int64_t batch, const TestAxis axes[WINDOW_AXES]);
 // The input pixel under a tap of an output pixel, or -1.
 int64_t test_pixel_under(const Window *window, int64_t output, int64_t tap);

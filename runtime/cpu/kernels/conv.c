@@ -1,37 +1,7 @@
-// Chooses how to compute a convolution, by its shape alone.
+// Chooses the code for a convolution. Its algorithm is given, and no choice that is made here moves a bit.
 #include "runtime/cpu/kernels/conv.h"
 
 #include "runtime/cpu/kernels/families.h"
-
-void gemm_in_blocks(const Product *product, Packed b) {
-    enum { BLOCK_COLUMNS = 128 };
-    int64_t depth = divide_up(product->depth, divide_up(product->depth, BLOCK_DEPTH));
-    for (int64_t k = 0; k < product->depth; k += depth) {
-        for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
-            Product block = *product;
-            block.columns = min64(BLOCK_COLUMNS, product->columns - column);
-            block.depth = min64(depth, product->depth - k);
-            block.a = matrix_from(product->a, 0, k);
-            block.c += column;
-            block.adds = product->adds || k > 0;
-            const float *panel = b.data + column / TILE_COLUMNS * b.panel_stride;
-            gemm_packed(&block, (Packed){panel + k * TILE_COLUMNS, b.panel_stride});
-        }
-    }
-}
-
-// The shapes where bench/conv.c finds our own methods faster than oneDNN's.
-static bool ours_is_faster(const Conv *conv) {
-    enum { FEW = 8, MANY = 32 }; // channels
-    const ConvParams *params = conv->params;
-    if (is_depthwise(params)) return conv->direction == CONV_WEIGHT_GRADIENT;
-    if (params->groups > 1) return false;
-    if (params->channels < FEW) return conv->direction == CONV_INPUT_GRADIENT;
-    if (params->channels < MANY || params->filters < MANY) return false;
-    const WindowAxis *last = &params->window.axes[WINDOW_AXES - 1];
-    if (last->size == 1) return false;
-    return conv->direction == CONV_WEIGHT_GRADIENT || last->stride > 1;
-}
 
 // Where x, w and y, or their gradients, are among each kernel's operands.
 static const struct {
@@ -42,25 +12,35 @@ static const struct {
     [CONV_WEIGHT_GRADIENT] = {.x = CONV_WEIGHT_GRADIENT_X, .w = CONV_WEIGHT_GRADIENT_DW, .y = CONV_WEIGHT_GRADIENT_DY},
 };
 
-// Lets a method take the convolution, unless an earlier one has taken it.
-static Error *offer(ConvChoice *choice, const ConvMethod *method) {
-    if (choice->conv.plan) return NULL;
-    choice->method = method;
-    return method->prepare(&choice->conv);
+static bool is_pointwise(const ConvParams *params) {
+    for (const WindowAxis *axis = params->window.axes; axis < params->window.axes + WINDOW_AXES; axis++)
+        if (axis->size != 1 || axis->padding || window_overhang(axis) > 0) return false;
+    return params->groups == 1;
+}
+
+static const ConvMethod *choose_method(const ConvParams *params, ConvDirection direction) {
+    enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, the indirect product is faster
+    const bool sums_pixels = direction == CONV_WEIGHT_GRADIENT;
+    if (params->algorithm == CONV_WINOGRAD) return sums_pixels ? &winograd_weight_gradient : &winograd_conv;
+    if (is_pointwise(params) && conv_weights(params) >= WORTH_A_PRODUCT) return &pointwise_conv;
+    return sums_pixels ? &direct_weight_gradient : &direct_conv;
+}
+
+static int64_t choose_group_width(const ConvParams *params) {
+    const int64_t width = params->channels;
+    bool has_code = width == DEPTHWISE || width == NARROW_GROUP || width == WIDER_GROUP;
+    return has_code && params->filters == width && params->groups > 1 ? width : ONE_GROUP;
 }
 
 static Error *prepare_conv(CpuLaunch *launch, ConvDirection direction) {
-    enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, oneDNN is as fast
+    const ConvParams *params = launch->params;
     ConvChoice *choice = launch->state = ARENA_NEW(&launch->cpu->arena, ConvChoice, 1);
-    choice->conv = (Conv){.cpu = launch->cpu, .params = launch->params, .direction = direction};
     for (int i = 0; i < launch->input_count; i++)
         if (shape_count(launch->views[i].shape) == 0) return NULL;
-    TRY(offer(choice, direction == CONV_WEIGHT_GRADIENT ? &winograd_weight_gradient : &winograd_conv));
-    if (conv_weights(launch->params) >= WORTH_A_PRODUCT) TRY(offer(choice, &pointwise_conv));
-    TRY(offer(choice, &narrow_conv));
-    if (!ours_is_faster(&choice->conv)) TRY(offer(choice, &onednn_conv));
-    TRY(offer(choice, &depthwise_conv));
-    return offer(choice, &im2col_conv);
+    choice->conv =
+        (Conv){.cpu = launch->cpu, .params = params, .direction = direction, .group_width = choose_group_width(params)};
+    choice->method = choose_method(params, direction);
+    return choice->method->prepare(&choice->conv);
 }
 
 static Error *prepare_forward(CpuLaunch *launch) { return prepare_conv(launch, CONV_FORWARD); }
@@ -81,14 +61,9 @@ static void run_conv(const CpuLaunch *launch) {
     choice->method->run(&conv);
 }
 
-static void release_conv(void *state) {
-    const ConvChoice *choice = state;
-    if (choice->conv.plan && choice->method->release) choice->method->release(choice->conv.plan);
-}
-
 const CpuKernel KERNEL_FAMILY(conv)[] = {
-    {.name = "Conv", .prepare = prepare_forward, .run = run_conv, .release = release_conv},
-    {.name = "ConvInputGradient", .prepare = prepare_input_gradient, .run = run_conv, .release = release_conv},
-    {.name = "ConvWeightGradient", .prepare = prepare_weight_gradient, .run = run_conv, .release = release_conv},
+    {.name = "Conv", .prepare = prepare_forward, .run = run_conv},
+    {.name = "ConvInputGradient", .prepare = prepare_input_gradient, .run = run_conv},
+    {.name = "ConvWeightGradient", .prepare = prepare_weight_gradient, .run = run_conv},
     {0},
 };

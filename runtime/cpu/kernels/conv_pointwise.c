@@ -1,26 +1,20 @@
 // A convolution with one tap is a matrix product on the operands as they lie, with a row for each pixel: y = x w',
 // dx = dy w and dw = dy' x, where a prime marks a transpose. With a stride, the window touches only some pixels of x,
 // and those go through a dense copy in shared scratch.
-#include "runtime/cpu/kernels/conv.h"
+#include "runtime/cpu/kernels/conv_parts.h"
 #include "runtime/cpu/kernels/matmul.h"
 
 typedef struct Plan {
-    bool skips_pixels;          // of x
-    int64_t pixels;             // of y
-    int64_t parts, part_pixels; // a small weight gradient is a sum of parts, so that threads can share it
+    bool skips_pixels;   // of x
+    int64_t pixels;      // of y
+    GradientParts parts; // for dw
     ProductCut cut;
 } Plan;
 
-static bool is_pointwise(const ConvParams *params) {
-    for (const WindowAxis *axis = params->window.axes; axis < params->window.axes + WINDOW_AXES; axis++)
-        if (axis->size != 1 || axis->padding || window_overhang(axis) > 0) return false;
-    return params->groups == 1;
-}
-
-// Shared scratch holds the parts, if there are several, and then the touched pixels.
+// Shared scratch holds the parts of dw, and then the touched pixels.
 static int64_t parts_floats(const Conv *conv) {
     const Plan *plan = conv->plan;
-    return plan->parts > 1 ? round_up(plan->parts * conv_weights(conv->params), LINE_FLOATS) : 0;
+    return conv->direction == CONV_WEIGHT_GRADIENT ? gradient_parts_floats(conv, &plan->parts) : 0;
 }
 
 static float *touched_pixels(const Conv *conv) {
@@ -51,21 +45,31 @@ static Product product_of(const Conv *conv, float *x, float *w, int64_t pixels, 
                      .c_stride = channels};
 }
 
+static void sum_part(const Conv *conv, int64_t part, int64_t task, float *sums, int thread) {
+    const Plan *plan = conv->plan;
+    const int64_t start = part * CONV_PART_PIXELS, end = min64(start + CONV_PART_PIXELS, plan->pixels);
+    for (int64_t first = start; first < end; first += CONV_BLOCK_PIXELS) {
+        Matrix b;
+        Product block = product_of(conv, touched_pixels(conv) + first * conv->params->channels, sums,
+                                   min64(CONV_BLOCK_PIXELS, end - first), conv->y + first * conv->params->filters, &b);
+        block.adds = first > start;
+        gemm_part(&block, b, &plan->cut, task, cpu_thread_scratch(conv->cpu, thread));
+    }
+}
+
 static Error *prepare(Conv *conv) {
-    enum { PIXELS_PER_PART = 768, MOST_PARTS = 16, MOST_PARTS_FLOATS = 1 << 18 };
     const Window *window = &conv->params->window;
-    if (!is_pointwise(conv->params)) return NULL;
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
     *plan = (Plan){.skips_pixels = window_inputs(window) > window_outputs(window), .pixels = window_outputs(window)};
-    int64_t parts = 1;
+    const Product whole = product_of(conv, NULL, NULL, plan->pixels, NULL, &(Matrix){0});
     if (conv->direction == CONV_WEIGHT_GRADIENT) {
-        int64_t most = min64(MOST_PARTS, MOST_PARTS_FLOATS / conv_weights(conv->params));
-        parts = max64(min64(plan->pixels / PIXELS_PER_PART, most), 1);
+        int64_t parts = divide_up(plan->pixels, CONV_PART_PIXELS);
+        plan->cut = product_cut(&whole, divide_up(parts, 2), conv->cpu->threads); // the last part may be short
+        plan->parts = (GradientParts){.task = sum_part, .count = parts, .tasks = plan->cut.count};
+        gradient_parts_plan(conv, &plan->parts);
+    } else {
+        plan->cut = product_cut(&whole, 1, conv->cpu->threads);
     }
-    plan->part_pixels = max64(divide_up(plan->pixels, parts), 1);
-    plan->parts = divide_up(plan->pixels, plan->part_pixels);
-    Product part = product_of(conv, NULL, NULL, plan->part_pixels, NULL, &(Matrix){0});
-    plan->cut = product_cut(&part, plan->parts, conv->cpu->threads);
     int64_t shared = parts_floats(conv) + (plan->skips_pixels ? plan->pixels * conv->params->channels : 0);
     return cpu_reserve_scratch(conv->cpu, gemm_scratch_bytes(), shared * (int64_t)sizeof(float));
 }
@@ -100,13 +104,9 @@ static void move_line_task(const void *context, int64_t line, int thread) {
 static void product_task(const void *context, int64_t task, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
-    int64_t part = task / plan->cut.count, first = part * plan->part_pixels;
-    float *w = plan->parts > 1 ? (float *)conv->cpu->shared_scratch.data + part * conv_weights(conv->params) : conv->w;
     Matrix b;
-    Product product =
-        product_of(conv, touched_pixels(conv) + first * conv->params->channels, w,
-                   min64(plan->part_pixels, plan->pixels - first), conv->y + first * conv->params->filters, &b);
-    gemm_part(&product, b, &plan->cut, task % plan->cut.count, cpu_thread_scratch(conv->cpu, thread));
+    Product product = product_of(conv, touched_pixels(conv), conv->w, plan->pixels, conv->y, &b);
+    gemm_part(&product, b, &plan->cut, task, cpu_thread_scratch(conv->cpu, thread));
 }
 
 static void run(const Conv *conv) {
@@ -115,11 +115,11 @@ static void run(const Conv *conv) {
     Cpu *cpu = conv->cpu;
     int64_t lines = plan->skips_pixels ? window_inputs(window) / window->axes[2].input : 0;
     if (conv->direction != CONV_INPUT_GRADIENT) pool_run(cpu->pool, lines, move_line_task, conv);
-    pool_run(cpu->pool, plan->parts * plan->cut.count, product_task, conv);
+    if (conv->direction == CONV_WEIGHT_GRADIENT)
+        gradient_parts_run(conv, &plan->parts);
+    else
+        pool_run(cpu->pool, plan->cut.count, product_task, conv);
     if (conv->direction == CONV_INPUT_GRADIENT) pool_run(cpu->pool, lines, move_line_task, conv);
-    if (plan->parts <= 1) return;
-    conv_add_parts(cpu, cpu->shared_scratch.data, plan->parts, conv_weights(conv->params));
-    memcpy(conv->w, cpu->shared_scratch.data, (size_t)conv_weights(conv->params) * sizeof(float));
 }
 
 const ConvMethod pointwise_conv = {.name = "pointwise", .prepare = prepare, .run = run};

@@ -1,10 +1,8 @@
 // Products of two matrices whose elements are first rounded to bfloat16; the sums stay in float32.
 //
 // The operands are converted once, into dense panels: groups of rows of a, and groups of columns of b. oneDNN then
-// multiplies each pair of panels on one thread. Where the CPU has no instructions for bfloat16, the rounded values are
-// kept as float32 and all else is the same.
-#include <dnnl_debug.h>
-
+// multiplies each pair of panels on one thread. Without it, or without instructions for bfloat16, the rounded values
+// are kept as float32 and `gemm` multiplies them.
 #include "runtime/cpu/kernels/families.h"
 #include "runtime/cpu/kernels/gemm.h"
 #include "runtime/cpu/onednn.h"
@@ -25,10 +23,11 @@ typedef struct Side {
 typedef enum PanelKind { FULL_PANEL, LAST_PANEL, PANEL_KINDS } PanelKind;
 
 typedef struct Plan {
-    Onednn onednn;
+    bool is_native;
     int64_t depth, element_bytes;
+    int64_t onednn_bytes; // of a thread's scratch
     Side rows, columns;
-    OnednnCall calls[PANEL_KINDS][PANEL_KINDS]; // by the kinds of a's panel and of b's
+    OnednnProduct *products[PANEL_KINDS][PANEL_KINDS]; // by the kinds of a's panel and of b's
 } Plan;
 
 static PanelKind kind_of(const Side *side, int64_t panel) {
@@ -82,18 +81,35 @@ static void convert_task(const void *context, int64_t task, int thread) {
     }
 }
 
-// Multiplies one pair of panels into the thread's scratch, after oneDNN's share of that, and copies the result to c.
+// A panel of float32, with a row for each of its rows of a or columns of b.
+static Matrix panel_matrix(const CpuLaunch *launch, const Side *side, int64_t panel) {
+    const float *data = (void *)panel_at(launch, side, panel);
+    const int64_t depth = ((const Plan *)launch->state)->depth;
+    return side->depth_is_inner ? (Matrix){data, depth, 1} : (Matrix){data, 1, width_of(side, panel)};
+}
+
+// Multiplies one pair of panels. oneDNN writes a dense result, which goes in the thread's scratch after its own share.
 static void multiply_task(const void *context, int64_t task, int thread) {
     const CpuLaunch *launch = context;
     const Plan *plan = launch->state;
     const Side *rows = &plan->rows, *columns = &plan->columns;
     int64_t i = task % rows->panels, j = task / rows->panels, width = width_of(columns, j);
     int64_t stride = launch->views[MATMUL_C].strides[0];
-    float *tile = (float *)cpu_thread_scratch(launch->cpu, thread) +
-                  round_up(plan->onednn.scratch_bytes, CACHE_LINE) / sizeof(float);
-    float *operands[] = {(void *)panel_at(launch, rows, i), (void *)panel_at(launch, columns, j), tile};
-    onednn_run(&plan->onednn, &plan->calls[kind_of(rows, i)][kind_of(columns, j)], thread, operands);
     float *c = (float *)launch->data[MATMUL_C] + i * rows->width * stride + j * columns->width;
+    float *scratch = cpu_thread_scratch(launch->cpu, thread);
+    if (!plan->is_native) {
+        Product product = {.rows = width_of(rows, i),
+                           .columns = width,
+                           .depth = plan->depth,
+                           .a = panel_matrix(launch, rows, i),
+                           .c = c,
+                           .c_stride = stride};
+        gemm(&product, matrix_transposed(panel_matrix(launch, columns, j)), scratch);
+        return;
+    }
+    float *tile = scratch + plan->onednn_bytes / sizeof(float);
+    onednn_multiply(plan->products[kind_of(rows, i)][kind_of(columns, j)], panel_at(launch, rows, i),
+                    panel_at(launch, columns, j), tile, thread);
     for (int64_t row = 0; row < width_of(rows, i); row++)
         memcpy(c + row * stride, tile + row * width, (size_t)width * sizeof *c);
 }
@@ -112,48 +128,35 @@ static Side make_side(const CpuLaunch *launch, int operand, int64_t offset) {
                   .offset = offset};
 }
 
-// For a panel of m rows and one of n columns.
-static OnednnCall prepare_call(Plan *plan, dnnl_data_type_t type, int64_t m, int64_t n) {
-    static const int operands[] = {DNNL_ARG_SRC, DNNL_ARG_WEIGHTS, DNNL_ARG_DST};
-    Onednn *onednn = &plan->onednn;
-    OnednnLayout a = onednn_typed_layout(onednn, type, 2, (dnnl_dims_t){m, plan->depth},
-                                         plan->rows.depth_is_inner ? dnnl_ab : dnnl_ba);
-    OnednnLayout b = onednn_typed_layout(onednn, type, 2, (dnnl_dims_t){plan->depth, n},
-                                         plan->columns.depth_is_inner ? dnnl_ba : dnnl_ab);
-    OnednnLayout c = onednn_layout(onednn, 2, (dnnl_dims_t){m, n}, dnnl_ab);
-    dnnl_primitive_desc_t product = onednn_describe_product(onednn, a, b, c);
-    // oneDNN's reference code for bfloat16 is far slower than float32, so it counts as having none.
-    if (type == dnnl_bf16 && !onednn->status && !strncmp(onednn_implementation(product), "ref", 3))
-        onednn->status = dnnl_unimplemented;
-    return onednn_prepare(onednn, product, operands, COUNT_OF(operands));
-}
-
-static void prepare_calls(Plan *plan, dnnl_data_type_t type) {
+// The plan is native only if oneDNN takes every size of panel.
+static Error *prepare_native(Cpu *cpu, Plan *plan) {
     const Side *rows = &plan->rows, *columns = &plan->columns;
     const int64_t m[] = {[FULL_PANEL] = width_of(rows, 0), [LAST_PANEL] = width_of(rows, rows->panels - 1)};
     const int64_t n[] = {[FULL_PANEL] = width_of(columns, 0), [LAST_PANEL] = width_of(columns, columns->panels - 1)};
-    plan->element_bytes = (int64_t)dnnl_data_type_size(type);
-    for (int i = 0; i < PANEL_KINDS; i++)
-        for (int j = 0; j < PANEL_KINDS; j++) plan->calls[i][j] = prepare_call(plan, type, m[i], n[j]);
+    for (int i = 0; i < PANEL_KINDS; i++) {
+        for (int j = 0; j < PANEL_KINDS; j++) {
+            OnednnShape shape = {m[i], n[j], plan->depth, .a_is_row_major = rows->depth_is_inner,
+                                 .b_is_row_major = !columns->depth_is_inner};
+            TRY(onednn_prepare(cpu, shape, &plan->products[i][j]));
+            if (!plan->products[i][j]) return NULL;
+            plan->onednn_bytes =
+                max64(plan->onednn_bytes, round_up(onednn_scratch_bytes(plan->products[i][j]), CACHE_LINE));
+        }
+    }
+    plan->is_native = true;
+    return NULL;
 }
 
 static Error *prepare(CpuLaunch *launch) {
     Plan *plan = launch->state = ARENA_NEW(&launch->cpu->arena, Plan, 1);
     Side *rows = &plan->rows, *columns = &plan->columns;
-    onednn_open(&plan->onednn, launch->cpu);
     plan->depth = last_dim(&launch->views[MATMUL_A]);
     *rows = make_side(launch, MATMUL_A, 0);
     *columns = make_side(launch, MATMUL_B, round_up(rows->size * plan->depth * (int64_t)sizeof(float), CACHE_LINE));
-    bool native = launch->cpu->device.multiplies_bf16;
-    if (native) prepare_calls(plan, dnnl_bf16);
-    if (native && plan->onednn.status == dnnl_unimplemented) {
-        plan->onednn.status = dnnl_success;
-        native = false;
-    }
-    if (!native) prepare_calls(plan, dnnl_f32);
-    if (plan->onednn.status) return error_failure("oneDNN: %s", dnnl_status2str(plan->onednn.status));
+    if (launch->cpu->device.multiplies_bf16) TRY(prepare_native(launch->cpu, plan));
+    plan->element_bytes = plan->is_native ? sizeof(uint16_t) : sizeof(float);
     int64_t tile_bytes = rows->width * columns->width * (int64_t)sizeof(float);
-    return cpu_reserve_scratch(launch->cpu, round_up(plan->onednn.scratch_bytes, CACHE_LINE) + tile_bytes,
+    return cpu_reserve_scratch(launch->cpu, plan->is_native ? plan->onednn_bytes + tile_bytes : gemm_scratch_bytes(),
                                columns->offset + columns->size * plan->depth * plan->element_bytes);
 }
 
@@ -163,7 +166,11 @@ static void run(const CpuLaunch *launch) {
     pool_run(launch->cpu->pool, plan->rows.panels * plan->columns.panels, multiply_task, launch);
 }
 
-static void release(void *state) { onednn_close(&((Plan *)state)->onednn); }
+static void release(void *state) {
+    const Plan *plan = state;
+    for (int i = 0; i < PANEL_KINDS; i++)
+        for (int j = 0; j < PANEL_KINDS; j++) onednn_release(plan->products[i][j]);
+}
 
 const CpuKernel KERNEL_FAMILY(matmul_bf16)[] = {
     {.name = "MatMulBf16", .prepare = prepare, .run = run, .release = release},

@@ -49,14 +49,6 @@ ALWAYS_INLINE void walk_advance(Walk *walk) {
     walk->image++;
 }
 
-// Whether every tap lies on the input.
-ALWAYS_INLINE bool walk_is_inside(const Walk *walk) {
-    bool inside = true;
-    for (int i = 0; i < WINDOW_AXES; i++)
-        inside &= walk->axes[i].end - walk->axes[i].first == walk->window->axes[i].size;
-    return inside;
-}
-
 // Taps that follow each other along the last axis, whose pixels are that axis's dilation apart.
 typedef struct TapRow {
     int64_t tap, pixel; // of the first

@@ -4,20 +4,6 @@
 
 enum { BLOCK_TILES = 6 * TILE_ROWS };
 
-bool winograd_pays(const ConvParams *params) {
-    enum { FILTERS_IN_TILES = 12 }; // transforming the filters costs about as much as this many tiles
-    const Window *window = &params->window;
-    if (window->rank != 2 || params->groups > 1 || min64(params->channels, params->filters) < FEWEST_CHANNELS)
-        return false;
-    int64_t tiles = window->batch;
-    for (const WindowAxis *axis = window->axes + 1; axis < window->axes + WINDOW_AXES; axis++) {
-        if (axis->size != FILTER_SIDE || axis->stride != 1 || axis->dilation != 1) return false;
-        tiles *= tiles_along(axis->output);
-    }
-    // The transforms and the traffic that they cause add about half to the products.
-    return (tiles + FILTERS_IN_TILES) * POINTS * 3 / 2 <= window_outputs(window) * TAPS;
-}
-
 void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t first_tile, int64_t tiles,
                                Points points) {
     for (int64_t tile = 0; tile < tiles; tile++, points.data += points.tile_stride) {
@@ -67,7 +53,6 @@ static void plan_images(const Conv *conv, Plan *plan) {
 }
 
 static Error *prepare(Conv *conv) {
-    if (!winograd_pays(conv->params)) return NULL;
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
     plan_images(conv, plan);
     plan->depth = plan->from.pixel_stride;
@@ -103,6 +88,24 @@ static void filters_task(const void *context, int64_t panel, int thread) {
             transform_square(taps_to_points,
                              strided_square(FILTER_SIDE, first + i, forward ? TILE_COLUMNS : -TILE_COLUMNS),
                              strided_square(SPAN, packed + i, plan->filters_stride), VECTOR_FLOATS);
+    }
+}
+
+// gemm_packed, for a `b` that may be larger than the second-level cache.
+static void gemm_in_blocks(const Product *product, Packed b) {
+    enum { BLOCK_COLUMNS = 128 };
+    int64_t depth = divide_up(product->depth, divide_up(product->depth, BLOCK_DEPTH));
+    for (int64_t k = 0; k < product->depth; k += depth) {
+        for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
+            Product block = *product;
+            block.columns = min64(BLOCK_COLUMNS, product->columns - column);
+            block.depth = min64(depth, product->depth - k);
+            block.a = matrix_from(product->a, 0, k);
+            block.c += column;
+            block.continues = k > 0;
+            const float *panel = b.data + column / TILE_COLUMNS * b.panel_stride;
+            gemm_packed(&block, (Packed){panel + k * TILE_COLUMNS, b.panel_stride});
+        }
     }
 }
 

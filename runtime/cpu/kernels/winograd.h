@@ -8,19 +8,14 @@
 #include "runtime/cpu/kernels/conv.h"
 #include "runtime/cpu/kernels/winograd_transforms.h"
 
-#define winograd_pays FOR_THIS_SET(winograd_pays)
 #define winograd_transform_inputs FOR_THIS_SET(winograd_transform_inputs)
 
-// Enough to fill a vector in every instruction set.
-enum { FEWEST_CHANNELS = 16 };
+_Static_assert((int)WINOGRAD_FEWEST_CHANNELS >= VECTOR_FLOATS, "the channels must fill a vector");
 
 // Where to load the vector for that channel. The last vector overlaps the one before it, so that there is no tail.
 static inline int64_t vector_start(int64_t channel, int64_t channels) {
     return min64(channel, channels - VECTOR_FLOATS);
 }
-
-// Whether the method applies, and is faster than direct convolution.
-bool winograd_pays(const ConvParams *params);
 
 // Images under a grid of tiles, whose first tile starts `above` pixels above them and `before` pixels to their left.
 typedef struct Tiled {

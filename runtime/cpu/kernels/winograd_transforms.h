@@ -1,20 +1,16 @@
-// runtime/cpu/kernels/winograd_transforms.h: Winograd's F(4x4, 3x3), on a vector of channels.
-//
-// The notation is that of Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (2016), with a prime for
-// a transpose. Along one axis, the 4 outputs of a 3-tap filter g on 6 inputs d are A'((G g) * (B'd)). That takes 6
-// multiplications in place of 12, one at each of the points 0, P, -P, Q, -Q and infinity. G and A evaluate polynomials
-// at those points, and B' is the transpose of the interpolation through them. Two axes have 6 by 6 points.
+// runtime/cpu/kernels/winograd_transforms.h: the transforms of runtime/kernels/winograd.h, on a vector of channels.
 #pragma once
 
 #include <stdbool.h>
 
 #include "runtime/cpu/kernels/vector.h"
+#include "runtime/kernels/winograd.h"
 
-enum { FILTER_SIDE = 3, TILE_SIDE = 4, SPAN = TILE_SIDE + FILTER_SIDE - 1 }; // SPAN: of the inputs under a tile
+enum { FILTER_SIDE = WINOGRAD_FILTER_SIDE, TILE_SIDE = WINOGRAD_TILE_SIDE };
+enum { SPAN = TILE_SIDE + FILTER_SIDE - 1 }; // of the inputs under a tile
 enum { TAPS = FILTER_SIDE * FILTER_SIDE, POINTS = SPAN * SPAN };
 
-// With these points, results are off by about 1e-6 of their size. Their powers are exact in a float.
-static const float P = 0.625F, Q = 1.5F;
+static const float P = WINOGRAD_P, Q = WINOGRAD_Q;
 
 // One axis's transform, from `in` to `out`.
 typedef void Transform(const Vec *in, Vec *out);

@@ -1,0 +1,129 @@
+#include "runtime/cpu/kernels/indirect.h"
+
+enum { FEW_ROWS = TILE_ROWS / 2 };
+
+// What must be constant for a tile's sums to stay in registers.
+typedef struct TileKind {
+    int rows, vectors, group_width;
+    bool is_partial; // its one vector is not whole, so loads must stop short
+} TileKind;
+
+// Gives each element that channel of its own group. For channel 1 of groups of four, abcdefgh becomes bbbbffff.
+ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
+    Mask from;
+    UNROLL_FULLY
+    for (int i = 0; i < VECTOR_FLOATS; i++) from[i] = i / width * width;
+#if defined(__AVX512F__)
+    return _mm512_permutexvar_ps((__m512i)(from + channel), x);
+#elif defined(__AVX2__)
+    (void)from;
+    return _mm256_permutevar_ps(x, _mm256_set1_epi32(channel)); // within each half, which is one group
+#else
+    Vec spread = x;
+    for (int i = 0; i < VECTOR_FLOATS; i++) spread[i] = x[from[i] + channel];
+    return spread;
+#endif
+}
+
+// The factors from a for one vector of a row of the tile.
+ALWAYS_INLINE Vec factors(TileKind kind, const float *row, int64_t at, int vector, int64_t left) {
+    const int width = kind.group_width, column = vector * VECTOR_FLOATS;
+    if (width == ONE_GROUP) return vec_all(row[at]);
+    if (width == DEPTHWISE) return vec_load_upto(row + at + column, left);
+    if (width >= VECTOR_FLOATS) return vec_all(row[at + column / width * width]);
+    int channel = (int)(at & (width - 1));
+    return spread_channel(vec_load_upto(row + (at - channel) + column, left), width, channel);
+}
+
+// A tile that has too few rows repeats its last one, and stores it once.
+ALWAYS_INLINE void multiply_tile(TileKind kind, const IndirectProduct *product, int64_t row, int64_t column) {
+    const int64_t rows = min64(kind.rows, product->rows - row), columns = product->columns - column;
+    const int64_t left = kind.is_partial ? columns : VECTOR_FLOATS, a_step = product->a_step, b_step = product->b_step;
+    const float *panel = product->b + column / TILE_COLUMNS * product->panel_stride + column % TILE_COLUMNS;
+    const float *group = product->a + (kind.group_width == ONE_GROUP ? 0 : column), *a[TILE_ROWS];
+    Vec sums[TILE_ROWS][TILE_VECTORS];
+    UNROLL_FULLY
+    for (int i = 0; i < kind.rows; i++) {
+        a[i] = group + product->a_rows[row + min64(i, rows - 1)];
+        UNROLL_FULLY
+        for (int j = 0; j < kind.vectors; j++) sums[i][j] = vec_all(0);
+    }
+    for (const Run *run = product->runs, *end = run + product->run_count; run < end; run++) {
+        int64_t at = run->a, terms = run->terms;
+        const float *b = panel + run->b;
+        do {
+            Vec b_row[TILE_VECTORS];
+            UNROLL_FULLY
+            for (int j = 0; j < kind.vectors; j++) b_row[j] = vec_load_upto(b + j * VECTOR_FLOATS, left);
+            UNROLL_FULLY
+            for (int i = 0; i < kind.rows; i++) {
+                UNROLL_FULLY
+                for (int j = 0; j < kind.vectors; j++)
+                    sums[i][j] = vec_fma(factors(kind, a[i], at, j, left), b_row[j], sums[i][j]);
+            }
+            at += a_step;
+            b += b_step;
+        } while (--terms > 0);
+    }
+    float *const c = product->c + column;
+    const int64_t *c_rows = product->c_rows + row;
+    const bool adds = product->adds;
+    UNROLL_FULLY
+    for (int i = 0; i < kind.rows; i++) {
+        if (i >= rows) continue;
+        UNROLL_FULLY
+        for (int j = 0; j < kind.vectors; j++) {
+            float *to = c + c_rows[i] + j * VECTOR_FLOATS;
+            int64_t room = j + 1 < kind.vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
+            Vec chain = sums[i][j] + 0;
+            vec_store_upto(to, adds ? chain + vec_load_upto(to, room) : chain, room);
+        }
+    }
+}
+
+// Some rows and columns of c, from the first of each up to the end.
+typedef struct Area {
+    int64_t row, end_row, column, end_column;
+} Area;
+
+ALWAYS_INLINE void multiply_tiles(TileKind kind, const IndirectProduct *product, Area area) {
+    for (int64_t row = area.row; row < area.end_row; row += kind.rows)
+        for (int64_t column = area.column; column < area.end_column; column += TILE_COLUMNS)
+            multiply_tile(kind, product, row, column);
+}
+
+// Whole panels, and then the last columns.
+ALWAYS_INLINE void multiply_rows(const IndirectProduct *product, int64_t row, int64_t end_row, int rows, int width) {
+    const int64_t columns = width == ONE_GROUP ? round_up(product->columns, VECTOR_FLOATS) : product->columns;
+    const int64_t in_panels = columns / TILE_COLUMNS * TILE_COLUMNS,
+                  in_vectors = columns / VECTOR_FLOATS * VECTOR_FLOATS;
+    if (in_panels > 0)
+        multiply_tiles((TileKind){rows, TILE_VECTORS, width}, product, (Area){row, end_row, 0, in_panels});
+    const Area rest = {row, end_row, in_panels, in_vectors};
+    const int64_t vectors = (in_vectors - in_panels) / VECTOR_FLOATS;
+    if (vectors == 1) multiply_tiles((TileKind){rows, 1, width}, product, rest);
+    if (vectors == 2 && TILE_VECTORS > 2) multiply_tiles((TileKind){rows, 2, width}, product, rest);
+    if (vectors == 3 && TILE_VECTORS > 3) multiply_tiles((TileKind){rows, TILE_VECTORS - 1, width}, product, rest);
+    if (width % VECTOR_FLOATS != 0 && in_vectors < columns)
+        multiply_tiles((TileKind){rows, 1, width, .is_partial = true}, product,
+                       (Area){row, end_row, in_vectors, columns});
+}
+
+// These are not inlined, so that each has all the registers to itself.
+#define DEFINE_PRODUCT(name, width)                                                                                    \
+    static __attribute__((noinline)) void name(const IndirectProduct *product) {                                       \
+        const int64_t spare = product->rows % TILE_ROWS, few = spare <= FEW_ROWS ? spare : 0;                          \
+        multiply_rows(product, 0, product->rows - few, TILE_ROWS, width);                                              \
+        if (few) multiply_rows(product, product->rows - few, product->rows, FEW_ROWS, width);                          \
+    }
+DEFINE_PRODUCT(multiply_one_group, ONE_GROUP)
+DEFINE_PRODUCT(multiply_depthwise, DEPTHWISE)
+DEFINE_PRODUCT(multiply_narrow_groups, NARROW_GROUP)
+DEFINE_PRODUCT(multiply_wider_groups, WIDER_GROUP)
+
+void indirect_product(const IndirectProduct *product) {
+    if (product->group_width == ONE_GROUP) multiply_one_group(product);
+    if (product->group_width == DEPTHWISE) multiply_depthwise(product);
+    if (product->group_width == NARROW_GROUP) multiply_narrow_groups(product);
+    if (product->group_width == WIDER_GROUP) multiply_wider_groups(product);
+}

@@ -1,0 +1,27 @@
+// runtime/cpu/window_spans.h: sorts the positions along one axis of an image by the taps that reach them.
+//
+// A kernel writes one image, the result, and reads the other, the source. With 3 taps and a padding of 1, the outputs
+// form three spans: the first, which lacks tap 0; the middle; and the last. With a stride of 2, the even inputs and the
+// odd ones have different taps too. Within a span a kernel needs no test for the image's edge, and wastes no term.
+#pragma once
+
+#include "base/arena.h"
+#include "runtime/cpu/window_cut.h"
+
+typedef struct Span {
+    int64_t first, count; // positions of the result
+    int64_t first_tap, taps;
+    int64_t source; // the position that the first tap joins to the first result
+} Span;
+
+typedef struct AxisSpans {
+    int64_t result_length, source_length;
+    int64_t result_step, source_step;  // from one position of a span to the next
+    int64_t tap_step, tap_source_step; // from one tap of a span to the next: its number, and the position that it reads
+    LIST(Span) spans;                  // which hold each position of the result once
+} AxisSpans;
+
+AxisSpans window_spans(Arena *arena, const WindowAxis *axis, CutSide result);
+
+// The part of a span from that position up to the end. Its count may be 0.
+Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end);
