@@ -193,8 +193,9 @@ static Term contracted(Builder *b, const Equation *equation, Term x, Term y, Lab
     }
     Labels rows = without(x.labels, shared), columns = without(y.labels, shared);
     Labels labels = joined(batch, joined(rows, columns));
-    Tensor *product = emit_matmul(b, as_matrices(b, equation, x, batch, rows, inner),
-                                  as_matrices(b, equation, y, batch, inner, columns));
+    Tensor *left = as_matrices(b, equation, x, batch, rows, inner);
+    Tensor *right = as_matrices(b, equation, y, batch, inner, columns);
+    Tensor *product = emit_matmul(b, left, right);
     return (Term){emit_reshape(b, product, shape_of(b, equation, labels)), labels};
 }
 

@@ -96,7 +96,8 @@ static Tensor *through_extreme(Builder *b, Tensor *own, Tensor *other, Tensor *y
 static Tensor *through_power(Builder *b, Tensor *const *x, int slot, Tensor *y, Tensor *dy) {
     Tensor *slope =
         slot ? MAP(b, MUL, y, MAP(b, LOG, x[0])) : MAP(b, MUL, x[1], MAP(b, POW, x[0], emit_shifted(b, x[1], -1)));
-    return only_where(b, emit_cast(b, x[!slot], DTYPE_BOOL), MAP(b, MUL, dy, slope)); // 0 * inf is 0 here
+    Tensor *dx = MAP(b, MUL, dy, slope);
+    return only_where(b, emit_cast(b, x[!slot], DTYPE_BOOL), dx); // 0 * inf is 0 here
 }
 
 // dy times the derivative of y = f(x[0], x[1], ...) by x[slot], or NULL where that is zero.

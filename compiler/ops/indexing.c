@@ -30,7 +30,8 @@ static Tensor *element_rows(Builder *b, Shape data, Tensor *indices, int64_t axi
 }
 
 Tensor *emit_gather_elements(Builder *b, Tensor *x, Tensor *indices, int64_t axis) {
-    return emit_gather(b, as_vector(b, x), element_rows(b, x->shape, indices, axis), 0);
+    Tensor *rows = element_rows(b, x->shape, indices, axis);
+    return emit_gather(b, as_vector(b, x), rows, 0);
 }
 
 // What the indices of GatherND and ScatterND select.
@@ -78,8 +79,9 @@ static void import_gather_nd(Builder *b, OnnxNode *node) {
 // Each row's own value counts as one of its terms. Integers round down.
 static Tensor *scattered_mean(Builder *b, Tensor *table, Tensor *rows, Tensor *updates) {
     Tensor *sums = emit_scatter(b, SCATTER_ADD, table, rows, updates);
-    Tensor *counts = emit_scatter(b, SCATTER_ADD, emit_filled(b, table->dtype, SHAPE(tensor_dim(table, 0), 1), 1), rows,
-                                  emit_filled(b, table->dtype, SHAPE(tensor_count(rows), 1), 1));
+    Tensor *one_per_update = emit_filled(b, table->dtype, SHAPE(tensor_count(rows), 1), 1);
+    Tensor *one_per_row = emit_filled(b, table->dtype, SHAPE(tensor_dim(table, 0), 1), 1);
+    Tensor *counts = emit_scatter(b, SCATTER_ADD, one_per_row, rows, one_per_update);
     if (table->dtype == DTYPE_I64) sums = MAP(b, SUB, sums, MAP(b, MOD, sums, counts));
     return MAP(b, DIV, sums, counts);
 }

@@ -62,7 +62,9 @@ static Tensor *emit_batched(Builder *b, Tensor *x, Tensor *y) {
 Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y) {
     REQUIRE(b, x->shape.rank && y->shape.rank, "it does not multiply scalars");
     bool row = x->shape.rank == 1, column = y->shape.rank == 1;
-    Tensor *product = emit_batched(b, row ? emit_unsqueeze(b, x, 0) : x, column ? emit_unsqueeze(b, y, 1) : y);
+    if (row) x = emit_unsqueeze(b, x, 0);
+    if (column) y = emit_unsqueeze(b, y, 1);
+    Tensor *product = emit_batched(b, x, y);
     int64_t last = product->shape.rank - 1;
     return emit_drop_axes(b, product, (row ? 1U << (last - 1) : 0) | (column ? 1U << last : 0));
 }

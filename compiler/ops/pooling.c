@@ -155,7 +155,8 @@ static void import_global_max_pool(Builder *b, OnnxNode *node) {
 static void import_global_lp_pool(Builder *b, OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     double p = norm_order(b, node);
-    node->outputs[0] = emit_root(b, emit_reduce(b, REDUCE_SUM, emit_norm_terms(b, x, p), image_axes(b, x)), p);
+    uint32_t axes = image_axes(b, x);
+    node->outputs[0] = emit_root(b, emit_reduce(b, REDUCE_SUM, emit_norm_terms(b, x, p), axes), p);
 }
 
 const OnnxOp pooling_operators[] = {

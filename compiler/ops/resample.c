@@ -91,7 +91,8 @@ static Tensor *emit_interpolated(Builder *b, Tensor *x, int64_t axis, const Resa
     Shape shape = x->shape;
     Shape flat = SHAPE(shape_span(shape, 0, axis), change.from, shape_span(shape, axis + 1, shape.rank));
     shape.dims[axis] = change.to;
-    return emit_reshape(b, emit_weighted_sum(b, emit_reshape(b, x, flat), make_taps(b, how, change), change.to), shape);
+    Taps taps = make_taps(b, how, change);
+    return emit_reshape(b, emit_weighted_sum(b, emit_reshape(b, x, flat), taps, change.to), shape);
 }
 
 // A crop may reach past the input.

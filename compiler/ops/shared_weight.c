@@ -31,7 +31,8 @@ static void shared_gradient(Builder *b, const Node *node, Tensor *const dy[], Te
     dx[0] = dy[0];
     if (!products.count) return;
     Tensor *x = joined_operands(b, products, 0), *y = joined_operands(b, products, 1);
-    dx[0] = emit_flip(b, emit_matmul(b, emit_flip(b, y), emit_flip(b, x)));
+    Tensor *x_transposed = emit_flip(b, x), *y_transposed = emit_flip(b, y);
+    dx[0] = emit_flip(b, emit_matmul(b, y_transposed, x_transposed));
 }
 
 static void arrange_shared(Builder *b, Node *node) {
