@@ -5,6 +5,10 @@
 // A denormal float32 counts as a zero of its sign, as an operand and as a result; a mere copy keeps it. All NaNs are
 // alike. Other functions, such as exp, are formulas in these operations: see functions.h.
 //
+// Whether a result is denormal is decided after rounding it to 24 bits. Arm CPUs decide before, and no setting that all
+// of them have changes that. So they break the rules in one window: where the exact size of a product, an fma or a
+// narrowed float64 is below 2^-126 by at most 2^-151, they give 0 in place of 2^-126. No sum or quotient lies there.
+//
 // SUMS. Addition is not associative, so each kernel's header gives the order of its sums. An order depends only on the
 // lengths of the summed axes: never on the other axes, which may be cut between threads or ranks, nor on a vector width
 // or a cache size. Two orders serve most kernels.

@@ -239,6 +239,31 @@ Test(map, hard_values_give_the_reference_bits) {
         for (int to = 0; to < COUNT_OF(types); to++) check_bits_on_hard_values(MAP_COPY, types[from], types[to]);
 }
 
+// See runtime/kernels/arithmetic.h.
+Test(map, products_near_the_smallest_normal_number) {
+#ifdef __aarch64__
+    const double in_the_window = 0;
+#else
+    const double in_the_window = FLT_MIN;
+#endif
+    const struct {
+        double a, b, product;
+    } rows[] = {
+        {1, 1, FLT_MIN},
+        {1 + 0x1p-23, 1 - 0x1p-23, in_the_window},        // 1 - 2^-46
+        {18631 * 0x1p-14, 1801 * 0x1p-11, in_the_window}, // 1 - 2^-25, its very edge
+        {1 + 0x1p-12, 1 - 0x1p-12, 0},                    // 1 - 2^-24
+    };
+    static const MapParams multiply = {.operation_count = 1, .operations = {{MAP_MUL, {0, 1}}}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        TestOperand operands[] = {test_input(FLOATS(1)), test_input(FLOATS(1)), test_output(FLOATS(1))};
+        operands[0].values[0] = rows[i].a * 0x1p-63;
+        operands[1].values[0] = rows[i].b * 0x1p-63;
+        operands[2].expected[0] = rows[i].product;
+        expect_kernel(&(KernelCase){"Map", &multiply, 2, 1, operands}, "row %d", i);
+    }
+}
+
 // One huge angle sends its whole block down the scalar path, so hard values seldom reach the vector one.
 Test(map, moderate_angles_give_the_reference_bits) {
     for (MapCode code = MAP_SIN; code <= MAP_TAN; code++) {
