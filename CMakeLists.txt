@@ -8,6 +8,7 @@ option(TUTTI_SANITIZE "Build with the address and undefined-behaviour sanitizers
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_TESTS "Build the tests and the benchmarks" OFF)
 option(TUTTI_FUZZ "Build the fuzzers of tests/fuzz, which need clang and TUTTI_SANITIZE" OFF)
+set(TUTTI_OPTIMIZATION "" CACHE STRING "One level, such as -O0, for all files, in place of each one's own")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
@@ -18,6 +19,7 @@ add_compile_definitions(_GNU_SOURCE TUTTI_VERSION="${PROJECT_VERSION}")
 # A fused multiply-add rounds differently from its two halves, so only those written out may exist.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
+add_compile_options(${TUTTI_OPTIMIZATION})
 if(TUTTI_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -8,6 +8,17 @@ target_compile_definitions(unit_tests PRIVATE
   TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TUTTI_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(unit_tests tutti)
 
+# The kernels' tests alone, which tests/cross runs under qemu.
+if(CMAKE_CROSSCOMPILING)
+  file(GLOB kernel_test_sources CONFIGURE_DEPENDS runtime/*_test.c)
+  add_library(test_support STATIC ${support_sources})
+  target_link_libraries(test_support PUBLIC tutti_orchestrator PkgConfig::CRITERION)
+  target_compile_definitions(test_support PUBLIC
+    TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TUTTI_BINARY_DIR="${PROJECT_BINARY_DIR}")
+  add_executable(kernel_tests ${kernel_test_sources} programs/emulated/execve.c)
+  target_link_libraries(kernel_tests PRIVATE test_support)
+endif()
+
 # Programs that tests start under mpirun.
 file(GLOB program_sources CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS program_sources)

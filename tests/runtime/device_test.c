@@ -108,6 +108,7 @@ Test(device, an_instruction_set_that_is_lacking_or_unknown_is_refused) {
     const char *name = NULL;
     for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++)
         if (!usable) expect_refusal(cpu_device_create(THREADS, name, &(Device *){NULL}), name);
-    Device *device = NULL;
-    expect_refusal(cpu_device_create(1, "mmx", &device), "\"mmx\"", "TUTTI_INSTRUCTION_SET", "\"wide\"");
+    for (int i = 0; (name = cpu_instruction_set(i, &usable)); i++)
+        expect_refusal(cpu_device_create(1, "mmx", &(Device *){NULL}), "\"mmx\"", "TUTTI_INSTRUCTION_SET",
+                       usable ? arena_format(test_arena(), "\"%s\"", name) : NULL);
 }
