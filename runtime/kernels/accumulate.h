@@ -14,6 +14,8 @@ static inline float *fold_target(void *place, const int64_t *fold) {
 }
 
 // "MatMulAccumulate": (a [M, K], b [K, N], fold) -> the same place, with the bits that MatMul and then Accumulate
-// give. It may spoil buffer[target + count - 1]. K is at most this, so that each sum is whole before anything is added
-// to it:
+// give. With a count above 0 it also adds the product to buffer[target + count - 1], as the first step of the fold.
+//
+// It saves a pass over memory only while a whole chain fits in one visit to a register tile. So the compiler uses it
+// for K up to this, which has no effect on the bits:
 enum { DEEPEST_ACCUMULATED_PRODUCT = 384 };

@@ -24,6 +24,23 @@ typedef struct UpdateSettings {
 
 // "Update": one step of the optimizer. Its outputs are read as well as written, and a state that it does not use is
 // empty. LAMB leaves the weight alone, and overwrites the gradient with the direction for "Descend".
+//
+// Each param is first rounded to float32. 1 - beta1 and 1 - beta2 are formed in float64, and then rounded. With w the
+// weight, m the first state and v the second, and a missing state taken as 0:
+//
+//     g = gradient * (clip * gradient_scale)
+//     g = fma(w, weight_decay, g)                         except in AdamW and LAMB
+//
+//     SGD       m = fma(m, momentum, g)                   direction = nesterov ? fma(m, momentum, g) : m
+//     Adagrad   m = fma(g, g, m)                          direction = g / (sqrt(m) + eps)
+//     RMSprop   m = fma(g * g, 1 - beta2, m * beta2)      direction = g / (sqrt(m) + eps)
+//     Adam, AdamW and LAMB
+//               m = fma(g - m, 1 - beta1, m)
+//               v = fma(g * g, 1 - beta2, v * beta2)
+//               direction = (m * (1 / first_correction)) / fma(sqrt(v), 1 / sqrt(second_correction), eps)
+//
+//     direction = fma(w, weight_decay, direction)         only in AdamW and LAMB
+//     w = fma(direction, -rate, w)
 enum {
     UPDATE_SETTINGS, // an UpdateSettings
     UPDATE_GRADIENT,
@@ -39,8 +56,9 @@ typedef struct UpdateParams {
     double gradient_scale;                            // multiplies the gradient first
 } UpdateParams;
 
-// "Descend": weight -= rate * direction, where the rate is one float.
+// "Descend": weight = fma(direction, -rate, weight), where the rate is one float.
 enum { DESCEND_RATE, DESCEND_DIRECTION, DESCEND_WEIGHT };
 
-// "BlockSquares": the sum of the squares of every NORM_BLOCK elements of x, as float64.
+// "BlockSquares": the sum of the squares of every NORM_BLOCK elements of x. It is a blocked sum of products
+// (see arithmetic.h) that stays in float64.
 enum { BLOCK_SQUARES_X, BLOCK_SQUARES_SUMS };

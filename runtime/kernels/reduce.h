@@ -1,4 +1,22 @@
 // runtime/kernels/reduce.h: reductions over the middle axis of memory laid out as [outer, reduced, inner].
+//
+// Each result comes from its own n = `reduced` elements, in an order that `outer` and `inner` have no effect on:
+//
+// - A sum is a blocked sum (see arithmetic.h). So are both sums of REDUCE_CENTERED_DOT, the second one of products.
+// - A product has the same order, with * for +, and 1 for 0.
+// - A maximum or minimum is NaN if any element is. It has 0 added, so that -0 and 0 need no order.
+// - Moments are found for each block of a blocked sum, so that a block need be read from memory only once. With `count`
+//   elements in the block, and in float32:
+//
+//       block mean = (blocked sum of x) / count
+//       squares    = blocked sum of the products (x - block mean) * (x - block mean)
+//
+//   Then in float64, adding the blocks in order from 0, and rounding to float32 only at the very end:
+//
+//       mean     = (sum of count * block mean) / n
+//       variance = (sum of (squares + count * ((block mean - mean) * (block mean - mean)))) / n
+//
+// - Sums and products of integers wrap.
 #pragma once
 
 #include <stdint.h>

@@ -19,9 +19,24 @@ void blocked_sum_add_product(BlockedSum *sum, float a, float b) {
 // Multiplying by 1 is exact, so this is a plain addition.
 void blocked_sum_add(BlockedSum *sum, float term) { blocked_sum_add_product(sum, term, 1); }
 
-float blocked_sum_result(BlockedSum *sum) {
+double blocked_sum_unrounded(BlockedSum *sum) {
     end_block(sum);
-    return finish_sum((float)sum->earlier_blocks);
+    return sum->earlier_blocks;
+}
+
+float blocked_sum_result(BlockedSum *sum) { return finish_sum((float)blocked_sum_unrounded(sum)); }
+
+float chain_of_products(const float *a, int64_t a_stride, const float *b, int64_t b_stride, int64_t count) {
+    float sum = 0;
+    for (int64_t k = 0; k < count; k++) sum = fmaf(a[k * a_stride], b[k * b_stride], sum);
+    return finish_sum(sum);
+}
+
+float largest_of(const float *x, int64_t count) {
+    float largest = -INFINITY;
+    for (int64_t i = 0; i < count; i++)
+        if (x[i] > largest) largest = x[i];
+    return largest + 0.F;
 }
 
 static void add(Cpu *cpu, float *sum, const float *a, const float *b, int64_t count) {

@@ -43,6 +43,12 @@ static inline int64_t element_offset(const View *view, int64_t index) {
 // The last step of a chain, or of a blocked sum.
 static inline float finish_sum(float sum) { return sum + 0.F; }
 
+// The chain of `count` products, whose factors lie those strides apart.
+float chain_of_products(const float *a, int64_t a_stride, const float *b, int64_t b_stride, int64_t count);
+
+// The largest of a row, leaving out NaN.
+float largest_of(const float *x, int64_t count);
+
 // A blocked sum that is under way. Starts as {0}.
 typedef struct BlockedSum {
     float partials[SUM_PARTIALS];
@@ -53,3 +59,5 @@ typedef struct BlockedSum {
 void blocked_sum_add(BlockedSum *sum, float term);
 void blocked_sum_add_product(BlockedSum *sum, float a, float b);
 float blocked_sum_result(BlockedSum *sum);
+// The same before it is rounded to float32.
+double blocked_sum_unrounded(BlockedSum *sum);

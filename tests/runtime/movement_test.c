@@ -2,7 +2,7 @@
 #include "runtime/kernels/accumulate.h"
 #include "runtime/kernels/lookup.h"
 #include "runtime/kernels/map.h"
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(movement, .timeout = 120);
 
@@ -123,8 +123,10 @@ Test(movement, accumulate_adds_from_the_left) {
         int64_t length, target, count;
     } rows[] = {{1, 0, 0}, {19, 3, 0}, {64, 0, 1}, {37, 1, 3}, {33001, 2, 2}};
     enum { BUFFERS = 4 };
-    for (int r = 0; r < COUNT_OF(rows); r++) {
-        int64_t length = rows[r].length, stride = length + 3, target = rows[r].target;
+    enum { ROUNDS = 4 }; // after the first, the lengths are random
+    for (int turn = 0; turn < ROUNDS * COUNT_OF(rows); turn++) {
+        int r = turn % COUNT_OF(rows);
+        int64_t length = turn == r ? rows[r].length : test_size(500), stride = length + 3, target = rows[r].target;
         double fold[] = {
             [FOLD_TARGET] = (double)target, [FOLD_COUNT] = (double)rows[r].count, [FOLD_STRIDE] = (double)stride};
         TestOperand operands[] = {test_input(FLOATS(length)), {INTEGERS(3), fold}, test_input(FLOATS(BUFFERS, stride))};
@@ -136,6 +138,6 @@ Test(movement, accumulate_adds_from_the_left) {
                 sum += (float)stack[buffer * stride + i];
             operands[2].expected[target * stride + i] = sum;
         }
-        expect_kernel(&(KernelCase){"Accumulate", NULL, 2, 1, operands}, "%ld elements", (long)length);
+        expect_kernel_in_hard_cases(&(KernelCase){"Accumulate", NULL, 2, 1, operands}, "%ld elements", (long)length);
     }
 }

@@ -3,14 +3,21 @@
 
 #include <math.h>
 
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(optimizer_kernels, .timeout = 120);
 
-static const int64_t lengths[] = {1, 37, 4 * NORM_BLOCK + 21};
 static const double RATE = 0.125, CLIP = 0.75, GRADIENT_SCALE = 0.5, STEP = 3;
 
 enum { SETTINGS, GRADIENT, WEIGHT, FIRST, SECOND, OPERANDS };
+
+enum { LENGTHS = 8 };
+
+// A few chosen lengths, and then random ones.
+static int64_t length_of_row(int row) {
+    static const int64_t chosen[] = {1, 37, 4 * NORM_BLOCK + 21};
+    return row < COUNT_OF(chosen) ? chosen[row] : test_size(2 * NORM_BLOCK);
+}
 
 // Moves the states, and returns what the weight descends along.
 static double direction(const UpdateParams *p, double weight, double g, double *first, double *second) {
@@ -48,7 +55,8 @@ static void check_update(const UpdateParams *params, int states, int64_t length)
         else
             x[WEIGHT].expected[i] -= RATE * step;
     }
-    expect_kernel(&(KernelCase){"Update", params, 2, 3, x, 2e-6, 1}, "kind %d, length %ld", params->kind, (long)length);
+    expect_kernel_in_hard_cases(&(KernelCase){"Update", params, 2, 3, x, 2e-6, 1}, "kind %d, length %ld", params->kind,
+                                (long)length);
 }
 
 Test(optimizer_kernels, update) {
@@ -68,25 +76,26 @@ Test(optimizer_kernels, update) {
     for (int i = 0; i < COUNT_OF(rows); i++) {
         UpdateParams params = rows[i].params;
         params.gradient_scale = GRADIENT_SCALE;
-        for (int j = 0; j < COUNT_OF(lengths); j++) check_update(&params, rows[i].states, lengths[j]);
+        for (int j = 0; j < LENGTHS; j++) check_update(&params, rows[i].states, length_of_row(j));
     }
 }
 
 Test(optimizer_kernels, descend) {
-    for (int r = 0; r < COUNT_OF(lengths); r++) {
-        TestOperand x[] = {
-            {FLOATS(1), (double[]){RATE}}, test_input(FLOATS(lengths[r])), test_input(FLOATS(lengths[r]))};
-        x[2].expected = ARENA_NEW(test_arena(), double, lengths[r]);
-        for (int64_t i = 0; i < lengths[r]; i++) x[2].expected[i] = (float)(x[2].values[i] - RATE * x[1].values[i]);
-        expect_kernel(&(KernelCase){"Descend", NULL, 2, 1, x}, "length %ld", (long)lengths[r]);
+    for (int r = 0; r < LENGTHS; r++) {
+        int64_t length = length_of_row(r);
+        TestOperand x[] = {{FLOATS(1), (double[]){RATE}}, test_input(FLOATS(length)), test_input(FLOATS(length))};
+        x[2].expected = ARENA_NEW(test_arena(), double, length);
+        for (int64_t i = 0; i < length; i++) x[2].expected[i] = (float)(x[2].values[i] - RATE * x[1].values[i]);
+        expect_kernel_in_hard_cases(&(KernelCase){"Descend", NULL, 2, 1, x}, "length %ld", (long)length);
     }
 }
 
 Test(optimizer_kernels, block_squares) {
-    for (int r = 0; r < COUNT_OF(lengths); r++) {
-        TestOperand x[] = {test_input(FLOATS(lengths[r])),
-                           test_output(view_row_major(DTYPE_F64, SHAPE(divide_up(lengths[r], NORM_BLOCK))))};
-        for (int64_t i = 0; i < lengths[r]; i++) x[1].expected[i / NORM_BLOCK] += x->values[i] * x->values[i];
-        expect_kernel(&(KernelCase){"BlockSquares", NULL, 1, 1, x, 1e-6}, "length %ld", (long)lengths[r]);
+    for (int r = 0; r < LENGTHS; r++) {
+        int64_t length = length_of_row(r);
+        TestOperand x[] = {test_input(FLOATS(length)),
+                           test_output(view_row_major(DTYPE_F64, SHAPE(divide_up(length, NORM_BLOCK))))};
+        for (int64_t i = 0; i < length; i++) x[1].expected[i / NORM_BLOCK] += x->values[i] * x->values[i];
+        expect_kernel_in_hard_cases(&(KernelCase){"BlockSquares", NULL, 1, 1, x, 1e-6}, "length %ld", (long)length);
     }
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "runtime/kernels/accumulate.h"
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(product, .timeout = 120);
 
@@ -36,9 +36,12 @@ static void check_matmul(Sizes n, Layout of_a, Layout of_b, int spread_axis) {
                               test_output(FLOATS(n.batch, n.rows, n.columns))};
     for (int i = 0; i < 2 && spread_axis >= 0; i++) spread(&operands[i], spread_axis);
     multiply(n, operands[0].values, operands[1].values, operands[2].expected);
-    expect_kernel(&(KernelCase){"MatMul", NULL, 2, 1, operands, 1e-5, sqrt((double)n.depth)},
-                  "%ld x [%ld,%ld,%ld], layouts %d and %d, spread %d", (long)n.batch, (long)n.rows, (long)n.depth,
-                  (long)n.columns, of_a, of_b, spread_axis);
+    enum { QUICK = 1 << 18 }; // multiplications
+    bool is_quick = n.batch * n.rows * n.depth * n.columns <= QUICK;
+    (is_quick ? expect_kernel_in_hard_cases
+              : expect_kernel)(&(KernelCase){"MatMul", NULL, 2, 1, operands, 1e-5, sqrt((double)n.depth)},
+                               "%ld x [%ld,%ld,%ld], layouts %d and %d, spread %d", (long)n.batch, (long)n.rows,
+                               (long)n.depth, (long)n.columns, of_a, of_b, spread_axis);
 }
 
 Test(product, matmul_reads_any_strides) {
@@ -69,6 +72,17 @@ Test(product, few_rows_by_a_transposed_matrix) {
         for (Layout a = 0; a < LAYOUT_COUNT; a++) check_matmul(rows[i], a, LAYOUT_LAST_TWO_SWAPPED, -1);
 }
 
+Test(product, matmul_of_random_shapes) {
+    for (int i = 0; i < 120; i++) {
+        // One axis in turn is long enough for several cache blocks.
+        Sizes n = {test_size(4), test_size(i % 3 == 0 ? 3000 : 40), test_size(i % 3 == 1 ? 3000 : 40),
+                   test_size(i % 3 == 2 ? 3000 : 150)};
+        Layout of_a = test_below(LAYOUT_COUNT), of_b = test_below(LAYOUT_COUNT);
+        check_matmul(n, of_a, of_b, -1);
+    }
+    check_matmul((Sizes){1, 1543, 390, 3}, LAYOUT_LAST_TWO_SWAPPED, LAYOUT_ROW_MAJOR, -1);
+}
+
 static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t count) {
     enum { BUFFERS = 4 };
     int64_t length = n.rows * n.columns, stride = length + 3;
@@ -83,8 +97,9 @@ static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t coun
     multiply(n, x[0].values, x[1].values, last);
     for (int64_t buffer = 1; buffer < count; buffer++)
         for (int64_t i = 0; i < length; i++) sum[i] += sum[buffer * stride + i];
-    expect_kernel(&(KernelCase){"MatMulAccumulate", NULL, 3, 1, x, 1e-5, sqrt((double)n.depth)},
-                  "[%ld,%ld,%ld] and %ld buffers", (long)n.rows, (long)n.depth, (long)n.columns, (long)count);
+    expect_kernel_in_hard_cases(&(KernelCase){"MatMulAccumulate", NULL, 3, 1, x, 1e-5, sqrt((double)n.depth)},
+                                "[%ld,%ld,%ld] and %ld buffers", (long)n.rows, (long)n.depth, (long)n.columns,
+                                (long)count);
 }
 
 Test(product, is_added_to_a_stack_of_sums) {
@@ -92,6 +107,16 @@ Test(product, is_added_to_a_stack_of_sums) {
     for (int i = 0; i < COUNT_OF(rows); i++)
         for (int count = 0; count < 4; count++)
             check_accumulated(rows[i], count % 2 ? LAYOUT_LAST_TWO_SWAPPED : 0, 1, count);
+}
+
+Test(product, of_random_shape_is_added_to_a_stack_of_sums) {
+    for (int i = 0; i < 24; i++) {
+        Sizes n = {1, test_size(40), test_size(1500), test_size(100)};
+        check_accumulated(n, test_below(LAYOUT_COUNT), i % 2, i / 2 % 4);
+    }
+    // Deeper than a cache block, and taller or wider than the sums that can wait.
+    check_accumulated((Sizes){1, 391, 400, 2}, LAYOUT_ROW_MAJOR, 0, 1);
+    check_accumulated((Sizes){1, 2, 400, 391}, LAYOUT_ROW_MAJOR, 0, 2);
 }
 
 // To eight significant bits, ties to even.
@@ -114,7 +139,8 @@ Test(product, bfloat16_rounds_the_inputs_and_not_the_sums) {
             test_input(test_view(DTYPE_F32, SHAPE(n.depth, n.columns), (i + i / LAYOUT_COUNT) % LAYOUT_COUNT)),
             test_output(FLOATS(n.rows, n.columns))};
         multiply(n, as_bfloat16(&x[0]), as_bfloat16(&x[1]), x[2].expected);
-        expect_kernel(&(KernelCase){"MatMulBf16", NULL, 2, 1, x, 1e-5, sqrt((double)n.depth)}, "row %d", i);
+        expect_kernel_in_hard_cases(&(KernelCase){"MatMulBf16", NULL, 2, 1, x, 1e-5, sqrt((double)n.depth)}, "row %d",
+                                    i);
     }
 }
 
@@ -207,11 +233,15 @@ static void check_attention(const Attention *n, int row) {
     for (int i = Q; i <= KEEP; i++)
         if (is_given(n, i)) operands[inputs++] = x[i];
     for (int i = 0; i < 2; i++) operands[inputs + i] = x[Y + i];
-    expect_kernel(&(KernelCase){"Attention", &n->params, inputs, 2, operands, 1e-5, 1}, "row %d", row);
+    expect_kernel_in_hard_cases(
+        &(KernelCase){"Attention", &n->params, inputs, 2, operands, 1e-5, 1, .only_finite = n->params.causal}, "row %d",
+        row);
     for (int i = Y; i <= STATISTICS; i++) x[i] = (TestOperand){x[i].view, x[i].expected};
     for (int i = 0; i < OPERANDS; i++)
         if (is_given(n, i)) operands[count++] = x[i];
-    expect_kernel(&(KernelCase){"AttentionGradient", &n->params, count - 3, 3, operands, 1e-5, 1}, "row %d", row);
+    expect_kernel_in_hard_cases(&(KernelCase){"AttentionGradient", &n->params, count - 3, 3, operands, 1e-5, 1,
+                                              .only_finite = n->params.causal},
+                                "row %d", row);
 }
 
 Test(product, attention_and_its_gradient) {
@@ -229,4 +259,16 @@ Test(product, attention_and_its_gradient) {
         {2, 53, 70, 17, 5, {0.3F, .masked = true, .dropout_scale = 1.5F}, LAYOUT_LAST_TWO_SWAPPED},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) check_attention(&rows[i], i);
+}
+
+Test(product, attention_of_random_shapes) {
+    for (int i = 0; i < 40; i++) {
+        Attention n = {test_size(3), test_size(200), test_size(200), test_size(70), test_size(70)};
+        n.params = (AttentionParams){0.3F, .causal = i % 2, .masked = i / 2 % 2, .dropout_scale = i / 4 % 2 ? 1.1F : 0};
+        n.layout = test_below(LAYOUT_COUNT);
+        check_attention(&n, i);
+    }
+    // Sums of more than one block: over the keys, and over a value.
+    check_attention(&(Attention){1, 4, 2100, 3, 5, {1, .masked = true}}, -1);
+    check_attention(&(Attention){1, 3, 4, 2, 1100, {0.05F}}, -2);
 }

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(reduce, .timeout = 120);
 
@@ -59,13 +59,27 @@ static void check_reduce(ReduceKind kind, DType dtype, const int64_t size[3]) {
     for (int64_t column = 0; column < size[0] * size[2]; column++) expect_column(&params, operands, column);
     double scale = kind == REDUCE_SUM || kind == REDUCE_CENTERED_DOT ? sqrt((double)size[1]) : 0;
     bool exact = dtype == DTYPE_I64 || kind == REDUCE_MAX || kind == REDUCE_MIN;
-    expect_kernel(&(KernelCase){"Reduce", &params, inputs, outputs, operands, exact ? 0 : 3e-5, scale}, "kind %d of %s",
-                  kind, shape_text(whole.shape).chars);
+    expect_kernel_in_hard_cases(&(KernelCase){"Reduce", &params, inputs, outputs, operands, exact ? 0 : 3e-5, scale},
+                                "kind %d of %s", kind, shape_text(whole.shape).chars);
 }
 
 Test(reduce, floats) {
     for (ReduceKind kind = REDUCE_SUM; kind <= REDUCE_CENTERED_DOT; kind++)
         for (int i = 0; i < COUNT_OF(sizes); i++) check_reduce(kind, DTYPE_F32, sizes[i]);
+}
+
+Test(reduce, floats_of_random_shapes) {
+    for (int i = 0; i < 30; i++) {
+        // Many narrow rows, a few wide ones, and in between.
+        static const int64_t most_rows[] = {8000, 150, 600}, most_columns[] = {20, 2000, 200};
+        int64_t size[] = {test_size(4), 3 + test_size(most_rows[i % 3]), test_size(most_columns[i % 3])};
+        for (ReduceKind kind = REDUCE_SUM; kind <= REDUCE_CENTERED_DOT; kind++) check_reduce(kind, DTYPE_F32, size);
+    }
+}
+
+Test(reduce, strips_that_depend_on_the_threads) {
+    for (ReduceKind kind = REDUCE_SUM; kind <= REDUCE_CENTERED_DOT; kind++)
+        check_reduce(kind, DTYPE_F32, (int64_t[]){1, 1030, 197});
 }
 
 Test(reduce, integers) {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "tests/support/kernels.h"
+#include "tests/support/hard_values.h"
 
 TestSuite(rows, .timeout = 120);
 
@@ -37,8 +37,8 @@ static void check_softmax(Sizes n, bool logarithm, bool in_place) {
         for (int64_t i = at; i < at + n.length; i++)
             operands[1].expected[i] = logarithm ? x[i] - total : exp(x[i] - total);
     }
-    expect_kernel(&(KernelCase){"Softmax", &(SoftmaxParams){logarithm}, 1, 1, operands, 2e-6, logarithm},
-                  "length %ld, logarithm %d", (long)n.length, logarithm);
+    expect_kernel_in_hard_cases(&(KernelCase){"Softmax", &(SoftmaxParams){logarithm}, 1, 1, operands, 2e-6, logarithm},
+                                "length %ld, logarithm %d", (long)n.length, logarithm);
 }
 
 Test(rows, softmax) {
@@ -72,11 +72,12 @@ static void check_cross_entropy(Sizes n, float smoothing, const char *fault) {
         x[LABELS].values[row] = (double)(row != 1 ? test_below(n.length) : fault ? n.length : params.ignore_index);
         expect_loss_of_row(x, row, n.length, smoothing);
     }
-    expect_kernel(&(KernelCase){"CrossEntropy", &params, 2, 3, x, 1e-5, 1, fault}, "%ld classes", (long)n.length);
+    expect_kernel_in_hard_cases(&(KernelCase){"CrossEntropy", &params, 2, 3, x, 1e-5, 1, fault}, "%ld classes",
+                                (long)n.length);
     TestOperand backward[] = {x[DLOSS], x[LOGITS], x[LABELS], {FLOATS(n.rows), x[LOG_TOTAL].expected}, x[DLOGITS]};
     if (smoothing > 0) backward[4].lies_on = &backward[1];
-    expect_kernel(&(KernelCase){"CrossEntropyGradient", &params, 4, 1, backward, 1e-5, 1, fault}, "%ld classes",
-                  (long)n.length);
+    expect_kernel_in_hard_cases(&(KernelCase){"CrossEntropyGradient", &params, 4, 1, backward, 1e-5, 1, fault},
+                                "%ld classes", (long)n.length);
 }
 
 Test(rows, cross_entropy) {
@@ -115,11 +116,12 @@ static void check_layer_norm(Sizes n, bool in_place) {
                                     test_output(column), test_output(column), test_input(all), test_output(all),
                                     test_output(row),    test_output(row)};
     for (int64_t i = 0; i < n.rows; i++) expect_norm_of_row(t, i, n.length, params.epsilon);
-    expect_kernel(&(KernelCase){"LayerNorm", &params, 3, 3, t, 1e-5, 1}, "length %ld", (long)n.length);
+    expect_kernel_in_hard_cases(&(KernelCase){"LayerNorm", &params, 3, 3, t, 1e-5, 1}, "length %ld", (long)n.length);
     TestOperand backward[] = {t[DY], t[X],      t[SCALE], {column, t[MEAN].expected}, {column, t[INVERSE].expected},
                               t[DX], t[DSCALE], t[DBIAS]};
     if (in_place) backward[5].lies_on = backward;
-    expect_kernel(&(KernelCase){"LayerNormGradient", NULL, 5, 3, backward, 2e-5, 1}, "length %ld", (long)n.length);
+    expect_kernel_in_hard_cases(&(KernelCase){"LayerNormGradient", NULL, 5, 3, backward, 2e-5, 1}, "length %ld",
+                                (long)n.length);
 }
 
 Test(rows, layer_norm) {
@@ -128,4 +130,15 @@ Test(rows, layer_norm) {
         check_layer_norm(sizes[i], true);
     }
     check_layer_norm((Sizes){0, 5}, false);
+}
+
+Test(rows, of_random_shapes) {
+    for (int i = 0; i < 40; i++) {
+        // Several blocks of rows, or several blocks in a row.
+        Sizes n = i % 2 ? (Sizes){test_size(400), test_size(150)} : (Sizes){test_size(8), test_size(8000)};
+        bool in_place = test_below(2);
+        check_softmax(n, test_below(2), in_place);
+        check_cross_entropy(n, in_place ? 0.2F : 0, NULL);
+        check_layer_norm(n, in_place);
+    }
 }

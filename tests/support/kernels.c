@@ -156,34 +156,40 @@ static void check_and_undo(const Trial *trial, int index, char **blocks, const c
     }
 }
 
+static double element_at(const char *block, size_t at, DType dtype) {
+    double value;
+    dtype_convert(&value, DTYPE_F64, block + at, dtype, 1);
+    return value;
+}
+
 // The bits of a NaN differ from one CPU to another, and are no part of the arithmetic.
 static void compare_with_reference(const Trial *trial, int index, const char *block, const char *reference,
                                    const char *set) {
     const Image *image = &trial->images[index];
     if (!memcmp(block, reference, image->size)) return;
-    if (trial->test->operands[index].view.dtype != DTYPE_F32) {
-        cr_expect_fail("%s on %s: operand %d differs from the reference's", trial->row, set, index);
-        return;
-    }
-    for (size_t at = 0; at < image->size; at += sizeof(float)) {
-        float got, expected;
-        memcpy(&got, block + at, sizeof got);
-        memcpy(&expected, reference + at, sizeof expected);
-        if (!memcmp(block + at, reference + at, sizeof got) || (isnan(got) && isnan(expected))) continue;
-        cr_expect_fail("%s on %s: float %zu of operand %d is %a, and the reference's %a", trial->row, set,
-                       at / sizeof got, index, got, expected);
+    DType dtype = trial->test->operands[index].view.dtype;
+    size_t item = (size_t)dtype_size(dtype);
+    for (size_t at = 0; at < image->size; at += item) {
+        double got = element_at(block, at, dtype), expected = element_at(reference, at, dtype);
+        if (!memcmp(block + at, reference + at, item) || (isnan(got) && isnan(expected))) continue;
+        cr_expect_fail("%s on %s: element %zu of operand %d is %a, and the reference's %a", trial->row, set, at / item,
+                       index, got, expected);
         return;
     }
 }
 
-// `reference` is NULL, or what the reference kernel left in the operands.
+// `reference` is what the reference kernel left in the operands.
 static void check_on(const Trial *trial, int set, const char *name, char **reference) {
     char **blocks = launch(trial, set, name, 1);
+    // A CPU's own instructions for bfloat16 are outside the arithmetic.
+    if (!strcmp(trial->test->name, "MatMulBf16") && device_for(set, name, 1)->multiplies_bf16) reference = NULL;
     for (int i = 0; i < trial->count && reference; i++) compare_with_reference(trial, i, blocks[i], reference[i], name);
     for (int threads = 2; threads <= MOST_THREADS; threads++) {
         char **others = launch(trial, set, name, threads);
         for (int i = 0; i < trial->count; i++) {
-            if (memcmp(blocks[i], others[i], trial->images[i].size) != 0)
+            if (trial->test->only_bits && reference) // where NaNs of many kinds meet, any of them may come out
+                compare_with_reference(trial, i, others[i], reference[i], name);
+            else if (memcmp(blocks[i], others[i], trial->images[i].size) != 0)
                 cr_expect_fail("%s on %s: operand %d differs on %d threads", trial->row, name, i, threads);
             free(others[i]);
         }
@@ -216,15 +222,11 @@ void expect_kernel(const KernelCase *test, const char *row, ...) {
     }
     bool usable = false;
     const char *name = NULL;
-    void *prepared = NULL; // UNTIL EVERY KERNEL HAS ITS REFERENCE
-    Error *missing = device_for(REFERENCE_SET, "reference", 1)
-                         ->ops->prepare(device_for(REFERENCE_SET, "reference", 1), &trial.kernel, &prepared);
-    char **reference = missing ? NULL : launch(&trial, REFERENCE_SET, "reference", 1);
-    error_free(missing);
+    char **reference = launch(&trial, REFERENCE_SET, "reference", 1);
     for (int set = REFERENCE_SET + 1; (name = cpu_instruction_set(set, &usable)); set++)
         if (usable) check_on(&trial, set, name, reference);
     for (int i = 0; i < trial.count; i++) {
-        if (reference) free(reference[i]);
+        free(reference[i]);
         free(trial.images[i].bytes);
         free(trial.images[i].places);
     }

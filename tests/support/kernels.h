@@ -24,6 +24,7 @@ typedef struct KernelCase {
     void (*inspect)(const struct KernelCase *test, const void *prepared, const char *row);
     const void *context; // for that function
     bool only_bits;      // the outputs are compared with the reference's alone, and not with `expected`
+    bool only_finite;    // the kernel promises its bits only where no infinity or NaN arises
 } KernelCase;
 
 // Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.

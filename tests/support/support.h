@@ -19,6 +19,8 @@ char *test_read(const char *path, size_t *bytes);
 // A seeded sequence, the same in every run.
 uint64_t test_random(void);
 static inline int64_t test_below(int64_t end) { return (int64_t)(test_random() % (uint64_t)end); }
+// From 1 to `most`, with small sizes far likelier than large ones.
+static inline int64_t test_size(int64_t most) { return 1 + test_below(1 + test_below(1 + test_below(most))); }
 // Uniform in [-1, 1).
 float *test_floats(int64_t count);
 

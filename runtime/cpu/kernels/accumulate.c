@@ -45,8 +45,6 @@ static void run_accumulate(const CpuLaunch *launch) {
     run_fold(launch, fold);
 }
 
-_Static_assert((int)DEEPEST_ACCUMULATED_PRODUCT <= (int)BLOCK_DEPTH, "a longer sum would be added in pieces");
-
 typedef struct Addition {
     Cpu *cpu;
     Product product;

@@ -135,16 +135,16 @@ static void forward_task(const void *context, int64_t index, int thread) {
         gemm_packed(&for_y, v);
         for (int64_t query = first; query < first + rows; query++) {
             float inverse_total = row_of(statistics, query)[ATTENTION_STATISTIC_INVERSE_TOTAL];
-            row_affine(row_of(y, query), row_of(y, query), head.value_width, inverse_total, 0);
+            row_scale(row_of(y, query), head.value_width, inverse_total);
         }
     }
 }
 
 static float dot(const float *a, const float *b, int64_t count) {
-    Vec sum = {0};
+    BlockedSum sum = {0};
     for (int64_t i = 0; i < count; i += VECTOR_FLOATS)
-        sum = vec_fma(vec_load_upto(a + i, count - i), vec_load_upto(b + i, count - i), sum);
-    return vec_total(sum);
+        sum_add_products(&sum, vec_load_upto(a + i, count - i), vec_load_upto(b + i, count - i), count - i);
+    return sum_result(&sum);
 }
 
 // In place, turns one query's scaled and masked scores into probabilities p, and the gradient of p into that of the raw
@@ -203,7 +203,8 @@ static void backward_task(const void *context, int64_t index, int thread) {
             apply_dropout(&head, scores + at, query, seen);
         }
 
-        // `scores` now holds the probabilities p. dq = dscores k, dk += dscores' q, and dv += p' dy.
+        // `scores` now holds the probabilities p. dq = dscores k. The chains of dk = dscores' q and dv = p' dy go on
+        // from band to band.
         Product for_dq = {.rows = rows,
                           .columns = width,
                           .depth = band_keys,
@@ -217,7 +218,7 @@ static void backward_task(const void *context, int64_t index, int thread) {
                           .a = {dscores, 1, stride},
                           .c = dk,
                           .c_stride = width,
-                          .adds = true};
+                          .continues = true};
         gemm_packed(&for_dk, gemm_pack(band_q, rows, width, head.scratch));
         Product for_dv = {.rows = band_keys,
                           .columns = value_width,
@@ -225,7 +226,7 @@ static void backward_task(const void *context, int64_t index, int thread) {
                           .a = {scores, 1, stride},
                           .c = dv,
                           .c_stride = value_width,
-                          .adds = true};
+                          .continues = true};
         gemm_packed(&for_dv, gemm_pack(band_dy, rows, value_width, head.scratch));
     }
     store_rows(head_output(launch, ATTENTION_GRADIENT_OUTPUT_DK, index), dk, head.keys, width);

@@ -7,12 +7,12 @@ static void forward_row(const CpuLaunch *launch, int64_t row, int64_t length) {
     const float *x = floats_at(launch, LAYER_NORM_X, row * length);
     const float *scale = launch->data[LAYER_NORM_SCALE], *bias = launch->data[LAYER_NORM_BIAS];
     float *y = floats_at(launch, LAYER_NORM_Y, row * length), mean = row_total(x, length) / (float)length;
-    Vec squares = {0};
+    BlockedSum squares = {0};
     for (int64_t i = 0; i < length; i += VECTOR_FLOATS) {
-        Vec centered = vec_only(vec_load_upto(x + i, length - i) - mean, length - i, 0);
-        squares = vec_fma(centered, centered, squares);
+        Vec centered = vec_load_upto(x + i, length - i) - mean;
+        sum_add_products(&squares, centered, centered, length - i);
     }
-    float variance = vec_total(squares) / (float)length, epsilon = ((const LayerNormParams *)launch->params)->epsilon;
+    float variance = sum_result(&squares) / (float)length, epsilon = ((const LayerNormParams *)launch->params)->epsilon;
     float inverse_deviation = 1 / sqrtf(variance + epsilon);
     for (int64_t i = 0, left = length; left > 0; i += VECTOR_FLOATS, left -= VECTOR_FLOATS) {
         Vec normalized = (vec_load_upto(x + i, left) - mean) * inverse_deviation;
@@ -22,14 +22,13 @@ static void forward_row(const CpuLaunch *launch, int64_t row, int64_t length) {
     *floats_at(launch, LAYER_NORM_INVERSE_DEVIATION, row) = inverse_deviation;
 }
 
-// The scale's and the bias's gradients are summed over each block of rows, then over the blocks in order.
-enum { BLOCK_ROWS = 64 };
-
-// Shared scratch holds these sums of each block, each a row padded to whole vectors.
+// Shared scratch holds these sums of each block of rows, each a row padded to whole vectors.
 enum { SUM_DSCALE, SUM_DBIAS, SUMS_PER_BLOCK };
 
 static const View *dy_view(const CpuLaunch *launch) { return &launch->views[LAYER_NORM_GRADIENT_DY]; }
-static int64_t count_blocks(const CpuLaunch *launch) { return divide_up(count_rows(dy_view(launch)), BLOCK_ROWS); }
+static int64_t count_blocks(const CpuLaunch *launch) {
+    return divide_up(count_rows(dy_view(launch)), LAYER_NORM_BLOCK_ROWS);
+}
 static int64_t padded_length(const CpuLaunch *launch) {
     return round_up(last_dim(dy_view(launch)), WIDEST_VECTOR_FLOATS);
 }
@@ -47,17 +46,17 @@ static void backward_row(const CpuLaunch *launch, int64_t row, int64_t length, f
     const float mean = *floats_at(launch, LAYER_NORM_GRADIENT_MEAN, row);
     const float inverse_deviation = *floats_at(launch, LAYER_NORM_GRADIENT_INVERSE_DEVIATION, row);
     float *dx = floats_at(launch, LAYER_NORM_GRADIENT_DX, row * length);
-    Vec total = {0}, dot = {0};
+    BlockedSum total = {0}, dot = {0};
     for (int64_t i = 0, left = length; left > 0; i += VECTOR_FLOATS, left -= VECTOR_FLOATS) {
         Vec dy_vector = vec_load_upto(dy + i, left);
         Vec normalized = (vec_load_upto(x + i, left) - mean) * inverse_deviation;
         Vec dnormalized = dy_vector * vec_load_upto(scale + i, left);
-        total += dnormalized;
-        dot = vec_fma(dnormalized, normalized, dot);
+        sum_add(&total, dnormalized, left);
+        sum_add_products(&dot, dnormalized, normalized, left);
         vec_store(dscale + i, vec_fma(dy_vector, normalized, vec_load(dscale + i)));
         vec_store(dbias + i, dy_vector + vec_load(dbias + i));
     }
-    float mean_gradient = vec_total(total) / (float)length, mean_dot = vec_total(dot) / (float)length;
+    float mean_gradient = sum_result(&total) / (float)length, mean_dot = sum_result(&dot) / (float)length;
     for (int64_t i = 0, left = length; left > 0; i += VECTOR_FLOATS, left -= VECTOR_FLOATS) {
         Vec normalized = (vec_load_upto(x + i, left) - mean) * inverse_deviation;
         Vec dnormalized = vec_load_upto(dy + i, left) * vec_load_upto(scale + i, left);
@@ -69,9 +68,10 @@ static void backward_row(const CpuLaunch *launch, int64_t row, int64_t length, f
 static void backward_task(const void *context, int64_t block, int thread) {
     (void)thread;
     const CpuLaunch *launch = context;
-    int64_t end = min64(count_rows(dy_view(launch)), (block + 1) * BLOCK_ROWS), padded = padded_length(launch);
+    int64_t end = min64(count_rows(dy_view(launch)), (block + 1) * LAYER_NORM_BLOCK_ROWS),
+            padded = padded_length(launch);
     float *sums = memset(block_sums(launch, block), 0, SUMS_PER_BLOCK * (size_t)padded * sizeof(float));
-    for (int64_t row = block * BLOCK_ROWS; row < end; row++)
+    for (int64_t row = block * LAYER_NORM_BLOCK_ROWS; row < end; row++)
         backward_row(launch, row, last_dim(dy_view(launch)), sums + SUM_DSCALE * padded, sums + SUM_DBIAS * padded);
 }
 
@@ -89,7 +89,7 @@ static void run_backward(const CpuLaunch *launch) {
         for (int64_t i = 0; i < length; i += VECTOR_FLOATS) {
             Vec sum = {0};
             for (int64_t block = 0; block < blocks; block++)
-                sum += vec_load(sums + (SUMS_PER_BLOCK * block + which) * padded + i);
+                sum += vec_load(sums + (SUMS_PER_BLOCK * block + which) * padded + i) + 0; // which ends the chain
             vec_store_upto(floats_at(launch, outputs[which], i), sum, length - i);
         }
     }

@@ -1,8 +1,8 @@
 // The optimizers, each one pass over weight, gradient and state.
 #include "runtime/kernels/optimizer.h"
 
+#include "runtime/cpu/kernels/blocked_sum.h"
 #include "runtime/cpu/kernels/families.h"
-#include "runtime/cpu/kernels/vector.h"
 
 // The params and this step's settings, as the floats that the formulas use.
 typedef struct Rule {
@@ -103,15 +103,12 @@ static void descend_task(const void *context, int64_t task, int thread) {
 }
 
 static double sum_of_squares(const float *x, int64_t count) {
-    enum { CHAINS = 4 }; // independent sums, so that no addition waits for the one before
-    Vec sums[CHAINS] = {0};
-    for (int64_t i = 0; i < count; i += CHAINS * VECTOR_FLOATS) {
-        for (int64_t chain = 0, at = i; chain < CHAINS; chain++, at += VECTOR_FLOATS) {
-            Vec value = at < count ? vec_load_upto(x + at, count - at) : vec_all(0);
-            sums[chain] = vec_fma(value, value, sums[chain]);
-        }
+    BlockedSum sum = {0};
+    for (int64_t i = 0; i < count; i += VECTOR_FLOATS) {
+        Vec values = vec_load_upto(x + i, count - i);
+        sum_add_products(&sum, values, values, count - i);
     }
-    return vec_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    return sum_unrounded(&sum);
 }
 
 static void squares_task(const void *context, int64_t task, int thread) {

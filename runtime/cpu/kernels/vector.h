@@ -150,11 +150,22 @@ ALWAYS_INLINE void vec_store_upto(float *to, Vec x, int64_t left) {
 ALWAYS_INLINE Vec vec_max(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_larger(a, b), a); }
 ALWAYS_INLINE Vec vec_min(Vec a, Vec b) { return vec_where(a >= -INFINITY, vec_smaller(a, b), a); }
 
+// A vector as its groups of four floats, the narrowest width of any instruction set.
+typedef float Quad __attribute__((vector_size(16)));
+enum { VECTOR_QUADS = VECTOR_FLOATS / 4 };
+typedef union Quads {
+    Vec whole;
+    Quad parts[VECTOR_QUADS];
+} Quads;
+
 // The sum of the elements: the upper half is added to the lower half until one element is left.
 ALWAYS_INLINE float vec_total(Vec x) {
-    for (int half = VECTOR_FLOATS / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++) x[i] += x[i + half];
-    return x[0];
+    Quads quads = {x};
+    UNROLL_FULLY
+    for (int half = VECTOR_QUADS / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++) quads.parts[i] += quads.parts[i + half];
+    Quad four = quads.parts[0], two = four + (Quad){four[2], four[3], four[2], four[3]};
+    return two[0] + two[1];
 }
 
 ALWAYS_INLINE float vec_largest(Vec x) {
