@@ -53,6 +53,7 @@ static const Layer layers[] = {
     {"patches 16x16", 8, 224, 1, 3, 384, 16, 16},
     {"dilated 3x3", 4, 33, 1, 128, 128, 3, 1, .dilation = 6},
     {"audio 5", 8, 2000, 1, 64, 64, 5, 1, .rank = 1},
+    {"to rgb", 8, 64, 1, 64, 3, 3, 1},
     {"volume 3x3x3", 2, 32, 1, 16, 16, 3, 1, .rank = 3},
 };
 

@@ -72,3 +72,14 @@ Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end) {
     span.source += skipped * axis->source_step;
     return span;
 }
+
+Span *span_of_each_position(Arena *arena, const AxisSpans *axis) {
+    Span *each = ARENA_NEW(arena, Span, axis->result_length);
+    for (const Span *span = axis->spans.items; span < axis->spans.items + axis->spans.count; span++) {
+        for (int64_t i = 0; i < span->count; i++) {
+            const int64_t position = span->first + i * axis->result_step;
+            each[position] = span_within(axis, *span, position, position + 1);
+        }
+    }
+    return each;
+}

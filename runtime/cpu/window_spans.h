@@ -25,3 +25,6 @@ AxisSpans window_spans(Arena *arena, const WindowAxis *axis, CutSide result);
 
 // The part of a span from that position up to the end. Its count may be 0.
 Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end);
+
+// For each position of the result, a span of that position alone.
+Span *span_of_each_position(Arena *arena, const AxisSpans *axis);

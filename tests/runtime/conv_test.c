@@ -11,14 +11,19 @@ TestSuite(conv_kernels, .timeout = 300);
 
 // The code that a row is meant to test.
 typedef struct Method {
-    const char *name;
-    int64_t group_width; // where groups share vectors
+    const char *names[CONV_DIRECTIONS]; // for y, dx and dw
+    int64_t group_width;                // where groups share vectors
     ConvAlgorithm algorithm;
 } Method;
 
-static const Method indirect = {"indirect"}, pointwise = {"pointwise"},
-                    winograd = {"winograd", .algorithm = CONV_WINOGRAD};
-static const Method depthwise = {"indirect", 1}, groups_of_four = {"indirect", 4}, groups_of_eight = {"indirect", 8};
+static const Method indirect = {{"indirect", "indirect", "indirect"}};
+static const Method thin_y = {{"thin", "indirect", "indirect"}}, thin_x = {{"indirect", "thin", "indirect"}};
+static const Method pointwise = {{"pointwise", "pointwise", "pointwise"}};
+static const Method winograd = {{"winograd", "winograd", "winograd"}, .algorithm = CONV_WINOGRAD};
+static const Method depthwise = {{"depthwise", "depthwise", "indirect"}, .group_width = 1};
+static const Method groups_of_one = {{"indirect", "indirect", "indirect"}, .group_width = 1};
+static const Method groups_of_four = {{"indirect", "indirect", "indirect"}, .group_width = 4};
+static const Method groups_of_eight = {{"indirect", "indirect", "indirect"}, .group_width = 8};
 
 typedef struct Case {
     const char *name;
@@ -59,7 +64,8 @@ static void check_method(const KernelCase *test, const void *prepared, const cha
     const ConvChoice *choice = launch ? launch->state : NULL;
     const char *method = choice && choice->method ? choice->method->name : "none";
     const Method *meant = test->context;
-    cr_expect_str_eq(method, meant->name, "%s: the method is %s, not %s", row, method, meant->name);
+    const char *name = meant->names[choice ? choice->conv.direction : CONV_FORWARD];
+    cr_expect_str_eq(method, name, "%s: the method is %s, not %s", row, method, name);
     cr_expect_eq(choice ? choice->conv.group_width : 0, meant->group_width, "%s: the width of a group", row);
 }
 
@@ -95,7 +101,7 @@ Test(conv_kernels, empty) {
         {"no channels", 2, 1, 0, 4, {{5, 3, 1, 1, 1, 1}}},
         {"no filters", 2, 1, 3, 0, {{5, 3, 1, 1, 1, 1}}},
     };
-    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], (Method){"none"});
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], (Method){{"none", "none", "none"}});
 }
 
 Test(conv_kernels, common_shapes) {
@@ -103,8 +109,6 @@ Test(conv_kernels, common_shapes) {
         {"strided", 5, 1, 37, 35, {{15, 3, 2, 1, 1, 1}, {16, 3, 2, 1, 1, 1}}},
         {"bands, strided", 1, 1, 32, 33, {{67, 3, 2, 1, 1, 1}, {70, 2, 2, 1, 0, 0}}},
         {"weights in several strips", 2, 1, 90, 141, {{7, 3, 2, 1, 1, 1}, {6, 3, 2, 1, 1, 1}}},
-        {"first layer, in two parts", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
-        {"5 by 5", 3, 1, 1, 20, {{12, 5, 1, 1, 2, 2}, {13, 5, 1, 1, 2, 2}}},
         {"wide groups", 2, 3, 16, 8, {{17, 3, 1, 1, 1, 1}, {15, 3, 1, 1, 1, 1}}},
         {"one that could be Winograd's", 1, 1, 16, 48, {{6, 3, 1, 1, 1, 1}, {7, 3, 1, 1, 1, 1}}},
     };
@@ -113,8 +117,8 @@ Test(conv_kernels, common_shapes) {
 
 Test(conv_kernels, rarer_shapes) {
     static const Case cases[] = {
-        {"one of everything", 1, 1, 1, 1, {{1, 1, 1, 1, 0, 0}}},
-        {"pointwise, skipping pixels", 3, 1, 33, 9, {{9, 1, 2, 1, 0, 0}, {10, 1, 3, 1, 0, 0}}},
+        {"one pixel, one channel", 1, 1, 1, 1, {{1, 2, 1, 1, 1, 0}}},
+        {"patches side by side", 2, 1, 3, 7, {{24, 4, 4, 1, 0, 0}, {52, 4, 4, 1, 0, 0}}},
         {"dilated, lopsided", 2, 1, 5, 7, {{11, 3, 1, 2, 0, 3}, {13, 2, 2, 3, 4, 1}}},
         {"dilated further than a block", 1, 1, 3, 5, {{40, 2, 1, 30, 2, 3}, {700, 2, 1, 400, 9, 5}}},
         {"a stride and a dilation with a common factor", 2, 1, 3, 4, {{29, 4, 4, 2, 3, 2}, {40, 5, 6, 4, 5, 1}}},
@@ -134,6 +138,9 @@ Test(conv_kernels, rarer_shapes) {
 
 Test(conv_kernels, one_tap) {
     static const Case cases[] = {
+        {"one of everything", 1, 1, 1, 1, {{1, 1, 1, 1, 0, 0}}},
+        {"skipping pixels", 3, 1, 33, 9, {{9, 1, 2, 1, 0, 0}, {10, 1, 3, 1, 0, 0}}},
+        {"more filters than channels, in two parts", 5, 1, 13, 37, {{23, 1, 1, 1, 0, 0}, {21, 1, 1, 1, 0, 0}}},
         {"few pixels", 5, 1, 67, 131, {{1, 1, 1, 1, 0, 0}, {1, 1, 1, 1, 0, 0}}},
         {"a weight gradient in uneven parts", 5, 1, 65, 70, {{23, 1, 1, 1, 0, 0}, {21, 1, 1, 1, 0, 0}}},
         {"wide enough to cut across", 2, 1, 401, 197, {{7, 1, 1, 1, 0, 0}, {5, 1, 1, 1, 0, 0}}},
@@ -162,18 +169,49 @@ Test(conv_kernels, winograd) {
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], winograd);
 }
 
+Test(conv_kernels, few_input_channels) {
+    static const Case cases[] = {
+        {"first layer, in two parts", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"5 by 5", 3, 1, 1, 20, {{12, 5, 1, 1, 2, 2}, {13, 5, 1, 1, 2, 2}}},
+        {"7 by 7, strided, in bands", 1, 1, 3, 16, {{75, 7, 2, 1, 3, 3}, {31, 7, 2, 1, 3, 3}}},
+        {"lines in pieces", 2, 1, 4, 9, {{700, 5, 2, 3, 4, 1}}},
+        {"pixels that no tap reaches", 1, 1, 2, 8, {{11, 2, 3, 1, 0, 0}, {50, 2, 4, 2, 1, 0}}},
+        {"padding that crops", 1, 1, 2, 8, {{9, 3, 1, 1, -2, 1}, {300, 3, 2, 1, -5, -270}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], thin_x);
+}
+
+Test(conv_kernels, few_filters) {
+    static const Case cases[] = {
+        {"in bands", 2, 1, 19, 3, {{41, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
+        {"lines in pieces", 2, 1, 16, 1, {{333, 7, 1, 2, 6, 6}}},
+        {"pieces wholly in the padding", 1, 1, 8, 2, {{3, 2, 2, 1, 4, 4}, {5, 3, 1, 1, 200, 200}}},
+        {"three axes", 1, 1, 9, 4, {{5, 3, 2, 1, 1, 1}, {7, 2, 1, 3, 2, 1}, {13, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], thin_y);
+}
+
 Test(conv_kernels, depthwise) {
     static const Case cases[] = {
         {"in two parts", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
         {"strided", 3, 24, 1, 1, {{14, 5, 2, 1, 2, 2}, {15, 5, 2, 1, 2, 2}}},
         {"bands", 1, 40, 1, 1, {{71, 3, 2, 1, 1, 1}, {90, 3, 1, 1, 1, 1}}},
         {"several strips", 2, 317, 1, 1, {{7, 5, 1, 1, 2, 2}, {7, 5, 1, 1, 2, 2}}},
-        {"an input longer than the windows reach", 2, 8, 1, 1, {{12, 3, 1, 1, 0, -4}, {9, 3, 2, 1, 1, -3}}},
-        {"dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
+        {"an input longer than the windows reach", 2, 17, 1, 1, {{12, 3, 1, 1, 0, -4}, {49, 3, 2, 1, 1, -33}}},
+        {"padding that crops", 2, 16, 1, 1, {{5, 3, 1, 1, 9, 9}, {60, 7, 2, 1, -21, 30}}},
         {"one axis", 2, 32, 1, 1, {{500, 4, 1, 1, 3, 0}}},
-        {"three axes", 2, 21, 1, 1, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 2, 1, 1}}},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], depthwise);
+}
+
+Test(conv_kernels, rarer_depthwise_shapes) {
+    static const Case cases[] = {
+        {"an input longer than the windows reach", 2, 8, 1, 1, {{12, 3, 1, 1, 0, -4}, {9, 3, 2, 1, 1, -3}}},
+        {"dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
+        {"a long window, in several strips", 1, 317, 1, 1, {{40, 31, 1, 1, 15, 15}}},
+        {"three axes", 2, 21, 1, 1, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 2, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], groups_of_one);
 }
 
 Test(conv_kernels, groups_of_four_channels) {
@@ -202,7 +240,9 @@ Test(conv_kernels, products_that_underflow) {
     const TestAxis axis = {9, 3, 1, 1, 1, 1}, one_tap = {9, 1, 1, 1, 0, 0};
     const double scale = 0x1.2p-63;
     check_scaled(&(Case){"dense", 4, 1, 3, 9, {axis, axis}}, indirect, scale);
-    check_scaled(&(Case){"depthwise", 4, 11, 1, 1, {axis, axis}}, depthwise, scale);
+    check_scaled(&(Case){"thin", 4, 1, 9, 3, {axis, {13, 3, 1, 1, 1, 1}}}, thin_y, scale);
+    check_scaled(&(Case){"groups of one", 4, 11, 1, 1, {axis, axis}}, groups_of_one, scale);
+    check_scaled(&(Case){"depthwise", 4, 19, 1, 1, {axis, axis}}, depthwise, scale);
     check_scaled(&(Case){"pointwise", 4, 1, 64, 65, {one_tap, one_tap}}, pointwise, scale);
     check_scaled(&(Case){"winograd", 4, 1, 16, 17, {axis, axis}}, winograd, scale / 4);
 }
@@ -211,38 +251,72 @@ Test(conv_kernels, products_that_underflow) {
 static int64_t between(int64_t least, int64_t most) { return least + test_below(most - least + 1); }
 
 static Case random_case(int index) {
-    return (Case){.name = arena_format(test_arena(), "shape %d", index), .batch = between(1, 3), .groups = 1};
+    Case row = {.name = arena_format(test_arena(), "shape %d", index), .batch = between(1, 3), .groups = 1};
+    test_random_axes(row.axes);
+    return row;
+}
+
+// Gives the last axis that window, and at least that many outputs.
+static void set_last_axis(Case *row, int64_t size, int64_t stride, int64_t dilation, int64_t outputs) {
+    TestAxis *last = &row->axes[test_window(1, row->axes).rank - 1];
+    const int64_t shortest = (outputs - 1) * stride + (size - 1) * dilation + 1 - last->before - last->after;
+    *last = (TestAxis){max64(last->input, shortest), size, stride, dilation, last->before, last->after};
 }
 
 Test(conv_kernels, random_dense_shapes) {
     for (int i = 0; i < 32; i++) {
         Case row = random_case(i);
-        row.groups = i % 4 == 0 ? between(2, 3) : 1;
-        row.channels = i % 2 == 0 ? between(2, 3) : between(4, 33);
-        row.filters = between(1, 35);
-        test_random_axes(row.axes);
+        const bool is_grouped = i % 3 == 0;
+        row.groups = is_grouped ? between(2, 3) : 1;
+        row.channels = is_grouped ? between(2, 3) : between(5, 33);
+        row.filters = between(is_grouped ? 1 : 5, 35);
+        row.axes[0].before += row.axes[0].size == 1; // so that it is not pointwise
         check(&row, indirect);
     }
 }
 
+Test(conv_kernels, random_shapes_with_few_channels) {
+    for (int i = 0; i < 40; i++) {
+        Case row = random_case(i);
+        const bool few_filters = i % 2 == 0;
+        const int64_t few = between(1, 4), many = between(8, 21), size = between(2, 5);
+        const int64_t stride = few_filters ? 1 : between(1, 3);
+        row.channels = few_filters ? many : few;
+        row.filters = few_filters ? few : many;
+        set_last_axis(&row, size, stride, between(1, 2), 12);
+        check(&row, few_filters ? thin_y : thin_x);
+    }
+}
+
+Test(conv_kernels, random_depthwise_shapes) {
+    static const struct {
+        int64_t size, stride;
+    } windows[] = {{1, 1}, {2, 1}, {3, 1}, {4, 1}, {5, 1}, {7, 1}, {3, 2}, {5, 2}, {7, 2}};
+    for (int i = 0; i < 5 * COUNT_OF(windows); i++) {
+        Case row = random_case(i);
+        row.groups = between(16, 50);
+        row.channels = row.filters = 1;
+        set_last_axis(&row, windows[i % COUNT_OF(windows)].size, windows[i % COUNT_OF(windows)].stride, 1, 1);
+        check(&row, depthwise);
+    }
+}
+
 Test(conv_kernels, random_shapes_of_narrow_groups) {
-    const Method methods[] = {depthwise, groups_of_four, depthwise, groups_of_eight};
-    for (int i = 0; i < 48; i++) {
+    const Method methods[] = {groups_of_one, groups_of_four, groups_of_eight};
+    for (int i = 0; i < 42; i++) {
         const Method method = methods[i % COUNT_OF(methods)];
         Case row = random_case(i);
         row.channels = row.filters = method.group_width;
-        row.groups = between(2, 72 / method.group_width);
-        test_random_axes(row.axes);
+        row.groups = between(2, 15);
         check(&row, method);
     }
 }
 
 Test(conv_kernels, random_shapes_of_one_tap) {
-    for (int i = 0; i < 10; i++) {
+    for (int i = 0; i < 20; i++) {
         Case row = random_case(i);
-        row.channels = between(64, 99);
-        row.filters = between(64, 99);
-        test_random_axes(row.axes);
+        row.channels = between(1, 80);
+        row.filters = between(1, 80);
         for (TestAxis *axis = row.axes; axis < row.axes + WINDOW_AXES; axis++)
             *axis = (TestAxis){.input = axis->input, .size = 1, .stride = axis->stride, .dilation = 1};
         check(&row, pointwise);
@@ -254,6 +328,7 @@ Test(conv_kernels, random_shapes_for_winograd) {
         Case row = random_case(i);
         row.channels = between(16, 70);
         row.filters = between(16, 70);
+        row.axes[2] = (TestAxis){0};
         for (TestAxis *axis = row.axes; axis < row.axes + 2; axis++) {
             *axis = (TestAxis){.input = between(3, 14), .size = 3, .stride = 1, .dilation = 1};
             axis->before = test_below(4);

@@ -19,11 +19,12 @@ static bool is_pointwise(const ConvParams *params) {
 }
 
 static const ConvMethod *choose_method(const ConvParams *params, ConvDirection direction) {
-    enum { WORTH_A_PRODUCT = 64 * 64 }; // weights; with fewer, the indirect product is faster
     const bool sums_pixels = direction == CONV_WEIGHT_GRADIENT;
     if (params->algorithm == CONV_WINOGRAD) return sums_pixels ? &winograd_weight_gradient : &winograd_conv;
-    if (is_pointwise(params) && conv_weights(params) >= WORTH_A_PRODUCT) return &pointwise_conv;
-    return sums_pixels ? &direct_weight_gradient : &direct_conv;
+    if (is_pointwise(params)) return &pointwise_conv;
+    if (sums_pixels) return &direct_weight_gradient;
+    if (depthwise_conv_applies(params)) return &depthwise_conv;
+    return thin_conv_applies(params, direction) ? &thin_conv : &direct_conv;
 }
 
 static int64_t choose_group_width(const ConvParams *params) {

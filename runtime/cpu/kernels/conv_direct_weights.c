@@ -106,7 +106,7 @@ static void plan_strips(const Conv *conv, Plan *plan, int64_t most_channels, int
 
 static Error *prepare(Conv *conv) {
     // Rows repay the packing of dy, and columns the copy of x.
-    enum { ENOUGH_ROWS = 288, MOST_COLUMNS = 128, MOST_SHARING_COLUMNS = 64 };
+    enum { ENOUGH_ROWS = 288, MOST_COLUMNS = 128, MOST_SHARING_COLUMNS = 96 };
     const ConvParams *params = conv->params;
     const bool shares_vectors = conv->group_width != ONE_GROUP;
     const int64_t taps = window_taps(&params->window);

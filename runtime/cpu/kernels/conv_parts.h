@@ -28,8 +28,3 @@ void gradient_parts_run(const Conv *conv, const GradientParts *parts);
 static inline bool are_enough_tasks(const Conv *conv, int64_t tasks) {
     return tasks > 3 * (int64_t)(conv->cpu->threads - 1);
 }
-
-// The width of about equal strips, which is a multiple of `unit` unless there is only one.
-static inline int64_t strip_width(int64_t all, int64_t widest, int64_t unit) {
-    return min64(round_up(divide_up(all, divide_up(all, widest)), unit), all);
-}

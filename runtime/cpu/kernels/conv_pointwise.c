@@ -22,6 +22,14 @@ static float *touched_pixels(const Conv *conv) {
     return plan->skips_pixels ? (float *)conv->cpu->shared_scratch.data + parts_floats(conv) : conv->x;
 }
 
+// Packing a column-major a takes longer than packing b, so where that counts the wider operand is b: dw' = x' dy.
+static bool transposes_dw(const Conv *conv) {
+    enum { FEW_CHANNELS = 64 };
+    const ConvParams *params = conv->params;
+    return params->channels <= FEW_CHANNELS && params->filters > params->channels &&
+           window_outputs(&params->window) > CONV_BLOCK_PIXELS;
+}
+
 // The product for that many pixels, and its b.
 static Product product_of(const Conv *conv, float *x, float *w, int64_t pixels, float *y, Matrix *b) {
     int64_t channels = conv->params->channels, filters = conv->params->filters;
@@ -35,6 +43,15 @@ static Product product_of(const Conv *conv, float *x, float *w, int64_t pixels, 
         *b = w_matrix;
         return (Product){
             .rows = pixels, .columns = channels, .depth = filters, .a = y_matrix, .c = x, .c_stride = channels};
+    }
+    if (transposes_dw(conv)) {
+        *b = y_matrix;
+        return (Product){.rows = channels,
+                         .columns = filters,
+                         .depth = pixels,
+                         .a = matrix_transposed(x_matrix),
+                         .c = w,
+                         .c_stride = filters};
     }
     *b = x_matrix;
     return (Product){.rows = filters,
@@ -65,7 +82,8 @@ static Error *prepare(Conv *conv) {
     if (conv->direction == CONV_WEIGHT_GRADIENT) {
         int64_t parts = divide_up(plan->pixels, CONV_PART_PIXELS);
         plan->cut = product_cut(&whole, divide_up(parts, 2), conv->cpu->threads); // the last part may be short
-        plan->parts = (GradientParts){.task = sum_part, .count = parts, .tasks = plan->cut.count};
+        plan->parts = (GradientParts){
+            .task = sum_part, .count = parts, .tasks = plan->cut.count, .is_transposed = transposes_dw(conv)};
         gradient_parts_plan(conv, &plan->parts);
     } else {
         plan->cut = product_cut(&whole, 1, conv->cpu->threads);

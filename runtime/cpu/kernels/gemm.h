@@ -37,6 +37,16 @@ enum { TILE_VECTORS = 2 };
 enum { TILE_ROWS = 6, TILE_COLUMNS = TILE_VECTORS * VECTOR_FLOATS };
 enum { BLOCK_DEPTH = 384 }; // the most terms that `gemm` takes before it sets a running sum down in c
 
+// vec_fma, in the register of `sum`. Left to choose, gcc moves the sums around in an unrolled loop and spills some.
+ALWAYS_INLINE Vec add_in_place(Vec sum, Vec a, Vec b) {
+#ifdef __AVX2__
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 typedef struct Matrix {
     const float *data;
     int64_t row_stride, column_stride;

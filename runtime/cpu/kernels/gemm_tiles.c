@@ -6,16 +6,6 @@ enum { UNROLLED = 8 }; // terms of a sum in one turn of the innermost loop
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
-// vec_fma, in the register of `sum`. Left to choose, gcc moves the sums around in an unrolled loop and spills some.
-ALWAYS_INLINE Vec add_in_place(Vec sum, Vec a, Vec b) {
-#ifdef __AVX2__
-    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return vec_fma(a, b, sum);
-#endif
-}
-
 // Adds one term to each sum of the tile: a column of the strip times a row of the panel.
 ALWAYS_INLINE void add_terms(Sums sums, const float *a, int64_t row_stride, const float *b, int rows, int vectors) {
     UNROLL_FULLY

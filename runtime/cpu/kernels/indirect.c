@@ -2,6 +2,10 @@
 
 enum { FEW_ROWS = TILE_ROWS / 2 };
 
+// Hides from the compiler how a value came about. Otherwise gcc rewrites the innermost loop's addresses as differences
+// from one row's, or keeps what it has loaded until it runs out of registers.
+#define HIDE(value) __asm__("" : "+r"(value))
+
 // What must be constant for a tile's sums to stay in registers.
 typedef struct TileKind {
     int rows, vectors, group_width;
@@ -16,8 +20,10 @@ ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
 #if defined(__AVX512F__)
     return _mm512_permutexvar_ps((__m512i)(from + channel), x);
 #elif defined(__AVX2__)
-    (void)from;
-    return _mm256_permutevar_ps(x, _mm256_set1_epi32(channel)); // within each half, which is one group
+    (void)from; // each half is one group, and the instruction takes its pattern as a literal
+    if (channel == 0) return _mm256_permute_ps(x, 0x00);
+    if (channel == 1) return _mm256_permute_ps(x, 0x55);
+    return channel == 2 ? _mm256_permute_ps(x, 0xAA) : _mm256_permute_ps(x, 0xFF);
 #else
     Vec spread = x;
     for (int i = 0; i < VECTOR_FLOATS; i++) spread[i] = x[from[i] + channel];
@@ -25,60 +31,93 @@ ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
 #endif
 }
 
-// The factors from a for one vector of a row of the tile.
-ALWAYS_INLINE Vec factors(TileKind kind, const float *row, int64_t at, int vector, int64_t left) {
+ALWAYS_INLINE bool spreads(TileKind kind) { return kind.group_width > DEPTHWISE && kind.group_width < VECTOR_FLOATS; }
+
+// The factors from a for one vector of a row of the tile. Where they are spread, they lie `channel` floats further.
+ALWAYS_INLINE Vec factors(TileKind kind, const float *a, int channel, int vector, int64_t left) {
     const int width = kind.group_width, column = vector * VECTOR_FLOATS;
-    if (width == ONE_GROUP) return vec_all(row[at]);
-    if (width == DEPTHWISE) return vec_load_upto(row + at + column, left);
-    if (width >= VECTOR_FLOATS) return vec_all(row[at + column / width * width]);
-    int channel = (int)(at & (width - 1));
-    return spread_channel(vec_load_upto(row + (at - channel) + column, left), width, channel);
+    if (width == ONE_GROUP) return vec_all(*a);
+    if (width == DEPTHWISE) return vec_load_upto(a + column, left);
+    if (spreads(kind)) return spread_channel(vec_load_upto(a + column, left), width, channel);
+    return vec_all(a[column / width * width]);
 }
 
-// A tile that has too few rows repeats its last one, and stores it once.
-ALWAYS_INLINE void multiply_tile(TileKind kind, const IndirectProduct *product, int64_t row, int64_t column) {
-    const int64_t rows = min64(kind.rows, product->rows - row), columns = product->columns - column;
-    const int64_t left = kind.is_partial ? columns : VECTOR_FLOATS, a_step = product->a_step, b_step = product->b_step;
-    const float *panel = product->b + column / TILE_COLUMNS * product->panel_stride + column % TILE_COLUMNS;
-    const float *group = product->a + (kind.group_width == ONE_GROUP ? 0 : column), *a[TILE_ROWS];
-    Vec sums[TILE_ROWS][TILE_VECTORS];
+typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
+
+// Adds one term to each sum.
+ALWAYS_INLINE void add_terms(TileKind kind, Sums sums, const float *const *a, int64_t at, int channel, const float *b,
+                             int64_t left) {
+    Vec b_row[TILE_VECTORS];
+    UNROLL_FULLY
+    for (int j = 0; j < kind.vectors; j++) b_row[j] = vec_load_upto(b + j * VECTOR_FLOATS, left);
     UNROLL_FULLY
     for (int i = 0; i < kind.rows; i++) {
-        a[i] = group + product->a_rows[row + min64(i, rows - 1)];
         UNROLL_FULLY
-        for (int j = 0; j < kind.vectors; j++) sums[i][j] = vec_all(0);
+        for (int j = 0; j < kind.vectors; j++)
+            sums[i][j] = add_in_place(sums[i][j], factors(kind, a[i] + at, channel, j, left), b_row[j]);
     }
+}
+
+// A turn of the loop takes `channels` terms, which must be a constant.
+ALWAYS_INLINE void add_runs(TileKind kind, Sums sums, const IndirectProduct *product, const float *const *a,
+                            const float *panel, int channels, int64_t left) {
+    const int64_t a_step = product->a_step, b_step = product->b_step;
     for (const Run *run = product->runs, *end = run + product->run_count; run < end; run++) {
-        int64_t at = run->a, terms = run->terms;
+        const int64_t stop = run->a + run->terms * a_step;
         const float *b = panel + run->b;
+        int64_t at = run->a;
         do {
-            Vec b_row[TILE_VECTORS];
             UNROLL_FULLY
-            for (int j = 0; j < kind.vectors; j++) b_row[j] = vec_load_upto(b + j * VECTOR_FLOATS, left);
-            UNROLL_FULLY
-            for (int i = 0; i < kind.rows; i++) {
-                UNROLL_FULLY
-                for (int j = 0; j < kind.vectors; j++)
-                    sums[i][j] = vec_fma(factors(kind, a[i], at, j, left), b_row[j], sums[i][j]);
+            for (int channel = 0; channel < channels; channel++, b += b_step) {
+                HIDE(at);
+                add_terms(kind, sums, a, at, channel, b, left);
             }
-            at += a_step;
-            b += b_step;
-        } while (--terms > 0);
+            at += channels * a_step;
+        } while (at != stop);
     }
-    float *const c = product->c + column;
-    const int64_t *c_rows = product->c_rows + row;
-    const bool adds = product->adds;
+}
+
+ALWAYS_INLINE void store_tile(TileKind kind, Sums sums, float *c, const int64_t *c_rows, int64_t rows, int64_t columns,
+                              bool adds) {
     UNROLL_FULLY
     for (int i = 0; i < kind.rows; i++) {
         if (i >= rows) continue;
+        float *row = c + c_rows[i];
         UNROLL_FULLY
         for (int j = 0; j < kind.vectors; j++) {
-            float *to = c + c_rows[i] + j * VECTOR_FLOATS;
+            float *to = row + j * VECTOR_FLOATS;
             int64_t room = j + 1 < kind.vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
             Vec chain = sums[i][j] + 0;
             vec_store_upto(to, adds ? chain + vec_load_upto(to, room) : chain, room);
         }
     }
+}
+
+// A tile that has too few rows repeats its last one, and stores it once.
+ALWAYS_INLINE void multiply_tile(TileKind kind, const IndirectProduct *product, int64_t row, int64_t column) {
+    const int64_t rows = product->rows - row, columns = product->columns - column;
+    const int64_t left = kind.is_partial ? columns : VECTOR_FLOATS;
+    const float *panel = product->b + column / TILE_COLUMNS * product->panel_stride + column % TILE_COLUMNS;
+    const float *group = product->a + (kind.group_width == ONE_GROUP ? 0 : column), *a[TILE_ROWS];
+    const int64_t *a_rows = product->a_rows + row, *c_rows = product->c_rows + row;
+    float *const c = product->c + column;
+    Sums sums;
+    UNROLL_FULLY
+    for (int i = 0; i < kind.rows; i++) {
+        a[i] = i > 0 && __builtin_expect(i >= rows, 0) ? a[i - 1] : group + a_rows[i];
+        HIDE(a[i]);
+        if (i < rows) __builtin_prefetch(c + c_rows[i], 1);
+        UNROLL_FULLY
+        for (int j = 0; j < kind.vectors; j++) sums[i][j] = vec_all(0);
+    }
+    if (spreads(kind) && product->a_step == 1)
+        add_runs(kind, sums, product, a, panel, kind.group_width, left);
+    else
+        add_runs(kind, sums, product, a, panel, 1, left);
+    if (rows >= kind.rows && columns >= kind.vectors * VECTOR_FLOATS && !product->adds) // the usual case, with no tests
+        store_tile(kind, sums, c, c_rows, kind.rows, kind.vectors * VECTOR_FLOATS, false);
+    else
+        store_tile(kind, sums, c, c_rows, rows, columns, product->adds);
 }
 
 // Some rows and columns of c, from the first of each up to the end.

@@ -16,7 +16,8 @@ typedef struct Run {
 } Run;
 
 // Groups of a few channels would leave most of a vector idle, so they share vectors. Then each `group_width` columns of
-// c have an a of their own, which lies that many floats after the one before.
+// c have an a of their own, which lies that many floats after the one before. A run then either steps through whole
+// groups, one float at a time, or has steps that are whole groups.
 enum { ONE_GROUP = 0, DEPTHWISE = 1, NARROW_GROUP = 4, WIDER_GROUP = 8 };
 
 // Each element of c is one chain over the terms of all the runs. All places are counted in floats.

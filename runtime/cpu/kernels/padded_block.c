@@ -6,11 +6,14 @@ static int64_t positions_under(const PaddedAxis *axis, int64_t outputs) {
     return (outputs - 1) * axis->pitch + axis->reach;
 }
 
+static PaddedAxis axis_in_slabs(const WindowAxis *axis) {
+    return (PaddedAxis){.slabs = axis->size, .input_step = axis->stride, .pitch = 1, .reach = 1};
+}
+
 // Whichever copies less for that many outputs.
 static PaddedAxis plan_axis(const WindowAxis *axis, int64_t outputs) {
     PaddedAxis shared = {.slabs = 1, .input_step = 1, .pitch = axis->stride, .reach = window_extent(axis)};
-    if (positions_under(&shared, outputs) < axis->size * outputs) return shared;
-    return (PaddedAxis){.slabs = axis->size, .input_step = axis->stride, .pitch = 1, .reach = 1};
+    return positions_under(&shared, outputs) <= axis->size * outputs ? shared : axis_in_slabs(axis);
 }
 
 // A block is copied in segments, one below the other. A segment is the block's lines within one plane of one image, or
@@ -24,7 +27,7 @@ PaddedBlock padded_block_plan(const Window *window, int64_t channels) {
     const int64_t lines = 1 + divide_up(CONV_BLOCK_PIXELS - 1, width), segment_lines = most_segment_lines(window);
     const int64_t segments = 1 + divide_up(lines - 1, segment_lines);
     PaddedBlock block = {.window = window,
-                         .axes = {plan_axis(&window->axes[0], 1),
+                         .axes = {axis_in_slabs(&window->axes[0]),
                                   plan_axis(&window->axes[1], min64(lines, segment_lines)),
                                   plan_axis(&window->axes[2], columns)},
                          .pixel_floats = channels};

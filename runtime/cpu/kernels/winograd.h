@@ -12,11 +12,6 @@
 
 _Static_assert((int)WINOGRAD_FEWEST_CHANNELS >= VECTOR_FLOATS, "the channels must fill a vector");
 
-// Where to load the vector for that channel. The last vector overlaps the one before it, so that there is no tail.
-static inline int64_t vector_start(int64_t channel, int64_t channels) {
-    return min64(channel, channels - VECTOR_FLOATS);
-}
-
 // Images under a grid of tiles, whose first tile starts `above` pixels above them and `before` pixels to their left.
 typedef struct Tiled {
     float *data;
