@@ -8,8 +8,9 @@
 TestSuite(reduce, .timeout = 120);
 
 // Narrow and wide rows, in one block and in several.
-static const int64_t sizes[][3] = {{1, 1, 1},  {2, 0, 3},    {3, 5, 1},     {2, 37, 3},   {1, 131, 7},  {2, 9, 64},
-                                   {3, 4, 65}, {1, 70, 515}, {2, 16411, 1}, {1, 3301, 5}, {900, 19, 1}, {1, 3, 1030}};
+static const int64_t sizes[][3] = {{1, 1, 1},    {2, 0, 3},    {3, 5, 1},    {2, 37, 3},    {1, 131, 7},
+                                   {2, 9, 64},   {3, 4, 65},   {1, 70, 515}, {2, 16411, 1}, {1, 3301, 5},
+                                   {900, 19, 1}, {1, 3, 1030}, {1, 70, 1027}};
 
 static double reduced(ReduceKind kind, const double *x, int64_t count, int64_t stride) {
     double result = kind == REDUCE_MAX ? -INFINITY : kind == REDUCE_MIN ? INFINITY : kind == REDUCE_PRODUCT ? 1.F : 0.F;

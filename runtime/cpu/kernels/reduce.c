@@ -10,7 +10,7 @@
 #include "runtime/cpu/kernels/families.h"
 #include "runtime/cpu/kernels/row_passes.h"
 
-enum { WIDEST_STRIP = 512 }; // also the widest joined row
+enum { WIDEST_STRIP = 1024 }; // also the widest joined row; a page of memory, which the CPU prefetches well
 
 // The outputs of REDUCE_MOMENTS.
 enum { MEAN = REDUCE_OUTPUT_FIRST, VARIANCE = REDUCE_OUTPUT_SECOND };
