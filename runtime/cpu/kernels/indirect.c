@@ -12,24 +12,32 @@ typedef struct TileKind {
     bool is_partial; // its one vector is not whole, so loads must stop short
 } TileKind;
 
-// Gives each element that channel of its own group. For channel 1 of groups of four, abcdefgh becomes bbbbffff.
-ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
-    Mask from;
-    UNROLL_FULLY
-    for (int i = 0; i < VECTOR_FLOATS; i++) from[i] = i / width * width;
+// spread_channel gives each element that channel of its own group. For channel 1 of groups of four, abcdefgh becomes
+// bbbbffff.
 #if defined(__AVX512F__)
-    return _mm512_permutexvar_ps((__m512i)(from + channel), x);
+#define UNROLL_CHANNELS _Pragma("GCC unroll 1")
+ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
+    const Mask index = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return _mm512_permutexvar_ps((__m512i)((index & -width) + channel), x);
+}
 #elif defined(__AVX2__)
-    (void)from; // each half is one group, and the instruction takes its pattern as a literal
+// Each half is one group. The fast instruction takes its pattern as a literal, so a loop over channels must unroll.
+#define UNROLL_CHANNELS UNROLL_FULLY
+ALWAYS_INLINE Vec spread_channel(Vec x, int width, int channel) {
+    (void)width;
     if (channel == 0) return _mm256_permute_ps(x, 0x00);
     if (channel == 1) return _mm256_permute_ps(x, 0x55);
     return channel == 2 ? _mm256_permute_ps(x, 0xAA) : _mm256_permute_ps(x, 0xFF);
-#else
-    Vec spread = x;
-    for (int i = 0; i < VECTOR_FLOATS; i++) spread[i] = x[from[i] + channel];
-    return spread;
-#endif
 }
+#else
+// Only tests have other vectors that are wider than a group. Inlined, this would take a minute to compile.
+#define UNROLL_CHANNELS _Pragma("GCC unroll 1")
+static __attribute__((noinline)) Vec spread_channel(Vec x, int width, int channel) {
+    Vec spread = x;
+    for (int i = 0; i < VECTOR_FLOATS; i++) spread[i] = x[i / width * width + channel];
+    return spread;
+}
+#endif
 
 ALWAYS_INLINE bool spreads(TileKind kind) { return kind.group_width > DEPTHWISE && kind.group_width < VECTOR_FLOATS; }
 
@@ -43,6 +51,11 @@ ALWAYS_INLINE Vec factors(TileKind kind, const float *a, int channel, int vector
 }
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
+
+// Some rows and columns of c, from the first of each up to the end.
+typedef struct Area {
+    int64_t row, end_row, column, end_column;
+} Area;
 
 // Adds one term to each sum.
 ALWAYS_INLINE void add_terms(TileKind kind, Sums sums, const float *const *a, int64_t at, int channel, const float *b,
@@ -67,7 +80,7 @@ ALWAYS_INLINE void add_runs(TileKind kind, Sums sums, const IndirectProduct *pro
         const float *b = panel + run->b;
         int64_t at = run->a;
         do {
-            UNROLL_FULLY
+            UNROLL_CHANNELS
             for (int channel = 0; channel < channels; channel++, b += b_step) {
                 HIDE(at);
                 add_terms(kind, sums, a, at, channel, b, left);
@@ -77,20 +90,41 @@ ALWAYS_INLINE void add_runs(TileKind kind, Sums sums, const IndirectProduct *pro
     }
 }
 
-ALWAYS_INLINE void store_tile(TileKind kind, Sums sums, float *c, const int64_t *c_rows, int64_t rows, int64_t columns,
-                              bool adds) {
-    UNROLL_FULLY
-    for (int i = 0; i < kind.rows; i++) {
-        if (i >= rows) continue;
-        float *row = c + c_rows[i];
-        UNROLL_FULLY
-        for (int j = 0; j < kind.vectors; j++) {
-            float *to = row + j * VECTOR_FLOATS;
-            int64_t room = j + 1 < kind.vectors ? VECTOR_FLOATS : columns - j * VECTOR_FLOATS;
-            Vec chain = sums[i][j] + 0;
-            vec_store_upto(to, adds ? chain + vec_load_upto(to, room) : chain, room);
+static __attribute__((noinline)) void store_part_of_tile(const IndirectProduct *product, Sums chains, Area area) {
+    const int64_t columns = area.end_column - area.column;
+    for (int64_t row = area.row; row < area.end_row; row++) {
+        float *c = product->c + product->c_rows[row] + area.column;
+        for (int64_t j = 0; j < columns; j += VECTOR_FLOATS) {
+            const Vec chain = chains[row - area.row][j / VECTOR_FLOATS];
+            vec_store_upto(c + j, product->adds ? chain + vec_load_upto(c + j, columns - j) : chain, columns - j);
         }
     }
+}
+
+ALWAYS_INLINE void store_tile(TileKind kind, Sums sums, const IndirectProduct *product, int64_t row, int64_t column) {
+    const int64_t end_row = row + kind.rows, end_column = column + kind.vectors * VECTOR_FLOATS;
+    const bool is_whole = !kind.is_partial && end_row <= product->rows && end_column <= product->columns;
+    const int64_t *c_rows = product->c_rows + row;
+    float *const c = product->c + column;
+    if (is_whole && product->adds) {
+        UNROLL_FULLY
+        for (int i = 0; i < kind.rows; i++) {
+            float *to = c + c_rows[i];
+            UNROLL_FULLY
+            for (int j = 0; j < kind.vectors; j++, to += VECTOR_FLOATS) vec_store(to, (sums[i][j] + 0) + vec_load(to));
+        }
+        return;
+    }
+    Sums chains;
+    UNROLL_FULLY
+    for (int i = 0; i < kind.rows; i++) {
+        float *to = is_whole ? c + c_rows[i] : (float *)chains[i];
+        UNROLL_FULLY
+        for (int j = 0; j < kind.vectors; j++, to += VECTOR_FLOATS) vec_store(to, sums[i][j] + 0);
+    }
+    if (is_whole) return;
+    store_part_of_tile(product, chains,
+                       (Area){row, min64(end_row, product->rows), column, min64(end_column, product->columns)});
 }
 
 // A tile that has too few rows repeats its last one, and stores it once.
@@ -114,16 +148,8 @@ ALWAYS_INLINE void multiply_tile(TileKind kind, const IndirectProduct *product, 
         add_runs(kind, sums, product, a, panel, kind.group_width, left);
     else
         add_runs(kind, sums, product, a, panel, 1, left);
-    if (rows >= kind.rows && columns >= kind.vectors * VECTOR_FLOATS && !product->adds) // the usual case, with no tests
-        store_tile(kind, sums, c, c_rows, kind.rows, kind.vectors * VECTOR_FLOATS, false);
-    else
-        store_tile(kind, sums, c, c_rows, rows, columns, product->adds);
+    store_tile(kind, sums, product, row, column);
 }
-
-// Some rows and columns of c, from the first of each up to the end.
-typedef struct Area {
-    int64_t row, end_row, column, end_column;
-} Area;
 
 ALWAYS_INLINE void multiply_tiles(TileKind kind, const IndirectProduct *product, Area area) {
     for (int64_t row = area.row; row < area.end_row; row += kind.rows)
