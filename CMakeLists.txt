@@ -9,6 +9,7 @@ option(TUTTI_SANITIZE_THREADS "Build with the thread sanitizer, which finds data
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 option(TUTTI_TESTS "Build the tests and the benchmarks" OFF)
 option(TUTTI_FUZZ "Build the fuzzers of tests/fuzz, which need clang and TUTTI_SANITIZE" OFF)
+set(TUTTI_OPTIMIZATION "" CACHE STRING "One level, such as -O0, for all files, in place of each one's own")
 
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_FLAGS_RELEASE "-O2") # assertions stay on
@@ -19,6 +20,7 @@ add_compile_definitions(_GNU_SOURCE TUTTI_VERSION="${PROJECT_VERSION}")
 # A fused multiply-add rounds differently from its two halves, so only those written out may exist.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wno-missing-field-initializers)
+add_compile_options(${TUTTI_OPTIMIZATION})
 if(TUTTI_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -60,6 +62,17 @@ endif()
 tutti_layer(compiler LINKS tutti_runtime onnx_proto)
 tutti_layer(orchestrator EXCLUDE "/orchestrator/(api/[^/]*|cli/main\\.c)$"
   LINKS tutti_compiler tutti_comm event_proto PkgConfig::ORCHESTRATOR)
+
+set(source_patterns base comm runtime compiler orchestrator)
+list(TRANSFORM source_patterns APPEND /*.[ch])
+file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${source_patterns})
+set(hash_folder ${PROJECT_BINARY_DIR}/generated/source_hash)
+file(GENERATE OUTPUT ${hash_folder}/sources CONTENT "$<JOIN:${all_sources},\n>")
+add_custom_command(OUTPUT ${hash_folder}/source_hash.h DEPENDS ${all_sources} cmake/source_hash.cmake VERBATIM
+  WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+  COMMAND ${CMAKE_COMMAND} -DLIST=${hash_folder}/sources -DHEADER=${hash_folder}/source_hash.h -P cmake/source_hash.cmake)
+target_sources(tutti_orchestrator PRIVATE ${hash_folder}/source_hash.h)
+set_property(SOURCE orchestrator/train/agreement.c PROPERTY INCLUDE_DIRECTORIES ${hash_folder})
 
 include(cmake/library.cmake)
 # It holds the library's objects itself, so that one file is all that a host needs of tutti.

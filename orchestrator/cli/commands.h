@@ -7,6 +7,7 @@
 
 typedef struct Arguments {
     Arena arena;
+    struct Group *world; // for a command that runs on every rank
     const char *subject; // the job, the model or the run folder
     Strings overrides, inputs;
     const char *ranks, *dot, *output;
@@ -17,7 +18,7 @@ typedef struct Arguments {
 typedef Error *CommandFunction(const Arguments *arguments);
 
 // These run on every rank, and give all of them the same error.
-CommandFunction train_command, eval_command, predict_command;
+CommandFunction train_command, eval_command, predict_command, verify_command;
 // These run on rank 0 alone.
 CommandFunction plan_command, inspect_command, report_command;
 

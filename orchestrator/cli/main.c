@@ -27,6 +27,8 @@ static const Command commands[] = {
     {"eval", "JOB.cfg", "[--set KEY=VALUE]...", "Scores the eval files, and writes eval.json.", eval_command, true},
     {"predict", "JOB.cfg", "[--set KEY=VALUE]...", "Runs the eval files, and writes predictions/NAME.npy.",
      predict_command, true},
+    {"verify", "RUN_DIR", "[--set KEY=VALUE]...", "Takes the run's last steps again, and checks that every bit agrees.",
+     verify_command, true},
     {"plan", "JOB.cfg", "[--ranks N] [--json] [--program] [--dot FILE] [--set KEY=VALUE]...",
      "Checks the job, and shows what N ranks would do.", plan_command},
     {"inspect", "MODEL.onnx", "[--json | --cfg]",
@@ -159,6 +161,7 @@ int main(int argc, char **argv) {
     Error *error = read_arguments(words, command, &arguments);
     Group *world = NULL;
     if (is_for_every_rank && (!error || comm_was_launched())) error = error_first(error, comm_join(&world));
+    arguments.world = world;
     bool speaks = !world || !group_rank(world);
     if (world) error = group_agree(world, error);
     if (!error && command) error = command->run(&arguments);

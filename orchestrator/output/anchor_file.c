@@ -25,7 +25,8 @@ Error *anchor_file_open(AnchorFile *file, int64_t kept_steps) {
 
 Error *anchor_file_add(AnchorFile *file, const void *entries) {
     enum { CHUNK = 512 };
-    if (file->writer) {
+    if (file->kind != ANCHOR_SUM) {
+        if (!file->writer) return NULL;
         Error *error = npy_writer_append(file->writer, entries, 1);
         file->lacks_a_step |= error != NULL;
         return error;

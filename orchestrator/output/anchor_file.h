@@ -24,7 +24,7 @@ static inline DType anchor_sum_type(const AnchorFile *file) { return file->dtype
 
 // A resumed run keeps the first `kept_steps` of the file that is there.
 Error *anchor_file_open(AnchorFile *file, int64_t kept_steps);
-// One step's entries.
+// One step's entries. A sum takes them even if its file was never opened, and the other kinds then drop them.
 Error *anchor_file_add(AnchorFile *file, const void *entries);
 // Puts all that has been added on disk. A sum is written only here. Fails if an addition did, so that no checkpoint
 // gets ahead of the file.

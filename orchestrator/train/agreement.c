@@ -1,42 +1,27 @@
 #include "orchestrator/train/agreement.h"
 
-#include <elf.h>
-#include <link.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
-// Hashes the notes of the object that holds this code. The linker's build id is among them.
-static int hash_notes(struct dl_phdr_info *object, size_t size, void *result) {
-    (void)size;
-    uint64_t hash = 0;
-    bool is_ours = false;
-    for (const ElfW(Phdr) *header = object->dlpi_phdr; header < object->dlpi_phdr + object->dlpi_phnum; header++) {
-        uintptr_t start = object->dlpi_addr + header->p_vaddr;
-        is_ours |= header->p_type == PT_LOAD && (uintptr_t)hash_notes - start < header->p_memsz;
-        // NOLINTNEXTLINE(performance-no-int-to-ptr): the loader gives addresses as numbers
-        if (header->p_type == PT_NOTE) hash = XXH3_64bits_withSeed((const void *)start, header->p_memsz, hash);
-    }
-    if (is_ours) *(uint64_t *)result = hash;
-    return is_ours;
-}
+#include "source_hash.h"
 
 Error *agree_on_job(const Rank *rank) {
     enum { BUILD, JOB, WEIGHTS, MODEL, SAMPLES, DATA, KINDS };
     if (rank->facts.ranks == 1) return NULL;
-    const char *const what[KINDS] = {"build of tutti",      rank->job->path,     "newest checkpoint",
+    const char *const what[KINDS] = {"version of tutti",    rank->job->path,     "newest checkpoint",
                                      rank->job->model.file, "number of samples", "version of the training data"};
     const int64_t *samples = rank->blueprint->samples;
     Text job = {0};
     job_write(rank->job, &job);
-    uint64_t own[KINDS] = {[JOB] = XXH3_64bits(job.chars, job.length),
+    uint64_t own[KINDS] = {[BUILD] = TUTTI_SOURCE_HASH,
+                           [JOB] = XXH3_64bits(job.chars, job.length),
                            [WEIGHTS] = rank->blueprint->checkpoint_checksum ^ rank->blueprint->weights_origin,
                            [MODEL] = rank->identity.model,
                            [SAMPLES] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples),
                            [DATA] = rank->identity.data},
              first[KINDS];
     text_free(&job);
-    dl_iterate_phdr(hash_notes, &own[BUILD]);
     group_broadcast(rank->world, 0, memcpy(first, own, sizeof own), sizeof first);
     Error *error = NULL;
     for (int i = 0; i < KINDS && !error; i++)
@@ -57,7 +42,7 @@ void compare_devices(const Rank *rank) {
                                                               rank->facts.host.name, rank->facts.device));
     if (other)
         warnings_add(rank->warnings, WARNING_OTHER_DEVICE,
-                     "%s, and rank 0 has %s, so the last bits of convolutions may depend on the layout", other->message,
+                     "%s, and rank 0 has %s, so in bfloat16 the last bits may depend on the layout", other->message,
                      first);
     error_free(other);
 }

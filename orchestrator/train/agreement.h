@@ -3,7 +3,8 @@
 
 #include "orchestrator/train/rank.h"
 
-// Both are collective. This one refuses ranks that see another build, job or model than rank 0.
+// Both are collective. This one refuses ranks that see another job or model than rank 0, or were built from other
+// sources. Their compilers and CPUs may differ.
 Error *agree_on_job(const Rank *rank);
-// Warns where the ranks' devices differ.
+// For bfloat16, whose bits depend on the device: warns where the ranks' devices differ.
 void compare_devices(const Rank *rank);

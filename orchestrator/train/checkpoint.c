@@ -8,6 +8,7 @@
 
 #include "orchestrator/output/checkpoint_files.h"
 #include "orchestrator/train/identity.h"
+#include "runtime/kernels/arithmetic.h"
 
 static Span in_bytes(Span floats) {
     return (Span){floats.first * (int64_t)sizeof(float), floats.count * (int64_t)sizeof(float)};
@@ -61,16 +62,12 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
     }
 }
 
-static Mirror written_memory(const Entry *entry) {
-    return mirror_at(entry->memory, entry->written.first - entry->held.first);
-}
-
-static void download_slices(const Checkpointer *checkpointer) {
+void checkpoint_download_slices(const Checkpointer *checkpointer) {
     Device *device = checkpointer->rank->device;
     for (int i = 0; i < checkpointer->entries.count; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         if (entry->written.count && entry->memory.device.buffer)
-            mirror_download(device, written_memory(entry), entry->written.count);
+            mirror_download(device, entry_written_memory(entry), entry->written.count);
     }
     device_finish(device);
 }
@@ -91,7 +88,7 @@ static Error *write_slices(void *context) {
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         if (!entry->written.count) continue;
-        const char *data = written_memory(entry).host;
+        const char *data = entry_written_memory(entry).host;
         int64_t offset = entry->offset + entry->written.first;
         checkpointer->checksum += checkpoint_checksum(data, entry->written.count, offset);
         error = lseek(checkpointer->descriptor, offset, SEEK_SET) < 0
@@ -187,7 +184,7 @@ void checkpoint_start(Checkpointer *checkpointer) {
     if (rank_leads(rank) && !rank->pending_error)
         rank_defer_error(rank, checkpoint_create(checkpointer->folder, rank->facts.step, checkpointer->bytes));
     if (group_sum(rank->world, rank->pending_error != NULL)) return;
-    download_slices(checkpointer);
+    checkpoint_download_slices(checkpointer);
     checkpointer->saved_step = rank->facts.step;
     checkpointer->under_way = true;
     checkpointer->has_failed = false;
@@ -206,8 +203,9 @@ static json_t *make_manifest(const Checkpointer *checkpointer, uint64_t checksum
                               json_pack("{s:o?, s:s, s:o, s:I}", "name", json_string(entry->name), "dtype",
                                         dtype_name(entry->dtype), "shape", shape, "offset", (json_int_t)entry->offset));
     }
-    return json_pack("{s:i, s:s, s:s, s:I, s:I, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "version", TUTTI_VERSION,
-                     "device", rank->facts.device, "step", (json_int_t)checkpointer->saved_step, "bytes",
+    return json_pack("{s:i, s:i, s:I, s:s, s:s, s:I, s:I, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "arithmetic",
+                     ARITHMETIC_VERSION, "unchanged_since", (json_int_t)checkpointer->unchanged_since, "version",
+                     TUTTI_VERSION, "device", rank->facts.device, "step", (json_int_t)checkpointer->saved_step, "bytes",
                      (json_int_t)checkpointer->bytes, "checksum", json_sprintf("%016" PRIx64, checksum), "job",
                      json_deep_copy(checkpointer->identity), "tensors", tensors);
 }

@@ -21,6 +21,10 @@ typedef struct Entry {
     Mirror memory; // where the first byte of `held` lies; an anchor's sums have only a host side
 } Entry;
 
+static inline Mirror entry_written_memory(const Entry *entry) {
+    return mirror_at(entry->memory, entry->written.first - entry->held.first);
+}
+
 typedef struct Checkpointer {
     Rank *rank;
     Anchors *anchors;
@@ -30,6 +34,8 @@ typedef struct Checkpointer {
     json_t *identity; // on rank 0
     const char *folder;
     int64_t saved_step; // of the newest checkpoint that is whole or under way
+    // The steps after this one have all had the present settings and arithmetic, so they can be repeated.
+    int64_t unchanged_since;
     bool under_way;
     // Whether the checkpoint of saved_step has failed. Rank 0 alone renames it at the end, so it alone knows if that
     // did.
@@ -46,17 +52,13 @@ Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, c
                          Anchors *anchors);
 void checkpointer_close(Checkpointer *checkpointer);
 
-// These three are collective. Failures become the rank's pending error.
+// These two are collective. Failures become the rank's pending error.
 void checkpoint_start(Checkpointer *checkpointer);
 // Waits for the one under way, and has rank 0 give it its name in the background.
 void checkpoint_finish(Checkpointer *checkpointer);
-// Loads the newest sound checkpoint, if there is any. Damaged ones become warnings, or an error if all are.
-// One that cannot be read is not damaged, and ends the search with a failure.
-Error *checkpoint_restore(Checkpointer *checkpointer);
 
-// Collective: the ranks read a checkpoint's tensors between them. Bad input if they do not match the checksum.
-Error *checkpoint_verify(Group *world, const char *checkpoint, uint64_t checksum);
-
+// Brings what this rank would save to the host side.
+void checkpoint_download_slices(const Checkpointer *checkpointer);
 // Waits until the checkpoint under way has read all that it needs, so that the weights may change again.
 void checkpoint_wait_until_copied(Checkpointer *checkpointer);
 // Whether checkpoint_finish would have to wait for this rank.

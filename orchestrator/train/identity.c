@@ -179,6 +179,17 @@ static bool differs(const json_t *now, const json_t *then) {
     return json_is_string(then) && strcmp(json_string_value(now), json_string_value(then)) != 0;
 }
 
+const char *identity_changed_key(const Job *job, const json_t *now, const json_t *then) {
+    bool length_matters = job->optimizer.schedule.kind != RATE_CONSTANT && !job->optimizer.schedule.steps;
+    const char *key;
+    json_t *value;
+    json_object_foreach(json_object_get(now, "free"), key, value) {
+        if (!strcmp(key, "train.steps") && !length_matters) continue;
+        if (differs(value, json_object_get(json_object_get(then, "free"), key))) return key;
+    }
+    return NULL;
+}
+
 Error *identity_compare(const Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint,
                         Warnings *warnings) {
     const char *key;

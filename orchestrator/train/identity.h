@@ -15,6 +15,8 @@ typedef struct Identity {
 Error *identity_find(const Blueprint *blueprint, Identity *identity);
 // {"fixed": {...}, "constants": {...}, "free": {...}}: a resumed run must keep the first two, and may change the last.
 json_t *job_identity(const Blueprint *blueprint, Identity identity);
+// The first free key whose change alters the steps that follow, or NULL.
+const char *identity_changed_key(const Job *job, const json_t *now, const json_t *then);
 // Bad input for the first constant or fixed key that differs. Each free one that does becomes a warning.
 Error *identity_compare(const Blueprint *blueprint, const json_t *now, const json_t *then, const char *checkpoint,
                         Warnings *warnings);

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/elementary.h"
+
 enum { SLOT_SQUARES = SLOT_FIRST_NAMED, SLOT_LAMB_SQUARES, SLOT_RATES, SLOT_GRADIENTS, SLOT_STATE, SLOT_FIRST_WEIGHT };
 
 static Address float_at(int slot, int64_t index) { return (Address){slot, index * (int64_t)sizeof(float)}; }
@@ -147,8 +149,8 @@ void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double nor
     double clip = job->optimizer.clip_norm > 0 ? fmin(1, job->optimizer.clip_norm / (norm + 1e-6)) : 1;
     optimizer->settings = (UpdateSettings){.rate = (float)rate,
                                            .clip = (float)clip,
-                                           .first_correction = (float)(1 - pow(job->optimizer.beta1, (double)step)),
-                                           .second_correction = (float)(1 - pow(job->optimizer.beta2, (double)step))};
+                                           .first_correction = (float)(1 - elementary_power(job->optimizer.beta1, step)),
+                                           .second_correction = (float)(1 - elementary_power(job->optimizer.beta2, step))};
     device_upload(optimizer->rank->device, optimizer->executor.slots[SLOT_SETTINGS], &optimizer->settings,
                   sizeof optimizer->settings);
     run(optimizer, &optimizer->programs.apply);

@@ -1,16 +1,19 @@
-// Resuming. Rank 0 reads the manifest; the ranks then check the tensors between them, and each loads what it holds.
+// Rank 0 reads the manifest; the ranks then check the tensors between them, and each loads what it holds.
+#include "orchestrator/train/restore.h"
+
 #include <inttypes.h>
 #include <string.h>
 
 #include "comm/liveness.h"
 #include "orchestrator/output/checkpoint_files.h"
-#include "orchestrator/train/checkpoint.h"
 #include "orchestrator/train/earlier_rules.h"
 #include "orchestrator/train/identity.h"
+#include "runtime/kernels/arithmetic.h"
 
 // What the other ranks need of a manifest.
 typedef struct Contents {
-    int64_t is_final; // its error ends the search, since an older checkpoint would be no better
+    int64_t is_final;        // its error ends the search, since an older checkpoint would be no better
+    int64_t unchanged_since; // as in Checkpointer, were the run to go on from here
     TensorFile file;
     int64_t offsets[]; // by entry
 } Contents;
@@ -29,6 +32,31 @@ static Error *find_entries(const Checkpointer *checkpointer, const json_t *manif
     return NULL;
 }
 
+static int64_t arithmetic_of(const json_t *manifest) {
+    return json_integer_value(json_object_get(manifest, "arithmetic"));
+}
+
+static void warn_of_other_bits(const Rank *rank, const json_t *manifest, const char *path) {
+    const char *device = json_string_value(json_object_get(manifest, "device"));
+    if (arithmetic_of(manifest) != ARITHMETIC_VERSION)
+        warnings_add(rank->warnings, WARNING_OTHER_ARITHMETIC,
+                     "%s was computed with version %" PRId64 " of tutti's arithmetic, and this tutti has version %d, "
+                                                             "so the last bits will differ from an unbroken run's",
+                     path, arithmetic_of(manifest), ARITHMETIC_VERSION);
+    else if (rank->job->train.precision == PRECISION_BF16 && device && strcmp(device, rank->facts.device) != 0)
+        warnings_add(
+            rank->warnings, WARNING_OTHER_DEVICE,
+            "%s was made with %s, and this run has %s, so in bfloat16 its last bits may differ from an unbroken run's",
+            path, device, rank->facts.device);
+}
+
+static int64_t unchanged_since(const Checkpointer *checkpointer, const json_t *manifest, int64_t step) {
+    bool has_changed =
+        arithmetic_of(manifest) != ARITHMETIC_VERSION ||
+        identity_changed_key(checkpointer->rank->job, checkpointer->identity, json_object_get(manifest, "job"));
+    return has_changed ? step : json_integer_value(json_object_get(manifest, "unchanged_since"));
+}
+
 static Error *read_contents(const Checkpointer *checkpointer, const char *path, int64_t step, Contents *contents) {
     const Blueprint *blueprint = checkpointer->rank->blueprint;
     Warnings *warnings = checkpointer->rank->warnings;
@@ -42,11 +70,8 @@ static Error *read_contents(const Checkpointer *checkpointer, const char *path, 
     if (!error && step > blueprint->steps)
         error = job_error(blueprint->job, blueprint->job->train.steps ? "train.steps" : "train.epochs",
                           "the run would end at step %" PRId64 ", and %s is past that", blueprint->steps, path);
-    const char *device = json_string_value(json_object_get(manifest, "device"));
-    if (!error && device && strcmp(device, checkpointer->rank->facts.device) != 0)
-        warnings_add(warnings, WARNING_OTHER_DEVICE,
-                     "%s was made with %s, and this run has %s, so its last bits may differ from an unbroken run's",
-                     path, device, checkpointer->rank->facts.device);
+    if (!error) warn_of_other_bits(checkpointer->rank, manifest, path);
+    if (!error) contents->unchanged_since = unchanged_since(checkpointer, manifest, step);
     if (!error) error = find_entries(checkpointer, manifest, contents);
     json_decref(manifest);
     return error;
@@ -72,7 +97,7 @@ static Error *agree_on_reading(Group *world, Error *error) {
     return group_agree(world, error);
 }
 
-Error *checkpoint_verify(Group *world, const char *checkpoint, uint64_t checksum) {
+Error *checkpoint_check_sum(Group *world, const char *checkpoint, uint64_t checksum) {
     Arena arena = {0};
     InputFile file;
     uint64_t sum = 0;
@@ -103,16 +128,40 @@ static Error *load_tensors(const Checkpointer *checkpointer, const char *path, c
     return NULL;
 }
 
-static Error *try_checkpoint(const Checkpointer *checkpointer, const char *path, int64_t step, bool *is_final) {
+static const char *path_of(const Checkpointer *checkpointer, int64_t step) {
+    return checkpoint_path(&checkpointer->rank->arena, checkpointer->folder, step, true);
+}
+
+// Checks the manifest and the tensors' checksum. The contents lie in the rank's arena, even after an error.
+static Error *open_checkpoint(const Checkpointer *checkpointer, int64_t step, Contents **result) {
     Rank *rank = checkpointer->rank;
+    const char *path = path_of(checkpointer, step);
     size_t size = sizeof(Contents) + (size_t)checkpointer->entries.count * sizeof(int64_t);
-    Contents *contents = arena_allocate(&rank->arena, size);
+    Contents *contents = *result = arena_allocate(&rank->arena, size);
     Error *error =
         group_agree(rank->world, rank_leads(rank) ? read_contents(checkpointer, path, step, contents) : NULL);
     group_broadcast(rank->world, 0, contents, (int64_t)size);
-    *is_final = error && contents->is_final;
-    if (!error) error = checkpoint_verify(rank->world, path, contents->file.checksum);
-    return error ? error : load_tensors(checkpointer, path_join(&rank->arena, path, CHECKPOINT_TENSORS), contents);
+    if (error) return error;
+    contents->is_final = false;
+    return checkpoint_check_sum(rank->world, path, contents->file.checksum);
+}
+
+static Error *try_checkpoint(Checkpointer *checkpointer, int64_t step, bool *is_final) {
+    Rank *rank = checkpointer->rank;
+    Contents *contents;
+    Error *error = open_checkpoint(checkpointer, step, &contents);
+    *is_final = contents->is_final;
+    if (error) return error;
+    TRY(load_tensors(checkpointer, path_join(&rank->arena, path_of(checkpointer, step), CHECKPOINT_TENSORS), contents));
+    checkpointer->saved_step = rank->facts.step = step;
+    checkpointer->unchanged_since = contents->unchanged_since;
+    return NULL;
+}
+
+Error *checkpoint_load(Checkpointer *checkpointer, int64_t step) {
+    bool is_final = false;
+    Error *error = try_checkpoint(checkpointer, step, &is_final);
+    return is_final ? error : error_wrap(error, "%s", path_of(checkpointer, step));
 }
 
 Error *checkpoint_restore(Checkpointer *checkpointer) {
@@ -125,18 +174,80 @@ Error *checkpoint_restore(Checkpointer *checkpointer) {
         int64_t step = i < steps.count ? steps.items[i] : 0;
         group_broadcast(rank->world, 0, &step, sizeof step);
         if (!step) break;
-        const char *path = checkpoint_path(&rank->arena, checkpointer->folder, step, true);
         bool is_final = false;
         int warnings = rank->warnings->list.count;
-        Error *error = try_checkpoint(checkpointer, path, step, &is_final);
-        if (!error) checkpointer->saved_step = rank->facts.step = step;
+        Error *error = try_checkpoint(checkpointer, step, &is_final);
         if (!error || is_final || error->status != STATUS_BAD_INPUT) return error;
         rank->warnings->list.count = warnings;
-        damage = arena_format(&rank->arena, "%s is damaged: %s", path, error->message);
+        damage = arena_format(&rank->arena, "%s is damaged: %s", path_of(checkpointer, step), error->message);
         warnings_add(rank->warnings, WARNING_DAMAGED_CHECKPOINT, "%s; trying the one before", damage);
         error_free(error);
     }
     if (!damage) return NULL;
     return error_input("no checkpoint in %s is sound (%s); to start afresh, use --overwrite or another output.dir",
                        checkpointer->folder, damage);
+}
+
+static Error *read_repeatable_since(const Checkpointer *checkpointer, int64_t step, int64_t *since) {
+    const char *path = path_of(checkpointer, step);
+    const Job *job = checkpointer->rank->job;
+    json_t *manifest = NULL;
+    Error *error =
+        error_wrap(checkpoint_read_manifest(path, step, &manifest, &(TensorFile){0}, &(bool){false}), "%s", path);
+    const char *changed = identity_changed_key(job, checkpointer->identity, json_object_get(manifest, "job"));
+    if (!error && arithmetic_of(manifest) != ARITHMETIC_VERSION)
+        error = error_input("%s was computed with version %" PRId64
+                            " of tutti's arithmetic, and this tutti has version %d, so it cannot repeat its bits",
+                            path, arithmetic_of(manifest), ARITHMETIC_VERSION);
+    if (!error && changed)
+        error = job_error(job, changed, "%s was trained with another value, so this job does not repeat it", path);
+    *since = json_integer_value(json_object_get(manifest, "unchanged_since"));
+    json_decref(manifest);
+    return error;
+}
+
+Error *checkpoint_repeatable_since(const Checkpointer *checkpointer, int64_t step, int64_t *since) {
+    const Rank *rank = checkpointer->rank;
+    TRY(group_agree(rank->world, rank_leads(rank) ? read_repeatable_since(checkpointer, step, since) : NULL));
+    group_broadcast(rank->world, 0, since, sizeof *since);
+    return NULL;
+}
+
+static Error *compare_entry(const InputFile *file, int64_t offset, const Entry *entry, bool *is_equal) {
+    char stored[16 * CHECKPOINT_BLOCK];
+    const char *own = entry_written_memory(entry).host;
+    *is_equal = true;
+    for (int64_t at = 0; at < entry->written.count; at += sizeof stored) {
+        int64_t bytes = min64(sizeof stored, entry->written.count - at);
+        TRY(input_read(file, offset + entry->written.first + at, bytes, stored));
+        *is_equal &= !memcmp(stored, own + at, (size_t)bytes);
+        liveness_poll();
+    }
+    return NULL;
+}
+
+static Error *compare_own_slices(const Checkpointer *checkpointer, const InputFile *file, const Contents *contents) {
+    for (int i = 0; i < checkpointer->entries.count; i++) {
+        const Entry *entry = &checkpointer->entries.items[i];
+        bool is_equal = true;
+        if (entry->written.count) TRY(compare_entry(file, contents->offsets[i], entry, &is_equal));
+        if (!is_equal) return error_failure("\"%s\" has other bits here than in %s", entry->name, file->path);
+    }
+    return NULL;
+}
+
+Error *checkpoint_compare(const Checkpointer *checkpointer) {
+    Rank *rank = checkpointer->rank;
+    const char *path = path_of(checkpointer, rank->facts.step);
+    Contents *contents;
+    anchors_settle(checkpointer->anchors);
+    rank_wait_for_device(rank);
+    Error *error = open_checkpoint(checkpointer, rank->facts.step, &contents);
+    if (error) return contents->is_final ? error : error_wrap(error, "%s", path);
+    checkpoint_download_slices(checkpointer);
+    InputFile file;
+    error = input_open(&file, path_join(&rank->arena, path, CHECKPOINT_TENSORS));
+    if (!error) error = compare_own_slices(checkpointer, &file, contents);
+    input_close(&file);
+    return group_agree(rank->world, error);
 }

@@ -7,6 +7,7 @@
 #include "orchestrator/train/agreement.h"
 #include "orchestrator/train/constants.h"
 #include "orchestrator/train/parts.h"
+#include "orchestrator/train/restore.h"
 
 // Otherwise a wrong TUTTI_INSTRUCTION_SET would first be met, and blamed, while some node is compiled.
 static Error *check_environment(void) {
@@ -87,7 +88,7 @@ static Error *open_update(Trainer *trainer) {
 
 static Error *verify_weights(const Blueprint *blueprint, Group *world) {
     if (blueprint->weights_origin != WEIGHTS_OF_CHECKPOINT) return NULL;
-    return error_wrap(checkpoint_verify(world, blueprint->weights_file, blueprint->checkpoint_checksum),
+    return error_wrap(checkpoint_check_sum(world, blueprint->weights_file, blueprint->checkpoint_checksum),
                       "the run's newest weights are in %s", blueprint->weights_file);
 }
 
@@ -108,11 +109,12 @@ static Error *open_parts(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
     TRY(group_agree(rank->world, start_threads(rank)));
-    compare_devices(rank);
+    if (rank->job->train.precision == PRECISION_BF16) compare_devices(rank);
     if (rank->job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
-        warnings_add(rank->warnings, WARNING_EMULATED_BF16,
-                     "this CPU has no bfloat16 instructions, so train.precision = \"bf16\" rounds "
-                     "the products' inputs and computes in float32; it will not be faster");
+        warnings_add(
+            rank->warnings, WARNING_EMULATED_BF16,
+            "this CPU has no bfloat16 instructions, or this build no oneDNN, so train.precision = \"bf16\" rounds "
+            "the products' inputs and computes in float32; it will not be faster");
     trainer->teams = teams_open(rank);
     TRY(weight_store_open(&trainer->weights, rank, trainer->teams));
     if (trains) TRY(gradient_stack_open(&trainer->gradients, rank, trainer->teams));

@@ -52,6 +52,12 @@ Error *trainer_finish_checkpoint(Trainer *trainer);
 // Records this rank's work from now on, or with NULL stops doing so.
 void trainer_trace(Trainer *trainer, Trace *trace);
 
+// In place of restoring and beginning: finds the steps of the run in output.dir that can be taken again, which are
+// those after `first` up to `last`, and loads the state after `first`.
+Error *trainer_begin_verifying(Trainer *trainer, int64_t *first, int64_t *last);
+// Takes those steps. It changes no file. A failure names the first step that differs from the run's in any bit.
+Error *trainer_verify(Trainer *trainer, int64_t last);
+
 typedef struct Scores {
     int64_t samples;
     double loss;

@@ -2,7 +2,8 @@
 
 #include <strings.h>
 
-extern const CpuKernelSet kernel_set_baseline, kernel_set_avx2, kernel_set_avx512, kernel_set_wide;
+extern const CpuKernelSet kernel_set_reference, kernel_set_baseline, kernel_set_avx2, kernel_set_avx512,
+    kernel_set_neon, kernel_set_wide;
 
 typedef enum Needs { NEEDS_NOTHING, NEEDS_AVX2, NEEDS_AVX512 } Needs;
 
@@ -11,11 +12,19 @@ static const struct {
     const CpuKernelSet *kernels;
     Needs needs;
 } sets[] = {
-#ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, in instructions that any CPU has
+    {"reference", &kernel_set_reference, NEEDS_NOTHING},
+#ifdef HAVE_WIDE // for tests: AVX-512's vector width and tile sizes, on CPUs without it
+#ifdef __x86_64__
+    {"wide", &kernel_set_wide, NEEDS_AVX2},
+#else
     {"wide", &kernel_set_wide, NEEDS_NOTHING},
+#endif
 #endif
 #ifdef HAVE_BASELINE
     {"baseline", &kernel_set_baseline, NEEDS_NOTHING},
+#endif
+#ifdef HAVE_NEON // every aarch64 CPU has it
+    {"neon", &kernel_set_neon, NEEDS_NOTHING},
 #endif
 #ifdef HAVE_AVX2
     {"avx2", &kernel_set_avx2, NEEDS_AVX2},

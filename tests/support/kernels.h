@@ -23,6 +23,8 @@ typedef struct KernelCase {
     // Optional: sees what the device has prepared, which is NULL where the kernel has no work.
     void (*inspect)(const struct KernelCase *test, const void *prepared, const char *row);
     const void *context; // for that function
+    bool only_bits;      // the outputs are compared with the reference's alone, and not with `expected`
+    bool only_finite;    // the kernel promises its bits only where no infinity or NaN arises
 } KernelCase;
 
 // Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.
@@ -37,5 +39,5 @@ double test_largest(const TestOperand *output);
 typedef enum Layout { LAYOUT_ROW_MAJOR, LAYOUT_LAST_TWO_SWAPPED, LAYOUT_GAPS, LAYOUT_BACKWARD, LAYOUT_COUNT } Layout;
 View test_view(DType dtype, Shape shape, Layout layout);
 
-// The threads must agree bit for bit, and nothing but the expected outputs may change. `row` names the case.
+// All must give the reference kernel's bits, and nothing but the expected outputs may change. `row` names the case.
 void expect_kernel(const KernelCase *test, const char *row, ...) PRINTF_LIKE(2, 3);

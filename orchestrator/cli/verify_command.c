@@ -1,0 +1,64 @@
+// `tutti verify`: opens a run's own job on the present ranks, and has the trainer take its steps again.
+#include <inttypes.h>
+
+#include "base/folder.h"
+#include "comm/liveness.h"
+#include "orchestrator/cli/commands.h"
+#include "orchestrator/cli/console.h"
+#include "orchestrator/job/literal.h"
+#include "orchestrator/train/trainer.h"
+
+// The run's layout was chosen for other ranks and hosts. Its stages stay if they fit, since the model may need them.
+static void loosen_layout(const Job *stored, int ranks, Arena *arena, Strings *overrides) {
+    LIST_PUSH(arena, *overrides, "parallel.threads=");
+    LIST_PUSH(arena, *overrides, "parallel.placement=()");
+    if (!stored->model.grouped.count) LIST_PUSH(arena, *overrides, "parallel.replicas=");
+    if (ranks % stored->parallel.stages) LIST_PUSH(arena, *overrides, "parallel.stages=1");
+}
+
+static Error *read_job(const Arguments *arguments, Arena *arena, const Job **job) {
+    const char *path = path_join(arena, arguments->subject, "job.cfg");
+    const Job *stored = NULL;
+    TRY(job_read(path, NULL, 0, PURPOSE_TRAIN, &stored));
+    Strings overrides = {0};
+    loosen_layout(stored, group_size(arguments->world), arena, &overrides);
+    job_free(stored);
+    for (int i = 0; i < arguments->overrides.count; i++) LIST_PUSH(arena, overrides, arguments->overrides.items[i]);
+    Text folder = {0};
+    text_add(&folder, "output.dir=");
+    literal_add_string(&folder, arguments->subject); // the run may have moved
+    LIST_PUSH(arena, overrides, arena_take_text(arena, &folder));
+    return job_read(path, overrides.items, overrides.count, PURPOSE_TRAIN, job);
+}
+
+static Error *verify(Trainer *trainer, Console *console) {
+    const RankFacts *facts = trainer_facts(trainer);
+    int64_t first = 0, last = 0;
+    TRY(trainer_begin_verifying(trainer, &first, &last));
+    console_say(console, "verifying steps %" PRId64 " to %" PRId64 ": replicas %d x stages %d x threads %d; %s",
+                first + 1, last, facts->blueprint->layout.replicas, facts->blueprint->layout.stages, facts->threads,
+                facts->device);
+    TRY(trainer_verify(trainer, last));
+    console_say(console, "the losses, the gradients' norms and the checkpoints agree in every bit");
+    return NULL;
+}
+
+Error *verify_command(const Arguments *arguments) {
+    Group *world = arguments->world;
+    Arena arena = {0};
+    Warnings warnings = {0}; // the run has given them already
+    const Job *job = NULL;
+    Trainer *trainer = NULL;
+    Console console = console_open(group_rank(world));
+    Error *error = group_agree(world, read_job(arguments, &arena, &job));
+    bool is_watched = !error && liveness_start(world, job->parallel.timeout);
+    if (!error) error = trainer_open(job, PURPOSE_TRAIN, world, &warnings, &trainer);
+    if (!error) error = verify(trainer, &console);
+    if (is_watched) liveness_stop();
+    console_close(&console);
+    trainer_close(trainer);
+    job_free(job);
+    warnings_free(&warnings);
+    arena_free(&arena);
+    return error;
+}
