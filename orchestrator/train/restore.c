@@ -41,7 +41,7 @@ static void warn_of_other_bits(const Rank *rank, const json_t *manifest, const c
     if (arithmetic_of(manifest) != ARITHMETIC_VERSION)
         warnings_add(rank->warnings, WARNING_OTHER_ARITHMETIC,
                      "%s was computed with version %" PRId64 " of tutti's arithmetic, and this tutti has version %d, "
-                                                             "so the last bits will differ from an unbroken run's",
+                     "so the last bits will differ from an unbroken run's",
                      path, arithmetic_of(manifest), ARITHMETIC_VERSION);
     else if (rank->job->train.precision == PRECISION_BF16 && device && strcmp(device, rank->facts.device) != 0)
         warnings_add(
@@ -194,6 +194,9 @@ static Error *read_repeatable_since(const Checkpointer *checkpointer, int64_t st
     json_t *manifest = NULL;
     Error *error =
         error_wrap(checkpoint_read_manifest(path, step, &manifest, &(TensorFile){0}, &(bool){false}), "%s", path);
+    if (!error)
+        error = identity_compare(checkpointer->rank->blueprint, checkpointer->identity,
+                                 json_object_get(manifest, "job"), path, checkpointer->rank->warnings);
     const char *changed = identity_changed_key(job, checkpointer->identity, json_object_get(manifest, "job"));
     if (!error && arithmetic_of(manifest) != ARITHMETIC_VERSION)
         error = error_input("%s was computed with version %" PRId64

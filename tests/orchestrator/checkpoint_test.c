@@ -205,13 +205,17 @@ Test(checkpoint, none_is_written_once_an_anchor_has_lost_a_step) {
     expect_it_to_resume(1, GROWING);
 }
 
-// Bits differ between types of CPU, so the weights that the fixture's release reached are a guide only.
+// The fixture's release had another arithmetic, so the weights that it reached are a guide only.
 Test(checkpoint, one_of_format_1_still_resumes) {
     static const char *const weights[] = {"w1", "scale", "shift", "mean", "var", "w2"};
     assert_status(test_run(1, "cp -R '%s/tests/fixtures/checkpoint-1' old", TUTTI_SOURCE_DIR), 0);
+    assert_status(test_run(1, "cp old/job.cfg old/model.onnx old/x.npy old/label.npy old/run"), 0);
+    expect_one_error(test_run(1, "tutti verify old/run"), 2, "version 0 of tutti's arithmetic");
     Outcome outcome = test_run(2, "tutti train old/job.cfg --resume");
     assert_status(outcome, 0);
     cr_expect(strstr(outcome.out, "resuming after step 4"), "%s", outcome.out);
+    cr_expect(strstr(outcome.err, "other_arithmetic"), "%s", outcome.err);
+    cr_expect(strstr(test_run(1, "tutti verify old/run").out, "agree in every bit"));
     for (int i = 0; i < COUNT_OF(weights); i++) {
         Floats found = test_weight("old/run/weights.safetensors", weights[i]);
         cr_expect_lt(
