@@ -49,14 +49,15 @@ struct Exchange {
     int replica, local_replicas, round_count;
     Progress *buckets;
     int under_way;
-    SharedMemory
-        counters;      // each local replica's: how often it has started each bucket, and then how often it has gathered
+    // Each local replica's: how often it has started each bucket, and then how often it has gathered.
+    SharedMemory counters;
     Request *requests; // for gathering
 };
 
 static Span part_of(const Division *division, int64_t block, int index) {
     int64_t blocks = division->whole.count / block, first = blocks * index / division->factor;
-    return (Span){division->whole.first + first * block, (blocks * (index + 1) / division->factor - first) * block};
+    return (Span){.first = division->whole.first + first * block,
+                  .count = (blocks * (index + 1) / division->factor - first) * block};
 }
 
 static int peer_of(const Exchange *exchange, const Division *division, int index) {
@@ -93,7 +94,8 @@ static int64_t count_lanes(const Exchange *exchange) {
     return exchange->spec.first_lanes[group_size(exchange->spec.replicas)];
 }
 
-// The subtrees that a member of the division has finished before it.
+// When the round starts, member `index` has its part of the sums of `distance` consecutive replicas. These are their
+// subtrees.
 static LaneStack subtrees_of(const Exchange *exchange, const Division *division, int index) {
     const int64_t *lanes = exchange->spec.first_lanes;
     int first = peer_of(exchange, division, index) / division->distance * division->distance;
@@ -110,10 +112,11 @@ static void plan_merges(Exchange *exchange, Round *round, Merging *merging, Subt
     float **sums = merging->sums;
     int top = merging->stack.count;
     sums[top] = values;
-    lane_stack_push(&merging->stack, subtree);
-    for (; top >= merging->stack.count; top--)
-        LIST_PUSH(&exchange->arena, round->additions,
-                  (Addition){.sum = sums[top - 1], .left = sums[top - 1], .right = sums[top]});
+    int merges = lane_stack_push(&merging->stack, subtree);
+    for (int i = 0; i < merges; i++) {
+        float *left = sums[top - i - 1], *right = sums[top - i];
+        LIST_PUSH(&exchange->arena, round->additions, (Addition){.sum = left, .left = left, .right = right});
+    }
 }
 
 static void plan_transfer(Exchange *exchange, Round *round, Transfer transfer) {
@@ -243,8 +246,9 @@ static void begin_next_round(Exchange *exchange, int bucket) {
     for (int i = 0; i < round->transfers.count; i++) {
         Transfer *t = &round->transfers.items[i];
         int64_t bytes = t->count * (int64_t)sizeof(float);
-        t->request = t->sends ? message_start_send(exchange->spec.replicas, t->peer, bucket, t->data, bytes)
-                              : message_start_receive(exchange->spec.replicas, t->peer, bucket, t->data, bytes);
+        int tag = bucket;
+        t->request = t->sends ? message_start_send(exchange->spec.replicas, t->peer, tag, t->data, bytes)
+                              : message_start_receive(exchange->spec.replicas, t->peer, tag, t->data, bytes);
     }
 }
 
@@ -294,14 +298,14 @@ static void gather_by_messages(Exchange *exchange, int round, float *array) {
         Span own = part_of(division, spec->block, division->own);
         for (int j = 0; j < division->factor; j++) {
             Span part = part_of(division, spec->block, j);
-            int peer = peer_of(exchange, division, j);
+            int peer = peer_of(exchange, division, j), tag = i;
             if (j == division->own) continue;
             if (part.count)
-                *next++ = message_start_receive(spec->replicas, peer, i, array + part.first,
+                *next++ = message_start_receive(spec->replicas, peer, tag, array + part.first,
                                                 part.count * (int64_t)sizeof(float));
             if (own.count)
-                *next++ =
-                    message_start_send(spec->replicas, peer, i, array + own.first, own.count * (int64_t)sizeof(float));
+                *next++ = message_start_send(spec->replicas, peer, tag, array + own.first,
+                                             own.count * (int64_t)sizeof(float));
         }
     }
     while (next > exchange->requests) request_wait(--next);

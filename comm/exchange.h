@@ -3,7 +3,8 @@
 // REDUCE-SCATTER finishes the lane tree (see lanes.h), and leaves each replica with one slice of the whole sum.
 // ALL-GATHER gives every replica all the slices of an array. MPI has both, but would add in an order of its own.
 //
-// They work in rounds. Here 4 replicas start with the sums a, b, c and d, and a gradient has the quarters 0 to 3:
+// They work in rounds. Here 4 replicas that share no memory start with the sums a, b, c and d, and a gradient has the
+// quarters 0 to 3:
 //
 //                 at first    round 1, with the one next to it    round 2, with the one two away
 //     replica 0   a: 0123     a + b: 01                           (a + b) + (c + d): 0
@@ -12,13 +13,15 @@
 //     replica 3   d: 0123     c + d: 23                           (a + b) + (c + d): 3
 //
 // All-gather takes the same rounds backward. In general there is one round for each factor of the number of replicas.
-// The first is among the LOCAL replicas, which are those that share memory; the other factors are primes. A replica
-// sends each element of each unfinished subtree once at most.
+// The first is among the LOCAL replicas, which are those that share memory, and their number must divide that of all.
+// The other factors are primes. (So 4 local replicas take one round.) A replica sends each element of each unfinished
+// subtree once at most.
 //
-// THE CALLER NEEDS A BARRIER. Local replicas read each other's arrays in place, and neither collective waits until they
-// have finished reading. So between a collective and the next write to an array that it read, all local replicas must
-// meet in a barrier, or in any other call that none leaves before all have entered it. (All-gather may follow
-// reduce-scatter at once.) The trainer's barrier is step_totals_meet.
+// THE CALLER NEEDS A BARRIER. Local replicas work on each other's arrays in place: each reads its own part of them, and
+// overwrites it with partial sums. Neither collective waits until they have finished. So between a collective and the
+// next write to an array that it used, all local replicas must meet in a barrier, or in any other call that none leaves
+// before all have entered it. (All-gather may follow reduce-scatter at once.) The trainer's barrier is
+// step_totals_all_reduce.
 #pragma once
 
 #include "comm/group.h"
@@ -60,7 +63,8 @@ Span exchange_slice(Span span, int64_t block, int replica, int replicas, int loc
 void reduce_scatter_start(Exchange *exchange, int bucket);
 // Takes the started buckets as far as they can go without waiting.
 void reduce_scatter_poll(Exchange *exchange);
-// Starts the buckets that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum.
+// Starts the buckets that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum. The
+// rest of the stack is spoiled.
 void reduce_scatter_finish(Exchange *exchange);
 
 // Completes an array of which each replica has its slices. `arrays` has each local replica's; they may be one and the

@@ -28,7 +28,7 @@ int lane_stack_push(LaneStack *stack, Subtree subtree) {
 
 LaneStack lane_stack_over(int64_t lanes, int64_t first, int64_t end) {
     LaneStack stack = {.lanes = lanes};
-    for (int64_t lane = first; lane < end; lane++) lane_stack_push(&stack, (Subtree){lane, lane + 1});
+    for (int64_t lane = first; lane < end; lane++) lane_stack_push(&stack, (Subtree){.first = lane, .end = lane + 1});
     return stack;
 }
 

@@ -1,8 +1,8 @@
 // comm/lanes.h: the one order in which a step's gradients are summed, whatever the number of replicas.
 //
-// A step's micro-batches are cut into runs called LANES. A lane adds its gradients in order. The lanes' sums are then
-// added by a binary tree: 0 + 1, 2 + 3, then pairs of pairs. Replicas get whole lanes, so the layout decides only who
-// makes each addition. With 8 micro-batches in 4 lanes on 2 replicas:
+// A step's micro-batches are cut into LANES of consecutive ones. A lane adds its gradients in order. The lanes' sums
+// are then added by a binary tree: 0 + 1, 2 + 3, then pairs of pairs. Replicas get whole lanes, so the layout decides
+// only who makes each addition. With 8 micro-batches in 4 lanes on 2 replicas:
 //
 //     micro-batch    g0  g1      g2  g3    |    g4  g5      g6  g7
 //                     \  /        \  /     |     \  /        \  /
@@ -31,7 +31,7 @@ typedef struct LaneTree {
     int64_t micro_batches, lanes;
 } LaneTree;
 
-// With replica == replicas, these give the end of the last.
+// Passing replica == replicas gives one past the last replica's last.
 int64_t first_lane(LaneTree tree, int replica, int replicas);
 int64_t first_micro_batch(LaneTree tree, int replica, int replicas);
 
@@ -39,8 +39,9 @@ typedef struct Subtree {
     int64_t first, end; // lanes
 } Subtree;
 
-// The finished subtrees over a run of lanes, left to right. Subtree i is in buffer i. Start it with `lanes` alone.
 enum { DEEPEST_STACK = 128 };
+
+// The finished subtrees over some consecutive lanes, left to right. Subtree i is in buffer i. Starts as {.lanes = n}.
 typedef struct LaneStack {
     int64_t lanes;
     int count;

@@ -21,9 +21,9 @@ typedef struct StreamUse {
 } StreamUse;
 
 typedef struct ParameterUse {
-    bool *on_stage;                 // whether each stage reads it
-    int gradient_stage[TREE_COUNT]; // -1 where there is no such gradient
-    int finished;                   // orders the gradients by when the backward pass finishes them
+    bool *on_stage;                          // whether each stage reads it
+    int gradient_stage[GRADIENT_KIND_COUNT]; // -1 where there is no such gradient
+    int finished;                            // orders the gradients by when the backward pass finishes them
 } ParameterUse;
 
 typedef struct Compiled {

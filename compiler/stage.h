@@ -5,13 +5,13 @@
 
 // A weight that is both looked up and used otherwise has two gradients, which are summed apart over the whole step.
 // Any other weight has only the first.
-typedef enum GradientTree { TREE_DENSE, TREE_LOOKUP, TREE_COUNT } GradientTree;
+typedef enum GradientKind { GRADIENT_DENSE, GRADIENT_LOOKUP, GRADIENT_KIND_COUNT } GradientKind;
 
-static inline int variable_slot(int parameter) { return SLOT_FIRST_NAMED + (1 + TREE_COUNT) * parameter; }
-static inline int gradient_slot(int parameter, GradientTree tree) { return variable_slot(parameter) + 1 + (int)tree; }
-static inline int parameter_of_slot(int slot) { return (slot - SLOT_FIRST_NAMED) / (1 + TREE_COUNT); }
-static inline GradientTree tree_of_slot(int slot) {
-    return (GradientTree)(slot - gradient_slot(parameter_of_slot(slot), 0));
+static inline int variable_slot(int parameter) { return SLOT_FIRST_NAMED + (1 + GRADIENT_KIND_COUNT) * parameter; }
+static inline int gradient_slot(int parameter, GradientKind kind) { return variable_slot(parameter) + 1 + (int)kind; }
+static inline int parameter_of_slot(int slot) { return (slot - SLOT_FIRST_NAMED) / (1 + GRADIENT_KIND_COUNT); }
+static inline GradientKind gradient_kind_of_slot(int slot) {
+    return (GradientKind)(slot - gradient_slot(parameter_of_slot(slot), 0));
 }
 
 typedef enum ResultKind {

@@ -57,7 +57,7 @@ void compile_update(const UpdatePiece *pieces, int count, int slot_count, Update
                             [UPDATE_WEIGHT] = weight,
                             [UPDATE_FIRST_STATE] = floats(piece->states[0], 0, states > 0 ? piece->count : 0),
                             [UPDATE_SECOND_STATE] = floats(piece->states[1], 0, states > 1 ? piece->count : 0)};
-        add_measure(executable, &programs->measure, piece, piece->gradient, piece->gradient_squares);
+        add_measure(executable, &programs->sum_squares, piece, piece->gradient, piece->gradient_squares);
         add_instruction(executable, &programs->apply, piece, "Update", update, 2, 3);
         if (piece->params.kind != OPTIMIZER_LAMB) continue;
         add_measure(executable, &programs->apply, piece, piece->weight, piece->weight_squares);

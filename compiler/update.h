@@ -6,9 +6,9 @@
 
 typedef struct UpdatePrograms {
     Executable executable;
-    Program measure; // sums of squares of the gradients
-    Program apply;   // the optimizer; for LAMB, only its direction, and sums of squares of that and of the weights
-    Program descend; // LAMB's move
+    Program sum_squares; // sums of squares of the gradients
+    Program apply;       // the optimizer; for LAMB, only its direction, and sums of squares of that and of the weights
+    Program descend;     // LAMB's move
 } UpdatePrograms;
 
 // A run of one weight's elements, which starts on a block.

@@ -18,12 +18,13 @@ static inline int kernel_operand_count(const Kernel *kernel) {
     return kernel->input_count + kernel->output_count + (kernel->guarded ? 1 : 0);
 }
 
-// Memory is addressed through slots, which the executor's owner binds. The slots from SLOT_FIRST_NAMED on belong to
-// variables and their gradients, one each.
+// Memory is addressed through slots, which the executor's owner binds. These are their meanings in a stage's programs,
+// where the slots from SLOT_FIRST_NAMED on hold the weights and their gradients (see compiler/stage.h). The optimizer's
+// programs give them meanings of their own.
 typedef enum Slot {
     SLOT_CONSTANTS, // the executable's own
     SLOT_FRAME,     // what one micro-batch keeps between its programs
-    SLOT_SCRATCH,   // what lives inside one program, where several micro-batches are under way at once
+    SLOT_SCRATCH,   // one program's temporaries, which all micro-batches share
     SLOT_SETTINGS,  // a MicroBatchSettings
     SLOT_STREAMS,   // one micro-batch of samples
     SLOT_RESULTS,   // what one micro-batch hands to the host
@@ -64,7 +65,8 @@ typedef struct Program {
     LIST(Instruction) instructions;
 } Program;
 
-// A micro-batch runs one program for each phase.
+// A stage has a program for each phase. The backward one includes the weights' gradients, unless the schedule puts them
+// off to fill a wait.
 typedef enum Phase { PHASE_FORWARD, PHASE_BACKWARD, PHASE_WEIGHT_GRADIENTS, PHASE_COUNT } Phase;
 
 // The kernels, routines and slots that some programs share.
@@ -79,7 +81,7 @@ typedef struct Executable {
 
 // What differs between runs of one program, apart from its data.
 typedef struct MicroBatchSettings {
-    int64_t random[3];    // seed, step, and the place in the step of the micro-batch's first sample
-    int64_t fold[3];      // see "Accumulate" in runtime/kernels/accumulate.h
-    float loss_weights[]; // for each term of the loss, one for each sample of the micro-batch
+    int64_t random[3];       // seed, step, and the place in the step of the micro-batch's first sample
+    int64_t accumulation[3]; // see "Accumulate" in runtime/kernels/accumulate.h
+    float loss_weights[];    // for each term of the loss, one for each sample of the micro-batch
 } MicroBatchSettings;

@@ -44,7 +44,7 @@ static void build_backward(Builder *b, void *context) {
         if (seeds[i]) gradients_add(b, gradients, forward->outputs.items[i], seeds[i]);
     gradients_propagate(b, gradients);
     for (int i = 0; i < forward->inputs.count; i++) {
-        Tensor *gradient = gradient_of(gradients, forward->inputs.items[i], TREE_DENSE);
+        Tensor *gradient = gradient_of(gradients, forward->inputs.items[i], GRADIENT_DENSE);
         backward->returned[i] = gradient != NULL;
         if (gradient) LIST_PUSH(b->graph->arena, b->graph->outputs, gradient);
     }

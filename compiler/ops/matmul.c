@@ -35,7 +35,7 @@ const Op op_matmul = {"MatMul", .infer = infer_matmul, .gradient = matmul_gradie
 
 const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arrange_any_strides, .flops = matmul_flops};
 
-// A product and then Accumulate, whose fold is its third input.
+// A product and then Accumulate, whose accumulation is its third input.
 const Op op_matmul_accumulate = {"MatMulAccumulate", .infer = infer_matmul, .arrange = arrange_any_strides,
                                  .flops = matmul_flops, .is_effect = true};
 

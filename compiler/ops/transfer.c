@@ -60,9 +60,10 @@ void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum) 
     emit_store(b, TENSORS(running, value), (Result){.kind = RESULT_STATISTIC, .momentum = momentum});
 }
 
-void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientTree tree) {
-    Tensor *fold = emit_setting(b, DTYPE_I64, 3, offsetof(MicroBatchSettings, fold));
-    Tensor *sum = emit_with_priority(b, PRIORITY_EARLY, &op_accumulate, TENSORS(gradient, fold), NULL, 0)->outputs[0];
+void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientKind kind) {
+    Tensor *accumulation = emit_setting(b, DTYPE_I64, 3, offsetof(MicroBatchSettings, accumulation));
+    Tensor *sum =
+        emit_with_priority(b, PRIORITY_EARLY, &op_accumulate, TENSORS(gradient, accumulation), NULL, 0)->outputs[0];
     sum->external = true;
-    sum->address = (Address){gradient_slot(parameter, tree), 0};
+    sum->address = (Address){gradient_slot(parameter, kind), 0};
 }

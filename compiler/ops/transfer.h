@@ -16,4 +16,4 @@ Tensor *emit_host_load(Builder *b, Tensor *stream);
 void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index);
 // Has the host move `running` toward `value` at the step's end.
 void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum);
-void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientTree tree);
+void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientKind kind);

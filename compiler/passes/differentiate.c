@@ -8,7 +8,7 @@
 struct Gradients {
     Node *last;
     int count;
-    RunningSum (*sums)[TREE_COUNT]; // by the forward tensor's id
+    RunningSum (*sums)[GRADIENT_KIND_COUNT]; // by the forward tensor's id
 };
 
 static bool passes_gradient(const Node *node) {
@@ -34,21 +34,21 @@ Gradients *gradients_new(Builder *b, Graph *forward) {
     return no_gradients(b, forward->last, forward->tensors.count);
 }
 
-Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientTree tree) {
-    return tensor->id < gradients->count ? gradients->sums[tensor->id][tree].total : NULL;
+Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientKind kind) {
+    return tensor->id < gradients->count ? gradients->sums[tensor->id][kind].total : NULL;
 }
 
-static void add_to_tree(Builder *b, Gradients *gradients, Tensor *tensor, GradientTree tree, Tensor *contribution) {
+static void add_to_sum(Builder *b, Gradients *gradients, Tensor *tensor, GradientKind kind, Tensor *contribution) {
     if (!tensor->needs_gradient || !contribution) return;
     REQUIRE(b, shape_equal(contribution->shape, tensor->shape), "a gradient is %s for a tensor of %s",
             shape_text(contribution->shape).chars, shape_text(tensor->shape).chars);
-    RunningSum *sum = &gradients->sums[tensor->id][tree];
+    RunningSum *sum = &gradients->sums[tensor->id][kind];
     running_sum_add(b, sum, contribution);
     if (!sum->total->laid_like && !tensor->known) sum->total->laid_like = builder_capture(b, tensor);
 }
 
 void gradients_add(Builder *b, Gradients *gradients, Tensor *tensor, Tensor *contribution) {
-    add_to_tree(b, gradients, tensor, TREE_DENSE, contribution);
+    add_to_sum(b, gradients, tensor, GRADIENT_DENSE, contribution);
 }
 
 typedef struct Visit {
@@ -62,7 +62,7 @@ static void differentiate_node(Builder *b, void *context) {
     Tensor **dy = SCRATCH_NEW(b, Tensor *, node->output_count), **dx = SCRATCH_NEW(b, Tensor *, node->input_count);
     bool reached = false;
     for (int i = 0; i < node->output_count; i++) {
-        dy[i] = gradient_of(visit->gradients, node->outputs[i], TREE_DENSE);
+        dy[i] = gradient_of(visit->gradients, node->outputs[i], GRADIENT_DENSE);
         reached |= dy[i] != NULL;
     }
     if (!reached) return;
@@ -70,9 +70,9 @@ static void differentiate_node(Builder *b, void *context) {
     for (int i = 0; i < node->input_count; i++) {
         Tensor *x = node->inputs[i];
         if (node->op == &op_gather && without_identities(x)->kind == TENSOR_VARIABLE)
-            add_to_tree(b, visit->gradients, without_identities(x), TREE_LOOKUP, dx[i]);
+            add_to_sum(b, visit->gradients, without_identities(x), GRADIENT_LOOKUP, dx[i]);
         else
-            add_to_tree(b, visit->gradients, x, TREE_DENSE, dx[i]);
+            add_to_sum(b, visit->gradients, x, GRADIENT_DENSE, dx[i]);
     }
 }
 
@@ -87,10 +87,10 @@ void gradients_propagate(Builder *b, Gradients *gradients) {
 }
 
 static void accumulate_weight(Builder *b, const Gradients *gradients, const Tensor *weight) {
-    GradientTree next = TREE_DENSE;
-    for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-        if (gradient_of(gradients, weight, tree))
-            emit_accumulate(b, gradient_of(gradients, weight, tree), weight->index, next++);
+    GradientKind next = GRADIENT_DENSE;
+    for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+        if (gradient_of(gradients, weight, kind))
+            emit_accumulate(b, gradient_of(gradients, weight, kind), weight->index, next++);
 }
 
 // A tensor inside a recognised pattern feeds nothing, so the sweep gives it no gradient. A second sweep starts from
@@ -100,7 +100,7 @@ static Gradients *side_gradients(Builder *b, const Gradients *real) {
     for (int i = 0; i < real->count; i++) {
         Tensor *tensor = b->graph->tensors.items[i];
         if (tensor->replaced_by)
-            side->sums[i][TREE_DENSE].total = gradient_of(real, tensor_current(tensor), TREE_DENSE);
+            side->sums[i][GRADIENT_DENSE].total = gradient_of(real, tensor_current(tensor), GRADIENT_DENSE);
     }
     gradients_propagate(b, side);
     return side;
@@ -123,9 +123,9 @@ static void store_anchored_gradients(Builder *b, const Gradients *gradients, Ten
     Gradients *side = NULL;
     for (int i = 0; i < count; i++) {
         if (!anchored[i]) continue;
-        Tensor *gradient = gradient_of(gradients, anchored[i], TREE_DENSE);
+        Tensor *gradient = gradient_of(gradients, anchored[i], GRADIENT_DENSE);
         if (!gradient && !side) side = side_gradients(b, gradients);
-        if (!gradient) gradient = gradient_of(side, anchored[i], TREE_DENSE);
+        if (!gradient) gradient = gradient_of(side, anchored[i], GRADIENT_DENSE);
         b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
         emit_host_store(b, gradient ? gradient : emit_filled(b, DTYPE_F32, anchored[i]->shape, 0), RESULT_ANCHOR, i);
     }

@@ -13,4 +13,4 @@ void gradients_add(Builder *b, Gradients *gradients, Tensor *tensor, Tensor *con
 // Sweeps the nodes from last to first. A tensor's contributions are summed in that order.
 void gradients_propagate(Builder *b, Gradients *gradients);
 // NULL for zero.
-Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientTree tree);
+Tensor *gradient_of(const Gradients *gradients, const Tensor *tensor, GradientKind kind);

@@ -8,7 +8,7 @@ void list_parameter_uses(Builder *b, void *place_work) {
     ParameterUse *uses = compiled->parameters = ARENA_NEW(&compiled->arena, ParameterUse, count);
     for (int i = 0; i < count; i++)
         uses[i] = (ParameterUse){.on_stage = ARENA_NEW(&compiled->arena, bool, compiled->stages),
-                                 .gradient_stage = {[TREE_DENSE] = -1, [TREE_LOOKUP] = -1}};
+                                 .gradient_stage = {[GRADIENT_DENSE] = -1, [GRADIENT_LOOKUP] = -1}};
     FOR_NODES (node, b->graph) {
         if (node_is_everywhere(node)) continue;
         for (int i = 0; i < node_read_count(node); i++) {

@@ -52,10 +52,10 @@ static tutti_status take_step(tutti_run *run, Console *console) {
 
 static tutti_status train(tutti_run *run, Console *console) {
     const tutti_facts *facts = tutti_about(run);
-    catch_stop_signals(); // again, since an OpenCL driver that was loaded meanwhile may have taken them over
+    catch_stop_signals(); // again, since hwloc may have loaded an OpenCL driver that takes them over
     show_warnings(run, console);
     announce_training(facts, console);
-    if (facts->eval_step == facts->step) console_scores(console, facts); // one that an earlier launch failed to finish
+    if (facts->eval_step == facts->step) console_scores(console, facts); // of an evaluation redone on resuming
     console_begin_progress(console, facts->step);
     tutti_status status = TUTTI_OK;
     while (!status && facts->step < facts->steps) status = take_step(run, console);

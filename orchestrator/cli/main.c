@@ -22,20 +22,50 @@ typedef struct Command {
 } Command;
 
 static const Command commands[] = {
-    {"train", "JOB.cfg", "[--resume | --overwrite] [--set KEY=VALUE]...", "Trains, and fills the job's output.dir.",
-     train_command, true},
-    {"eval", "JOB.cfg", "[--set KEY=VALUE]...", "Scores the eval files, and writes eval.json.", eval_command, true},
-    {"predict", "JOB.cfg", "[--set KEY=VALUE]...", "Runs the eval files, and writes predictions/NAME.npy.",
-     predict_command, true},
-    {"verify", "RUN_DIR", "[--set KEY=VALUE]...", "Takes the run's last steps again, and checks that every bit agrees.",
-     verify_command, true},
-    {"plan", "JOB.cfg", "[--ranks N] [--json] [--program] [--dot FILE] [--set KEY=VALUE]...",
-     "Checks the job, and shows what N ranks would do.", plan_command},
-    {"inspect", "MODEL.onnx", "[--json | --cfg]",
-     "Shows what would be trained and what the export damaged, or a starter job.", inspect_command},
-    {"run", "MODEL.onnx", "[--input NAME=FILE]... --output DIR", "One forward pass on .npy or .pb tensors.",
-     run_command},
-    {"report", "RUN_DIR", "", "Writes report.html, and prints its digest. Works on a live run.", report_command},
+    {.name = "train",
+     .subject = "JOB.cfg",
+     .flags = "[--resume | --overwrite] [--set KEY=VALUE]...",
+     .help = "Trains, and fills the job's output.dir.",
+     .run = train_command,
+     .on_every_rank = true},
+    {.name = "eval",
+     .subject = "JOB.cfg",
+     .flags = "[--set KEY=VALUE]...",
+     .help = "Scores the eval files, and writes eval.json.",
+     .run = eval_command,
+     .on_every_rank = true},
+    {.name = "predict",
+     .subject = "JOB.cfg",
+     .flags = "[--set KEY=VALUE]...",
+     .help = "Runs the eval files, and writes predictions/NAME.npy.",
+     .run = predict_command,
+     .on_every_rank = true},
+    {.name = "verify",
+     .subject = "RUN_DIR",
+     .flags = "[--set KEY=VALUE]...",
+     .help = "Takes the run's last steps again, and checks that every bit agrees.",
+     .run = verify_command,
+     .on_every_rank = true},
+    {.name = "plan",
+     .subject = "JOB.cfg",
+     .flags = "[--ranks N] [--json] [--program] [--dot FILE] [--set KEY=VALUE]...",
+     .help = "Checks the job, and shows what N ranks would do.",
+     .run = plan_command},
+    {.name = "inspect",
+     .subject = "MODEL.onnx",
+     .flags = "[--json | --cfg]",
+     .help = "Shows what would be trained and what the export damaged, or a starter job.",
+     .run = inspect_command},
+    {.name = "run",
+     .subject = "MODEL.onnx",
+     .flags = "[--input NAME=FILE]... --output DIR",
+     .help = "One forward pass on .npy or .pb tensors.",
+     .run = run_command},
+    {.name = "report",
+     .subject = "RUN_DIR",
+     .flags = "",
+     .help = "Writes report.html, and prints its digest. Works on a live run.",
+     .run = report_command},
 };
 
 typedef enum FlagKind { FLAG_SWITCH, FLAG_VALUE, FLAG_LIST } FlagKind;
@@ -79,13 +109,19 @@ static const Command *find_command(const char *name) {
     return NULL;
 }
 
+static bool takes_flag(const Command *command, const char *name) {
+    for (const char *at = strstr(command->flags, name); at; at = strstr(at + 1, name))
+        if (strchr(" ]", at[strlen(name)])) return true;
+    return false;
+}
+
 // Takes the flag at **next, as "--flag VALUE" or "--flag=VALUE".
 static Error *read_flag(const Command *command, char ***next, Arguments *arguments) {
     const char *typed = *(*next)++, *value = strchr(typed, '=');
-    Nearest nearest = {arena_format(&arguments->arena, "%.*s", (int)strcspn(typed, "="), typed)};
+    Nearest nearest = {.typed = arena_format(&arguments->arena, "%.*s", (int)strcspn(typed, "="), typed)};
     for (const struct Flag *flag = flags; flag < flags + COUNT_OF(flags); flag++) {
         void *field = (char *)arguments + flag->offset;
-        if (!strstr(command->flags, flag->name)) continue;
+        if (!takes_flag(command, flag->name)) continue;
         nearest_offer(&nearest, flag->name);
         if (strcmp(nearest.typed, flag->name) != 0) continue;
         if (flag->kind == FLAG_SWITCH) {
@@ -107,7 +143,7 @@ static Error *read_flag(const Command *command, char ***next, Arguments *argumen
 static Error *read_arguments(char **words, const Command *command, Arguments *arguments) {
     if (!command) {
         if (!*words) return error_input("no command is given; `tutti --help` lists them");
-        Nearest nearest = {*words};
+        Nearest nearest = {.typed = *words};
         for (int i = 0; i < COUNT_OF(commands); i++) nearest_offer(&nearest, commands[i].name);
         return error_input("there is no command \"%s\"%s; `tutti --help` lists them all", *words,
                            nearest.is_near ? nearest_hint(&nearest).chars : "");
@@ -139,7 +175,7 @@ static void end_all_ranks(const char *message) {
 }
 
 int main(int argc, char **argv) {
-    char **words = argv + (argc > 0);
+    char **words = argc > 0 ? argv + 1 : argv;
     const Command *command = *words ? find_command(*words) : NULL;
     bool wants_help = asks(words, "--help", "-h") || (*words && !strcmp(*words, "help"));
     bool wants_version = asks(words, "--version", "-V");
@@ -150,7 +186,10 @@ int main(int argc, char **argv) {
         print_help(command);
         return STATUS_OK;
     }
-    if (wants_version) return puts("tutti " TUTTI_VERSION) < 0;
+    if (wants_version) {
+        puts("tutti " TUTTI_VERSION);
+        return fflush(stdout) ? STATUS_FAILURE : STATUS_OK;
+    }
     tutti_on_fatal(end_all_ranks);
     outlive_closed_streams();
     setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0); // the only way to open a virtual data set's sources with no lock

@@ -40,7 +40,7 @@ typedef struct Weight {
     int64_t first_block; // among the blocks of all trained weights, by name and then by copy
 } Weight;
 
-static inline bool weight_is_trained(const Weight *weight) { return weight->use.gradient_stage[TREE_DENSE] >= 0; }
+static inline bool weight_is_trained(const Weight *weight) { return weight->use.gradient_stage[GRADIENT_DENSE] >= 0; }
 static inline bool weight_is_grouped(const Weight *weight) { return weight->set != ORDINARY_SET; }
 // As users get it: a grouped weight has a first axis for its copies.
 static inline Shape weight_whole_shape(const Weight *weight) {

@@ -22,7 +22,6 @@ static const double PADDING_COPIES = 2.5;
 static void count_weights(const StagePlan *plan, int replica, int local_replicas, MemoryUse *use) {
     const Blueprint *blueprint = plan->blueprint;
     bool sharded = blueprint->job->parallel.shard_optimizer;
-    UpdateParams params = update_params(blueprint->job, true);
     int64_t summed = 0;
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
@@ -31,10 +30,11 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
         use->bytes[MEMORY_WEIGHTS] += bytes;
         if (!weight_is_trained(weight)) continue;
         if (sharded && !weight_is_grouped(weight)) use->shared += bytes - bytes / local_replicas;
-        for (GradientTree tree = 0; tree < TREE_COUNT; tree++) summed += place->gradient_offsets[tree] < 0 ? 0 : bytes;
+        for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+            summed += place->gradient_offsets[kind] < 0 ? 0 : bytes;
         int sharers = sharded ? plan->sets[weight->set].grouping.size : 1;
         if (weight->home == plan->stage)
-            use->bytes[MEMORY_OPTIMIZER] += optimizer_state_count(&params) * bytes / sharers;
+            use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(blueprint->job) * bytes / sharers;
     }
     if (!summed) return;
     // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.

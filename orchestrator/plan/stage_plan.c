@@ -1,5 +1,7 @@
 #include "orchestrator/plan/stage_plan.h"
 
+#include "compiler/update.h"
+
 #include <stdlib.h>
 
 #include "orchestrator/plan/weights.h"
@@ -12,6 +14,11 @@ Span replica_share(const Blueprint *blueprint, int replica) {
 int prefetch_depth(const StagePlan *plan) {
     enum { BUDGET = 4 << 20, FEWEST = 3, MOST = 32 };
     return (int)min64(max64(BUDGET / max64(plan->stream_bytes, 1), FEWEST), MOST);
+}
+
+int optimizer_states_of(const Job *job) {
+    UpdateParams params = update_params(job, /* decays = */ true);
+    return optimizer_state_count(&params);
 }
 
 UpdateParams update_params(const Job *job, bool decays) {
@@ -84,7 +91,7 @@ bool weight_is_tied(const Blueprint *blueprint, const Weight *weight) {
     int holders = 0;
     for (int stage = 0; stage < blueprint->layout.stages; stage++)
         if (weight->use.on_stage[stage]) holders++;
-    return holders > 1 || weight->use.gradient_stage[TREE_LOOKUP] >= 0;
+    return holders > 1 || weight->use.gradient_stage[GRADIENT_LOOKUP] >= 0;
 }
 
 static void start_bucket(StagePlan *plan, SetPlan *set) {
@@ -106,17 +113,17 @@ static void place_trained(StagePlan *plan, const Weight *weight) {
     Place *place = &plan->places[weight - plan->blueprint->weights];
     SetPlan *set = &plan->sets[weight->set];
     const int *stages = weight->use.gradient_stage;
-    bool sums_dense = stages[TREE_DENSE] == plan->stage, sums_lookups = stages[TREE_LOOKUP] == plan->stage;
+    bool sums_dense = stages[GRADIENT_DENSE] == plan->stage, sums_lookups = stages[GRADIENT_LOOKUP] == plan->stage;
     place->offset = append_blocks(set, weight, sums_dense || sums_lookups);
     place->bucket = set->buckets.count - 1;
     if (sums_dense) {
-        place->gradient_offsets[TREE_DENSE] = place->offset;
-        place->gradient_buckets[TREE_DENSE] = place->bucket;
+        place->gradient_offsets[GRADIENT_DENSE] = place->offset;
+        place->gradient_buckets[GRADIENT_DENSE] = place->bucket;
     }
     if (!sums_lookups) return;
     if (sums_dense) start_bucket(plan, set);
-    place->gradient_offsets[TREE_LOOKUP] = sums_dense ? append_blocks(set, weight, true) : place->offset;
-    place->gradient_buckets[TREE_LOOKUP] = set->buckets.count - 1;
+    place->gradient_offsets[GRADIENT_LOOKUP] = sums_dense ? append_blocks(set, weight, true) : place->offset;
+    place->gradient_buckets[GRADIENT_LOOKUP] = set->buckets.count - 1;
 }
 
 static int by_set_and_finish(const void *left, const void *right) {

@@ -9,8 +9,8 @@
 // Where a weight lies on this stage. Offsets count floats.
 typedef struct Place {
     int64_t offset; // of a trained weight within its set, and of any other among the fixed ones; -1 where not held
-    int64_t gradient_offsets[TREE_COUNT]; // within the set; -1 where this stage does not sum that gradient
-    int bucket, gradient_buckets[TREE_COUNT];
+    int64_t gradient_offsets[GRADIENT_KIND_COUNT]; // within the set; -1 where this stage does not sum that gradient
+    int bucket, gradient_buckets[GRADIENT_KIND_COUNT];
 } Place;
 
 // The trained weights of one set, as one array in which each starts on a block. Their gradients form an array of the
@@ -58,3 +58,5 @@ Span replica_share(const Blueprint *blueprint, int replica);
 int prefetch_depth(const StagePlan *plan);
 // The optimizer's keys as its kernel takes them, for a weight that `decays` or not.
 UpdateParams update_params(const Job *job, bool decays);
+// How many values of state the optimizer keeps for each weight.
+int optimizer_states_of(const Job *job);

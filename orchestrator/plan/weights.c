@@ -124,12 +124,13 @@ static void settle_weight(Blueprint *blueprint, int index) {
     Weight *weight = &blueprint->weights[index];
     weight->use = blueprint_main(blueprint)->parameters[index];
     weight->use.on_stage = ARENA_NEW(&blueprint->arena, bool, blueprint->layout.stages);
-    weight->home = weight->use.gradient_stage[TREE_DENSE];
+    weight->home = weight->use.gradient_stage[GRADIENT_DENSE];
     for (int stage = 0; stage < blueprint->layout.stages; stage++) {
         bool *held = &weight->use.on_stage[stage];
         for (int i = 0; i < blueprint->variants.count; i++)
             *held |= blueprint->variants.items[i]->compiled.parameters[index].on_stage[stage];
-        for (GradientTree tree = 0; tree < TREE_COUNT; tree++) *held |= weight->use.gradient_stage[tree] == stage;
+        for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+            *held |= weight->use.gradient_stage[kind] == stage;
         if (*held && weight->home < 0) weight->home = stage;
     }
     if (!weight_is_trained(weight)) {
@@ -145,8 +146,8 @@ static void settle_weight(Blueprint *blueprint, int index) {
 static Error *check_gradients_of(const Blueprint *blueprint, const Variant *variant) {
     if (variant->mode != MODE_TRAIN) return NULL;
     for (int i = 0; i < blueprint->weight_count; i++)
-        for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-            if (variant->compiled.parameters[i].gradient_stage[tree] != blueprint->weights[i].use.gradient_stage[tree])
+        for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+            if (variant->compiled.parameters[i].gradient_stage[kind] != blueprint->weights[i].use.gradient_stage[kind])
                 return job_error(blueprint->job, "data.drop_last",
                                  "a short micro-batch would use \"%s\" in another way than a full one; set it to true",
                                  blueprint->weights[i].name);

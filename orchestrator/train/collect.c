@@ -58,7 +58,7 @@ Error *collect_copies(const WeightStore *store, int parameter, float *values) {
 void collect_gradient(const GradientStack *gradients, int parameter, float *values) {
     const Rank *rank = gradients->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    DevicePointer gradient = gradient_stack_place(gradients, parameter, TREE_DENSE).device;
+    DevicePointer gradient = gradient_stack_place(gradients, parameter, GRADIENT_DENSE).device;
     for (int replica = 0; replica < rank->layout.replicas; replica++) {
         int from = rank_of(rank->layout, replica, weight->home);
         Span own = from == rank->facts.rank ? owned_slice(rank, gradients->teams, parameter) : (Span){0}, slice = own;

@@ -6,9 +6,9 @@ static Mirror element_at(const GradientStack *stack, int buffer, int64_t element
     return mirror_at(stack->buffers, gradient_stack_buffer_offset(stack, buffer) + float_bytes(element));
 }
 
-Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientTree tree) {
+Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientKind kind) {
     const StagePlan *plan = stack->rank->plan;
-    int64_t offset = plan->places[parameter].gradient_offsets[tree];
+    int64_t offset = plan->places[parameter].gradient_offsets[kind];
     if (offset < 0) return (Mirror){0};
     return element_at(stack, 0, plan->sets[plan->blueprint->weights[parameter].set].first + offset);
 }
@@ -34,12 +34,12 @@ static Error *open_set(GradientStack *stack, int index) {
     int64_t *first_lanes = ARENA_NEW(&rank->arena, int64_t, size + 1);
     for (int i = 0; i <= size; i++) first_lanes[i] = first_lane(tree, i, size);
     const Pages *parts = &stack->shared.parts[group_rank(rank->local) - group_rank(team->local)];
-    set->hosts = ARENA_NEW(&rank->arena, float *, local);
-    for (int i = 0; i < local; i++) set->hosts[i] = (float *)parts[i].data + team->plan->first;
+    set->host_arrays = ARENA_NEW(&rank->arena, float *, local);
+    for (int i = 0; i < local; i++) set->host_arrays[i] = (float *)parts[i].data + team->plan->first;
 
     ExchangeSpec spec = team_exchange_spec(team);
     spec.first_lanes = first_lanes;
-    spec.stacks = set->hosts;
+    spec.stacks = set->host_arrays;
     spec.stride = rank->plan->trained_elements;
     spec.add = add_on_host;
     spec.context = rank->device;
@@ -104,11 +104,11 @@ static void download_bucket(GradientStack *stack, int set, int bucket) {
     progress->downloaded = device_mark(stack->rank->device);
 }
 
-void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientTree tree) {
+void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientKind kind) {
     const StagePlan *plan = stack->rank->plan;
     const Weight *weight = &plan->blueprint->weights[parameter];
     if (!stack->sets[weight->set].leaves_early) return;
-    int bucket = plan->places[parameter].gradient_buckets[tree];
+    int bucket = plan->places[parameter].gradient_buckets[kind];
     BucketProgress *progress = &stack->sets[weight->set].buckets[bucket];
     progress->done_elements += weight_blocks(weight) * NORM_BLOCK;
     if (progress->done_elements < plan->sets[weight->set].buckets.items[bucket].span.count) return;
@@ -137,7 +137,8 @@ static void reduce_scatter_set(GradientStack *stack, int index) {
     const SetPlan *plan = team->plan;
     GradientSet *set = &stack->sets[index];
     if (!plan->elements) return;
-    collapse(stack, set->subtrees - 1, stack->subtrees - 1, (Span){.first = plan->first, .count = plan->elements});
+    if (index != ORDINARY_SET) // a grouped set sends one sum: see open_set
+        collapse(stack, set->subtrees - 1, stack->subtrees - 1, (Span){.first = plan->first, .count = plan->elements});
     if (team_is_alone(team)) return;
     for (int i = 0; i < plan->buckets.count; i++)
         if (plan->buckets.items[i].reduces && set->buckets[i].state == BUCKET_FILLING) download_bucket(stack, index, i);
@@ -160,6 +161,6 @@ void gradient_stack_all_gather(GradientStack *stack) {
         const Team *team = &stack->teams[i];
         if (team->plan->elements)
             team_all_gather(stack->rank, team, stack->sets[i].exchange, element_at(stack, 0, team->plan->first),
-                            stack->sets[i].hosts);
+                            stack->sets[i].host_arrays);
     }
 }

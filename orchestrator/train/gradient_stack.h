@@ -21,9 +21,9 @@ typedef struct BucketProgress {
 
 typedef struct GradientSet {
     Exchange *exchange;
-    float **hosts;     // where the set starts, in each local replica's buffer 0
-    int subtrees;      // how many of this replica's buffers go into the exchange
-    bool leaves_early; // during the backward pass; a grouped set cannot, since its buffers are added up first
+    float **host_arrays; // where the set starts, in each local replica's buffer 0
+    int subtrees;        // how many of this replica's buffers go into the exchange
+    bool leaves_early;   // during the backward pass; a grouped set cannot, since its buffers are added up first
     BucketProgress *buckets;
 } GradientSet;
 
@@ -42,7 +42,7 @@ Error *gradient_stack_open(GradientStack *stack, Rank *rank, const Team *teams);
 void gradient_stack_close(GradientStack *stack);
 
 // A gradient's place in buffer 0. It points nowhere if this stage does not sum that gradient.
-Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientTree tree);
+Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientKind kind);
 // From a place in buffer 0 to the same place in another buffer.
 static inline int64_t gradient_stack_buffer_offset(const GradientStack *stack, int buffer) {
     return float_bytes(buffer * stack->rank->plan->trained_elements);
@@ -53,7 +53,7 @@ void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation);
 
 // The replica's last micro-batch has added this gradient. If that completes a bucket, the bucket starts on its way
 // while the backward pass goes on.
-void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientTree tree);
+void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientKind kind);
 // Takes such buckets as far as they can go without waiting.
 void gradient_stack_poll(GradientStack *stack);
 

@@ -9,7 +9,7 @@ typedef struct MicroBatchRange {
     int64_t first, end, stride;
 } MicroBatchRange;
 
-// A replica trains on a run of each step's micro-batches. In evaluating, micro-batch m goes to replica m mod R.
+// A replica trains on consecutive micro-batches of each step. In evaluating, micro-batch m goes to replica m mod R.
 MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int replica);
 // The sample at that position of the batch's epoch.
 int64_t sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position);

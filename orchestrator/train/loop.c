@@ -4,13 +4,13 @@
 //         loop_take_step
 //             find_gradient
 //                 count_items            what the loss is a mean over
-//                 run_micro_batches      forward and backward, adding each gradient to the replica's stack
+//                 run_micro_batches      forward and backward; "Accumulate" kernels add up the gradients
 //                 sum_over_ranks         reduce-scatter
-//                 step_totals_meet       the loss, the gradient's norm and any error reach every rank
+//                 step_totals_all_reduce the loss, the gradient's norm and any error reach every rank
 //             apply_gradient             the optimizer, then all-gather
 //         log, evaluate, checkpoint
 //
-// Nothing that comes before apply_gradient changes a weight, so a step can fail or be repeated at no cost.
+// Nothing that comes before apply_gradient changes a weight, so a step that fails leaves them fit for a checkpoint.
 #include "orchestrator/train/loop.h"
 
 #include <inttypes.h>
@@ -18,8 +18,8 @@
 
 #include "orchestrator/train/parts.h"
 
-// The number of items that a term of the loss is a mean over, in the whole batch. If only the data can tell, then only
-// the stage that computes the term knows it, or needs to.
+// The loss is a sum of terms, and each is a mean over some items, such as the labels that are not ignored. This counts
+// them in the whole batch. If only the data can tell, then only the stage that computes the term knows it, or needs to.
 static int64_t count_items(Trainer *trainer, const Batch *batch, int term_index) {
     Rank *rank = &trainer->rank;
     const LossTerm *term = &rank->blueprint->terms.items[term_index];
@@ -100,12 +100,12 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
     run_micro_batches(trainer, batch);
     step_totals_add_losses(totals, &trainer->share, batch);
     sum_over_ranks(trainer);
-    optimizer_measure(&trainer->optimizer, totals->squares);
+    optimizer_sum_squares(&trainer->optimizer, totals->squares);
 
     checkpoint_wait_until_copied(&trainer->checkpointer); // an earlier step's, which the update must not change
     totals->signals->is_saving = checkpoint_is_busy(&trainer->checkpointer);
     totals->signals->flags = report->flags;
-    step_totals_meet(totals);
+    step_totals_all_reduce(totals);
     if (totals->signals->has_error) return error_wrap(rank_agree(rank), "step %" PRId64, report->step);
 
     warn_of_empty_terms(trainer, report->step);

@@ -6,8 +6,10 @@
 
 enum { SLOT_SQUARES = SLOT_FIRST_NAMED, SLOT_LAMB_SQUARES, SLOT_RATES, SLOT_GRADIENTS, SLOT_STATE, SLOT_FIRST_WEIGHT };
 
-static Address float_at(int slot, int64_t index) { return (Address){slot, index * (int64_t)sizeof(float)}; }
-static Address double_at(int slot, int64_t index) { return (Address){slot, index * (int64_t)sizeof(double)}; }
+static Address float_at(int slot, int64_t index) { return (Address){.slot = slot, .offset = float_bytes(index)}; }
+static Address double_at(int slot, int64_t index) {
+    return (Address){.slot = slot, .offset = index * (int64_t)sizeof(double)};
+}
 
 static bool updates(const Rank *rank, int parameter) {
     return weight_is_trained(&rank->blueprint->weights[parameter]) &&
@@ -28,7 +30,8 @@ static UpdatePiece piece_of(const Optimizer *optimizer, int parameter, int64_t *
     Span updated = updated_slice(rank, optimizer->teams, parameter),
          owned = owned_slice(rank, optimizer->teams, parameter);
     int64_t block = first_block_of(optimizer, parameter) + owned.first / NORM_BLOCK;
-    int64_t gradient = rank->plan->sets[weight->set].first + rank->plan->places[parameter].gradient_offsets[TREE_DENSE];
+    int64_t gradient =
+        rank->plan->sets[weight->set].first + rank->plan->places[parameter].gradient_offsets[GRADIENT_DENSE];
     UpdatePiece piece = {.name = weight->name,
                          .count = updated.count,
                          .weight = float_at(SLOT_FIRST_WEIGHT + parameter, updated.first),
@@ -40,6 +43,8 @@ static UpdatePiece piece_of(const Optimizer *optimizer, int parameter, int64_t *
                          .weight_squares = double_at(SLOT_LAMB_SQUARES, block),
                          .direction_squares = double_at(SLOT_LAMB_SQUARES, rank->blueprint->norm_blocks + block),
                          .rate = float_at(SLOT_RATES, parameter)};
+    // The loss is a mean over the whole batch, of which a copy's team saw only its share. This makes it a mean over
+    // that.
     piece.params.gradient_scale = weight->copies;
     for (int i = 0; i < MOST_STATES; i++) {
         piece.states[i] = float_at(SLOT_STATE, *state_end);
@@ -67,10 +72,9 @@ static void after_launch(void *rank, const Launch *launch) { trace_launch(rank, 
 Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients) {
     Rank *rank = weights->rank;
     int weight_count = rank->blueprint->weight_count;
-    UpdateParams params = update_params(rank->job, true);
     *optimizer = (Optimizer){.rank = rank,
                              .teams = weights->teams,
-                             .state_count = optimizer_state_count(&params),
+                             .state_count = optimizer_states_of(rank->job),
                              .states = ARENA_NEW(&rank->arena, WeightState, weight_count),
                              .lamb_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
                              .lamb_rates = ARENA_NEW(&rank->arena, float, weight_count)};
@@ -105,8 +109,8 @@ static void run(Optimizer *optimizer, const Program *program) {
     executor_run(&optimizer->executor, program);
 }
 
-void optimizer_measure(Optimizer *optimizer, double *squares) {
-    run(optimizer, &optimizer->programs.measure);
+void optimizer_sum_squares(Optimizer *optimizer, double *squares) {
+    run(optimizer, &optimizer->programs.sum_squares);
     device_download(optimizer->rank->device, squares, optimizer->executor.slots[SLOT_SQUARES],
                     squares_bytes(optimizer->rank));
 }
@@ -117,6 +121,7 @@ static double total(const double *squares, int64_t first, int64_t count) {
     return sum;
 }
 
+// A grouped weight counts with the scale that piece_of gives its gradient.
 double gradient_norm(const Blueprint *blueprint, const double *squares) {
     double sum = 0;
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)
@@ -125,8 +130,9 @@ double gradient_norm(const Blueprint *blueprint, const double *squares) {
     return sqrt(sum);
 }
 
-// LAMB moves each weight by its own rate: the learning rate, times the weight's norm over its direction's.
-static void descend(Optimizer *optimizer, double rate) {
+// LAMB moves each weight by its own rate: the learning rate, times its trust ratio, which is the weight's norm over its
+// direction's.
+static void apply_trust_ratios(Optimizer *optimizer, double rate) {
     Rank *rank = optimizer->rank;
     const DevicePointer *slots = optimizer->executor.slots;
     const double *weight_squares = optimizer->lamb_squares,
@@ -147,12 +153,13 @@ static void descend(Optimizer *optimizer, double rate) {
 void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double norm) {
     const Job *job = optimizer->rank->job;
     double clip = job->optimizer.clip_norm > 0 ? fmin(1, job->optimizer.clip_norm / (norm + 1e-6)) : 1;
-    optimizer->settings = (UpdateSettings){.rate = (float)rate,
-                                           .clip = (float)clip,
-                                           .first_correction = (float)(1 - elementary_power(job->optimizer.beta1, step)),
-                                           .second_correction = (float)(1 - elementary_power(job->optimizer.beta2, step))};
+    optimizer->settings =
+        (UpdateSettings){.rate = (float)rate,
+                         .clip = (float)clip,
+                         .first_correction = (float)(1 - elementary_power(job->optimizer.beta1, step)),
+                         .second_correction = (float)(1 - elementary_power(job->optimizer.beta2, step))};
     device_upload(optimizer->rank->device, optimizer->executor.slots[SLOT_SETTINGS], &optimizer->settings,
                   sizeof optimizer->settings);
     run(optimizer, &optimizer->programs.apply);
-    if (job->optimizer.kind == OPTIMIZER_LAMB) descend(optimizer, rate);
+    if (job->optimizer.kind == OPTIMIZER_LAMB) apply_trust_ratios(optimizer, rate);
 }

@@ -1,4 +1,4 @@
-// orchestrator/train/optimizer.h: measures the step's gradient, and updates this rank's slice of the weights.
+// orchestrator/train/optimizer.h: finds the norm of the step's gradient, and updates this rank's slice of the weights.
 #pragma once
 
 #include "compiler/update.h"
@@ -32,7 +32,7 @@ void optimizer_close(Optimizer *optimizer);
 
 // Once the device is done, `squares` has the sum of the gradient's squares for each block that this rank owns, and 0
 // for the others of blueprint->norm_blocks.
-void optimizer_measure(Optimizer *optimizer, double *squares);
+void optimizer_sum_squares(Optimizer *optimizer, double *squares);
 // From every rank's squares: blocks in each weight's order, and weights by name.
 double gradient_norm(const Blueprint *blueprint, const double *squares);
 // Collective.

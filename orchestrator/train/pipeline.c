@@ -29,7 +29,7 @@ static void on_gradient_done(Pipeline *pipeline, int slot) {
     Rank *rank = pipeline->rank;
     if (!pipeline->turn->is_last || rank->layout.replicas == 1) return;
     rank_switch_activity(rank, TIME_COMMUNICATION);
-    gradient_stack_gradient_done(pipeline->gradients, parameter_of_slot(slot), tree_of_slot(slot));
+    gradient_stack_gradient_done(pipeline->gradients, parameter_of_slot(slot), gradient_kind_of_slot(slot));
     rank_switch_activity(rank, TIME_COMPUTE);
 }
 
@@ -52,8 +52,8 @@ static Error *open_executor(Pipeline *pipeline, const WeightStore *weights, cons
             continue;
         }
         executor->slots[variable_slot(i)] = weight_store_values(weights, i).device;
-        for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-            executor->slots[gradient_slot(i, tree)] = gradient_stack_place(pipeline->gradients, i, tree).device;
+        for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+            executor->slots[gradient_slot(i, kind)] = gradient_stack_place(pipeline->gradients, i, kind).device;
     }
     return NULL;
 }

@@ -27,9 +27,9 @@ typedef struct Pipeline {
 Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientStack *gradients);
 void pipeline_close(Pipeline *pipeline);
 
-// Before a run of turns: starts receiving one message for each micro-batch that will come from that direction.
+// Before a series of turns: starts receiving one message for each micro-batch that will come from that direction.
 void pipeline_expect(Pipeline *pipeline, Direction direction, int64_t micro_batches);
 // Waits for the turn's message, if it gets one. Puts its program in the device's queue. Sends its message, if any.
 void pipeline_run(Pipeline *pipeline, const Turn *turn);
-// After the run: waits until all messages have left.
+// After the series: waits until all messages have left.
 void pipeline_flush(Pipeline *pipeline);

@@ -1,6 +1,7 @@
 #include "orchestrator/train/share.h"
 
 #include "runtime/kernels/accumulate.h"
+#include "runtime/kernels/random.h"
 
 static Timetable timetable_for(Rank *rank, int micro_batches) {
     return timetable_make(&rank->arena, rank->job->parallel.schedule, rank->facts.stage, rank->layout.stages,
@@ -59,10 +60,12 @@ void share_upload_settings(Share *share, const Batch *batch, int64_t step, const
     for (int own = 0; own < count; own++) {
         MicroBatch micro = share_micro_batch(share, batch, own);
         MicroBatchSettings *settings = mirror_at(share->settings, own * share->settings_bytes).host;
-        *settings = (MicroBatchSettings){.random = {rank->job->train.seed, step, micro.first - batch->first},
-                                         .fold = {[FOLD_TARGET] = share->accumulations[own].target,
-                                                  [FOLD_COUNT] = share->accumulations[own].count,
-                                                  [FOLD_STRIDE] = rank->plan->trained_elements}};
+        *settings = (MicroBatchSettings){.random = {[RANDOM_SEED] = rank->job->train.seed,
+                                                    [RANDOM_STEP] = step,
+                                                    [RANDOM_FIRST_SAMPLE] = micro.first - batch->first},
+                                         .accumulation = {[ACCUMULATION_TARGET] = share->accumulations[own].target,
+                                                          [ACCUMULATION_COUNT] = share->accumulations[own].count,
+                                                          [ACCUMULATION_STRIDE] = rank->plan->trained_elements}};
         set_loss_weights(&rank->blueprint->terms, counts, micro, settings->loss_weights);
     }
     mirror_upload(rank->device, share->settings, count * share->settings_bytes);
@@ -85,7 +88,8 @@ Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry) {
 Turn share_forward_turn(const Share *share, MicroBatch micro) {
     return (Turn){.variant = micro.variant,
                   .phase = PHASE_FORWARD,
-                  .position = micro.first,
+                  .position = micro.first, // the eval split is one batch
+
                   .settings = share->settings.device,
                   .results = share->results.device};
 }

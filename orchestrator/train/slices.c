@@ -49,14 +49,14 @@ Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
     return (Span){.count = rank->blueprint->weights[parameter].count};
 }
 
-void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *hosts) {
+void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays) {
     if (team_is_alone(team)) return;
     for (int bucket = 0; bucket < team->plan->buckets.count; bucket++) {
         Span slice = team_slice(team, bucket);
         mirror_download(rank->device, mirror_at(array, float_bytes(slice.first)), float_bytes(slice.count));
     }
     rank_wait_for_device(rank);
-    all_gather(exchange, hosts);
+    all_gather(exchange, host_arrays);
     mirror_upload(rank->device, array, float_bytes(team->plan->elements));
     rank_wait_for_device(rank); // the host side may be shared, and so be written by a replica that is ahead
 }

@@ -1,13 +1,14 @@
 // orchestrator/train/slices.h: which part of each trained weight is whose.
 //
 // The replicas that train a set of weights together divide each of its buckets into slices. A replica OWNS one slice:
-// it gets that part of the summed gradient, measures it, and saves that part of the weights in a checkpoint. With
-// parallel.shard_optimizer it also updates only that part.
+// it gets that part of the summed gradient, adds up its squares for the norm, and saves that part of the weights in a
+// checkpoint. With parallel.shard_optimizer it also updates only that part.
 #pragma once
 
 #include "orchestrator/train/rank.h"
 
-// The replicas that train one set of weights together with this one.
+// The replicas that train one set of weights (see plan/blueprint.h) together with this one. Without model.grouped there
+// is only the ordinary set, and its team is all the replicas.
 typedef struct Team {
     const SetPlan *plan;
     Group *replicas;
@@ -29,6 +30,6 @@ ExchangeSpec team_exchange_spec(const Team *team);
 Span owned_slice(const Rank *rank, const Team *teams, int parameter);
 Span updated_slice(const Rank *rank, const Team *teams, int parameter);
 
-// Completes the set's `array` on the device, of which each replica has its own slices there. `hosts` has the host side
-// of each local replica's array. Collective over the team.
-void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *hosts);
+// Completes the set's `array` on the device, of which each replica has its own slices there. `host_arrays` has the host
+// side of each local replica's array. Collective over the team.
+void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays);

@@ -30,7 +30,7 @@ void step_totals_add_losses(StepTotals *totals, const Share *share, const Batch 
     }
 }
 
-void step_totals_meet(StepTotals *totals) {
+void step_totals_all_reduce(StepTotals *totals) {
     Rank *rank = totals->rank;
     rank_wait_for_device(rank);
     totals->signals->has_error = rank->pending_error != NULL;

@@ -29,10 +29,10 @@ void step_totals_add_losses(StepTotals *totals, const Share *share, const Batch 
 
 // Collective: waits for the device, and gives every rank the whole table.
 //
-// This is also THE STEP'S BARRIER, and must stay one. Local replicas share their weights and read each other's
+// This is also THE STEP'S BARRIER, and must stay one. Local replicas share their weights and work on each other's
 // gradients (see comm/exchange.h). Nobody leaves it until everybody has finished with both, so after it the update may
 // overwrite the weights, and the next step the gradients.
-void step_totals_meet(StepTotals *totals);
+void step_totals_all_reduce(StepTotals *totals);
 
-// After the meeting.
+// After the all-reduce.
 double step_totals_loss(const StepTotals *totals, const Batch *batch);

@@ -12,7 +12,7 @@ Error *tied_weights_open(TiedWeights *tied, const WeightStore *weights, const Gr
         if (!weight_store_holds(weights, i) || !weight_is_trained(weight) || !weight_is_tied(rank->blueprint, weight))
             continue;
         LIST_PUSH(&rank->arena, tied->parameters, i);
-        int lookup_stage = weight->use.gradient_stage[TREE_LOOKUP];
+        int lookup_stage = weight->use.gradient_stage[GRADIENT_LOOKUP];
         if (weight->home == rank->facts.stage && lookup_stage >= 0 && lookup_stage != weight->home)
             most_received = max64(most_received, owned_slice(rank, weights->teams, i).count);
     }
@@ -34,18 +34,19 @@ static void receive_from_stage(Rank *rank, int stage, Mirror values, int64_t cou
 static void add_lookups(TiedWeights *tied, int parameter) {
     Rank *rank = tied->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    int lookup_stage = weight->use.gradient_stage[TREE_LOOKUP], here = rank->facts.stage;
+    int lookup_stage = weight->use.gradient_stage[GRADIENT_LOOKUP], here = rank->facts.stage;
     Span slice = owned_slice(rank, tied->weights->teams, parameter);
     if (lookup_stage < 0 || !slice.count) return;
     Mirror lookups = tied->received;
     if (here == lookup_stage)
-        lookups = mirror_at(gradient_stack_place(tied->gradients, parameter, TREE_LOOKUP), float_bytes(slice.first));
+        lookups =
+            mirror_at(gradient_stack_place(tied->gradients, parameter, GRADIENT_LOOKUP), float_bytes(slice.first));
     if (here != weight->home) {
         if (here == lookup_stage) send_to_stage(rank, weight->home, lookups, slice.count);
         return;
     }
     if (here != lookup_stage) receive_from_stage(rank, lookup_stage, lookups, slice.count);
-    DevicePointer dense = gradient_stack_place(tied->gradients, parameter, TREE_DENSE).device;
+    DevicePointer dense = gradient_stack_place(tied->gradients, parameter, GRADIENT_DENSE).device;
     device_add(rank->device, device_at(dense, float_bytes(slice.first)), lookups.device, slice.count);
 }
 

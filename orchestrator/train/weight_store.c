@@ -27,11 +27,11 @@ static bool has_copies(const Rank *rank, const Team *team) {
 static Error *share_set(Rank *rank, const Team *team, StoredSet *set) {
     int64_t bytes = float_bytes(team->plan->elements);
     TRY(shared_open(&set->shared, team->local, group_rank(team->local) == 0 ? bytes : 0));
-    set->hosts = ARENA_NEW(&rank->arena, float *, set->shared.count);
-    for (int i = 0; i < set->shared.count; i++) set->hosts[i] = set->shared.parts[0].data;
+    set->host_arrays = ARENA_NEW(&rank->arena, float *, set->shared.count);
+    for (int i = 0; i < set->shared.count; i++) set->host_arrays[i] = set->shared.parts[0].data;
     ExchangeSpec spec = team_exchange_spec(team);
     TRY(exchange_open(&spec, &set->exchange));
-    return mirror_around(rank->device, set->hosts[0], bytes, &set->values);
+    return mirror_around(rank->device, set->host_arrays[0], bytes, &set->values);
 }
 
 static Error *reserve_set(Rank *rank, const Team *team, StoredSet *set) {
@@ -89,7 +89,7 @@ void weight_store_all_gather(WeightStore *store) {
     if (!is_sharded(rank)) return;
     for (int i = 0; i < rank->plan->set_count; i++) {
         const StoredSet *set = &store->sets[i];
-        team_all_gather(rank, &store->teams[i], set->exchange, set->values, set->hosts);
+        team_all_gather(rank, &store->teams[i], set->exchange, set->values, set->host_arrays);
     }
 }
 

@@ -13,7 +13,7 @@ typedef struct StoredSet {
     // With a sharded optimizer, local replicas keep one host side between them. On the CPU that saves memory, and
     // gathering from each other moves nothing.
     SharedMemory shared;
-    float **hosts; // by local replica
+    float **host_arrays; // by local replica
     Exchange *exchange;
 } StoredSet;
 

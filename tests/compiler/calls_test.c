@@ -304,8 +304,8 @@ Test(calls, nodes_of_one_name_keep_their_gradients_on_their_own_stages) {
                             .trainable = (const bool[]){true, true, true}};
     assert_ok(compile_model(&model, &request, &compiled));
     assert_ok(compile_place(&compiled, &(Placement){.stages = 2}));
-    cr_expect_eq(compiled.parameters[model_parameter(&model, "v")].gradient_stage[TREE_DENSE], 0);
-    cr_expect_eq(compiled.parameters[model_parameter(&model, "w")].gradient_stage[TREE_DENSE], 1);
+    cr_expect_eq(compiled.parameters[model_parameter(&model, "v")].gradient_stage[GRADIENT_DENSE], 0);
+    cr_expect_eq(compiled.parameters[model_parameter(&model, "w")].gradient_stage[GRADIENT_DENSE], 1);
     compiled_free(&compiled);
     model_close(&model);
 }

@@ -37,7 +37,7 @@ Test(update, padding_between_weights_is_neither_measured_nor_written) {
     executor.slots[WEIGHTS] = device->ops->borrow(device, weights);
     executor.slots[GRADIENTS] = device->ops->borrow(device, gradients);
     executor.slots[SQUARES] = device->ops->borrow(device, squares);
-    executor_run(&executor, &programs.measure);
+    executor_run(&executor, &programs.sum_squares);
     executor_run(&executor, &programs.apply);
     cr_expect(squares[0] == COUNT && squares[1] == COUNT, "%g and %g", squares[0], squares[1]);
     for (int i = 0; i < ALL; i++)
@@ -53,7 +53,7 @@ Test(update, a_weight_may_exceed_four_gibibytes) {
     piece.measured_first = piece.measured_count = half;
     UpdatePrograms programs;
     compile_update(&piece, 1, SLOTS, &programs);
-    const Instruction *measure = programs.measure.instructions.items;
+    const Instruction *measure = programs.sum_squares.instructions.items;
     const Instruction *apply = programs.apply.instructions.items;
     cr_expect_eq(measure->operands[0].offset, 4 * half);
     cr_expect_eq(view_bytes(&programs.executable.kernels.items[apply->kernel].views[2]), 8 * half);

@@ -127,9 +127,11 @@ Test(movement, accumulate_adds_from_the_left) {
     for (int turn = 0; turn < ROUNDS * COUNT_OF(rows); turn++) {
         int r = turn % COUNT_OF(rows);
         int64_t length = turn == r ? rows[r].length : test_size(500), stride = length + 3, target = rows[r].target;
-        double fold[] = {
-            [FOLD_TARGET] = (double)target, [FOLD_COUNT] = (double)rows[r].count, [FOLD_STRIDE] = (double)stride};
-        TestOperand operands[] = {test_input(FLOATS(length)), {INTEGERS(3), fold}, test_input(FLOATS(BUFFERS, stride))};
+        double accumulation[] = {[ACCUMULATION_TARGET] = (double)target,
+                                 [ACCUMULATION_COUNT] = (double)rows[r].count,
+                                 [ACCUMULATION_STRIDE] = (double)stride};
+        TestOperand operands[] = {
+            test_input(FLOATS(length)), {INTEGERS(3), accumulation}, test_input(FLOATS(BUFFERS, stride))};
         const double *stack = operands[2].values;
         operands[2].expected = arena_copy(test_arena(), stack, BUFFERS * (size_t)stride * sizeof *stack);
         for (int64_t i = 0; i < length; i++) {

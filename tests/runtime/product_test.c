@@ -86,10 +86,12 @@ Test(product, matmul_of_random_shapes) {
 static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t count) {
     enum { BUFFERS = 4 };
     int64_t length = n.rows * n.columns, stride = length + 3;
-    double fold[] = {[FOLD_TARGET] = (double)target, [FOLD_COUNT] = (double)count, [FOLD_STRIDE] = (double)stride};
+    double accumulation[] = {[ACCUMULATION_TARGET] = (double)target,
+                             [ACCUMULATION_COUNT] = (double)count,
+                             [ACCUMULATION_STRIDE] = (double)stride};
     TestOperand x[] = {test_input(test_view(DTYPE_F32, SHAPE(n.rows, n.depth), of_a)),
                        test_input(FLOATS(n.depth, n.columns)),
-                       {INTEGERS(3), fold},
+                       {INTEGERS(3), accumulation},
                        test_input(FLOATS(BUFFERS, stride))};
     double *stack = x[3].expected = arena_copy(test_arena(), x[3].values, BUFFERS * (size_t)stride * sizeof *stack);
     double *sum = stack + target * stride, *last = sum + max64(count - 1, 0) * stride;

@@ -110,8 +110,8 @@ static void find_gradients(Rig *rig, const float *weights) {
 
 static float gradient_at(const Rig *rig, int parameter, int64_t element) {
     float sum = 0;
-    for (GradientTree tree = 0; tree < TREE_COUNT; tree++)
-        sum += ((const float *)rig->slots[0][gradient_slot(parameter, tree)])[element];
+    for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
+        sum += ((const float *)rig->slots[0][gradient_slot(parameter, kind)])[element];
     return sum;
 }
 

@@ -117,7 +117,7 @@ static void bind_shortcuts(const Stage *stage, void **slots) {
     for (int i = 0; i < stage->shortcuts.count; i++) {
         Shortcut shortcut = stage->shortcuts.items[i];
         void *aside = (char *)slots[shortcut.fallback.slot] + shortcut.fallback.offset;
-        slots[shortcut.slot] = settings->fold[FOLD_COUNT] ? aside : slots[shortcut.gradient_slot];
+        slots[shortcut.slot] = settings->accumulation[ACCUMULATION_COUNT] ? aside : slots[shortcut.gradient_slot];
     }
 }
 
@@ -150,7 +150,7 @@ void rig_run(Rig *rig, const char *text, RigSetup setup) {
 void rig_run_again(Rig *rig) {
     for (int i = 0; i < rig->setup.stages; i++) {
         MicroBatchSettings *settings = rig->slots[i][SLOT_SETTINGS];
-        settings->fold[FOLD_COUNT] = 1;
+        settings->accumulation[ACCUMULATION_COUNT] = 1;
         settings->loss_weights[0] = 0.3F;
     }
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) assert_ok(rig_run_phase(rig, phase));
@@ -199,9 +199,9 @@ const char *rig_training_values(const Rig *rig) {
     Text text = {0};
     text_add(&text, "%s", rig_values(rig, compiled_result(&rig->compiled, RESULT_LOSS, 0)));
     for (int i = 0; i < rig->model.parameters.count; i++) {
-        int stage = rig->compiled.parameters[i].gradient_stage[TREE_DENSE];
+        int stage = rig->compiled.parameters[i].gradient_stage[GRADIENT_DENSE];
         if (stage < 0) continue;
-        add_values(&text, rig->slots[stage][gradient_slot(i, TREE_DENSE)], DTYPE_F32,
+        add_values(&text, rig->slots[stage][gradient_slot(i, GRADIENT_DENSE)], DTYPE_F32,
                    rig->model.parameters.items[i].value.shape);
     }
     return kept_text(&text);

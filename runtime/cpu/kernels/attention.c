@@ -121,7 +121,7 @@ static void forward_task(const void *context, int64_t index, int thread) {
             scale_and_mask(&head, row, query, seen, band_keys);
             float largest = row_largest(row, seen);
             saved[ATTENTION_STATISTIC_SHIFT] = largest == -INFINITY ? 0 : largest;
-            float total = row_exponentials(row, row, seen, saved[ATTENTION_STATISTIC_SHIFT], true);
+            float total = row_exponentials(row, row, seen, saved[ATTENTION_STATISTIC_SHIFT], /* stores_terms = */ true);
             saved[ATTENTION_STATISTIC_INVERSE_TOTAL] = total == 0 ? 0 : 1 / total;
             apply_dropout(&head, row, query, seen);
         }

@@ -9,11 +9,11 @@ static void softmax_row(const CpuLaunch *launch, int64_t row, int64_t length) {
     const float *x = floats_at(launch, SOFTMAX_X, row * length);
     float *y = floats_at(launch, SOFTMAX_Y, row * length), largest = row_largest(x, length);
     if (((const SoftmaxParams *)launch->params)->logarithm) {
-        float log_total = scalar_log(row_exponentials(NULL, x, length, largest, false));
+        float log_total = scalar_log(row_exponentials(NULL, x, length, largest, /* stores_terms = */ false));
         for (int64_t i = 0; i < length; i += VECTOR_FLOATS)
             vec_store_upto(y + i, vec_load_upto(x + i, length - i) - largest - log_total, length - i);
     } else {
-        row_scale(y, length, 1 / row_exponentials(y, x, length, largest, true));
+        row_scale(y, length, 1 / row_exponentials(y, x, length, largest, /* stores_terms = */ true));
     }
 }
 
@@ -35,7 +35,8 @@ static void cross_entropy_row(const CpuLaunch *launch, int64_t row, int64_t clas
     int64_t label = label_of(launch, CROSS_ENTROPY_LABELS, row, classes);
     *loss = *log_sum_exp = *hit = 0;
     if (label < 0) return;
-    float largest = row_largest(x, classes), log_total = scalar_log(row_exponentials(NULL, x, classes, largest, false));
+    float largest = row_largest(x, classes),
+          log_total = scalar_log(row_exponentials(NULL, x, classes, largest, /* stores_terms = */ false));
     *log_sum_exp = largest + log_total;
     *loss = largest - x[label] + log_total;
     if (params->smoothing > 0) *loss += params->smoothing * (x[label] - row_total(x, classes) / (float)classes);
