@@ -81,20 +81,23 @@ typedef struct PinnedJob {
 
 #define OPTIMIZER(kind) SET("optimizer.kind=" kind) SET("optimizer.weight_decay=0.01")
 
+// Each draws its weights and samples after those before it, so add a new one at the end.
 static const PinnedJob pinned[] = {
-    {"sgd", &PERCEPTRON, OPTIMIZER("sgd") SET("optimizer.momentum=0.9") SET("optimizer.nesterov=true"), "?"},
+    {"sgd", &PERCEPTRON, OPTIMIZER("sgd") SET("optimizer.momentum=0.9") SET("optimizer.nesterov=true"),
+     "e5573483807cb795"},
     {"adam", &PERCEPTRON, OPTIMIZER("adam") SET("optimizer.schedule.kind=cosine") SET("optimizer.schedule.warmup=1"),
-     "?"},
-    {"lamb", &PERCEPTRON, OPTIMIZER("lamb") SET("optimizer.clip_norm=0.1") SET("loss.label_smoothing=0.1"), "?"},
-    {"rmsprop", &PERCEPTRON, OPTIMIZER("rmsprop") SET("batch.lanes=3"), "?"},
-    {"adagrad", &PERCEPTRON, OPTIMIZER("adagrad") SET("optimizer.schedule.kind=linear"), "?"},
-    {"bfloat16", &PERCEPTRON, SET("train.precision=bf16"), "?"},
-    {"normalized", &NORMALIZED_NETWORK, "", "?"},
-    {"transformer", &TRANSFORMER, "", "?"},
-    {"images", &IMAGES, SET("batch.global=4"), "?"},
-    {"long_rows", &LONG_ROWS, "", "?"},
-    {"indexing", &INDEXING, "", "?"},
-    {"functions", &FUNCTIONS, "", "?"},
+     "973623f077483f77"},
+    {"lamb", &PERCEPTRON, OPTIMIZER("lamb") SET("optimizer.clip_norm=0.1") SET("loss.label_smoothing=0.1"),
+     "04006fc65761db92"},
+    {"rmsprop", &PERCEPTRON, OPTIMIZER("rmsprop") SET("batch.lanes=3"), "5e1f973bcc40e0bf"},
+    {"adagrad", &PERCEPTRON, OPTIMIZER("adagrad") SET("optimizer.schedule.kind=linear"), "ea72d658be387ddf"},
+    {"bfloat16", &PERCEPTRON, SET("train.precision=bf16"), "7f2e55fbdf558c38"},
+    {"normalized", &NORMALIZED_NETWORK, "", "af5b2412ff6e775c"},
+    {"transformer", &TRANSFORMER, "", "498a01ee94ada1f3"},
+    {"images", &IMAGES, SET("batch.global=4"), "d4afc45eb931cce0"},
+    {"long_rows", &LONG_ROWS, "", "b7eb5c3c1b4b5a2f"},
+    {"indexing", &INDEXING, "", "4c210f20e8aefa84"},
+    {"functions", &FUNCTIONS, "", "9a8e10c1899ba377"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

@@ -96,7 +96,7 @@ Test(verify_run, finds_a_wrong_bit_in_the_last_checkpoint) {
     test_job_files(&PERCEPTRON);
     test_train(1, "run", KEEPS_4_AND_6);
     flip_a_bit_of_checkpoint(6, true);
-    expect_one_error(test_run(3, "tutti verify run"), 1, "step 6 differs", "\"state1/b3\"");
+    expect_one_error(test_run(3, "tutti verify run"), 1, "step 6 differs", "\"state1/w3\"");
     flip_a_bit_of_checkpoint(6, false);
     expect_one_error(test_run(1, "tutti verify run"), 1, "step 6", "does not match its checksum");
 }
