@@ -73,7 +73,7 @@ Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end) {
     return span;
 }
 
-Span *span_of_each_position(Arena *arena, const AxisSpans *axis) {
+static Span *span_of_each_position(Arena *arena, const AxisSpans *axis) {
     Span *each = ARENA_NEW(arena, Span, axis->result_length);
     for (const Span *span = axis->spans.items; span < axis->spans.items + axis->spans.count; span++) {
         for (int64_t i = 0; i < span->count; i++) {
@@ -82,4 +82,28 @@ Span *span_of_each_position(Arena *arena, const AxisSpans *axis) {
         }
     }
     return each;
+}
+
+WindowLines window_lines(Arena *arena, const Window *window, CutSide result) {
+    WindowLines lines = {.window = window};
+    for (int i = 0; i < WINDOW_AXES; i++) lines.axes[i] = window_spans(arena, &window->axes[i], result);
+    lines.planes = span_of_each_position(arena, &lines.axes[0]);
+    lines.rows = span_of_each_position(arena, &lines.axes[1]);
+    return lines;
+}
+
+int64_t list_rows_of_taps(const WindowLines *lines, int64_t line, RowOfTaps *rows) {
+    const AxisSpans *axes = lines->axes;
+    const WindowAxis *window = lines->window->axes;
+    const int64_t plane = line / axes[1].result_length, image = plane / axes[0].result_length;
+    const Span deep = lines->planes[plane % axes[0].result_length], down = lines->rows[line % axes[1].result_length];
+    for (int64_t i = 0; i < deep.taps; i++) {
+        const int64_t source_plane = image * axes[0].source_length + deep.source + i * axes[0].tap_source_step;
+        const int64_t tap_plane = deep.first_tap + i * axes[0].tap_step;
+        for (int64_t j = 0; j < down.taps; j++)
+            *rows++ = (RowOfTaps){
+                .first_tap = (tap_plane * window[1].size + down.first_tap + j * axes[1].tap_step) * window[2].size,
+                .source_line = source_plane * axes[1].source_length + down.source + j * axes[1].tap_source_step};
+    }
+    return deep.taps * down.taps;
 }

@@ -26,5 +26,19 @@ AxisSpans window_spans(Arena *arena, const WindowAxis *axis, CutSide result);
 // The part of a span from that position up to the end. Its count may be 0.
 Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end);
 
-// For each position of the result, a span of that position alone.
-Span *span_of_each_position(Arena *arena, const AxisSpans *axis);
+// For kernels that go line by line. A line is the pixels along the last axis, and lines are numbered through the batch.
+typedef struct WindowLines {
+    const Window *window;
+    AxisSpans axes[WINDOW_AXES];
+    Span *planes, *rows; // for each position of the result along the first two axes, a span of it alone
+} WindowLines;
+
+WindowLines window_lines(Arena *arena, const Window *window, CutSide result);
+
+// The taps that differ only along the last axis.
+typedef struct RowOfTaps {
+    int64_t first_tap, source_line;
+} RowOfTaps;
+
+// Lists those that join a line of the source to that line of the result, and returns how many there are.
+int64_t list_rows_of_taps(const WindowLines *lines, int64_t line, RowOfTaps *rows);

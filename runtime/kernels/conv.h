@@ -12,7 +12,8 @@
 //   can be cut between parts.
 //
 // Taps, channels, filters and pixels all count upward. A device may skip a term whose x or dy lies outside its image,
-// or take that factor as 0. The two differ only where the other factor is infinite or NaN.
+// or take that factor as 0, and it may fill up a block with a dy of 0. That matters only where the other factor is
+// infinite or NaN: then devices may differ in which results are NaN.
 #pragma once
 
 #include "runtime/kernels/window.h"

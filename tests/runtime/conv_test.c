@@ -20,7 +20,7 @@ static const Method indirect = {{"indirect", "indirect", "indirect"}};
 static const Method thin_y = {{"thin", "indirect", "indirect"}}, thin_x = {{"indirect", "thin", "indirect"}};
 static const Method pointwise = {{"pointwise", "pointwise", "pointwise"}};
 static const Method winograd = {{"winograd", "winograd", "winograd"}, .algorithm = CONV_WINOGRAD};
-static const Method depthwise = {{"depthwise", "depthwise", "indirect"}, .group_width = 1};
+static const Method depthwise = {{"depthwise", "depthwise", "depthwise"}, .group_width = 1};
 static const Method groups_of_one = {{"indirect", "indirect", "indirect"}, .group_width = 1};
 static const Method groups_of_four = {{"indirect", "indirect", "indirect"}, .group_width = 4};
 static const Method groups_of_eight = {{"indirect", "indirect", "indirect"}, .group_width = 8};
@@ -196,6 +196,7 @@ Test(conv_kernels, depthwise) {
         {"in two parts", 7, 43, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
         {"strided", 3, 24, 1, 1, {{14, 5, 2, 1, 2, 2}, {15, 5, 2, 1, 2, 2}}},
         {"bands", 1, 40, 1, 1, {{71, 3, 2, 1, 1, 1}, {90, 3, 1, 1, 1, 1}}},
+        {"a last strip of one channel", 1, 65, 1, 1, {{9, 7, 1, 1, 3, 3}, {40, 7, 1, 1, 3, 3}}},
         {"several strips", 2, 317, 1, 1, {{7, 5, 1, 1, 2, 2}, {7, 5, 1, 1, 2, 2}}},
         {"an input longer than the windows reach", 2, 17, 1, 1, {{12, 3, 1, 1, 0, -4}, {49, 3, 2, 1, 1, -33}}},
         {"padding that crops", 2, 16, 1, 1, {{5, 3, 1, 1, 9, 9}, {60, 7, 2, 1, -21, 30}}},
@@ -208,6 +209,7 @@ Test(conv_kernels, rarer_depthwise_shapes) {
     static const Case cases[] = {
         {"an input longer than the windows reach", 2, 8, 1, 1, {{12, 3, 1, 1, 0, -4}, {9, 3, 2, 1, 1, -3}}},
         {"dilated", 2, 16, 1, 1, {{12, 3, 1, 2, 2, 2}, {13, 3, 1, 2, 2, 2}}},
+        {"in two parts", 7, 11, 1, 1, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},
         {"a long window, in several strips", 1, 317, 1, 1, {{40, 31, 1, 1, 15, 15}}},
         {"three axes", 2, 21, 1, 1, {{5, 3, 1, 1, 1, 1}, {6, 2, 2, 1, 0, 1}, {7, 3, 1, 2, 1, 1}}},
     };

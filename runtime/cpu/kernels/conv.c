@@ -22,8 +22,8 @@ static const ConvMethod *choose_method(const ConvParams *params, ConvDirection d
     const bool sums_pixels = direction == CONV_WEIGHT_GRADIENT;
     if (params->algorithm == CONV_WINOGRAD) return sums_pixels ? &winograd_weight_gradient : &winograd_conv;
     if (is_pointwise(params)) return &pointwise_conv;
+    if (depthwise_conv_applies(params)) return sums_pixels ? &depthwise_weight_gradient : &depthwise_conv;
     if (sums_pixels) return &direct_weight_gradient;
-    if (depthwise_conv_applies(params)) return &depthwise_conv;
     return thin_conv_applies(params, direction) ? &thin_conv : &direct_conv;
 }
 

@@ -6,6 +6,7 @@
 
 #define depthwise_conv FOR_THIS_SET(depthwise_conv)
 #define depthwise_conv_applies FOR_THIS_SET(depthwise_conv_applies)
+#define depthwise_weight_gradient FOR_THIS_SET(depthwise_weight_gradient)
 #define direct_conv FOR_THIS_SET(direct_conv)
 #define direct_weight_gradient FOR_THIS_SET(direct_weight_gradient)
 #define pointwise_conv FOR_THIS_SET(pointwise_conv)
@@ -17,11 +18,11 @@
 // In each pair, the first computes y and dx, and the second dw.
 extern const ConvMethod direct_conv, direct_weight_gradient;
 extern const ConvMethod winograd_conv, winograd_weight_gradient;
-// For one group and one tap that never lies in the padding. It gives the bits of the direct pair.
-extern const ConvMethod pointwise_conv;
-// For y and dx, with the bits of direct_conv: of the common depthwise convolutions, and where they have few channels.
-extern const ConvMethod depthwise_conv, thin_conv;
+// The rest are faster ways to the bits of the direct pair.
+extern const ConvMethod pointwise_conv; // for one group and one tap that never lies in the padding
+extern const ConvMethod depthwise_conv, depthwise_weight_gradient;
 bool depthwise_conv_applies(const ConvParams *params);
+extern const ConvMethod thin_conv; // for a y or dx of few channels
 bool thin_conv_applies(const ConvParams *params, ConvDirection direction);
 
 // Rounds a stride up to an odd number of cache lines. Arrays that far apart fall into different sets of the cache, and

@@ -19,8 +19,7 @@ bool thin_conv_applies(const ConvParams *params, ConvDirection direction) {
 }
 
 typedef struct Plan {
-    AxisSpans axes[WINDOW_AXES];
-    Span *spans[WINDOW_AXES - 1]; // for each position along the axes before the last
+    WindowLines lines;
     int64_t depth, channels;      // of the source, and of the result
     int64_t piece_pixels, pieces; // of a line
     int64_t band_lines, bands;    // of a plane
@@ -35,10 +34,8 @@ static Error *prepare(Conv *conv) {
     const bool forward = conv->direction == CONV_FORWARD;
     Arena *arena = &conv->cpu->arena;
     Plan *plan = conv->plan = ARENA_NEW(arena, Plan, 1);
-    for (int i = 0; i < WINDOW_AXES; i++)
-        plan->axes[i] = window_spans(arena, &window[i], forward ? CUT_OUTPUT : CUT_INPUT);
-    for (int i = 0; i < COUNT_OF(plan->spans); i++) plan->spans[i] = span_of_each_position(arena, &plan->axes[i]);
-    const AxisSpans *down = &plan->axes[1], *across = &plan->axes[2];
+    plan->lines = window_lines(arena, &params->window, forward ? CUT_OUTPUT : CUT_INPUT);
+    const AxisSpans *down = &plan->lines.axes[1], *across = &plan->lines.axes[2];
     plan->depth = forward ? params->channels : params->filters;
     plan->channels = forward ? params->filters : params->channels;
     plan->piece_pixels = min64(LONGEST_PIECE * across->result_step, across->result_length);
@@ -82,7 +79,7 @@ typedef struct Task {
 // Transposes that line of the source into the slot, unless it is there already. Returns where the slot is.
 static int64_t fetch_line(const Task *task, int64_t line, int64_t slot) {
     const Plan *plan = task->conv->plan;
-    const int64_t place = slot * plan->depth * plan->positions, width = plan->axes[2].source_length;
+    const int64_t place = slot * plan->depth * plan->positions, width = plan->lines.axes[2].source_length;
     if (task->held[slot] == line) return place;
     if (task->held[slot] < 0) memset(task->slots + place, 0, (size_t)(plan->depth * plan->positions) * sizeof(float));
     task->held[slot] = line;
@@ -98,7 +95,7 @@ static int64_t fetch_line(const Task *task, int64_t line, int64_t slot) {
 static Span padded_span(const Conv *conv, int64_t pixel) {
     const WindowAxis *axis = &conv->params->window.axes[2];
     if (conv->direction == CONV_FORWARD) return (Span){.taps = axis->size, .source = pixel - axis->padding};
-    const int64_t tap_step = ((const Plan *)conv->plan)->axes[2].tap_step;
+    const int64_t tap_step = ((const Plan *)conv->plan)->lines.axes[2].tap_step;
     for (int64_t tap = 0; tap < axis->size; tap++) {
         const int64_t origin = pixel + axis->padding - tap * axis->dilation;
         if (origin % axis->stride == 0)
@@ -111,7 +108,7 @@ static Span padded_span(const Conv *conv, int64_t pixel) {
 // Lists a run for each of those taps of an image, and returns how many there are.
 static int64_t list_runs(const Task *task, int64_t image, const Span taps[WINDOW_AXES]) {
     const Plan *plan = task->conv->plan;
-    const AxisSpans *axes = plan->axes;
+    const AxisSpans *axes = plan->lines.axes;
     const WindowAxis *window = task->conv->params->window.axes;
     Run *run = task->runs;
     for (int64_t i = 0; i < taps[0].taps; i++) {
@@ -137,7 +134,7 @@ static int64_t list_runs(const Task *task, int64_t image, const Span taps[WINDOW
 static void convolve_line(const Task *task, int64_t plane, int64_t row) {
     const Conv *conv = task->conv;
     const Plan *plan = conv->plan;
-    const AxisSpans *axes = plan->axes;
+    const AxisSpans *axes = plan->lines.axes;
     const int64_t step = axes[2].result_step, channels = plan->channels;
     float sums[MOST_CHANNELS][LONGEST_PIECE], *line = conv->direction == CONV_FORWARD ? conv->y : conv->x;
     line += (plane * axes[1].result_length + row) * axes[2].result_length * channels;
@@ -147,7 +144,7 @@ static void convolve_line(const Task *task, int64_t plane, int64_t row) {
         c_rows[i] = i * LONGEST_PIECE;
     }
     for (int64_t first = task->first; first < min64(task->first + step, task->end); first++) {
-        const Span taps[] = {plan->spans[0][plane % axes[0].result_length], plan->spans[1][row],
+        const Span taps[] = {plan->lines.planes[plane % axes[0].result_length], plan->lines.rows[row],
                              padded_span(conv, first)};
         const int64_t pixels = divide_up(task->end - first, step);
         indirect_product(&(IndirectProduct){.rows = channels,
@@ -174,7 +171,7 @@ static void band_task(const void *context, int64_t index, int thread) {
     Task task = {.conv = conv,
                  .first = index % plan->pieces * plan->piece_pixels,
                  .slots = cpu_thread_scratch(conv->cpu, thread)};
-    task.end = min64(task.first + plan->piece_pixels, plan->axes[2].result_length);
+    task.end = min64(task.first + plan->piece_pixels, plan->lines.axes[2].result_length);
     task.origin = conv->direction == CONV_FORWARD
                       ? task.first - across->padding
                       : (task.first + across->padding - window_extent(across) + 1) / across->stride;
@@ -182,13 +179,13 @@ static void band_task(const void *context, int64_t index, int thread) {
     task.runs = (Run *)(task.held + plan->slots);
     for (int64_t i = 0; i < plan->slots; i++) task.held[i] = -1;
     const int64_t band = index / plan->pieces, top = band % plan->bands * plan->band_lines;
-    const int64_t bottom = min64(top + plan->band_lines, plan->axes[1].result_length);
+    const int64_t bottom = min64(top + plan->band_lines, plan->lines.axes[1].result_length);
     for (int64_t row = top; row < bottom; row++) convolve_line(&task, band / plan->bands, row);
 }
 
 static void run(const Conv *conv) {
     const Plan *plan = conv->plan;
-    const int64_t planes = conv->params->window.batch * plan->axes[0].result_length;
+    const int64_t planes = conv->params->window.batch * plan->lines.axes[0].result_length;
     pool_run(conv->cpu->pool, window_taps(&conv->params->window), pack_task, conv);
     pool_run(conv->cpu->pool, planes * plan->bands * plan->pieces, band_task, conv);
 }
