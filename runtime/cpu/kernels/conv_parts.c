@@ -30,11 +30,14 @@ static float *slot_at(const Round *round, int64_t slot) {
     return slot == 0 ? round->conv->w : scratch + (slot - 1) * part_floats(round->conv);
 }
 
-static void part_task(const void *context, int64_t task, int thread) {
+// A thread takes consecutive tasks. They share a part, whose pixels then stay in cache. But the last part may be short,
+// so where there are few, each thread has some of every part.
+static void part_task(const void *context, int64_t index, int thread) {
     const Round *round = context;
-    int64_t index = task / round->parts->tasks;
-    round->parts->task(round->conv, round->first_part + index, task % round->parts->tasks,
-                       slot_at(round, round->first_slot + index), thread);
+    const int64_t parts = round->end_slot - round->first_slot, tasks = round->parts->tasks;
+    const bool are_few = parts <= round->conv->cpu->threads;
+    const int64_t part = are_few ? index % parts : index / tasks, task = are_few ? index / parts : index % tasks;
+    round->parts->task(round->conv, round->first_part + part, task, slot_at(round, round->first_slot + part), thread);
 }
 
 enum { ADDED_FLOATS = 4096 }; // of each slot, by one task
