@@ -40,6 +40,15 @@ typedef struct GroupedSpec {
     int64_t size, stride;
 } GroupedSpec;
 
+typedef enum BatchNormMode { BATCHNORM_AS_EXPORTED, BATCHNORM_FROZEN } BatchNormMode;
+typedef enum InitKind { INIT_NORMAL, INIT_UNIFORM, INIT_CONSTANT } InitKind;
+
+typedef struct InitSpec {
+    Strings weights; // patterns
+    InitKind kind;
+    double scale;
+} InitSpec;
+
 typedef enum AnchorKind { ANCHOR_ALL, ANCHOR_FINAL, ANCHOR_EVERY, ANCHOR_SUM } AnchorKind;
 
 typedef struct AnchorSpec {
@@ -60,7 +69,9 @@ typedef struct Job {
     struct JobOrigins *origins;
     struct {
         const char *file, *weights;
-        Strings frozen, trainable, stop_gradient;
+        Strings frozen, trainable, stop_gradient, outputs;
+        BatchNormMode batchnorm;
+        LIST(InitSpec) init;
         bool ignore_detach;
         int64_t rules;
         LIST(GroupedSpec) grouped;

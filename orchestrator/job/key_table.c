@@ -41,10 +41,24 @@ static const Key grouped_keys[] = {
      .fallback = 1, .range = POSITIVE},
     {0}};
 
+static const char *const batchnorm_modes[] = {[BATCHNORM_AS_EXPORTED] = "as_exported", [BATCHNORM_FROZEN] = "frozen"};
+static const char *const init_kinds[] = {[INIT_NORMAL] = "normal", [INIT_UNIFORM] = "uniform", [INIT_CONSTANT] = "constant"};
+
+static const Key init_keys[] = {
+    {"weights", KEY_STRINGS, offsetof(InitSpec, weights), "Patterns of weights.", NEED_ALWAYS},
+    {"kind", KEY_CHOICE, offsetof(InitSpec, kind), "Their distribution, around 0.", NEED_ALWAYS, .choices = CHOICES(init_kinds)},
+    {"scale", KEY_NUMBER, offsetof(InitSpec, scale), "The deviation, the bound or the value.", NEED_ALWAYS, .range = ANY_FLOAT},
+    {0}};
+
 static const Key model_keys[] = {
     {"file", KEY_PATH, JOB(model.file), "The ONNX model.", NEED_ALWAYS},
     {"weights", KEY_FILES, JOB(model.weights),
      "Tensors that replace the weights of their names: a safetensors file, a pattern of shards, or their `*.index.json`."},
+    {"init", KEY_LIST, JOB(model.init), "Weights that are drawn from train.seed. The first match counts.",
+     .members = init_keys, .entry_size = sizeof(InitSpec)},
+    {"outputs", KEY_STRINGS, JOB(model.outputs), "The outputs that predict writes and the saved model keeps.", .derived = "all"},
+    {"batchnorm", KEY_CHOICE, JOB(model.batchnorm),
+     "Frozen, BatchNormalization uses its running statistics in training too, and leaves them alone.", .choices = CHOICES(batchnorm_modes)},
     {"frozen", KEY_STRINGS, JOB(model.frozen), "Patterns of weights that are not trained."},
     {"trainable", KEY_STRINGS, JOB(model.trainable), "Patterns of weights that are trained.",
      .derived = "all that the loss depends on"},
