@@ -9,6 +9,7 @@ typedef struct Arguments {
     Arena arena;
     struct Group *world; // for a command that runs on every rank
     const char *subject; // the job, the model or the run folder
+    Strings subjects;    // that one and those after it, for a command that takes several
     Strings overrides, inputs;
     const char *ranks, *dot, *output;
     bool resume, overwrite, json, cfg, program;

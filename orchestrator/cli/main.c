@@ -18,7 +18,7 @@ static Error *run_command(const Arguments *arguments) {
 typedef struct Command {
     const char *name, *subject, *flags, *help;
     CommandFunction *run;
-    bool on_every_rank;
+    bool on_every_rank, takes_several;
 } Command;
 
 static const Command commands[] = {
@@ -62,10 +62,11 @@ static const Command commands[] = {
      .help = "One forward pass on .npy or .pb tensors.",
      .run = run_command},
     {.name = "report",
-     .subject = "RUN_DIR",
-     .flags = "",
-     .help = "Writes report.html, and prints its digest. Works on a live run.",
-     .run = report_command},
+     .subject = "RUN_DIR...",
+     .flags = "[--output FILE]",
+     .help = "Writes report.html, and prints its digest. Compares several runs. Works on live ones.",
+     .run = report_command,
+     .takes_several = true},
 };
 
 typedef enum FlagKind { FLAG_SWITCH, FLAG_VALUE, FLAG_LIST } FlagKind;
@@ -151,12 +152,13 @@ static Error *read_arguments(char **words, const Command *command, Arguments *ar
     for (char **next = words + 1; *next;) {
         if (**next == '-')
             TRY(read_flag(command, &next, arguments));
-        else if (arguments->subject)
+        else if (arguments->subjects.count && !command->takes_several)
             return error_input("\"%s\" is one word too many: tutti %s %s %s", *next, command->name, command->subject,
                                command->flags);
         else
-            arguments->subject = *next++;
+            LIST_PUSH(&arguments->arena, arguments->subjects, *next++);
     }
+    if (arguments->subjects.count) arguments->subject = arguments->subjects.items[0];
     if (arguments->resume && arguments->overwrite) return error_input("give --resume or --overwrite, not both");
     return arguments->subject ? NULL
                               : error_input("%s is missing: tutti %s %s %s", command->subject, command->name,
