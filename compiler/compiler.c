@@ -20,6 +20,7 @@ static const Pass model_passes[] = {
     {"add-anchors", add_anchors}, // after the gradients, whose sums an anchor must not reorder
     {"inline-calls", inline_calls},
     {"find-statistics", find_statistics},
+    {"place-noise", place_noise},
     {"join-reshapes", join_reshapes}, // after the gradients, which an anchor may want of the shape in between
     {"remove-dead-nodes", remove_dead_nodes},
     {"fold-constants", fold_constants},

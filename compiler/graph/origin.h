@@ -16,7 +16,7 @@ typedef enum NodeRole {
 typedef enum Priority { PRIORITY_NORMAL, PRIORITY_EARLY, PRIORITY_LATE } Priority;
 
 typedef struct Origin {
-    // Names are for people: messages, profiles and parallel.placement. Dropout's seeds come from them too.
+    // Names are for people: messages, profiles and parallel.placement. Random numbers come from them too.
     const char *name; // of the model's node; inside a call, "site/node"
     const char *site; // of the outermost call that it was inlined from, or NULL
     // Tells the model's nodes apart, even where a name such as "f/a" could mean two. Every compilation of one model

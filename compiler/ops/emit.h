@@ -65,6 +65,9 @@ static inline uint32_t axes_from(int64_t first, int64_t rank) { return (1U << ra
 // Of [batch, channels, ...].
 static inline uint32_t axes_but_channels(int64_t rank) { return axes_from(0, rank) & ~(1U << 1); }
 
+// ordering.c: running sums along the last axis.
+Tensor *emit_cum_sum(Builder *b, Tensor *x);
+
 // matmul.c: numpy's matmul.
 Tensor *emit_matmul(Builder *b, Tensor *x, Tensor *y);
 

@@ -27,6 +27,7 @@
     X(padding) \
     X(pooling) \
     X(quantize) \
+    X(random) \
     X(recurrent) \
     X(reduce) \
     X(resize) \

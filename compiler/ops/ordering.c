@@ -26,6 +26,8 @@ static void cum_sum_gradient(Builder *b, const Node *node, Tensor *const dy[], T
 
 static const Op op_cum_sum = {"CumSum", .infer = infer_like_input, .gradient = cum_sum_gradient};
 
+Tensor *emit_cum_sum(Builder *b, Tensor *x) { return EMIT(b, &op_cum_sum, &(CumSumParams){0}, x); }
+
 static Tensor *numbers_in(Builder *b, const OnnxNode *node) {
     Tensor *x = onnx_input(node, 0);
     REQUIRE(b, x->dtype != DTYPE_BOOL, "it does not apply to bool");

@@ -18,6 +18,7 @@ void differentiate(Builder *b, void *model_work);
 void add_anchors(Builder *b, void *model_work);
 void inline_calls(Builder *b, void *unused);
 void find_statistics(Builder *b, void *unused);
+void place_noise(Builder *b, void *model_work);
 void join_reshapes(Builder *b, void *unused);
 void remove_dead_nodes(Builder *b, void *unused);
 void fold_constants(Builder *b, void *unused);

@@ -172,7 +172,7 @@ static const Key train_keys[] = {
     {"steps", KEY_INTEGER, JOB(train.steps), "The run's length in steps. Give this or train.epochs.",
      .range = LENGTH_FROM(1)},
     {"epochs", KEY_INTEGER, JOB(train.epochs), "The run's length in passes over the data.", .range = POSITIVE},
-    {"seed", KEY_INTEGER, JOB(train.seed), "Decides the order of samples and Dropout's masks.", .range = ANY_INTEGER},
+    {"seed", KEY_INTEGER, JOB(train.seed), "Decides the order of samples, and all random numbers.", .range = ANY_INTEGER},
     {"precision", KEY_CHOICE, JOB(train.precision), "Of products; sums, weights and the optimizer stay in fp32.",
      .choices = CHOICES(precisions)},
     {"eval_every", KEY_INTEGER, JOB(train.eval_every), "Steps between evaluations.",

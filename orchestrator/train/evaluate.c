@@ -14,6 +14,7 @@ Batch begin_pass(Trainer *trainer) {
 
 const char *run_forward(Trainer *trainer, MicroBatch micro) {
     Loader *loader = &trainer->loaders[SPLIT_EVAL];
+    share_upload_forward_settings(&trainer->share, micro);
     Turn turn = share_forward_turn(&trainer->share, micro);
     turn.samples = loader_upload(loader);
     pipeline_run(&trainer->pipeline, &turn);

@@ -85,6 +85,14 @@ Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry) {
                   .is_last = own == share->micro_batches.count - 1};
 }
 
+void share_upload_forward_settings(Share *share, MicroBatch micro) {
+    const Rank *rank = share->rank;
+    MicroBatchSettings *settings = share->settings.host;
+    *settings =
+        (MicroBatchSettings){.random = {[RANDOM_SEED] = rank->job->train.seed, [RANDOM_FIRST_SAMPLE] = micro.first}};
+    mirror_upload(rank->device, share->settings, sizeof *settings);
+}
+
 Turn share_forward_turn(const Share *share, MicroBatch micro) {
     return (Turn){.variant = micro.variant,
                   .phase = PHASE_FORWARD,

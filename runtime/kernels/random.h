@@ -6,8 +6,8 @@
 // The int64s of MicroBatchSettings.random, which say where in the training run a micro-batch is.
 enum {
     RANDOM_SEED,
-    RANDOM_STEP,
-    RANDOM_FIRST_SAMPLE, // the place in the step's batch of the micro-batch's first sample
+    RANDOM_STEP,         // from 1; it is 0 in evaluation and prediction
+    RANDOM_FIRST_SAMPLE, // the place of the micro-batch's first sample in the step's batch, or else in the eval split
     RANDOM_SETTING_COUNT,
 };
 
@@ -31,3 +31,17 @@ typedef struct DropoutMaskParams {
     int64_t per_sample; // elements that one sample accounts for
     double ratio;
 } DropoutMaskParams;
+
+// "Uniform" draws floats between 0 and 1, never either. It takes the same word for each element as "Keep" does:
+//
+//     result = (word / 2^9 + 1/2) * 2^-23, where the division truncates and the rest is exact
+enum {
+    UNIFORM_SETTINGS, // MicroBatchSettings.random
+    UNIFORM_NODE_KEY, // one int64
+    UNIFORM_RESULT,   // output: row-major floats
+};
+
+typedef struct UniformParams {
+    Shape shape;
+    int64_t per_sample; // elements that one sample accounts for; with 0, all micro-batches of a step draw alike
+} UniformParams;

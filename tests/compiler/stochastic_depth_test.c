@@ -19,7 +19,10 @@ Test(stochastic_depth, a_mask_is_drawn_only_in_training) {
     cr_expect(strstr(test_training_listing(model), "Keep"));
 }
 
-Test(stochastic_depth, other_random_numbers_are_refused) {
-    expect_model_refusal(model_with("high = 2.0", "Div"), "RandomUniformLike");
-    expect_model_refusal(model_with("high = 1.0", "Add"), "RandomUniformLike");
+Test(stochastic_depth, other_random_numbers_stay_as_they_are) {
+    const char *models[] = {model_with("high = 2.0", "Div"), model_with("high = 1.0", "Add")};
+    for (int i = 0; i < COUNT_OF(models); i++) {
+        const char *listing = test_training_listing(models[i]);
+        cr_expect(strstr(listing, "Uniform") && !strstr(listing, "Keep"), "%s", listing);
+    }
 }

@@ -73,6 +73,15 @@ static const TestJob FUNCTIONS = {
     FITS_T,
 };
 
+static const TestJob NOISE = {
+    "g (float[N,4] x) => (y) <float[4,4] w1, float[4,3] w2> { h = MatMul(x, w1) normal = RandomNormalLike(h) "
+    "uniform = RandomUniform<shape = [4]>() chance = Sigmoid(h) coin = Bernoulli(chance) "
+    "label = Multinomial<sample_size = 4>(h) number = Cast<to = 1>(label) "
+    "all = Sum(h, normal, uniform, coin, number) y = MatMul(all, w2) }",
+    {{"x", {1, {4}}}, {"t", {1, {3}}}},
+    FITS_T,
+};
+
 typedef struct PinnedJob {
     const char *name;
     const TestJob *job;
@@ -98,6 +107,7 @@ static const PinnedJob pinned[] = {
     {"long_rows", &LONG_ROWS, "", "b7eb5c3c1b4b5a2f"},
     {"indexing", &INDEXING, "", "4c210f20e8aefa84"},
     {"functions", &FUNCTIONS, "", "9a8e10c1899ba377"},
+    {"noise", &NOISE, "", "665e766a5bf4887a"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

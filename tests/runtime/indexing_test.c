@@ -110,3 +110,13 @@ Test(indexing_kernels, dropout_mask) {
         expect_bits("Keep", &params, 2, operands, round);
     }
 }
+
+Test(indexing_kernels, uniform) {
+    for (int round = 0; round < ROUNDS; round++) {
+        int64_t per_sample = up_to(3000);
+        UniformParams params = {SHAPE(up_to(9), per_sample), round % 4 ? per_sample : 0};
+        TestOperand operands[] = {test_hard_input(INTEGERS(RANDOM_SETTING_COUNT)), test_hard_input(INTEGERS(1)),
+                                  test_output(view_row_major(DTYPE_F32, params.shape))};
+        expect_bits("Uniform", &params, 2, operands, round);
+    }
+}

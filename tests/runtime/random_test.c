@@ -1,4 +1,4 @@
-// Dropout's masks against a plain Philox-4x32-10.
+// Dropout's masks and uniform numbers against a plain Philox-4x32-10.
 #include "runtime/kernels/random.h"
 
 #include "tests/support/kernels.h"
@@ -39,7 +39,7 @@ Test(random, the_reference_is_philox) {
     }
 }
 
-Test(random, keep_depends_on_the_place_in_the_step) {
+Test(random, masks_and_numbers_depend_on_the_place_in_the_step) {
     static const struct {
         int64_t seed, step, first_sample, node, samples, per_sample;
         double ratio;
@@ -54,13 +54,17 @@ Test(random, keep_depends_on_the_place_in_the_step) {
         TestOperand operands[] = {{INTEGERS(3), random},
                                   {INTEGERS(1), (double[]){(double)rows[r].node}},
                                   test_output(view_row_major(DTYPE_BOOL, params.shape))};
+        TestOperand uniform[] = {operands[0], operands[1], test_output(view_row_major(DTYPE_F32, params.shape))};
         for (int64_t i = 0; i < shape_count(params.shape); i++) {
             int64_t element = rows[r].first_sample * rows[r].per_sample + i, number = element / 64 * 16 + element % 16;
             Words counter = {
                 {(uint32_t)number, (uint32_t)(number >> 32), (uint32_t)rows[r].step, (uint32_t)rows[r].node}};
             Words bits = philox(counter, (uint32_t)rows[r].seed, (uint32_t)(rows[r].seed >> 32));
             operands[2].expected[i] = bits.at[element / 16 % 4] * 0x1p-32 >= params.ratio;
+            uniform[2].expected[i] = (bits.at[element / 16 % 4] >> 8 | 1) * 0x1p-24;
         }
         expect_kernel(&(KernelCase){"Keep", &params, 2, 1, operands}, "row %d", r);
+        UniformParams numbers = {params.shape, params.per_sample};
+        expect_kernel(&(KernelCase){"Uniform", &numbers, 2, 1, uniform}, "row %d", r);
     }
 }
