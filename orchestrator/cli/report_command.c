@@ -1,80 +1,104 @@
-// `tutti report`: sums a run folder up, in a page and in a few lines.
-#include <inttypes.h>
+// `tutti report`: sums a run folder up, or compares several, in a page and in a few lines.
 #include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
 
 #include "base/file.h"
 #include "orchestrator/cli/commands.h"
-#include "orchestrator/cli/console.h"
-#include "orchestrator/report/page.h"
+#include "orchestrator/cli/report_words.h"
 
-static void add_line(History *history, Digest *digest, const char *label, const char *format, ...) PRINTF_LIKE(4, 5);
-static void add_line(History *history, Digest *digest, const char *label, const char *format, ...) {
-    va_list arguments;
-    va_start(arguments, format);
-    LIST_PUSH(&history->arena, *digest, (DigestLine){label, arena_format_list(&history->arena, format, arguments)});
-    va_end(arguments);
+static void print_line(const char *label, const char *text) { printf("%-12s %s\n", label, text); }
+
+static int count_characters(const char *utf8) {
+    int count = 0;
+    for (; *utf8; utf8++) count += (*utf8 & 0xC0) != 0x80;
+    return count;
 }
 
-static void describe_state(History *history, Digest *digest) {
-    int64_t step = history->series[METRIC_LOSS].last.step;
-    if (history->fingerprint) {
-        add_line(history, digest, "State", "complete at step %" PRId64 ", fingerprint %s", step, history->fingerprint);
-        return;
+static void print_rows(Arena *arena, const Rows *rows) {
+    int columns = rows->items[0].count, *widths = ARENA_NEW(arena, int, columns);
+    for (const Strings *row = rows->items; row < rows->items + rows->count; row++)
+        for (int i = 0; i < columns; i++) widths[i] = max_int(widths[i], count_characters(row->items[i]));
+    for (const Strings *row = rows->items; row < rows->items + rows->count; row++) {
+        for (int i = 0; i < columns - 1; i++)
+            printf("%s%*s  ", row->items[i], widths[i] - count_characters(row->items[i]), "");
+        puts(row->items[columns - 1]);
     }
-    add_line(history, digest, "State", "unfinished, after step %" PRId64, step);
-    if (history->last_words) add_line(history, digest, "Last logged", "%s", history->last_words);
+    puts("");
 }
 
-static void describe_learning(History *history, Digest *digest) {
-    const Series *loss = &history->series[METRIC_LOSS], *evaluated = &history->series[METRIC_EVAL_LOSS];
-    const Series *accuracy = &history->series[METRIC_ACCURACY];
-    if (loss->count) add_line(history, digest, "Loss", "%.5g, from %.5g", loss->last.value, loss->first.value);
-    if (evaluated->count)
-        add_line(history, digest, "Eval loss", "%.5g at step %" PRId64 "; best %.5g at step %" PRId64,
-                 evaluated->last.value, evaluated->last.step, evaluated->lowest.value, evaluated->lowest.step);
-    if (accuracy->count)
-        add_line(history, digest, "Accuracy", "%.2f%% at step %" PRId64 "; best %.2f%% at step %" PRId64,
-                 100 * accuracy->last.value, accuracy->last.step, 100 * accuracy->highest.value,
-                 accuracy->highest.step);
+static void print_differences(Arena *arena, const Runs *runs, const Differences *differences) {
+    Rows rows = {0};
+    Strings headings = {0};
+    LIST_PUSH(arena, headings, "Differs");
+    for (int run = 0; run < runs->count; run++) LIST_PUSH(arena, headings, runs->items[run]->folder);
+    LIST_PUSH(arena, rows, headings);
+    for (int i = 0; i < differences->count; i++) {
+        Strings cells = {0};
+        LIST_PUSH(arena, cells, differences->items[i].key);
+        for (int run = 0; run < runs->count; run++) LIST_PUSH(arena, cells, differences->items[i].values[run]);
+        LIST_PUSH(arena, rows, cells);
+    }
+    print_rows(arena, &rows);
 }
 
-static void describe_speed(History *history, Digest *digest) {
-    if (history->seconds > 0)
-        add_line(history, digest, "Speed", "%s samples/s over %s",
-                 brief_count(history->samples / history->seconds).chars, brief_time(history->seconds).chars);
-    RankHistory all = {0};
-    for (int i = 0; i < history->ranks.count; i++)
-        for (Activity a = 0; a < ACTIVITY_COUNT; a++) all.seconds[a] += history->ranks.items[i].seconds[a];
-    if (!(rank_history_seconds(&all) > 0)) return;
-    Text split = {0};
-    for (Activity a = 0; a < ACTIVITY_COUNT; a++)
-        text_add(&split, "%s %.0f%%, ", activity_names[a], 100 * all.seconds[a] / rank_history_seconds(&all));
-    add_line(history, digest, "Time", "%son %d rank%s", split.chars, history->ranks.count,
-             history->ranks.count == 1 ? "" : "s");
-    text_free(&split);
+static void report_one(const Runs *runs, Text *html) {
+    Digest digest = digest_of_run(runs->items[0], (double)time(NULL));
+    for (int i = 0; i < digest.count; i++) print_line(digest.items[i].label, digest.items[i].text);
+    page_write(runs, &digest, html);
 }
 
-static Error *report(History *history) {
-    Digest digest = {0};
-    describe_state(history, &digest);
-    describe_learning(history, &digest);
-    describe_speed(history, &digest);
-    for (int i = 0; i < history->warnings.count; i++)
-        add_line(history, &digest, "Warning", "%s", history->warnings.items[i]);
-    for (int i = 0; i < digest.count; i++) printf("%-12s %s\n", digest.items[i].label, digest.items[i].text);
+static void report_several(Arena *arena, const Runs *runs, Text *html) {
+    Comparison comparison = comparison_of_runs(arena, runs, (double)time(NULL));
+    print_rows(arena, &comparison.progress);
+    if (comparison.best.count) print_rows(arena, &comparison.best);
+    if (comparison.differences.count)
+        print_differences(arena, runs, &comparison.differences);
+    else
+        puts("The jobs differ in no key but the folder.\n");
+    for (int i = 0; i < comparison.warnings.count; i++) {
+        DigestLine warning = comparison.warnings.items[i];
+        print_line("Warning", arena_format(arena, "%s: %s", warning.label, warning.text));
+    }
+    page_write_comparison(runs, &comparison, html);
+}
 
-    const char *path = path_join(&history->arena, history->folder, "report.html");
+// The page is renamed into place, which would replace a device or a link rather than write to it.
+static Error *prepare_output(Arena *arena, const char *path) {
+    struct stat status;
+    bool names_a_folder = !*path || path[strlen(path) - 1] == '/';
+    if (names_a_folder || (!lstat(path, &status) && !S_ISREG(status.st_mode)))
+        return error_input("--output \"%s\" is not a plain file; give the page's name, such as runs.html", path);
+    return error_wrap(folder_create(path_folder(arena, path)), "--output");
+}
+
+static Error *report(Arena *arena, Runs *runs, const Arguments *arguments) {
+    for (int i = 0; i < arguments->subjects.count; i++) {
+        LIST_PUSH(arena, *runs, NULL);
+        TRY(history_read(arguments->subjects.items[i], &runs->items[i]));
+    }
+    const char *path = arguments->output;
+    if (path)
+        TRY(prepare_output(arena, path));
+    else
+        path = runs->count == 1 ? path_join(arena, arguments->subject, "report.html") : "report.html";
+
     Text html = {0};
-    page_write(history, &digest, &html);
+    if (runs->count == 1)
+        report_one(runs, &html);
+    else
+        report_several(arena, runs, &html);
     TRY(file_write_text(path, &html));
-    printf("%-12s %s\n", "Report", path);
+    print_line("Report", path);
     return NULL;
 }
 
 Error *report_command(const Arguments *arguments) {
-    History *history = NULL;
-    Error *error = history_read(arguments->subject, &history);
-    if (!error) error = report(history);
-    history_free(history);
+    Arena arena = {0};
+    Runs runs = {0};
+    Error *error = report(&arena, &runs, arguments);
+    for (int i = 0; i < runs.count; i++) history_free(runs.items[i]);
+    arena_free(&arena);
     return error;
 }

@@ -1,6 +1,7 @@
 #include "orchestrator/output/rank_log.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 #include <time.h>
 
@@ -58,6 +59,7 @@ void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts) {
                  (double)facts->memory.bytes[kind] / (1 << 20));
     rank_log_line(log, "memory: %.1f MB planned (%s)", (double)facts->memory.total / (1 << 20), kinds.chars);
     text_free(&kinds);
+    rank_log_line(log, "training until step %" PRId64, facts->blueprint->steps);
 }
 
 void rank_log_close(RankLog *log) {
@@ -93,9 +95,14 @@ static bool parse_progress(const char *message, LogLine *line) {
                   &line->peak_mb) == ACTIVITY_COUNT + 1;
 }
 
+static double parse_time(const char *text) {
+    struct tm parts = {0};
+    return strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) ? (double)timegm(&parts) : NAN;
+}
+
 LogLine rank_log_parse(const char *text) {
     const char *after_time = strchr(text, ' '), *message = after_time ? after_time + 1 : text;
-    LogLine line = {LOGGED_OTHER, .warning = warning_in(message)};
+    LogLine line = {LOGGED_OTHER, parse_time(text), .warning = warning_in(message)};
     if (line.warning)
         line.kind = LOGGED_WARNING;
     else if (sscanf(message, "rank %*d of %9d on host %255[^:]", &line.ranks, line.host) == 2)
@@ -104,5 +111,13 @@ LogLine rank_log_parse(const char *text) {
         line.kind = LOGGED_PLACE;
     else if (parse_progress(message, &line))
         line.kind = LOGGED_PROGRESS;
+    else if (sscanf(message, "training until step %18" SCNd64, &line.step) == 1)
+        line.kind = LOGGED_GOAL;
+    else if (sscanf(message, "resuming after step %18" SCNd64, &line.step) == 1)
+        line.kind = LOGGED_RESUME;
+    else if (sscanf(message, "checkpoint of step %18" SCNd64, &line.step) == 1)
+        line.kind = LOGGED_CHECKPOINT;
+    else if (sscanf(message, "stopped after step %18" SCNd64, &line.step) == 1)
+        line.kind = LOGGED_STOP;
     return line;
 }

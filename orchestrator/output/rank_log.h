@@ -13,7 +13,7 @@ typedef struct RankLog {
     double seconds[ACTIVITY_COUNT];
 } RankLog;
 
-// Appends, starting with the rank's host, cores, place and memory.
+// Appends, starting with the rank's host, cores, place and memory, and the step to reach.
 void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts);
 void rank_log_close(RankLog *log);
 void rank_log_line(RankLog *log, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -22,12 +22,24 @@ void rank_log_warning(RankLog *log, const char *warning);
 // stage, for the same work, is named in `straggler`.
 void rank_log_progress(RankLog *log, const RankFacts *facts, Group *world, Text *straggler);
 
-typedef enum LogLineKind { LOGGED_OTHER, LOGGED_LAUNCH, LOGGED_PLACE, LOGGED_PROGRESS, LOGGED_WARNING } LogLineKind;
+typedef enum LogLineKind {
+    LOGGED_OTHER,
+    LOGGED_LAUNCH,
+    LOGGED_PLACE,
+    LOGGED_PROGRESS,
+    LOGGED_WARNING,
+    LOGGED_GOAL,
+    LOGGED_RESUME,
+    LOGGED_CHECKPOINT,
+    LOGGED_STOP
+} LogLineKind;
 
 // Only the fields of its kind are set.
 typedef struct LogLine {
     LogLineKind kind;
-    int ranks; // of a launch, like the host
+    double time;  // of any line: seconds since 1970, or NaN
+    int64_t step; // of a goal, a resume, a checkpoint or a stop
+    int ranks;    // of a launch, like the host
     char host[256];
     int replica, stage;                      // of a place
     double seconds[ACTIVITY_COUNT], peak_mb; // of progress

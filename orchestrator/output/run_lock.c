@@ -94,3 +94,33 @@ Error *run_lock_take(const char *folder, int *descriptor) {
     arena_free(&arena);
     return error;
 }
+
+static bool is_on_this_host(const Holder *holder) {
+    char host[256] = "", holders_host[256] = "";
+    gethostname(host, sizeof host - 1);
+    return sscanf(holder->line, "process %*d on %255[^,]", holders_host) == 1 && !strcmp(host, holders_host);
+}
+
+// The shared lock lasts an instant, and a job that starts just then tries again.
+static LockState look(int descriptor) {
+    if (flock(descriptor, LOCK_SH | LOCK_NB)) return errno == EWOULDBLOCK ? LOCK_HELD : LOCK_UNKNOWN;
+    flock(descriptor, LOCK_UN);
+    Holder holder = read_holder(descriptor);
+    return is_on_this_host(&holder) ? LOCK_FREE : LOCK_UNKNOWN;
+}
+
+LockState run_lock_look(const char *folder) {
+    Arena arena = {0};
+    InputFile file;
+    Error *error = input_open(&file, path_join(&arena, folder, ".lock"));
+    LockState state = LOCK_FREE;
+    if (!error) {
+        state = look(file.descriptor);
+        input_close(&file);
+    } else if (file_exists(path_join(&arena, folder, ".lock"))) {
+        state = LOCK_UNKNOWN;
+    }
+    error_free(error);
+    arena_free(&arena);
+    return state;
+}

@@ -20,6 +20,10 @@ void series_add(Series *series, StepValue next) {
     if (next.value < series->lowest.value) series->lowest = next;
     if (next.value > series->highest.value) series->highest = next;
     series->last = next;
+    if (next.value <= 0)
+        series->not_positive++;
+    else if (series->least_positive == 0 || next.value < series->least_positive)
+        series->least_positive = next.value;
     SeriesPoint point = {1, (double)next.step, next.value, next.value, next.value};
     if (series->count && series->points[series->count - 1].count < (int64_t)1 << series->halvings) {
         series->points[series->count - 1] = merged(series->points[series->count - 1], point);

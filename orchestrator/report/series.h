@@ -21,6 +21,8 @@ typedef struct Series {
     SeriesPoint points[SERIES_POINTS];
     int count, halvings; // a full point stands for 2^halvings values
     StepValue first, last, lowest, highest;
+    double least_positive; // 0 if there is none
+    int64_t not_positive;  // how many values a log scale cannot show
 } Series;
 
 void series_add(Series *series, StepValue next);
