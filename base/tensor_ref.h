@@ -1,16 +1,19 @@
 // base/tensor_ref.h: a tensor that stays where it is stored until somebody needs its values.
 #pragma once
 
+#include "base/drawing.h"
 #include "base/error.h"
 #include "base/shape.h"
 
-// Row-major and little-endian, either in memory or in a file. Both pointers are borrowed.
+// Row-major and little-endian, in memory, in a file, or drawn. The pointers are borrowed.
 typedef struct TensorRef {
     DType dtype;
     Shape shape;
     const void *data; // or NULL, and then:
     const char *path;
     int64_t offset;
+    bool is_absent;         // the file does not exist, so reading fails
+    const Drawing *drawing; // in place of both, for float32
 } TensorRef;
 
 // Reads elements [first, first + count), converted to `dtype`, through a buffer of bounded size.

@@ -15,6 +15,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_LIKELY_BUFFER] = "likely_buffer",
     [WARNING_LOSS_WEIGHTS] = "loss_weights",
     [WARNING_PARTIAL_WEIGHTS] = "partial_weights",
+    [WARNING_ABSENT_DATA] = "absent_data",
     [WARNING_MISSED_WEIGHTS] = "missed_weights",
     [WARNING_UNUSED_WEIGHTS] = "unused_weights",
     [WARNING_FLOAT64_MODEL] = "float64_model",

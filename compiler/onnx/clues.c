@@ -154,6 +154,8 @@ const char *node_dynamo_module(Arena *arena, const Onnx__NodeProto *node) {
 }
 
 Error *initializer_is_uniform(const Initializer *initializer, bool *uniform) {
+    *uniform = false;
+    if (initializer->value.is_absent) return NULL;
     float head[4096];
     int64_t count = min64(shape_count(initializer->value.shape), COUNT_OF(head));
     TRY(tensor_ref_read(&initializer->value, 0, count, DTYPE_F32, head));

@@ -214,11 +214,12 @@ static void check_dropout(Examination *e) {
         damage = arena_format(e->arena, "Dropout is switched off (%s)", tally_text(e, e->idle_dropouts));
     else if (trains)
         return;
-    if (e->frozen_batchnorms.count)
+    bool froze_batchnorm = e->frozen_batchnorms.count && !e->model->freezes_batchnorm; // against the job's wish
+    if (froze_batchnorm)
         damage = arena_format(e->arena, "%s, and BatchNorm is set for inference (%s)", damage,
                               tally_text(e, e->frozen_batchnorms));
     add_finding(e, WARNING_NO_DROPOUT, damage, NULL)->is_doubtful =
-        !damaged && !e->idle_dropouts.count && !e->frozen_batchnorms.count;
+        !damaged && !e->idle_dropouts.count && !froze_batchnorm;
 }
 
 // The optimizer removes every detach or none.

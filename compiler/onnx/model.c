@@ -7,6 +7,7 @@
 #include "compiler/onnx/constant_nodes.h"
 #include "compiler/onnx/coverage.h"
 #include "compiler/onnx/loss_factors.h"
+#include "compiler/onnx/passed_statistics.h"
 #include "compiler/onnx/stochastic_depth.h"
 
 static int by_name(const void *a, const void *b) {
@@ -184,6 +185,7 @@ static Error *survey_model(Model *model) {
     TRY(list_parameters(model));
     TRY(list_inputs(model));
     TRY(list_functions(model));
+    mark_passed_statistics(model);
     for (size_t i = 0; i < proto->graph->n_output; i++)
         LIST_PUSH(&model->file->arena, model->outputs, proto->graph->output[i]->name);
     if (!model->outputs.count) return error_input("the model has no output");
@@ -191,11 +193,15 @@ static Error *survey_model(Model *model) {
     return NULL;
 }
 
-Error *model_open(const char *path, Model *model) {
+static Error *open_model(const char *path, bool may_lack_data, Model *model) {
     *model = (Model){0};
     TRY(onnx_file_open(path, &model->file));
+    model->file->may_lack_data = may_lack_data;
     return error_wrap(survey_model(model), "%s", path);
 }
+
+Error *model_open(const char *path, Model *model) { return open_model(path, false, model); }
+Error *model_open_without_data(const char *path, Model *model) { return open_model(path, true, model); }
 
 void model_close(Model *model) {
     if (model->file) onnx_file_close(model->file);

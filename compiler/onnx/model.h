@@ -35,6 +35,7 @@ typedef struct Model {
     int64_t fixed_batch;            // the first dimension of the inputs, or 0 where it is open
     bool ignores_detach;            // gradients pass the nodes that the exporter marked as stopping them
     bool ignores_attention_dropout; // which then stays off, as ONNX's rules have it
+    bool freezes_batchnorm;         // which then uses its running statistics in training too
     Table functions;
     Clues clues;
     WeightCopies copies; // the parameters that the exporter had merged into others
@@ -42,6 +43,9 @@ typedef struct Model {
 
 // Repairs what it can of an exporter's damage. Close the model even after an error.
 Error *model_open(const char *path, Model *model);
+// The same, but its external data files need not exist. Their tensors are then marked as absent, and a constant among
+// them compiles as zeros, so the caller must refuse those before it runs anything.
+Error *model_open_without_data(const char *path, Model *model);
 void model_close(Model *model);
 
 // Keeps from training the tensors that only weigh this output, which is the loss. Call it before adopting constants.

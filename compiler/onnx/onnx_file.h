@@ -12,6 +12,7 @@ typedef struct OnnxFile {
     // Has a graph and an opset. No string is NULL, and an attribute that says it holds a tensor or a graph does, unless
     // it is a reference. A value's `type`, its `tensor_type` and its `shape` may each be NULL.
     Onnx__ModelProto *model;
+    bool may_lack_data; // a tensor whose external file does not exist is then marked as absent, and not refused
 } OnnxFile;
 
 Error *onnx_file_open(const char *path, OnnxFile **file);

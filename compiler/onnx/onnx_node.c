@@ -161,11 +161,14 @@ DType onnx_type_attribute(const OnnxNode *node, const char *name, DType fallback
 Tensor *constant_from_file(Builder *b, const TensorRef *value) {
     Tensor *constant = graph_add_tensor(b->graph, TENSOR_CONSTANT, dtype_computed(value->dtype), value->shape);
     void *data = arena_allocate(b->graph->arena, (size_t)view_bytes(&constant->view));
-    builder_check(b, tensor_ref_read(value, 0, tensor_count(constant), constant->dtype, data));
+    // Zeros serve a plan in place of absent values, unless those are a few integers, which may decide a shape.
+    bool stays_zero =
+        value->is_absent && (dtype_is_float(value->dtype) || tensor_count(constant) > SHAPE_DECIDING_ELEMENTS);
+    if (!stays_zero) builder_check(b, tensor_ref_read(value, 0, tensor_count(constant), constant->dtype, data));
     constant->declared = value->dtype;
     constant->known = true;
     constant->data = data;
-    if (value->dtype != DTYPE_F64 || tensor_count(constant) != 1) return constant;
+    if (stays_zero || value->dtype != DTYPE_F64 || tensor_count(constant) != 1) return constant;
     double exact;
     builder_check(b, tensor_ref_read(value, 0, 1, DTYPE_F64, &exact));
     return emit_with_exact_value(b, constant, exact);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/folder.h"
 #include "base/paths.h"
 #include "compiler/onnx/onnx_enums.h"
 #include "compiler/onnx/onnx_file.h"
@@ -57,6 +58,17 @@ static Error *find_external_file(Arena *arena, const char *model_path, const cha
                            "there, or link the model from the same place",
                            location);
     return NULL;
+}
+
+const char *onnx_absent_file(Arena *arena, const char *model_path, const Onnx__TensorProto *proto) {
+    const char *location = external_entry(proto, "location");
+    if (proto->data_location != ONNX_LOCATION_EXTERNAL || !location || path_leaves_folder(location)) return NULL;
+    const char *path = path_join(arena, path_folder(arena, model_path), location);
+    bool exists = true;
+    Error *unknown = path_look_up(path, &exists);
+    bool is_absent = !unknown && !exists;
+    error_free(unknown); // onnx_locate meets it again
+    return is_absent ? path : NULL;
 }
 
 Error *onnx_locate(Arena *arena, const char *model_path, const Onnx__TensorProto *proto, int64_t usual_bytes,

@@ -13,7 +13,9 @@ typedef struct Extent {
 } Extent;
 
 bool onnx_is_on_disk(const Onnx__TensorProto *proto);
-// Finds such a tensor's bytes, and checks that they exist. External data that states no length has `usual_bytes`, or,
-// where that is negative, the rest of its file.
+// The path of the tensor's external data where no such file exists. Otherwise NULL, also for a bad location.
+const char *onnx_absent_file(Arena *arena, const char *model_path, const Onnx__TensorProto *proto);
+// Finds the bytes of a tensor on disk, and checks that they exist. External data that states no length has
+// `usual_bytes`, or, where that is negative, the rest of its file.
 Error *onnx_locate(Arena *arena, const char *model_path, const Onnx__TensorProto *proto, int64_t usual_bytes,
                    Extent *extent);

@@ -86,7 +86,10 @@ static Error *refer(Arena *arena, const char *path, const Onnx__TensorProto *pro
 }
 
 Error *onnx_file_tensor(OnnxFile *file, const Onnx__TensorProto *proto, TensorRef *tensor) {
-    Error *error = refer(&file->arena, file->path, proto, tensor);
+    const char *absent = file->may_lack_data ? onnx_absent_file(&file->arena, file->path, proto) : NULL;
+    *tensor = (TensorRef){.path = absent, .is_absent = true};
+    Error *error = absent ? onnx_tensor_layout(proto, &tensor->dtype, &tensor->shape)
+                          : refer(&file->arena, file->path, proto, tensor);
     return proto->name[0] ? error_wrap(error, "tensor \"%s\"", proto->name) : error;
 }
 

@@ -47,6 +47,8 @@ static bool is_frequency_ladder(const Corner *corner) {
 }
 
 static Error *looks_computed(const TensorRef *value, bool *computed) {
+    *computed = false;
+    if (value->is_absent) return NULL;
     Corner corner;
     int64_t total = shape_count(value->shape);
     corner.width = total;

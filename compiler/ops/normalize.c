@@ -1,4 +1,5 @@
 // Layer and batch normalisation.
+#include "compiler/onnx/import.h"
 #include "compiler/ops/families.h"
 #include "compiler/ops/transfer.h"
 
@@ -83,7 +84,7 @@ Tensor *emit_normalize(Builder *b, Tensor *x, Moments moments, Tensor *scale, Te
 static bool normalizes_by_batch(const OnnxNode *node) {
     bool trains = node->opset < 14 ? onnx_wants(node, 1) : onnx_int(node, "training_mode", 0);
     if (node->opset <= LAST_OPSET_WITH_IS_TEST) trains = !onnx_int(node, "is_test", !trains);
-    return trains && onnx_may_train(node);
+    return trains && onnx_may_train(node) && !node->scope->compiled->model->freezes_batchnorm;
 }
 
 enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE }; // BatchNormalization's inputs

@@ -7,6 +7,7 @@
 
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/tensor_names.h"
+#include "orchestrator/plan/drawn_weights.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/streams.h"
@@ -166,7 +167,7 @@ static Error *compile_variants(Blueprint *blueprint, const bool *trainable) {
 }
 
 static Error *open_model(Blueprint *blueprint, const Job *job) {
-    TRY(job_blame(job, "model.file", model_open(job->model.file, &blueprint->model)));
+    TRY(job_blame(job, "model.file", model_open_without_data(job->model.file, &blueprint->model)));
     for (int i = 0; i < job->data.streams.count; i++)
         TRY(error_wrap(model_override_default(&blueprint->model, job->data.streams.items[i].name), "%s",
                        job->model.file));
@@ -184,6 +185,7 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     TRY(streams_check_names(blueprint));
     TRY(check_tensor_names(blueprint));
     TRY(weights_describe(blueprint, &trainable));
+    TRY(check_absent_data(blueprint));
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
@@ -193,12 +195,21 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     return pitfalls_warn(blueprint);
 }
 
-Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings) {
-    *blueprint =
-        (Blueprint){.job = job, .purpose = purpose, .layout.stages = (int)job->parallel.stages, .warnings = warnings};
-    Error *error = plan_job(blueprint, job, ranks);
+static Error *open_blueprint(Blueprint *blueprint, int ranks) {
+    blueprint->layout.stages = (int)blueprint->job->parallel.stages;
+    Error *error = plan_job(blueprint, blueprint->job, ranks);
     blueprint->warnings = NULL;
     return error;
+}
+
+Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings) {
+    *blueprint = (Blueprint){.job = job, .purpose = purpose, .warnings = warnings};
+    return open_blueprint(blueprint, ranks);
+}
+
+Error *blueprint_open_forecast(Blueprint *blueprint, const Job *job, int ranks, Warnings *warnings) {
+    *blueprint = (Blueprint){.job = job, .purpose = PURPOSE_TRAIN, .is_forecast = true, .warnings = warnings};
+    return open_blueprint(blueprint, ranks);
 }
 
 void blueprint_free_graphs(Blueprint *blueprint) {

@@ -55,6 +55,7 @@ typedef struct Blueprint {
     Arena arena;
     const Job *job; // with its batch settled
     Purpose purpose;
+    bool is_forecast; // nothing will run, so the model's external data may be absent
     RankLayout layout;
     Model model;
     WeightsOrigin weights_origin;
@@ -76,6 +77,8 @@ typedef struct Blueprint {
 // Borrows the job, and adds to the warnings. Close the blueprint even after an error. Once it is open, only
 // blueprint_free_graphs changes it.
 Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings);
+// The same for training that is only planned.
+Error *blueprint_open_forecast(Blueprint *blueprint, const Job *job, int ranks, Warnings *warnings);
 void blueprint_close(Blueprint *blueprint);
 // Gives the memory of the compiled graphs back to the system. No stage can be planned afterwards.
 void blueprint_free_graphs(Blueprint *blueprint);

@@ -43,7 +43,7 @@ static void simulate(Forecast *forecast) {
 Error *forecast_open(Forecast *forecast, const Job *job, int ranks) {
     *forecast = (Forecast){0};
     Blueprint *blueprint = &forecast->blueprint;
-    TRY(blueprint_open(blueprint, job, PURPOSE_TRAIN, ranks, &forecast->warnings));
+    TRY(blueprint_open_forecast(blueprint, job, ranks, &forecast->warnings));
     forecast->stages = ARENA_NEW(&blueprint->arena, StagePlan, blueprint->layout.stages);
     forecast->ranks = ARENA_NEW(&blueprint->arena, RankForecast, ranks);
     bool fits_this_host = ranks <= sysconf(_SC_NPROCESSORS_ONLN);

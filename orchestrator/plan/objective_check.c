@@ -95,7 +95,8 @@ static void warn_of_batch_norm(const Blueprint *blueprint, const Objective *obje
     if (values <= 2 || (micro == 1 && job->batch.global > 1))
         warnings_add(blueprint->warnings, WARNING_SMALL_BATCHNORM,
                      "BatchNormalization takes its statistics from one micro-batch, and batch.micro is %" PRId64
-                     ", so node \"%s\" normalises over %" PRId64 " value%s a channel; %s",
+                     ", so node \"%s\" normalises over %" PRId64
+                     " value%s a channel; %s, or to fine-tune, set model.batchnorm = \"frozen\"",
                      micro, objective->batch_norm, values, values == 1 ? "" : "s",
                      blueprint->model.fixed_batch ? "export the model with a dynamic batch axis, and raise batch.micro"
                                                   : "raise batch.micro to 8 or more, and batch.global if need be");

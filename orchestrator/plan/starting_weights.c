@@ -83,6 +83,7 @@ static Error *hash_first_values(const TensorRef *tensor, uint64_t *hash) {
 }
 
 static Error *note_present(Loader *loader, Table *present, const TensorRef *tensor) {
+    if (tensor->is_absent) return NULL;
     uint64_t *hash = ARENA_NEW(&loader->arena, uint64_t, 1);
     TRY(hash_first_values(tensor, hash));
     table_put_bytes(&loader->arena, present, hash, sizeof *hash, hash);

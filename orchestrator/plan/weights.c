@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "compiler/onnx/first_rules.h"
+#include "orchestrator/plan/drawn_weights.h"
 #include "orchestrator/plan/newest_weights.h"
 #include "orchestrator/plan/starting_weights.h"
 #include "orchestrator/plan/weight_warnings.h"
@@ -67,6 +68,7 @@ static void follow_first_rules(Blueprint *blueprint) {
 static void list_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     blueprint->model.ignores_detach = job->model.ignore_detach;
+    blueprint->model.freezes_batchnorm = job->model.batchnorm == BATCHNORM_FROZEN;
     if (job->loss.kind == LOSS_OUTPUT)
         model_fix_loss_factors(&blueprint->model,
                                job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
@@ -115,6 +117,7 @@ Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     list_weights(blueprint);
     TRY(apply_patterns(blueprint, trainable));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
+    TRY(drawn_weights_apply(blueprint));
     if (blueprint->purpose != PURPOSE_TRAIN) return newest_weights_read(blueprint);
     if (!job->model.weights) return NULL;
     return job_blame(job, "model.weights", starting_weights_read(blueprint, job->model.weights));

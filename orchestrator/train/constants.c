@@ -93,7 +93,7 @@ static void take_inventory(Inventory *inventory) {
     for (size_t i = 0; i < model->n_functions; i++) add_defaults(inventory, model->functions[i]);
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
-        if (weight_is_trained(weight)) continue;
+        if (weight_is_trained(weight) || weight->start.drawing) continue; // the job itself fixes drawn values
         const char *description = arena_format(&inventory->arena, "frozen weight \"%s\"", weight->name);
         add_constant(inventory, (Constant){.description = description, .values = weight->start});
     }

@@ -40,7 +40,8 @@ static Error *hash_model(const Blueprint *blueprint, uint64_t *result) {
         for (size_t j = 0; j < model->functions[i]->n_node; j++) hash = mix_node(hash, model->functions[i]->node[j]);
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++) {
         float values[SAMPLED] = {0};
-        TRY(tensor_ref_read(&w->start, 0, min64(w->count, SAMPLED), DTYPE_F32, values));
+        // The keys model.init and train.seed stand for drawn values, so that a refusal names the one that changed.
+        if (!w->start.drawing) TRY(tensor_ref_read(&w->start, 0, min64(w->count, SAMPLED), DTYPE_F32, values));
         hash = mix(mix_shape(mix_text(hash, w->name), w->shape), values, sizeof values);
     }
     *result = hash;
@@ -106,9 +107,21 @@ static void put_stopped(json_t *fixed, Strings patterns) {
     put(fixed, "model.stop_gradient", "%d patterns (%016" PRIx64 ")", patterns.count, hash);
 }
 
+static void put_init(json_t *fixed, const Job *job) {
+    uint64_t hash = 0;
+    for (int i = 0; i < job->model.init.count; i++) {
+        const InitSpec *spec = &job->model.init.items[i];
+        for (int j = 0; j < spec->weights.count; j++) hash = mix_text(hash, spec->weights.items[j]);
+        hash = mix(mix_number(hash, spec->kind), &spec->scale, sizeof spec->scale);
+    }
+    put(fixed, "model.init", "%d entries (%016" PRIx64 ")", job->model.init.count, hash);
+}
+
 // What a checkpoint had that was written before the key existed, or NULL where that cannot be told.
 static const char *value_before(const char *key) {
     if (!fnmatch("data.streams.*.transpose", key, 0)) return "none";
+    if (!strcmp(key, "model.batchnorm")) return "as_exported";
+    if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
     return !strcmp(key, "model.stop_gradient") ? "0 patterns (0000000000000000)" : NULL;
 }
@@ -133,6 +146,8 @@ static int count_undecayed(const Blueprint *blueprint) {
 json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     const Job *job = blueprint->job;
     json_t *fixed = json_object(), *changeable = json_object();
+    put_init(fixed, job); // before the model, whose hash changes with it
+    put(fixed, "model.batchnorm", "%s", job_choice(job, "model.batchnorm"));
     put(fixed, "model.file", "a model with the hash %016" PRIx64, identity.model);
     put(fixed, "batch.global", "%" PRId64, job->batch.global);
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);

@@ -108,6 +108,10 @@ static const PinnedJob pinned[] = {
     {"indexing", &INDEXING, "", "4c210f20e8aefa84"},
     {"functions", &FUNCTIONS, "", "9a8e10c1899ba377"},
     {"noise", &NOISE, "", "665e766a5bf4887a"},
+    {"drawn", &PERCEPTRON,
+     SET("model.init=({weights=[\"w*\"]; kind=\"normal\"; scale=0.3;}, {weights=[\"b*\"]; kind=\"uniform\"; "
+         "scale=0.1;})"),
+     "e25169139cf872b7"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

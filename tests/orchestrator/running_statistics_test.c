@@ -1,6 +1,7 @@
 // BatchNormalization's running mean and variance against their closed form.
 #include <math.h>
 
+#include "tests/support/onnx_text.h"
 #include "tests/support/runs.h"
 
 TestSuite(running_statistics, .timeout = 600);
@@ -52,4 +53,29 @@ Test(running_statistics, follow_the_micro_batches_in_order) {
         test_train(ranks, "run", ONE_EPOCH);
         expect_closed_form(test_array("x.npy").values);
     }
+}
+
+#define FROZEN SET("model.batchnorm=frozen") SET("batch.micro=1")
+
+// The model's weights are given in full, so that two versions of it start alike.
+static void write_normalizing_job(const char *node) {
+    const char *format =
+        "g (float[N,2] x) => (y) <float[2] scale = {1, 2}, float[2] shift = {0, 1}, "
+        "float[2] mean = {1, -2}, float[2] var = {3, 0.5}> { y = local.Norm(x, scale, shift, mean, var) }"
+        "<domain: \"local\"> Norm (x, s, b, m, v) => (y) { %s(x, s, b, m, v) }";
+    test_model("model.onnx", arena_format(test_arena(), format, node));
+}
+
+Test(running_statistics, frozen_ones_train_like_a_model_exported_for_inference) {
+    test_job_files(
+        &(TestJob){"g (x) => (x) {}", {{"x", SHAPE(2)}, {"t", SHAPE(2)}}, "kind = \"mse\"; target = \"t\";"});
+    write_normalizing_job("y = BatchNormalization");
+    cr_expect(strstr(test_train(1, "exported", SET("batch.micro=1")).err, "BatchNorm is set for inference"));
+    cr_expect_str_empty(test_train(1, "on_purpose", FROZEN).err);
+    write_normalizing_job("y, m2, v2 = BatchNormalization<training_mode = 1>");
+    cr_expect_str_empty(test_train(1, "run", FROZEN).err);
+    cr_expect(test_same_training("run", "exported"));
+    cr_expect_eq(test_weight("run/weights.safetensors", "var").values[1], 0.5F);
+    cr_expect_neq(test_weight("run/weights.safetensors", "scale").values[1], 2);
+    expect_one_error(test_run(1, "tutti train job.cfg --resume" SET("batch.micro=1")), 2, "model.batchnorm", "frozen");
 }
