@@ -4,6 +4,8 @@
 #include "compiler/compiler.h"
 #include "compiler/onnx/onnx_node.h"
 
+enum { DEEPEST_CALL = 64 };
+
 // A body of nodes being imported: the model's graph, a subgraph, or a function for one set of arguments.
 typedef struct Scope {
     const Compiled *compiled;

@@ -5,8 +5,6 @@
 #include "compiler/ops/call.h"
 #include "compiler/ops/emit.h"
 
-enum { DEEPEST_CALL = 64 };
-
 typedef struct Body {
     Scope scope;
     const Argument *arguments;

@@ -1,8 +1,7 @@
 #include "compiler/onnx/passed_statistics.h"
 
+#include "compiler/onnx/import.h"
 #include "compiler/onnx/message.h"
-
-enum { DEEPEST_CALL = 256 }; // the importer refuses deeper ones
 
 // The model's graph, or a function.
 typedef struct Body {

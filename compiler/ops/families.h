@@ -12,6 +12,7 @@
     X(constant) \
     X(control) \
     X(conv) \
+    X(determinant) \
     X(dropout) \
     X(einsum) \
     X(grid) \

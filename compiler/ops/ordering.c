@@ -26,6 +26,11 @@ static void cum_sum_gradient(Builder *b, const Node *node, Tensor *const dy[], T
 
 static const Op op_cum_sum = {"CumSum", .infer = infer_like_input, .gradient = cum_sum_gradient};
 
+Tensor *emit_place_of_largest(Builder *b, Tensor *x) {
+    TopKParams params = {.k = 1, .largest = true};
+    return EMIT(b, &op_top_k, &params, x);
+}
+
 Tensor *emit_cum_sum(Builder *b, Tensor *x) { return EMIT(b, &op_cum_sum, &(CumSumParams){0}, x); }
 
 static Tensor *numbers_in(Builder *b, const OnnxNode *node) {

@@ -1,13 +1,15 @@
-// Fourier transforms, as products with a constant matrix, and the windows that go with them. A signal's last axis holds
-// its parts: the real one, and perhaps the imaginary one.
+// Fourier transforms, and the windows that go with them. A signal's last axis holds its parts: the real one, and
+// perhaps the imaginary one.
 #include <inttypes.h>
 #include <math.h>
 
 #include "base/elementary.h"
 #include "compiler/ops/families.h"
+#include "compiler/ops/fourier.h"
 #include "compiler/ops/indexing.h"
 
-enum { REAL, IMAGINARY, BOTH_PARTS };
+// Up to here, one product with a constant matrix is the fastest way.
+enum { LONGEST_BY_MATRIX = 256 };
 
 // Of a real signal's spectrum, one side is enough: the other mirrors it. So a one-sided transform gives that side, and
 // its inverse takes that side and gives a real signal.
@@ -27,9 +29,6 @@ static double share_of(Transform transform, int64_t from) {
 
 // `shape` is [entries in, parts in, entries out, parts out]; the matrix has the first two as its rows.
 static Tensor *transform_matrix(Builder *b, Transform transform, Shape shape) {
-    REQUIRE(b, shape_is_valid(shape) && shape_count(shape) <= LONGEST_TABLE,
-            "a transform of length %" PRId64 " needs a matrix of more than %d entries", transform.length,
-            LONGEST_TABLE);
     float *matrix = BUILDER_NEW(b, float, shape_count(shape)), *next = matrix;
     double step = (transform.inverse ? 2 : -2) * M_PI / (double)transform.length;
     for (int64_t row = 0; row < shape.dims[0] * shape.dims[1]; row++) {
@@ -44,18 +43,37 @@ static Tensor *transform_matrix(Builder *b, Transform transform, Shape shape) {
     return emit_constant(b, DTYPE_F32, SHAPE(shape_span(shape, 0, 2), shape_span(shape, 2, 4)), matrix);
 }
 
+// Takes [rows, entries, parts], and gives [rows, length, 2].
+static Tensor *transform_fast(Builder *b, Tensor *x, Transform transform) {
+    int64_t taken = tensor_dim(x, 1);
+    x = emit_flip(b, x);
+    if (transform.inverse) {
+        float *shares = SCRATCH_NEW(b, float, taken);
+        for (int64_t i = 0; i < taken; i++) shares[i] = (float)share_of(transform, i);
+        x = MAP(b, MUL, x, emit_constant(b, DTYPE_F32, SHAPE(taken), shares));
+    }
+    if (taken < transform.length) x = emit_place(b, x, 2, transform.length, 0, 1);
+    return emit_flip(b, emit_fast_transform(b, x, transform.inverse));
+}
+
 // Along the last axis but one. The input is cut to the transform's length, or counts as padded with zeros.
 static Tensor *emit_transform(Builder *b, Tensor *x, Transform transform) {
-    REQUIRE(b, transform.length >= 1, "the transform's length is %" PRId64, transform.length);
-    int64_t axis = x->shape.rank - 2;
+    REQUIRE(b, transform.length >= 1 && transform.length <= LONGEST_TABLE,
+            "the transform's length is %" PRId64 "; tutti allows 1 to %d", transform.length, LONGEST_TABLE);
+    int64_t axis = x->shape.rank - 2, parts_in = tensor_dim(x, -1);
     bool gives_real = transform.one_sided && transform.inverse, gives_side = transform.one_sided && !transform.inverse;
     int64_t taken = min64(tensor_dim(x, axis), gives_real ? one_side(transform.length) : transform.length);
     int64_t given = gives_side ? one_side(transform.length) : transform.length, parts = gives_real ? 1 : BOTH_PARTS;
-    Tensor *matrix = transform_matrix(b, transform, SHAPE(taken, tensor_dim(x, -1), given, parts));
     Shape shape = x->shape;
     shape.dims[axis] = given;
     shape.dims[axis + 1] = parts;
-    return emit_reshape(b, emit_matmul(b, emit_flatten(b, emit_slice(b, x, axis, 0, taken, 1), axis), matrix), shape);
+    x = emit_slice(b, x, axis, 0, taken, 1);
+    if (transform.length <= LONGEST_BY_MATRIX) {
+        Tensor *matrix = transform_matrix(b, transform, SHAPE(taken, parts_in, given, parts));
+        return emit_reshape(b, emit_matmul(b, emit_flatten(b, x, axis), matrix), shape);
+    }
+    Tensor *y = transform_fast(b, emit_reshape(b, x, SHAPE(shape_span(shape, 0, axis), taken, parts_in)), transform);
+    return emit_reshape(b, emit_slice(b, emit_slice(b, y, 1, 0, given, 1), 2, 0, parts, 1), shape);
 }
 
 static Tensor *input_signal(Builder *b, const OnnxNode *node) {

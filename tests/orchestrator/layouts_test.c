@@ -31,6 +31,20 @@ static void expect_same_on_every_kind(const TestJob *job) {
     expect_same_on_layouts(CLIPPED, every_kind, COUNT_OF(every_kind));
 }
 
+Test(layouts, fast_transforms_and_determinants) {
+    test_job_files(
+        &(TestJob){"<opset: 20> g (float[N,6] x) => (y) <float[6,9] w1, float[9,3] w2, int64[3] signal = {0, 9, 1}, "
+                   "int64 prime = {263}, int64[3] square = {0, 3, 3}, int64[1] from = {0}, int64[1] to = {9}, int64[1] "
+                   "one = {1}> {"
+                   "  h = MatMul(x, w1)  s = Reshape(h, signal)  f = DFT(s, prime)  cut = Slice(f, from, to, one)"
+                   "  m = Reshape(h, square)  d = Det(m)  column = Unsqueeze(d, one)  two = Add(one, one)"
+                   "  parts = ReduceSum<keepdims = 0>(cut, two)  both = Add(parts, column)  y = MatMul(both, w2) }",
+                   {{"x", SHAPE(6)}, {"t", SHAPE(3)}},
+                   "kind = \"mse\"; target = \"t\";"});
+    cr_expect_str_empty(test_train(1, "quiet", "").err); // neither is taken to mix the samples
+    EXPECT_SAME_ON("", {4, STAGES(2) RECOMPUTE});
+}
+
 Test(layouts, perceptron) { expect_same_on_every_kind(&PERCEPTRON); }
 Test(layouts, batch_normalization_and_dropout) { expect_same_on_every_kind(&NORMALIZED_NETWORK); }
 Test(layouts, transformer_with_tied_embeddings) { expect_same_on_every_kind(&TRANSFORMER); }
