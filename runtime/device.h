@@ -39,6 +39,8 @@ typedef struct DeviceOps {
     Error *(*reserve_on_host)(Device *device, int64_t bytes, void **memory);
     // Only a device that computes in the host's memory has this: a pointer to those very bytes.
     DevicePointer (*borrow)(Device *device, void *memory);
+    // Optional. Promises that these bytes stay as the queue leaves them, so the device may keep a faster copy of them.
+    void (*freeze)(Device *device, DevicePointer memory, int64_t bytes);
 
     // Once for each kernel: whatever is slow or allocates. The result lasts as long as the device.
     Error *(*prepare)(Device *device, const Kernel *kernel, void **prepared);
@@ -85,6 +87,10 @@ static inline void device_destroy(Device *device) {
 
 static inline Error *device_reserve(Device *device, int64_t bytes, DevicePointer *pointer) {
     return device->ops->reserve(device, bytes, pointer);
+}
+
+static inline void device_freeze(Device *device, DevicePointer memory, int64_t bytes) {
+    if (device->ops->freeze) device->ops->freeze(device, memory, bytes);
 }
 
 static inline void device_upload(Device *device, DevicePointer to, const void *from, int64_t bytes) {

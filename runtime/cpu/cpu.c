@@ -146,6 +146,7 @@ Error *cpu_device_create(int threads, const char *instruction_set, Device **devi
     static const DeviceOps ops = {.reserve = cpu_reserve,
                                   .reserve_on_host = cpu_reserve_on_host,
                                   .borrow = cpu_borrow,
+                                  .freeze = cpu_freeze,
                                   .prepare = cpu_prepare,
                                   .upload = cpu_upload,
                                   .download = cpu_download,

@@ -9,6 +9,20 @@
 #include "runtime/cpu/pool.h"
 #include "runtime/device.h"
 
+// A matrix within frozen memory, in the order in which products read it.
+typedef struct PackedMatrix {
+    const float *source;
+    int64_t rows, columns, row_stride, column_stride;
+    const float *packed; // NULL where there was no memory for it
+} PackedMatrix;
+
+// Memory that never changes again.
+typedef struct Frozen {
+    const char *start;
+    int64_t bytes;
+    LIST(PackedMatrix) matrices;
+} Frozen;
+
 typedef struct Cpu {
     Device device;
     Arena arena; // for what kernels prepare
@@ -17,6 +31,7 @@ typedef struct Cpu {
     const struct CpuKernelSet *kernels;
     LIST(struct CpuLaunch *) launches;
     LIST(Pages) reserved;
+    LIST(Frozen) frozen; // by address
     Pages thread_scratch, shared_scratch;
     size_t scratch_per_thread;
     _Atomic(Error *) fault; // of the launch that is running
@@ -52,6 +67,9 @@ Error *cpu_reserve_scratch(Cpu *cpu, int64_t bytes_per_thread, int64_t shared_by
 static inline void *cpu_thread_scratch(const Cpu *cpu, int thread) {
     return (char *)cpu->thread_scratch.data + (size_t)thread * cpu->scratch_per_thread;
 }
+
+// The frozen memory that holds this address, or NULL.
+Frozen *cpu_frozen_at(const Cpu *cpu, const void *address);
 
 // Reports bad data from any thread. The first report of a launch becomes its error.
 void cpu_report_fault(Cpu *cpu, Error *error);

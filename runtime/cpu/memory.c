@@ -25,6 +25,35 @@ Error *cpu_reserve(Device *device, int64_t bytes, DevicePointer *pointer) {
     return NULL;
 }
 
+// How many frozen ranges start at or before the address.
+static int frozen_up_to(const Cpu *cpu, const void *address) {
+    int low = 0, high = cpu->frozen.count;
+    while (low < high) {
+        int middle = (low + high) / 2;
+        if ((uintptr_t)cpu->frozen.items[middle].start <= (uintptr_t)address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+void cpu_freeze(Device *device, DevicePointer memory, int64_t bytes) {
+    Cpu *cpu = (Cpu *)device;
+    Frozen frozen = {.start = cpu_address(memory), .bytes = bytes};
+    int place = frozen_up_to(cpu, frozen.start), later = cpu->frozen.count - place;
+    LIST_PUSH(&cpu->arena, cpu->frozen, frozen);
+    memmove(&cpu->frozen.items[place + 1], &cpu->frozen.items[place], (size_t)later * sizeof frozen);
+    cpu->frozen.items[place] = frozen;
+}
+
+Frozen *cpu_frozen_at(const Cpu *cpu, const void *address) {
+    int before = frozen_up_to(cpu, address);
+    if (!before) return NULL;
+    Frozen *frozen = &cpu->frozen.items[before - 1];
+    return (uintptr_t)address - (uintptr_t)frozen->start < (uintptr_t)frozen->bytes ? frozen : NULL;
+}
+
 // The two sides of a mirror are the same bytes.
 static void copy_unless_same(void *to, const void *from, int64_t bytes) {
     if (to != from) memcpy(to, from, (size_t)bytes);

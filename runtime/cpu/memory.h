@@ -12,6 +12,7 @@ static inline void *cpu_address(DevicePointer pointer) {
 Error *cpu_reserve(Device *device, int64_t bytes, DevicePointer *pointer);
 Error *cpu_reserve_on_host(Device *device, int64_t bytes, void **memory);
 DevicePointer cpu_borrow(Device *device, void *memory);
+void cpu_freeze(Device *device, DevicePointer memory, int64_t bytes);
 void cpu_upload(Device *device, DevicePointer to, const void *from, int64_t bytes);
 void cpu_download(Device *device, void *to, DevicePointer from, int64_t bytes);
 void cpu_fill(Device *device, DevicePointer to, float value, int64_t count);

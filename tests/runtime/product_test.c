@@ -72,6 +72,12 @@ Test(product, few_rows_by_a_transposed_matrix) {
         for (Layout a = 0; a < LAYOUT_COUNT; a++) check_matmul(rows[i], a, LAYOUT_LAST_TWO_SWAPPED, -1);
 }
 
+Test(product, many_rows_by_a_few_columns) {
+    static const Sizes rows[] = {{1, 32, 16, 1}, {1, 131, 21, 1}, {2, 70, 40, 2}, {1, 65, 401, 4}};
+    for (int i = 0; i < COUNT_OF(rows); i++)
+        for (Layout b = 0; b < LAYOUT_COUNT; b++) check_matmul(rows[i], LAYOUT_ROW_MAJOR, b, -1);
+}
+
 Test(product, matmul_of_random_shapes) {
     for (int i = 0; i < 120; i++) {
         // One axis in turn is long enough for several cache blocks.

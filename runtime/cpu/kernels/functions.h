@@ -26,9 +26,15 @@ ALWAYS_INLINE Vec vec_round(Vec x) {
 
 ALWAYS_INLINE Vec vec_exp_shift(Vec bounded) { return vec_fma(bounded, vec_all(INVERSE_LN2), vec_all(EXP_ROUNDER)); }
 
+ALWAYS_INLINE Vec vec_exp_rest(Vec bounded, Vec shifted) {
+    Vec n = shifted - EXP_ROUNDER;
+    return vec_fma(n, vec_all(-LN2_LOW), vec_fma(n, vec_all(-LN2_HIGH), bounded));
+}
+
+ALWAYS_INLINE Vec vec_exp_power(Vec shifted) { return (Vec)((Bits)shifted << 23); }
+
 ALWAYS_INLINE Vec vec_exp_finish(Vec bounded, Vec shifted) {
-    Vec n = shifted - EXP_ROUNDER, r = vec_fma(n, vec_all(-LN2_LOW), vec_fma(n, vec_all(-LN2_HIGH), bounded));
-    return vec_polynomial(r, EXP_TERMS) * (Vec)((Bits)shifted << 23);
+    return vec_polynomial(vec_exp_rest(bounded, shifted), EXP_TERMS) * vec_exp_power(shifted);
 }
 
 // Where the sign of x is known, one of exp's two bounds can be left out. These take zero and NaN too.
@@ -37,9 +43,8 @@ ALWAYS_INLINE Vec vec_exp_of_negative(Vec x) {
     return vec_exp_finish(bounded, vec_exp_shift(bounded));
 }
 
-ALWAYS_INLINE Vec vec_exp_of_positive(Vec x) {
-    return vec_exp_finish(x, vec_smaller(vec_all(EXP_ROUNDER + 127), vec_exp_shift(x)));
-}
+ALWAYS_INLINE Vec vec_exp_capped_shift(Vec x) { return vec_smaller(vec_all(EXP_ROUNDER + 127), vec_exp_shift(x)); }
+ALWAYS_INLINE Vec vec_exp_of_positive(Vec x) { return vec_exp_finish(x, vec_exp_capped_shift(x)); }
 
 ALWAYS_INLINE Vec vec_exp(Vec x) { return vec_exp_of_positive(vec_larger(vec_all(-88), x)); }
 
@@ -59,9 +64,10 @@ ALWAYS_INLINE Vec vec_log(Vec x) {
     return vec_where(x >= 0, y, vec_all(NAN));
 }
 
-ALWAYS_INLINE Vec vec_tanh(Vec x) {
-    Vec size = vec_abs(x), away_from_zero = 1 - 2 / (vec_exp_of_positive(size + size) + 1);
-    return vec_where(size < TANH_NEAR_ZERO, x * vec_polynomial(x * x, TANH_TERMS), vec_with_sign(away_from_zero, x));
+// `exponential` is exp(2 |x|).
+ALWAYS_INLINE Vec vec_tanh_finish(Vec x, Vec exponential) {
+    Vec away_from_zero = vec_with_sign(1 - 2 / (exponential + 1), x);
+    return vec_where(vec_abs(x) < TANH_NEAR_ZERO, x * vec_polynomial(x * x, TANH_TERMS), away_from_zero);
 }
 
 ALWAYS_INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }

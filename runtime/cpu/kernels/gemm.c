@@ -135,9 +135,14 @@ static void multiply_depth_block(Product block, Matrix b, float *scratch) {
     }
 }
 
+// Cuts a depth above 0 into blocks that are about equal.
+static int64_t even_block_depth(int64_t depth) {
+    return round_up(divide_up(depth, divide_up(depth, BLOCK_DEPTH)), LINE_FLOATS);
+}
+
 static void multiply_in_blocks(const Product *product, Matrix b, float *scratch) {
     int64_t end = max64(product->depth, 1); // an empty sum takes one block too, which writes its zeros
-    int64_t block_depth = round_up(divide_up(end, divide_up(end, BLOCK_DEPTH)), LINE_FLOATS);
+    int64_t block_depth = even_block_depth(end);
     for (int64_t row = 0; row < product->rows; row += BLOCK_ROWS) {
         for (int64_t k = 0; k < end; k += block_depth) {
             Product block = *product;
@@ -201,12 +206,57 @@ static bool is_faster_swapped(const Product *product, Matrix b) {
     return product->rows <= FEW_ROWS && 3 * product->rows <= min64(product->columns, product->depth);
 }
 
+enum { NARROW_ROWS = 64 }; // at a time
+
+// A few columns would fill little of each vector, so here a vector holds neighbouring rows: each column of c is the
+// one-row product of b's column and the transpose of a. Each sum has the same terms in the same order.
+static void multiply_narrow(const Product *product, Matrix b, float *scratch) {
+    float sums[NARROW_ROWS];
+    for (int64_t row = 0; row < product->rows; row += NARROW_ROWS) {
+        int64_t rows = min64(NARROW_ROWS, product->rows - row);
+        Packed a = gemm_pack(matrix_transposed(matrix_from(product->a, row, 0)), product->depth, rows, scratch);
+        for (int64_t column = 0; column < product->columns; column++) {
+            Matrix factors = matrix_transposed(matrix_from(b, 0, column));
+            gemm_one_row(&(Product){.rows = 1, .columns = rows, .depth = product->depth, .a = factors, .c = sums}, a);
+            for (int64_t i = 0; i < rows; i++) product->c[(row + i) * product->c_stride + column] = sums[i];
+        }
+    }
+}
+
+bool gemm_is_narrow(const Product *product) {
+    if (product->adds || product->continues || product->a.column_stride != 1) return false;
+    return product->columns <= VECTOR_FLOATS / 4 && product->rows >= NARROW_ROWS / 2 && product->depth >= 2 * SQUARE &&
+           product->depth <= B_BLOCK_FLOATS / NARROW_ROWS;
+}
+
 void gemm(const Product *product, Matrix b, float *scratch) {
     if (!product->rows || !product->columns) return;
-    if (is_faster_swapped(product, b))
+    if (gemm_is_narrow(product))
+        multiply_narrow(product, b, scratch);
+    else if (is_faster_swapped(product, b))
         multiply_swapped(product, b, scratch);
     else if (product->adds && product->depth > BLOCK_DEPTH)
         multiply_then_add(product, b, scratch);
     else
         multiply_in_blocks(product, b, scratch);
+}
+
+void gemm_prepacked(const Product *product, Packed b) {
+    if (product->rows == 1 && !product->continues) {
+        gemm_one_row(product, b);
+        return;
+    }
+    int64_t block_depth = even_block_depth(product->depth);
+    int64_t width = B_BLOCK_FLOATS / block_depth / TILE_COLUMNS * TILE_COLUMNS;
+    for (int64_t column = 0; column < product->columns; column += width) {
+        for (int64_t k = 0; k < product->depth; k += block_depth) {
+            Product block = *product;
+            block.columns = min64(width, product->columns - column);
+            block.depth = min64(block_depth, product->depth - k);
+            block.a = matrix_from(product->a, 0, k);
+            block.c += column;
+            block.continues = product->continues || k > 0;
+            multiply_packed_block(&block, false, packed_from(b, k, column));
+        }
+    }
 }

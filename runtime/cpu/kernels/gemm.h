@@ -24,8 +24,11 @@
 
 #define gemm FOR_THIS_SET(gemm)
 #define gemm_scratch_bytes FOR_THIS_SET(gemm_scratch_bytes)
+#define gemm_is_narrow FOR_THIS_SET(gemm_is_narrow)
 #define gemm_pack FOR_THIS_SET(gemm_pack)
 #define gemm_packed FOR_THIS_SET(gemm_packed)
+#define gemm_prepacked FOR_THIS_SET(gemm_prepacked)
+#define gemm_one_row FOR_THIS_SET(gemm_one_row)
 #define gemm_strips FOR_THIS_SET(gemm_strips)
 
 // A tile takes as many registers as can be spared: 24 where there are 32, and 12 where there are 16.
@@ -82,6 +85,8 @@ typedef struct Product {
 int64_t gemm_scratch_bytes(void);
 // Any product. `scratch` is the calling thread's own, and has gemm_scratch_bytes().
 void gemm(const Product *product, Matrix b, float *scratch);
+// Whether `gemm` has a faster way for so few columns, in which b is not packed.
+bool gemm_is_narrow(const Product *product);
 
 // A packed b, for callers that reuse it or keep everything in cache. Each panel is row-major [depth, TILE_COLUMNS], and
 // the last is padded with zeros. A product may use just the first rows and columns of a packed matrix.
@@ -95,6 +100,13 @@ static inline int64_t packed_floats(int64_t depth, int64_t columns) { return dep
 Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
 // Sums the whole depth in registers, with no cutting into blocks.
 void gemm_packed(const Product *product, Packed b);
+// Cuts the product into blocks as `gemm` does, for a b of any size. Its depth is above 0, and it does not `add`.
+void gemm_prepacked(const Product *product, Packed b);
+
+// The part of b from that row on, and from that column, which must begin a panel.
+static inline Packed packed_from(Packed b, int64_t row, int64_t column) {
+    return (Packed){b.data + column / TILE_COLUMNS * b.panel_stride + row * TILE_COLUMNS, b.panel_stride};
+}
 
 // What gemm.c hands to the inner loops in gemm_tiles.c.
 typedef struct Strips {
@@ -105,3 +117,5 @@ typedef struct Strips {
 } Strips;
 
 void gemm_strips(const Strips *strips);
+// For a product of one row, which neither adds nor continues.
+void gemm_one_row(const Product *product, Packed b);

@@ -182,3 +182,41 @@ void gemm_strips(const Strips *strips) {
     }
     if (row < whole->rows) multiply_edge(strips, row, whole->rows - row, 0);
 }
+
+// Each sum waits for its last term, so one row needs several panels at once to keep the multipliers busy.
+enum { ROW_PANELS = 8 / TILE_VECTORS };
+
+// `panels` must be a constant. Only the last may be short of columns.
+ALWAYS_INLINE void multiply_row_by_panels(const Product *row, Packed b, int64_t column, int panels) {
+    Vec sums[ROW_PANELS * TILE_VECTORS];
+    const float *a = row->a.data, *terms = packed_from(b, 0, column).data;
+    UNROLL_FULLY
+    for (int j = 0; j < panels * TILE_VECTORS; j++) sums[j] = vec_all(0);
+    for (int64_t k = 0; k < row->depth; k++, a += row->a.column_stride, terms += TILE_COLUMNS) {
+        Vec factor = vec_all(*a);
+        UNROLL_FULLY
+        for (int j = 0; j < panels * TILE_VECTORS; j++) {
+            const float *vector = terms + j / TILE_VECTORS * b.panel_stride + j % TILE_VECTORS * VECTOR_FLOATS;
+            sums[j] = vec_fma(factor, vec_load(vector), sums[j]);
+        }
+    }
+    UNROLL_FULLY
+    for (int j = 0; j < panels * TILE_VECTORS; j++) {
+        int64_t first = column + j * VECTOR_FLOATS;
+        if (first < row->columns) vec_store_upto(row->c + first, sums[j] + 0, row->columns - first);
+    }
+}
+
+void gemm_one_row(const Product *product, Packed b) {
+    for (int64_t column = 0; column < product->columns;) {
+        int64_t left = divide_up(product->columns - column, TILE_COLUMNS);
+        int64_t panels = left >= ROW_PANELS ? ROW_PANELS : min64(left, 2);
+        if (panels == ROW_PANELS)
+            multiply_row_by_panels(product, b, column, ROW_PANELS);
+        else if (panels == 2)
+            multiply_row_by_panels(product, b, column, 2);
+        else
+            multiply_row_by_panels(product, b, column, 1);
+        column += panels * TILE_COLUMNS;
+    }
+}

@@ -8,7 +8,6 @@
 #include "runtime/cpu/kernels/transpose.h"
 
 enum {
-    BLOCK = 512, // the most elements in a block
     MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS,
     MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS,
 };
@@ -99,15 +98,15 @@ static bool plan_transposition(MapPlan *plan) {
 
 // As many rows as fit in a block or, if some number of them makes a whole number of vectors, the largest such number.
 static int64_t rows_per_block(int64_t columns) {
-    for (int64_t rows = BLOCK / columns; rows > 0; rows--)
+    for (int64_t rows = MAP_BLOCK / columns; rows > 0; rows--)
         if (rows * columns % VECTOR_FLOATS == 0) return rows;
-    return BLOCK / columns;
+    return MAP_BLOCK / columns;
 }
 
 static void plan_blocks(MapPlan *plan) {
     enum { TRANSPOSED_COLUMNS = 32, TASKS_PER_THREAD = 8 };
     int64_t columns = max64(plan->dims[COLUMN_AXIS], 1);
-    int64_t widest = plan_transposition(plan) ? TRANSPOSED_COLUMNS : BLOCK;
+    int64_t widest = plan_transposition(plan) ? TRANSPOSED_COLUMNS : MAP_BLOCK;
     int64_t even_width = divide_up(columns, divide_up(columns, widest));
     plan->block_columns = min64(round_up(even_width, WIDEST_VECTOR_FLOATS), columns);
     plan->block_rows = max64(min64(rows_per_block(plan->block_columns), plan->dims[ROW_AXIS]), 1);
@@ -150,7 +149,7 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
     }
     plan_prefetches(plan, views);
     *result = plan;
-    return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * BLOCK * dtype_size(plan->computed), 0);
+    return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * MAP_BLOCK * dtype_size(plan->computed), 0);
 }
 
 // The body of copy_row for one pair of types. The common strides have loops of their own, so that they vectorise.
@@ -199,7 +198,7 @@ static __attribute__((noinline)) bool move_transposed(const Operand *operand, co
     } else if (operand->dtype == DTYPE_F32) {
         transpose_floats(buffer, block->columns, memory, stride, block->columns, block->rows);
     } else { // bools, such as a dropout mask over channels-last images
-        float widened[BLOCK] = {0};
+        float widened[MAP_BLOCK] = {0};
         for (int64_t j = 0; j < block->columns; j++)
             for (int64_t i = 0; i < block->rows; i++)
                 widened[j * block->rows + i] = ((const uint8_t *)memory)[j * stride + i];
@@ -346,10 +345,11 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
 static void map_task(const void *context, int64_t task, int thread) {
     const MapRun *run = context;
     const MapPlan *plan = run->plan;
-    Register registers[MAX_VALUES] = {0};
-    for (int i = 0; i < MAX_VALUES; i++)
-        registers[i].buffer = registers[i].value =
-            (char *)cpu_thread_scratch(plan->cpu, thread) + i * BLOCK * dtype_size(plan->computed);
+    Register registers[MAX_VALUES];
+    char *buffer = cpu_thread_scratch(plan->cpu, thread);
+    const int64_t buffer_bytes = MAP_BLOCK * dtype_size(plan->computed);
+    for (int i = 0; i < MAX_VALUES; i++, buffer += buffer_bytes)
+        registers[i] = (Register){.buffer = buffer, .value = buffer};
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
     Block block = block_at(plan, first);
     for (int64_t i = first; i < end; i++, next_block(plan, &block)) {

@@ -9,6 +9,8 @@
 #define map_operate_on_floats FOR_THIS_SET(map_operate_on_floats)
 #define map_operate_on_integers FOR_THIS_SET(map_operate_on_integers)
 
+enum { MAP_BLOCK = 512 }; // the most elements in a block
+
 typedef struct MapPlan MapPlan;
 
 // `views` are the inputs, then the outputs. The formula is borrowed.

@@ -32,6 +32,20 @@ static bool has_huge_angle(const float *x, int64_t count) {
     return found;
 }
 
+// In one loop, each vector's operations form so long a chain that the CPU cannot overlap enough vectors.
+static void tanh_in_passes(float *y, const float *x, int64_t count) {
+    Vec values[MAP_BLOCK / VECTOR_FLOATS], powers[MAP_BLOCK / VECTOR_FLOATS];
+    const int64_t vectors = count / VECTOR_FLOATS;
+    for (int64_t i = 0; i < vectors; i++) {
+        Vec size = vec_abs(vec_load(x + i * VECTOR_FLOATS)), shifted = vec_exp_capped_shift(size + size);
+        values[i] = vec_exp_rest(size + size, shifted);
+        powers[i] = vec_exp_power(shifted);
+    }
+    for (int64_t i = 0; i < vectors; i++) values[i] = vec_polynomial(values[i], EXP_TERMS) * powers[i];
+    for (int64_t i = 0; i < vectors; i++)
+        vec_store(y + i * VECTOR_FLOATS, vec_tanh_finish(vec_load(x + i * VECTOR_FLOATS), values[i]));
+}
+
 // Each case below is one loop, which fills y and returns. In VECTORS, A to D are the current vectors of the operands.
 // ELEMENTS is for what has no vector form, and indexes the operands by i.
 #define A vec_load(a + i)
@@ -61,7 +75,7 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_SQRT: VECTORS(vec_sqrt(A));
     case MAP_EXP: VECTORS(vec_exp(A));
     case MAP_LOG: VECTORS(vec_log(A));
-    case MAP_TANH: VECTORS(vec_tanh(A));
+    case MAP_TANH: tanh_in_passes(y, a, count); return;
     case MAP_SIGMOID: VECTORS(vec_sigmoid(A));
     case MAP_SOFTPLUS: VECTORS(vec_softplus(A));
     case MAP_ERF: VECTORS(vec_erf(A));

@@ -30,14 +30,23 @@ ProductCut product_cut(const Product *product, int64_t products, int threads) {
     return cut;
 }
 
-void gemm_part(const Product *whole, Matrix b, const ProductCut *cut, int64_t part, float *scratch) {
-    int64_t row = part / cut->column_parts * cut->part_rows, column = part % cut->column_parts * cut->part_columns;
+static int64_t first_column(const ProductCut *cut, int64_t part) {
+    return part % cut->column_parts * cut->part_columns;
+}
+
+static Product product_part(const Product *whole, const ProductCut *cut, int64_t part) {
+    int64_t row = part / cut->column_parts * cut->part_rows, column = first_column(cut, part);
     Product product = *whole;
     product.rows = min64(cut->part_rows, whole->rows - row);
     product.columns = min64(cut->part_columns, whole->columns - column);
     product.a = matrix_from(whole->a, row, 0);
     product.c += row * whole->c_stride + column;
-    gemm(&product, matrix_from(b, 0, column), scratch);
+    return product;
+}
+
+void gemm_part(const Product *whole, Matrix b, const ProductCut *cut, int64_t part, float *scratch) {
+    Product product = product_part(whole, cut, part);
+    gemm(&product, matrix_from(b, 0, first_column(cut, part)), scratch);
 }
 
 // A task is one part of one matrix of the result.
@@ -72,9 +81,56 @@ static void matmul_task(const void *context, int64_t task, int thread) {
               task % plan->cut.count, cpu_thread_scratch(launch->cpu, thread));
 }
 
+// A b that never changes is packed at its first use, for all the kernels that read it. Any other gives NULL.
+static const float *packed_for_good(Cpu *cpu, const Product *product, Matrix b) {
+    Frozen *frozen = cpu_frozen_at(cpu, b.data);
+    if (!frozen) return NULL;
+    for (int i = 0; i < frozen->matrices.count; i++) {
+        const PackedMatrix *known = &frozen->matrices.items[i];
+        if (known->source == b.data && known->rows == product->depth && known->columns == product->columns &&
+            known->row_stride == b.row_stride && known->column_stride == b.column_stride)
+            return known->packed;
+    }
+    PackedMatrix matrix = {b.data, product->depth, product->columns, b.row_stride, b.column_stride};
+    void *memory = NULL;
+    int64_t bytes = float_bytes(packed_floats(product->depth, product->columns));
+    error_free(cpu->device.ops->reserve_on_host(&cpu->device, bytes, &memory));
+    if (memory) matrix.packed = gemm_pack(b, product->depth, product->columns, memory).data;
+    LIST_PUSH(&cpu->arena, frozen->matrices, matrix);
+    return matrix.packed;
+}
+
+typedef struct PackedRun {
+    Product product;
+    const ProductCut *cut;
+    Packed b;
+} PackedRun;
+
+static void packed_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const PackedRun *run = context;
+    Product product = product_part(&run->product, run->cut, task);
+    gemm_prepacked(&product, packed_from(run->b, 0, first_column(run->cut, task)));
+}
+
+static bool run_with_packed_b(const CpuLaunch *launch) {
+    const MatMul *plan = launch->state;
+    if (!launch->cpu->frozen.count || plan->batches != 1 || !plan->product.depth) return false;
+    if (gemm_is_narrow(&plan->product)) return false;
+    if (plan->product.a.column_stride != 1 && plan->product.rows > TILE_ROWS) return false; // `gemm` packs such an a
+    Matrix b = matrix_of(&launch->views[MATMUL_B], launch->data[MATMUL_B], 0);
+    Packed packed = {packed_for_good(launch->cpu, &plan->product, b), plan->product.depth * TILE_COLUMNS};
+    if (!packed.data) return false;
+    PackedRun run = {plan->product, &plan->cut, packed};
+    run.product.a.data = launch->data[MATMUL_A];
+    run.product.c = launch->data[MATMUL_C];
+    pool_run(launch->cpu->pool, plan->cut.count, packed_task, &run);
+    return true;
+}
+
 static void run_matmul(const CpuLaunch *launch) {
     const MatMul *plan = launch->state;
-    pool_run(launch->cpu->pool, plan->batches * plan->cut.count, matmul_task, launch);
+    if (!run_with_packed_b(launch)) pool_run(launch->cpu->pool, plan->batches * plan->cut.count, matmul_task, launch);
 }
 
 const CpuKernel KERNEL_FAMILY(matmul)[] = {
