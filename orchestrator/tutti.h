@@ -14,14 +14,13 @@
 #include <mpi.h>
 #include <stdint.h>
 
+#include "tutti_model.h" // the types of statuses and arrays, and inference without MPI
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 typedef struct tutti_run tutti_run;
-
-// The numbers are the command's exit statuses.
-typedef enum tutti_status { TUTTI_OK = 0, TUTTI_FAILURE = 1, TUTTI_BAD_INPUT = 2, TUTTI_STOPPED = 75 } tutti_status;
 
 // As `tutti train`, `train --resume`, `train --overwrite`, `eval` and `predict`.
 typedef enum tutti_mode {
@@ -33,17 +32,6 @@ typedef enum tutti_mode {
 } tutti_mode;
 
 typedef enum tutti_split { TUTTI_SPLIT_TRAIN, TUTTI_SPLIT_EVAL } tutti_split;
-typedef enum tutti_type { TUTTI_FLOAT32, TUTTI_FLOAT64, TUTTI_INT32, TUTTI_INT64, TUTTI_UINT8 } tutti_type;
-
-enum { TUTTI_MAX_AXES = 9 };
-
-// Dense and row-major.
-typedef struct tutti_array {
-    const void *values;
-    tutti_type type;
-    int axes;
-    int64_t shape[TUTTI_MAX_AXES];
-} tutti_array;
 
 // Later releases add fields at the end only.
 typedef struct tutti_facts {
@@ -112,7 +100,6 @@ const char *tutti_message(const tutti_run *run);
 const char *tutti_next_warning(tutti_run *run);
 // The next step ends with a checkpoint and TUTTI_STOPPED. Safe in a signal handler.
 void tutti_request_stop(tutti_run *run);
-const char *tutti_version(void);
 
 // For what no call can return: a rank that has been stuck for parallel.timeout, or a malloc of a few bytes that failed.
 // The handler should end the job, as with MPI_Abort. Without one, ranks are not watched, and such a malloc aborts.

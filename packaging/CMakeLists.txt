@@ -16,7 +16,8 @@ endforeach()
 set_target_properties(tutti_shared PROPERTIES EXPORT_NAME tutti)
 install(TARGETS tutti)
 install(TARGETS tutti_shared EXPORT tutti INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES ${source}/orchestrator/tutti.h ${source}/orchestrator/api/tutti.f90 TYPE INCLUDE)
+install(FILES ${source}/orchestrator/tutti.h ${source}/orchestrator/tutti_model.h
+  ${source}/orchestrator/api/tutti.f90 TYPE INCLUDE)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tutti)
 configure_package_config_file(tutti-config.cmake.in ${made}/tutti-config.cmake

@@ -3,7 +3,7 @@ pkg_check_modules(CRITERION REQUIRED IMPORTED_TARGET criterion)
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.c)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
 add_executable(unit_tests ${test_sources} ${support_sources})
-target_link_libraries(unit_tests PRIVATE tutti_orchestrator PkgConfig::CRITERION)
+target_link_libraries(unit_tests PRIVATE tutti_api PkgConfig::CRITERION)
 target_compile_definitions(unit_tests PRIVATE
   TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TUTTI_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(unit_tests tutti)
@@ -41,19 +41,26 @@ target_link_libraries(file_faults_check PRIVATE tutti_api)
 target_link_options(file_faults_check PRIVATE ${file_calls})
 add_dependencies(unit_tests file_faults_check)
 
-# tests/install runs the example. Building it here too puts it before the compiler's warnings and the linter.
+# tests/install runs the examples. Building them here too puts them before the compiler's warnings and the linter.
 add_executable(heat_c ${PROJECT_SOURCE_DIR}/examples/heat/heat.c)
 target_include_directories(heat_c PRIVATE ${PROJECT_SOURCE_DIR}/orchestrator)
 target_link_libraries(heat_c PRIVATE tutti_shared m)
+add_executable(infer_c ${PROJECT_SOURCE_DIR}/examples/infer/infer.c)
+target_include_directories(infer_c PRIVATE ${PROJECT_SOURCE_DIR}/orchestrator)
+target_link_libraries(infer_c PRIVATE tutti_shared)
 
 # Built by hand, since the project's compile options are C's. Without a working mpifort its test fails.
 find_program(MPIFORT mpifort)
 execute_process(COMMAND ${MPIFORT} --version RESULT_VARIABLE mpifort_status OUTPUT_QUIET ERROR_QUIET)
 if(mpifort_status EQUAL 0)
-  set(fortran_sources ${PROJECT_SOURCE_DIR}/orchestrator/api/tutti.f90 ${CMAKE_CURRENT_SOURCE_DIR}/programs/fortran_check.f90)
-  add_custom_command(OUTPUT fortran_check DEPENDS ${fortran_sources} tutti_shared COMMAND_EXPAND_LISTS
-    COMMAND ${MPIFORT} -std=f2018 -Wall -Wextra -Werror $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=address,undefined>
-            ${fortran_sources} $<TARGET_FILE:tutti_shared> -Wl,-rpath,$<TARGET_FILE_DIR:tutti_shared> -o fortran_check)
-  add_custom_target(fortran_program DEPENDS fortran_check)
-  add_dependencies(unit_tests fortran_program)
+  foreach(name fortran_check fortran_inference_check)
+    set(sources ${PROJECT_SOURCE_DIR}/orchestrator/api/tutti.f90 ${CMAKE_CURRENT_SOURCE_DIR}/programs/${name}.f90)
+    file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${name}_modules)
+    add_custom_command(OUTPUT ${name} DEPENDS ${sources} tutti_shared COMMAND_EXPAND_LISTS
+      COMMAND ${MPIFORT} -std=f2018 -O2 -Wall -Wextra -Werror -J ${name}_modules
+              $<$<BOOL:${TUTTI_SANITIZE}>:-fsanitize=address,undefined>
+              ${sources} $<TARGET_FILE:tutti_shared> -Wl,-rpath,$<TARGET_FILE_DIR:tutti_shared> -o ${name})
+  endforeach()
+  add_custom_target(fortran_programs DEPENDS fortran_check fortran_inference_check)
+  add_dependencies(unit_tests fortran_programs)
 endif()

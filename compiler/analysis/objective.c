@@ -151,7 +151,9 @@ static void note_result(Examination *e, const Tensor *result) {
     }
     // In predicting, an output that has no row for each sample is not written.
     bool is_used = e->request->mode != MODE_PREDICT || tensor_count(result) % e->request->samples == 0;
-    if (flow->dependence != ON_SEVERAL || !is_used || e->found.mixing_node) return;
+    bool has_rows = result->shape.rank && tensor_dim(result, 0) % e->request->samples == 0;
+    bool spreads_a_sum = e->request->mode == MODE_PREDICT && flow->dependence == ON_THEIR_SUM && has_rows;
+    if ((flow->dependence != ON_SEVERAL && !spreads_a_sum) || !is_used || e->found.mixing_node) return;
     const ReduceParams *reduction = reduction_of(flow->cause);
     e->found.mixing_node = flow->cause->origin.name;
     e->found.mixes_through_a_sum = reduction && reduction->kind == REDUCE_SUM;

@@ -32,28 +32,11 @@ static Error *call_reader(void *context, const int64_t *rows, int64_t count, voi
                 : NULL;
 }
 
-static Error *describe_samples(const tutti_array *samples, Feed *feed) {
-    static const DType types[] = {[TUTTI_FLOAT32] = DTYPE_F32,
-                                  [TUTTI_FLOAT64] = DTYPE_F64,
-                                  [TUTTI_INT32] = DTYPE_I32,
-                                  [TUTTI_INT64] = DTYPE_I64,
-                                  [TUTTI_UINT8] = DTYPE_U8};
-    if ((unsigned)samples->type >= COUNT_OF(types)) return error_input("%d is not a tutti_type", (int)samples->type);
-    if (samples->axes < 1 || samples->axes > MAX_RANK)
-        return error_input("the array has %d axes; it may have from 1 to %d, of which the first counts the samples",
-                           samples->axes, MAX_RANK);
-    Shape shape = {samples->axes};
-    memcpy(shape.dims, samples->shape, (size_t)samples->axes * sizeof *shape.dims);
-    feed->dtype = types[samples->type];
-    feed->sample = shape_remove(shape, 0);
-    if (shape_is_valid(shape) && shape_is_valid(feed->sample)) return NULL;
-    return error_input("no array has the shape %s", shape_text(shape).chars);
-}
-
 static Error *add_feed(tutti_run *run, tutti_split split, const tutti_array *samples, CallerSamples source) {
     Feed feed = {source.stream, split == TUTTI_SPLIT_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL};
     if ((unsigned)split > TUTTI_SPLIT_EVAL) return error_input("%d is not a tutti_split", (int)split);
-    TRY(describe_samples(samples, &feed));
+    TRY(caller_type(samples->type, &feed.dtype));
+    TRY(caller_rows(samples, "samples", &feed.sample));
     source.rows = samples->shape[0];
     source.row_bytes = feed_row_bytes(&feed);
     if (source.rows && !source.memory && !source.reader)

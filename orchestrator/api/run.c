@@ -13,16 +13,9 @@ _Static_assert((int)TUTTI_FAILURE == STATUS_FAILURE && (int)TUTTI_BAD_INPUT == S
                    (int)TUTTI_STOPPED == STATUS_STOPPED,
                "a Status is returned as it is");
 
-void run_enter(tutti_run *run) {
-    fegetenv(&run->caller.floats);
-    fesetenv(FE_DFL_ENV);
-    run->caller.locale = uselocale(run->plain_locale);
-}
+void run_enter(tutti_run *run) { caller_set_aside(&run->caller, run->plain_locale); }
 
-void run_step_out(tutti_run *run) {
-    uselocale(run->caller.locale);
-    fesetenv(&run->caller.floats);
-}
+void run_step_out(tutti_run *run) { caller_restore(&run->caller); }
 
 tutti_status run_leave(tutti_run *run, Error *error) {
     if (run->is_open) run_refresh_facts(run);
@@ -73,8 +66,10 @@ static Error *check_arguments(tutti_run *run, const char *job_file, tutti_mode m
 
 static Error *read_job(tutti_run *run, const char *job_file) {
     job_free(run->job);
-    run->job = NULL;
-    return group_agree(run->world, job_read_fed(job_file, &run->overrides, &run->feeds, run->purpose, &run->job));
+    const Job *job = NULL;
+    Error *error = job_read_fed(job_file, &run->overrides, &run->feeds, run->purpose, &job);
+    run->job = job;
+    return group_agree(run->world, error);
 }
 
 static Error *keep_rules_of_run(tutti_run *run, const char *job_file) {

@@ -1,19 +1,11 @@
 // orchestrator/api/run.h: the inside of a tutti_run, for the files that implement tutti.h.
 #pragma once
 
-#include <fenv.h>
-#include <locale.h>
 #include <signal.h>
 
+#include "orchestrator/api/caller.h"
 #include "orchestrator/train/recorder.h"
 #include "orchestrator/tutti.h"
-
-// What the calling thread had set. A simulation may trap on infinities, which masks are made of, or round upward, or
-// write decimal commas; none of that may reach a result.
-typedef struct CallerState {
-    fenv_t floats;
-    locale_t locale;
-} CallerState;
 
 struct tutti_run {
     Arena arena;

@@ -1,5 +1,6 @@
 ! The Fortran interface of libtutti. Compile it with your program, since a .mod file belongs to one compiler.
-! Names and meanings are those of tutti.h. Arrays keep Fortran's order: the samples lie along the last axis.
+! Names and meanings are those of tutti.h and tutti_model.h.
+! Arrays keep Fortran's order: the samples lie along the last axis.
 module tutti
     use, intrinsic :: iso_c_binding
     implicit none
@@ -8,6 +9,8 @@ module tutti
     public :: tutti_create, tutti_set, tutti_feed, tutti_feed_callback, tutti_open, tutti_step, tutti_evaluate
     public :: tutti_predict, tutti_checkpoint, tutti_save, tutti_read_weight, tutti_read_anchor, tutti_read_output
     public :: tutti_close, tutti_about, tutti_message, tutti_next_warning, tutti_request_stop, tutti_text, tutti_floats
+    public :: tutti_model_load, tutti_model_free, tutti_model_inputs, tutti_model_outputs, tutti_model_prepare
+    public :: tutti_model_run, tutti_model_message, tutti_model_next_warning, tutti_input, tutti_output
 
     integer, parameter, public :: TUTTI_OK = 0, TUTTI_FAILURE = 1, TUTTI_BAD_INPUT = 2, TUTTI_STOPPED = 75
     integer, parameter, public :: TUTTI_MODE_TRAIN = 0, TUTTI_MODE_RESUME = 1, TUTTI_MODE_OVERWRITE = 2, &
@@ -20,6 +23,19 @@ module tutti
         type(c_ptr) :: values = c_null_ptr
         integer(c_int) :: type = 0, axes = 0
         integer(c_int64_t) :: shape(9) = 0 ! in C's order
+    end type
+
+    type, bind(c), public :: tutti_buffer
+        type(c_ptr) :: values = c_null_ptr
+        integer(c_int) :: type = 0
+        integer(c_int64_t) :: capacity = 0
+    end type
+
+    type, bind(c), public :: tutti_port
+        type(c_ptr) :: name ! read it with tutti_text
+        integer(c_int) :: type, axes
+        integer(c_int64_t) :: shape(9) ! in C's order
+        integer(c_int64_t) :: row_elements
     end type
 
     type, bind(c), public :: tutti_facts
@@ -42,6 +58,19 @@ module tutti
             integer(c_int64_t), value :: count
             integer(c_int64_t), intent(in) :: rows(count)
         end function
+    end interface
+
+    ! These two describe a contiguous `target`, whose rows lie along its last axis.
+    interface tutti_input
+        module procedure input_float32, input_float64, input_int32, input_int64, input_uint8
+    end interface
+    interface tutti_output
+        module procedure output_float32, output_float64, output_int32, output_int64, output_uint8
+    end interface
+
+    ! It takes lists of tutti_input and tutti_output or, for one of each, any two real arrays of one kind.
+    interface tutti_model_run
+        module procedure run_lists, run_float32, run_float64
     end interface
 
     ! Each is spelled out: through a shared abstract interface, gfortran 12 does not always pass `run` by value.
@@ -137,6 +166,49 @@ module tutti
             integer(c_int64_t), value :: first, count
             type(tutti_array), intent(out) :: rows
         end function
+        integer(c_int) function c_model_load(onnx_file, weights_file, threads, model) bind(c, name="tutti_model_load")
+            import
+            character(kind=c_char), intent(in) :: onnx_file(*)
+            character(kind=c_char), intent(in), optional :: weights_file(*)
+            integer(c_int), value :: threads
+            type(c_ptr), intent(out) :: model
+        end function
+        subroutine tutti_model_free(model) bind(c)
+            import
+            type(c_ptr), value :: model
+        end subroutine
+        type(c_ptr) function c_model_input(model, index) bind(c, name="tutti_model_input")
+            import
+            type(c_ptr), value :: model
+            integer(c_int), value :: index
+        end function
+        type(c_ptr) function c_model_output(model, index) bind(c, name="tutti_model_output")
+            import
+            type(c_ptr), value :: model
+            integer(c_int), value :: index
+        end function
+        integer(c_int) function c_model_prepare(model, inputs, input_count) bind(c, name="tutti_model_prepare")
+            import
+            type(c_ptr), value :: model
+            type(tutti_array), intent(in) :: inputs(*)
+            integer(c_int), value :: input_count
+        end function
+        integer(c_int) function c_model_run(model, inputs, input_count, outputs, output_count) &
+            bind(c, name="tutti_model_run")
+            import
+            type(c_ptr), value :: model
+            type(tutti_array) :: inputs(*)
+            type(tutti_buffer) :: outputs(*) ! no intent(in), from which gfortran concludes that the values stay
+            integer(c_int), value :: input_count, output_count
+        end function
+        type(c_ptr) function c_model_message(model) bind(c, name="tutti_model_message")
+            import
+            type(c_ptr), value :: model
+        end function
+        type(c_ptr) function c_model_next_warning(model) bind(c, name="tutti_model_next_warning")
+            import
+            type(c_ptr), value :: model
+        end function
         integer(c_size_t) function c_length(text) bind(c, name="strlen")
             import
             type(c_ptr), value :: text
@@ -161,6 +233,14 @@ contains
         array%shape(:kept) = extents(kept:1:-1)
     end function
 
+    ! An array that is not contiguous gets NULL for its values, which the library refuses.
+    type(tutti_array) function array_at(values, type)
+        type(*), intent(in), target :: values(..)
+        integer, intent(in) :: type
+        array_at = array_of(c_null_ptr, type, shape(values, c_int64_t))
+        if (size(values, kind=c_int64_t) > 0 .and. is_contiguous(values)) array_at%values = c_loc(values)
+    end function
+
     ! tutti keeps the address, so the array must be a contiguous `target` that outlives the run. `type` must be its
     ! elements'. One that is not contiguous is refused, as if it were NULL.
     integer function tutti_feed(run, stream, split, type, samples)
@@ -168,11 +248,7 @@ contains
         character(*), intent(in) :: stream
         integer, intent(in) :: split, type
         type(*), intent(in), target :: samples(..)
-        type(c_ptr) :: values
-        values = c_null_ptr
-        if (size(samples, kind=c_int64_t) > 0 .and. is_contiguous(samples)) values = c_loc(samples)
-        tutti_feed = c_feed_memory(run, trim(stream)//c_null_char, split, &
-                                   array_of(values, type, shape(samples, c_int64_t)))
+        tutti_feed = c_feed_memory(run, trim(stream)//c_null_char, split, array_at(samples, type))
     end function
 
     ! `extents` are those that an array of this rank's samples would have.
@@ -257,5 +333,140 @@ contains
         type(c_ptr), intent(in) :: run
         character(:), allocatable :: text
         text = tutti_text(c_next_warning(run))
+    end function
+
+    ! Without `threads` it uses one.
+    integer function tutti_model_load(onnx_file, model, weights_file, threads) result(status)
+        character(*), intent(in) :: onnx_file
+        type(c_ptr), intent(out) :: model
+        character(*), intent(in), optional :: weights_file
+        integer, intent(in), optional :: threads
+        integer(c_int) :: count
+        count = 1
+        if (present(threads)) count = threads
+        if (present(weights_file)) then
+            status = c_model_load(trim(onnx_file)//c_null_char, trim(weights_file)//c_null_char, count, model)
+        else
+            status = c_model_load(trim(onnx_file)//c_null_char, threads=count, model=model)
+        end if
+    end function
+
+    function tutti_model_inputs(model) result(ports)
+        type(c_ptr), intent(in) :: model
+        type(tutti_port), allocatable :: ports(:)
+        type(tutti_port), pointer :: port
+        allocate (ports(0))
+        do while (c_associated(c_model_input(model, size(ports))))
+            call c_f_pointer(c_model_input(model, size(ports)), port)
+            ports = [ports, port]
+        end do
+    end function
+
+    function tutti_model_outputs(model) result(ports)
+        type(c_ptr), intent(in) :: model
+        type(tutti_port), allocatable :: ports(:)
+        type(tutti_port), pointer :: port
+        allocate (ports(0))
+        do while (c_associated(c_model_output(model, size(ports))))
+            call c_f_pointer(c_model_output(model, size(ports)), port)
+            ports = [ports, port]
+        end do
+    end function
+
+    type(tutti_array) function input_float32(values)
+        real(c_float), intent(in), target :: values(..)
+        input_float32 = array_at(values, TUTTI_FLOAT32)
+    end function
+
+    type(tutti_array) function input_float64(values)
+        real(c_double), intent(in), target :: values(..)
+        input_float64 = array_at(values, TUTTI_FLOAT64)
+    end function
+
+    type(tutti_array) function input_int32(values)
+        integer(c_int32_t), intent(in), target :: values(..)
+        input_int32 = array_at(values, TUTTI_INT32)
+    end function
+
+    type(tutti_array) function input_int64(values)
+        integer(c_int64_t), intent(in), target :: values(..)
+        input_int64 = array_at(values, TUTTI_INT64)
+    end function
+
+    type(tutti_array) function input_uint8(values)
+        integer(c_int8_t), intent(in), target :: values(..)
+        input_uint8 = array_at(values, TUTTI_UINT8)
+    end function
+
+    type(tutti_buffer) function buffer_at(values, type)
+        type(*), target :: values(..)
+        integer, intent(in) :: type
+        buffer_at = tutti_buffer(c_null_ptr, type, size(values, kind=c_int64_t))
+        if (buffer_at%capacity > 0 .and. is_contiguous(values)) buffer_at%values = c_loc(values)
+    end function
+
+    type(tutti_buffer) function output_float32(values)
+        real(c_float), target :: values(..)
+        output_float32 = buffer_at(values, TUTTI_FLOAT32)
+    end function
+
+    type(tutti_buffer) function output_float64(values)
+        real(c_double), target :: values(..)
+        output_float64 = buffer_at(values, TUTTI_FLOAT64)
+    end function
+
+    type(tutti_buffer) function output_int32(values)
+        integer(c_int32_t), target :: values(..)
+        output_int32 = buffer_at(values, TUTTI_INT32)
+    end function
+
+    type(tutti_buffer) function output_int64(values)
+        integer(c_int64_t), target :: values(..)
+        output_int64 = buffer_at(values, TUTTI_INT64)
+    end function
+
+    type(tutti_buffer) function output_uint8(values)
+        integer(c_int8_t), target :: values(..)
+        output_uint8 = buffer_at(values, TUTTI_UINT8)
+    end function
+
+    integer function tutti_model_prepare(model, inputs)
+        type(c_ptr), intent(in) :: model
+        type(tutti_array), intent(in) :: inputs(:)
+        tutti_model_prepare = c_model_prepare(model, inputs, size(inputs))
+    end function
+
+    integer function run_lists(model, inputs, outputs)
+        type(c_ptr), intent(in) :: model
+        type(tutti_array) :: inputs(:)
+        type(tutti_buffer) :: outputs(:)
+        run_lists = c_model_run(model, inputs, size(inputs), outputs, size(outputs))
+    end function
+
+    integer function run_float32(model, input, output)
+        type(c_ptr), intent(in) :: model
+        real(c_float), intent(in), contiguous, target :: input(..)
+        real(c_float), intent(inout), contiguous, target :: output(..)
+        run_float32 = c_model_run(model, [tutti_input(input)], 1, [tutti_output(output)], 1)
+    end function
+
+    integer function run_float64(model, input, output)
+        type(c_ptr), intent(in) :: model
+        real(c_double), intent(in), contiguous, target :: input(..)
+        real(c_double), intent(inout), contiguous, target :: output(..)
+        run_float64 = c_model_run(model, [tutti_input(input)], 1, [tutti_output(output)], 1)
+    end function
+
+    function tutti_model_message(model) result(text)
+        type(c_ptr), intent(in) :: model
+        character(:), allocatable :: text
+        text = tutti_text(c_model_message(model))
+    end function
+
+    ! "" when there is no more.
+    function tutti_model_next_warning(model) result(text)
+        type(c_ptr), intent(in) :: model
+        character(:), allocatable :: text
+        text = tutti_text(c_model_next_warning(model))
     end function
 end module

@@ -1,18 +1,15 @@
 #include "orchestrator/cli/run_model.h"
 
-#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/npy.h"
 #include "base/tensor_files.h"
-#include "compiler/compiler.h"
 #include "compiler/onnx/coverage.h"
 #include "orchestrator/cli/console.h"
+#include "orchestrator/infer/runner.h"
 #include "orchestrator/plan/weight_warnings.h"
-#include "runtime/executor.h"
-#include "runtime/mirror.h"
 
 typedef struct Run {
     Arena arena;
@@ -20,11 +17,8 @@ typedef struct Run {
     StreamInput *streams; // by the model's inputs, like `values`
     TensorRef *values;
     const char **output_paths;
-    Compiled compiled;
-    Stage stage;
-    Device *device;
-    Executor executor;
-    Mirror results;
+    Runner runner;
+    Forward forward;
     LIST(Pages) memory;
 } Run;
 
@@ -119,80 +113,23 @@ static Error *read_inputs(Run *run, const char *const *arguments, int count) {
     return NULL;
 }
 
-static Error *compile(Run *run) {
-    bool verify = verification_is_on();
-    GraphRequest request = {MODE_RUN, .samples = 1, .streams = run->streams, .stream_count = run->model.inputs.count,
-                            .verify = verify};
-    TRY(compile_model(&run->model, &request, &run->compiled));
-    TRY(compile_place(&run->compiled, &(Placement){.stages = 1}));
-    return compile_stage(&run->compiled, &(StageOptions){.in_place = true, .outline = true, .verify = verify},
-                         &run->stage);
-}
-
-static Error *read_floats(const TensorRef *value, void *floats) {
-    return tensor_ref_read(value, 0, shape_count(value->shape), DTYPE_F32, floats);
-}
-
-static Error *upload_inputs(Run *run) {
-    const Stage *stage = &run->stage;
-    Mirror streams;
-    TRY(mirror_reserve(run->device, stage->stream_bytes, &streams));
-    for (int i = 0; i < run->model.inputs.count; i++)
-        if (stage->stream_offsets[i] >= 0)
-            TRY(read_floats(&run->values[i], mirror_at(streams, stage->stream_offsets[i]).host));
-    mirror_upload(run->device, streams, stage->stream_bytes);
-    run->executor.slots[SLOT_STREAMS] = streams.device;
-    return NULL;
-}
-
-static Error *upload_weight(Run *run, int parameter) {
-    const TensorRef *value = &run->model.parameters.items[parameter].value;
-    int64_t bytes = float_bytes(shape_count(value->shape));
-    Mirror weight;
-    TRY(mirror_reserve(run->device, bytes, &weight));
-    TRY(read_floats(value, weight.host));
-    mirror_upload(run->device, weight, bytes);
-    run->executor.slots[variable_slot(parameter)] = weight.device;
-    return NULL;
-}
-
-static Error *bind_slots(Run *run) {
-    const Stage *stage = &run->stage;
-    DevicePointer *slots = run->executor.slots;
-    TRY(device_reserve(run->device, sizeof(MicroBatchSettings), &slots[SLOT_SETTINGS]));
-    TRY(device_reserve(run->device, stage->frame_bytes, &slots[SLOT_FRAME]));
-    TRY(device_reserve(run->device, stage->scratch_bytes, &slots[SLOT_SCRATCH]));
-    TRY(mirror_reserve(run->device, stage->result_bytes, &run->results));
-    slots[SLOT_RESULTS] = run->results.device;
-    for (int i = 0; i < run->model.parameters.count; i++)
-        if (run->compiled.parameters[i].on_stage[0]) TRY(upload_weight(run, i));
-    return upload_inputs(run);
-}
-
 static Error *execute(Run *run) {
-    cpu_set_t allowed;
-    int threads = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    TRY(device_create(threads, &run->device));
-    TRY(executor_open(&run->executor, run->device, &run->stage.executable));
-    TRY(bind_slots(run));
-    executor_run(&run->executor, &run->stage.programs[PHASE_FORWARD]);
-    mirror_download(run->device, run->results, run->stage.result_bytes);
-    device_finish(run->device);
-    return device_take_fault(run->device);
-}
-
-// The type that the graph's signature gives the output or, where that is absent or wrong, the one that was inferred.
-static DType output_type(const Run *run, const Result *result) {
-    const Onnx__TypeProto *type = run->model.file->model->graph->output[result->index]->type;
-    DType stated = result->declared;
-    if (type && type->tensor_type) error_free(onnx_dtype(type->tensor_type->elem_type, &stated));
-    return dtype_computed(stated) == result->dtype ? stated : result->declared;
+    GraphRequest request = {MODE_RUN, .samples = 1, .streams = run->streams, .stream_count = run->model.inputs.count,
+                            .verify = verification_is_on()};
+    TRY(runner_open(&run->runner, &run->model, 0, false));
+    TRY(runner_compile(&run->runner, &request, &run->forward));
+    for (int i = 0; i < run->model.inputs.count; i++) {
+        const TensorRef *value = &run->values[i];
+        void *place = runner_input(&run->runner, &run->forward, i);
+        if (place) TRY(tensor_ref_read(value, 0, shape_count(value->shape), dtype_computed(value->dtype), place));
+    }
+    return error_wrap(runner_run(&run->runner, &run->forward, 0), "%s", run->model.file->path);
 }
 
 static Error *write_output(Run *run, int index) {
-    const Result *result = compiled_result(&run->compiled, RESULT_OUTPUT, index);
-    TensorRef output = {result->dtype, result->shape, (char *)run->results.host + result->offset};
-    TRY(convert(run, &output, output_type(run, result)));
+    const Result *result = compiled_result(&run->forward.compiled, RESULT_OUTPUT, index);
+    TensorRef output = {result->dtype, result->shape, runner_result(&run->runner, result)};
+    TRY(convert(run, &output, output_type(&run->model, result)));
     TRY(convert(run, &output, npy_type(output.dtype)));
     return npy_save(run->output_paths[index], output.dtype, output.shape, output.data);
 }
@@ -206,12 +143,10 @@ static void show_warnings(const Model *model) {
 }
 
 static Error *run_steps(Run *run, const char *const *inputs, int input_count, const char *output_folder) {
-    const char *path = run->model.file->path;
     run->output_paths =
         paths_for_tensors(&run->arena, output_folder, run->model.outputs.items, run->model.outputs.count);
     TRY(read_inputs(run, inputs, input_count));
-    TRY(compile(run));
-    TRY(error_wrap(execute(run), "%s", path));
+    TRY(execute(run));
     TRY(folder_create(output_folder));
     for (int i = 0; i < run->model.outputs.count; i++) TRY(write_output(run, i));
     show_warnings(&run->model);
@@ -222,11 +157,9 @@ Error *run_model(const char *model_path, const char *const *inputs, int input_co
     Run run = {0};
     Error *error = model_open(model_path, &run.model);
     if (!error) error = run_steps(&run, inputs, input_count, output_folder);
-    executor_close(&run.executor);
-    device_destroy(run.device);
+    forward_free(&run.forward);
+    runner_close(&run.runner);
     for (int i = 0; i < run.memory.count; i++) pages_release(&run.memory.items[i]);
-    stage_free(&run.stage);
-    compiled_free(&run.compiled);
     model_close(&run.model);
     arena_free(&run.arena);
     return error;

@@ -73,7 +73,8 @@ program fortran_check
         integer, allocatable :: bits(:)
         allocate (bits, source=transfer(tutti_floats(array), [0]))
         call check(tutti_read_anchor(run, "w3", array))
-        if (size(bits) /= 393 .or. any(bits /= transfer(tutti_floats(array), [0]))) error stop "wrong anchor"
+        if (size(bits) /= 393) error stop "wrong size"
+        if (any(bits /= transfer(tutti_floats(array), [0]))) error stop "wrong anchor"
     end block
     call tutti_close(run)
     call MPI_Finalize()
