@@ -24,6 +24,7 @@ _tutti_keys() {
 
 # Completes what the help calls $2, such as JOB.cfg or DIR.
 _tutti_value() {
+    set -- "$1" "${2%...}"
     case $2 in
     *=*)
         if [[ $cur == *=* ]]; then
@@ -33,7 +34,10 @@ _tutti_value() {
             _tutti_offer "$(_tutti_keys "$1")"
         fi
         ;;
-    *.*) _filedir "${2##*.}" ;;
+    *.*)
+        local file=${2%%|*} # folders are offered anyway
+        _filedir "${file##*.}"
+        ;;
     *DIR) _filedir -d ;;
     FILE) _filedir ;;
     esac

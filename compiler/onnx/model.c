@@ -7,6 +7,7 @@
 #include "compiler/onnx/constant_nodes.h"
 #include "compiler/onnx/coverage.h"
 #include "compiler/onnx/loss_factors.h"
+#include "compiler/onnx/onnx_prune.h"
 #include "compiler/onnx/passed_statistics.h"
 #include "compiler/onnx/stochastic_depth.h"
 
@@ -175,8 +176,20 @@ const Onnx__FunctionProto *model_function(const Model *model, const Onnx__NodePr
     return function;
 }
 
+static void list_outputs(Model *model) {
+    const Onnx__GraphProto *graph = model->file->model->graph;
+    for (size_t i = 0; i < graph->n_output; i++) LIST_PUSH(&model->file->arena, model->outputs, graph->output[i]->name);
+}
+
+Error *model_keep_outputs(Model *model, Strings names) {
+    onnx_keep_outputs(&model->file->arena, model->file->model, names);
+    model->outputs.count = 0;
+    list_outputs(model);
+    model->functions = (Table){0};
+    return list_functions(model);
+}
+
 static Error *survey_model(Model *model) {
-    Onnx__ModelProto *proto = model->file->model;
     restate_stochastic_depth(model->file);
     TRY(clues_gather(model->file, &model->clues));
     TRY(split_merged_weights(&model->clues, &model->copies));
@@ -186,8 +199,7 @@ static Error *survey_model(Model *model) {
     TRY(list_inputs(model));
     TRY(list_functions(model));
     mark_passed_statistics(model);
-    for (size_t i = 0; i < proto->graph->n_output; i++)
-        LIST_PUSH(&model->file->arena, model->outputs, proto->graph->output[i]->name);
+    list_outputs(model);
     if (!model->outputs.count) return error_input("the model has no output");
     coverage_survey(model);
     return NULL;

@@ -58,6 +58,9 @@ void model_adopt_constants(Model *model, const char *pattern);
 // model->inputs, and the initializer is no longer used. This renumbers the parameters.
 Error *model_override_default(Model *model, const char *name);
 
+// Cuts the file's graph down to these outputs. The parameters and the inputs stay listed, needed or not.
+Error *model_keep_outputs(Model *model, Strings names);
+
 // The index of that name, or -1.
 int model_parameter(const Model *model, const char *name);
 int model_input(const Model *model, const char *name);

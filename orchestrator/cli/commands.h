@@ -12,7 +12,7 @@ typedef struct Arguments {
     Strings subjects;    // that one and those after it, for a command that takes several
     Strings overrides, inputs;
     const char *ranks, *dot, *output;
-    bool resume, overwrite, json, cfg, program;
+    bool resume, overwrite, json, cfg, program, best, with_scaling;
 } Arguments;
 
 // An error with STATUS_STOPPED is news rather than a fault.
@@ -21,7 +21,7 @@ typedef Error *CommandFunction(const Arguments *arguments);
 // These run on every rank, and give all of them the same error.
 CommandFunction train_command, eval_command, predict_command, verify_command;
 // These run on rank 0 alone.
-CommandFunction plan_command, inspect_command, report_command;
+CommandFunction plan_command, inspect_command, export_command, report_command;
 
 // From here on SIGUSR1, SIGTERM, a hang-up and Ctrl-C ask training to stop after its step. A second Ctrl-C ends it
 // at once.

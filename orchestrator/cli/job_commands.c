@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
+#include "orchestrator/cli/stored_job.h"
 
 static volatile sig_atomic_t stop_signalled;
 
@@ -91,10 +92,12 @@ static tutti_status predict(tutti_run *run, Console *console) {
     return TUTTI_OK;
 }
 
-static Error *run_job(const Arguments *arguments, tutti_mode mode, tutti_status (*work)(tutti_run *, Console *)) {
+typedef tutti_status Work(tutti_run *run, Console *console);
+
+static Error *run_job(JobSource source, tutti_mode mode, Work *work) {
     tutti_run *run = tutti_create(MPI_COMM_WORLD);
-    for (int i = 0; i < arguments->overrides.count; i++) tutti_set(run, arguments->overrides.items[i]);
-    tutti_status status = tutti_open(run, arguments->subject, mode);
+    for (int i = 0; i < source.overrides.count; i++) tutti_set(run, source.overrides.items[i]);
+    tutti_status status = tutti_open(run, source.path, mode);
     Console console = console_open(tutti_about(run)->rank);
     if (!status) status = work(run, &console);
     console_close(&console);
@@ -105,12 +108,21 @@ static Error *run_job(const Arguments *arguments, tutti_mode mode, tutti_status 
 }
 
 Error *train_command(const Arguments *arguments) {
-    return run_job(arguments,
+    return run_job((JobSource){.path = arguments->subject, .overrides = arguments->overrides},
                    arguments->resume      ? TUTTI_MODE_RESUME
                    : arguments->overwrite ? TUTTI_MODE_OVERWRITE
                                           : TUTTI_MODE_TRAIN,
                    train);
 }
 
-Error *eval_command(const Arguments *arguments) { return run_job(arguments, TUTTI_MODE_EVALUATE, evaluate); }
-Error *predict_command(const Arguments *arguments) { return run_job(arguments, TUTTI_MODE_PREDICT, predict); }
+static Error *run_job_or_folder(const Arguments *arguments, tutti_mode mode, Work *work) {
+    Arena arena = {0};
+    JobSource source = {0};
+    Error *error = job_source_find(arguments, &arena, &source);
+    if (!error) error = run_job(source, mode, work);
+    arena_free(&arena);
+    return error;
+}
+
+Error *eval_command(const Arguments *arguments) { return run_job_or_folder(arguments, TUTTI_MODE_EVALUATE, evaluate); }
+Error *predict_command(const Arguments *arguments) { return run_job_or_folder(arguments, TUTTI_MODE_PREDICT, predict); }

@@ -29,17 +29,22 @@ static const Command commands[] = {
      .run = train_command,
      .on_every_rank = true},
     {.name = "eval",
-     .subject = "JOB.cfg",
+     .subject = "JOB.cfg|RUN_DIR",
      .flags = "[--set KEY=VALUE]...",
      .help = "Scores the eval files, and writes eval.json.",
      .run = eval_command,
      .on_every_rank = true},
     {.name = "predict",
-     .subject = "JOB.cfg",
+     .subject = "JOB.cfg|RUN_DIR",
      .flags = "[--set KEY=VALUE]...",
      .help = "Runs the eval files, and writes predictions/NAME.npy.",
      .run = predict_command,
      .on_every_rank = true},
+    {.name = "export",
+     .subject = "RUN_DIR",
+     .flags = "--output DIR [--best] [--with-scaling] [--set KEY=VALUE]...",
+     .help = "Writes model.onnx and weights.safetensors from the run's newest or best weights. Works on a live run.",
+     .run = export_command},
     {.name = "verify",
      .subject = "RUN_DIR",
      .flags = "[--set KEY=VALUE]...",
@@ -77,6 +82,7 @@ static const struct Flag {
     FlagKind kind;
     size_t offset;
 } flags[] = {
+    {"--best", FLAG_SWITCH, offsetof(Arguments, best)},
     {"--cfg", FLAG_SWITCH, offsetof(Arguments, cfg)},
     {"--dot", FLAG_VALUE, offsetof(Arguments, dot)},
     {"--input", FLAG_LIST, offsetof(Arguments, inputs)},
@@ -87,6 +93,7 @@ static const struct Flag {
     {"--ranks", FLAG_VALUE, offsetof(Arguments, ranks)},
     {"--resume", FLAG_SWITCH, offsetof(Arguments, resume)},
     {"--set", FLAG_LIST, offsetof(Arguments, overrides)},
+    {"--with-scaling", FLAG_SWITCH, offsetof(Arguments, with_scaling)},
 };
 
 static void print_help(const Command *only) {

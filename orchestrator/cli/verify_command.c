@@ -1,34 +1,16 @@
 // `tutti verify`: opens a run's own job on the present ranks, and has the trainer take its steps again.
 #include <inttypes.h>
 
-#include "base/folder.h"
 #include "comm/liveness.h"
 #include "orchestrator/cli/commands.h"
 #include "orchestrator/cli/console.h"
-#include "orchestrator/job/literal.h"
+#include "orchestrator/cli/stored_job.h"
 #include "orchestrator/train/trainer.h"
 
-// The run's layout was chosen for other ranks and hosts. Its stages stay if they fit, since the model may need them.
-static void loosen_layout(const Job *stored, int ranks, Arena *arena, Strings *overrides) {
-    LIST_PUSH(arena, *overrides, "parallel.threads=");
-    LIST_PUSH(arena, *overrides, "parallel.placement=()");
-    if (!stored->model.grouped.count) LIST_PUSH(arena, *overrides, "parallel.replicas=");
-    if (ranks % stored->parallel.stages) LIST_PUSH(arena, *overrides, "parallel.stages=1");
-}
-
 static Error *read_job(const Arguments *arguments, Arena *arena, const Job **job) {
-    const char *path = path_join(arena, arguments->subject, "job.cfg");
-    const Job *stored = NULL;
-    TRY(job_read(path, NULL, 0, PURPOSE_TRAIN, &stored));
-    Strings overrides = {0};
-    loosen_layout(stored, group_size(arguments->world), arena, &overrides);
-    job_free(stored);
-    for (int i = 0; i < arguments->overrides.count; i++) LIST_PUSH(arena, overrides, arguments->overrides.items[i]);
-    Text folder = {0};
-    text_add(&folder, "output.dir=");
-    literal_add_string(&folder, arguments->subject); // the run may have moved
-    LIST_PUSH(arena, overrides, arena_take_text(arena, &folder));
-    return job_read(path, overrides.items, overrides.count, PURPOSE_TRAIN, job);
+    JobSource source = {0};
+    TRY(stored_job_find(arguments, PURPOSE_TRAIN, arena, &source));
+    return job_read(source.path, source.overrides.items, source.overrides.count, PURPOSE_TRAIN, job);
 }
 
 static Error *verify(Trainer *trainer, Console *console) {

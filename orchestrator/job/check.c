@@ -90,6 +90,8 @@ static Error *require_files(const Job *job, Arena *arena, Purpose purpose, Split
 }
 
 static Error *check_files(const Job *job, Arena *arena, Purpose purpose) {
+    if (purpose == PURPOSE_EXPORT) return NULL;
+    if (purpose == PURPOSE_PREDICT && job->model.outputs.count) return NULL; // only the model tells which are needed
     if (purpose == PURPOSE_TRAIN) TRY(require_files(job, arena, purpose, SPLIT_TRAIN, "give a file, or fill"));
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamSpec *stream = &job->data.streams.items[i];

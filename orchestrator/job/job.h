@@ -127,8 +127,9 @@ typedef struct Job {
     } output;
 } Job;
 
-// What the job is opened for. Predicting needs no loss; only training needs an optimizer and a length.
-typedef enum Purpose { PURPOSE_TRAIN, PURPOSE_EVAL, PURPOSE_PREDICT } Purpose;
+// What the job is opened for. Predicting needs no loss, and exporting no data; only training needs an optimizer and a
+// length.
+typedef enum Purpose { PURPOSE_TRAIN, PURPOSE_EVAL, PURPOSE_PREDICT, PURPOSE_EXPORT } Purpose;
 
 // Reads the file, applies each "KEY=VALUE" of `overrides`, and makes every check that needs the job alone.
 Error *job_read(const char *path, const char *const *overrides, int override_count, Purpose purpose, const Job **job);

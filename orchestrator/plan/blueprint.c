@@ -8,6 +8,7 @@
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/tensor_names.h"
 #include "orchestrator/plan/drawn_weights.h"
+#include "orchestrator/plan/kept_outputs.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/streams.h"
@@ -182,9 +183,11 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     const bool *trainable = NULL;
     blueprint->terms = loss_terms_of(&blueprint->arena, job);
     TRY(job_count_replicas(job, ranks, &blueprint->layout.replicas));
-    TRY(streams_check_names(blueprint));
+    TRY(kept_outputs_check(blueprint));
     TRY(check_tensor_names(blueprint));
     TRY(weights_describe(blueprint, &trainable));
+    TRY(kept_outputs_narrow(blueprint, settled));
+    TRY(streams_check_names(blueprint));
     TRY(check_absent_data(blueprint));
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
@@ -210,6 +213,14 @@ Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int
 Error *blueprint_open_forecast(Blueprint *blueprint, const Job *job, int ranks, Warnings *warnings) {
     *blueprint = (Blueprint){.job = job, .purpose = PURPOSE_TRAIN, .is_forecast = true, .warnings = warnings};
     return open_blueprint(blueprint, ranks);
+}
+
+Error *blueprint_open_model(Blueprint *blueprint, const Job *job, Warnings *warnings) {
+    *blueprint = (Blueprint){.job = job, .purpose = PURPOSE_EXPORT, .warnings = warnings};
+    TRY(open_model(blueprint, job));
+    blueprint->terms = loss_terms_of(&blueprint->arena, job);
+    TRY(kept_outputs_check(blueprint));
+    return weights_describe(blueprint, &(const bool *){NULL});
 }
 
 void blueprint_free_graphs(Blueprint *blueprint) {

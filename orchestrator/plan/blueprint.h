@@ -32,6 +32,7 @@ typedef struct Weight {
     int64_t count;
     TensorRef start; // its values, or `start_copies` sets of them
     int64_t start_copies;
+    LIST(int64_t) later_copies; // where `start` is a grouped weight's copy 0 in a checkpoint: the others' offsets
     bool decays;
     int set;
     int copies;          // groups of replicas that train it apart
@@ -79,6 +80,9 @@ typedef struct Blueprint {
 Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings);
 // The same for training that is only planned.
 Error *blueprint_open_forecast(Blueprint *blueprint, const Job *job, int ranks, Warnings *warnings);
+// For exporting: only the model, the loss's terms and the list of weights, whose values are the caller's to choose. It
+// reads no data and compiles nothing.
+Error *blueprint_open_model(Blueprint *blueprint, const Job *job, Warnings *warnings);
 void blueprint_close(Blueprint *blueprint);
 // Gives the memory of the compiled graphs back to the system. No stage can be planned afterwards.
 void blueprint_free_graphs(Blueprint *blueprint);

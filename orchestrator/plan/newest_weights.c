@@ -18,21 +18,21 @@ static Error *read_job_weights(Blueprint *blueprint) {
     return job_blame(job, "model.weights", starting_weights_read(blueprint, job->model.weights));
 }
 
-// The weight that a tensor of a checkpoint gives its values to, or NULL. Of a grouped weight, copy 0 is used.
-static Error *find_weight(Blueprint *blueprint, const char *tensor, Weight **weight) {
-    static const char prefix[] = "weight/";
+// The weight that a tensor of a checkpoint gives its values to, or NULL. A grouped weight has a tensor for each copy.
+static Error *find_weight(Blueprint *blueprint, const char *prefix, const char *tensor, Weight **weight,
+                          bool *is_later_copy) {
     *weight = NULL;
     if (!tensor || strncmp(tensor, prefix, strlen(prefix)) != 0) return NULL;
     char *name = arena_format(&blueprint->arena, "%s", tensor + strlen(prefix)), *copy = strrchr(name, '/');
     int index = model_parameter(&blueprint->model, name);
-    bool is_later_copy = false;
+    *is_later_copy = false;
     if (index < 0 && copy) {
-        is_later_copy = strcmp(copy, "/0") != 0;
+        *is_later_copy = strcmp(copy, "/0") != 0;
         *copy = '\0';
         index = model_parameter(&blueprint->model, name);
     }
     if (index < 0) return error_input("it has \"%s\", which the model lacks", tensor + strlen(prefix));
-    if (!is_later_copy) *weight = &blueprint->weights[index];
+    *weight = &blueprint->weights[index];
     return NULL;
 }
 
@@ -43,20 +43,25 @@ static bool has_shape(const json_t *dims, Shape shape) {
     return is_equal;
 }
 
-static Error *point_at_tensors(Blueprint *blueprint, const json_t *manifest, const char *file) {
+static Error *point_at_tensors(Blueprint *blueprint, const json_t *manifest, const char *file, const char *prefix) {
     size_t index;
     const json_t *tensor;
     json_array_foreach(json_object_get(manifest, "tensors"), index, tensor) {
         Weight *weight;
-        TRY(find_weight(blueprint, json_string_value(json_object_get(tensor, "name")), &weight));
+        bool is_later_copy;
+        TRY(find_weight(blueprint, prefix, json_string_value(json_object_get(tensor, "name")), &weight,
+                        &is_later_copy));
         if (!weight) continue;
         if (!has_shape(json_object_get(tensor, "shape"), weight->shape))
             return error_input("its \"%s\" is not %s, as the model's is", weight->name,
                                shape_text(weight->shape).chars);
-        weight->start = (TensorRef){.dtype = DTYPE_F32,
-                                    .shape = weight->shape,
-                                    .path = file,
-                                    .offset = json_integer_value(json_object_get(tensor, "offset"))};
+        int64_t offset = json_integer_value(json_object_get(tensor, "offset"));
+        if (is_later_copy) {
+            LIST_PUSH(&blueprint->arena, weight->later_copies, offset);
+            continue;
+        }
+        weight->start = (TensorRef){.dtype = DTYPE_F32, .shape = weight->shape, .path = file, .offset = offset};
+        weight->later_copies.count = 0;
         weight->start_copies = 1;
     }
     return NULL;
@@ -70,7 +75,9 @@ static Error *read_checkpoint(Blueprint *blueprint, int64_t step) {
     bool too_new;
     TRY(read_job_weights(blueprint));
     Error *error = checkpoint_read_manifest(path, step, &manifest, &tensors, &too_new);
-    if (!error) error = point_at_tensors(blueprint, manifest, path_join(&blueprint->arena, path, CHECKPOINT_TENSORS));
+    const char *file = path_join(&blueprint->arena, path, CHECKPOINT_TENSORS);
+    if (!error) error = point_at_tensors(blueprint, manifest, file, "weight/");
+    if (!error) error = point_at_tensors(blueprint, manifest, file, "ema/"); // a weight's average comes before it
     json_decref(manifest);
     blueprint->weights_file = path;
     blueprint->weights_origin = WEIGHTS_OF_CHECKPOINT;
@@ -114,7 +121,9 @@ static Error *read_starting_weights(Blueprint *blueprint) {
 Error *newest_weights_read(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     if (!job->output.dir) return read_job_weights(blueprint);
-    const char *saved = in_run(blueprint, "weights.safetensors");
+    bool has_average;
+    TRY(path_look_up(in_run(blueprint, "ema.safetensors"), &has_average));
+    const char *saved = in_run(blueprint, has_average ? "ema.safetensors" : "weights.safetensors");
     Steps checkpoints;
     int64_t saved_step;
     bool is_saved, wants_other;

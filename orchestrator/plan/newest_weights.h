@@ -4,5 +4,5 @@
 #include "orchestrator/plan/blueprint.h"
 
 // Points the weights at the newest that output.dir has, in weights.safetensors or in a checkpoint. Failing those, it
-// takes model.weights.
+// takes model.weights. Of a run that averages its weights, it takes the averages.
 Error *newest_weights_read(Blueprint *blueprint);

@@ -26,6 +26,7 @@ static Error *take_start(const WeightList *list, Weight *weight, const TensorRef
         return error_input("\"%s\" has %" PRId64 " copies, and the replicas make %d groups", weight->name,
                            value->shape.dims[0], weight->copies);
     weight->start = *value;
+    weight->later_copies.count = 0;
     weight->start_copies = stacked ? value->shape.dims[0] : 1;
     return NULL;
 }

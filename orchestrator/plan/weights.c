@@ -118,6 +118,7 @@ Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     TRY(apply_patterns(blueprint, trainable));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
     TRY(drawn_weights_apply(blueprint));
+    if (blueprint->purpose == PURPOSE_EXPORT) return NULL;
     if (blueprint->purpose != PURPOSE_TRAIN) return newest_weights_read(blueprint);
     if (!job->model.weights) return NULL;
     return job_blame(job, "model.weights", starting_weights_read(blueprint, job->model.weights));

@@ -1,11 +1,11 @@
 // Writes the weights and the trained model. Rank 0 never holds more than a chunk of another stage's weights.
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "comm/liveness.h"
+#include "orchestrator/output/trained_model.h"
 #include "orchestrator/train/collect.h"
 #include "orchestrator/train/parts.h"
 
@@ -50,55 +50,10 @@ Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fin
     return rank_agree(rank);
 }
 
-// Counts the finite values that become infinite in the narrower type.
-static Error *count_overflows(const TensorRef *weight, DType narrow, int64_t *overflows) {
-    float *values = allocate(CHUNK, sizeof *values), *rounded = allocate(CHUNK, sizeof *rounded);
-    void *stored = allocate(CHUNK, (size_t)dtype_size(narrow));
-    Error *error = NULL;
-    for (int64_t first = 0, all = shape_count(weight->shape); first < all; first += CHUNK) {
-        int64_t count = min64(CHUNK, all - first);
-        error = tensor_ref_read(weight, first, count, DTYPE_F32, values);
-        if (error) break;
-        dtype_convert(stored, narrow, values, DTYPE_F32, count);
-        dtype_convert(rounded, DTYPE_F32, stored, narrow, count);
-        for (int64_t i = 0; i < count; i++) *overflows += isfinite(values[i]) && isinf(rounded[i]);
-    }
-    free(stored);
-    free(rounded);
-    free(values);
-    return error;
-}
-
-static Error *warn_of_overflows(const Rank *rank, const NamedTensors *weights, const char *path) {
-    const Blueprint *blueprint = rank->blueprint;
-    const Parameter *first = NULL;
-    int64_t overflows = 0;
-    for (int i = 0; i < weights->count; i++) {
-        int index = model_parameter(&blueprint->model, weights->items[i].name);
-        if (index < 0) continue;
-        const Parameter *parameter = &blueprint->model.parameters.items[index];
-        if (dtype_size(parameter->value.dtype) >= dtype_size(DTYPE_F32)) continue;
-        TRY(count_overflows(&weights->items[i].tensor, parameter->value.dtype, &overflows));
-        if (overflows && !first) first = parameter;
-    }
-    if (first)
-        warnings_add(rank->warnings, WARNING_OVERFLOWED_WEIGHTS,
-                     "%s has infinity in place of %" PRId64 " of the trained values, which overflow %s, the first in "
-                     "\"%s\"; %s has them in float32, so load that into a float32 model",
-                     path, overflows, dtype_name(first->value.dtype), first->name, weights->items[0].tensor.path);
-    return NULL;
-}
-
 static Error *write_model(Trainer *trainer, Arena *arena, const char *weights_path, const char *path) {
     const Blueprint *blueprint = &trainer->blueprint;
-    NamedTensors weights = {0};
-    TRY(safetensors_list(arena, weights_path, &weights));
-    for (int i = 0; i < weights.count; i++) { // of a grouped weight, the first copy
-        int index = model_parameter(&blueprint->model, weights.items[i].name);
-        if (index >= 0) weights.items[i].tensor.shape = blueprint->weights[index].shape;
-    }
-    TRY(onnx_file_save(blueprint->model.file, &weights, path));
-    return warn_of_overflows(&trainer->rank, &weights, path);
+    Onnx__ModelProto *graph = trained_model_graph(arena, &blueprint->model, blueprint->job->model.outputs);
+    return trained_model_write(&blueprint->model, graph, weights_path, path, trainer->rank.warnings);
 }
 
 Error *trainer_save_model(Trainer *trainer, const char *weights_path, const char *path) {

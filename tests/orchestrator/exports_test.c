@@ -150,6 +150,8 @@ Test(exports, a_run_that_is_older_than_model_rules_resumes_unaided) {
     test_train(1, "whole", SET("model.rules=1"));
     test_train(1, "run", SET("model.rules=1") SET("train.steps=2"));
     remove_rules_from("run/job.cfg");
+    assert_status(test_run(1, "tutti verify run"), 0);
+    assert_status(test_run(1, "tutti eval run"), 0);
     cr_expect_not_null(strstr(test_train(2, "run", " --resume" SET("train.steps=3")).err, "earlier_rules"));
     test_train(1, "run", " --resume"); // the stored job now lists the key
     cr_expect(test_same_files("run/weights.safetensors", "whole/weights.safetensors"));
