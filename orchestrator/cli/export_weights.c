@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/folder.h"
+#include "orchestrator/output/best_weights.h"
 #include "orchestrator/output/checkpoint_files.h"
 #include "orchestrator/plan/newest_weights.h"
 #include "orchestrator/plan/starting_weights.h"
@@ -10,10 +10,9 @@
 enum { CHUNK_BYTES = 256 * CHECKPOINT_BLOCK, CHUNK = CHUNK_BYTES / sizeof(float) };
 
 static Error *choose_best(Blueprint *blueprint) {
-    const char *folder = blueprint->job->output.dir, *path = path_join(&blueprint->arena, folder, "best.safetensors");
-    bool exists;
-    TRY(path_look_up(path, &exists));
-    if (exists) return starting_weights_read(blueprint, path);
+    const char *folder = blueprint->job->output.dir, *path;
+    TRY(best_weights_find(&blueprint->arena, folder, &path));
+    if (path) return starting_weights_read(blueprint, path);
     return error_input("%s has no best.safetensors, which a run gets when it first evaluates; leave out --best",
                        folder);
 }

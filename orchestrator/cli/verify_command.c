@@ -10,7 +10,8 @@
 static Error *read_job(const Arguments *arguments, Arena *arena, const Job **job) {
     JobSource source = {0};
     TRY(stored_job_find(arguments, PURPOSE_TRAIN, arena, &source));
-    return job_read(source.path, source.overrides.items, source.overrides.count, PURPOSE_TRAIN, job);
+    return group_agree(arguments->world,
+                       job_read(source.path, source.overrides.items, source.overrides.count, PURPOSE_TRAIN, job));
 }
 
 static Error *verify(Trainer *trainer, Console *console) {
@@ -32,7 +33,7 @@ Error *verify_command(const Arguments *arguments) {
     const Job *job = NULL;
     Trainer *trainer = NULL;
     Console console = console_open(group_rank(world));
-    Error *error = group_agree(world, read_job(arguments, &arena, &job));
+    Error *error = read_job(arguments, &arena, &job);
     bool is_watched = !error && liveness_start(world, job->parallel.timeout);
     if (!error) error = trainer_open(job, PURPOSE_TRAIN, world, &warnings, &trainer);
     if (!error) error = verify(trainer, &console);

@@ -23,6 +23,19 @@ static const char *candidate_path(const RunFolder *folder, Arena *arena) {
 
 const char *best_weights_candidate(RunFolder *folder) { return candidate_path(folder, &folder->arena); }
 
+// The file has no name from when the old weights are set aside until the candidate, which is whole by then, takes it.
+Error *best_weights_find(Arena *arena, const char *folder, const char **path) {
+    const RunFolder run = {.path = folder};
+    const char *const places[] = {best_path(&run, arena), candidate_path(&run, arena)};
+    *path = NULL;
+    for (int i = 0; i < COUNT_OF(places) && !*path; i++) {
+        bool exists;
+        TRY(path_look_up(places[i], &exists));
+        if (exists) *path = places[i];
+    }
+    return NULL;
+}
+
 static Error *replace(const RunFolder *folder, Arena *arena, int64_t old_step, int64_t checkpoint_step) {
     const char *best = best_path(folder, arena), *aside = aside_path(folder, arena, old_step);
     bool sets_aside = old_step && old_step <= checkpoint_step;

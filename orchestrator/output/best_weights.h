@@ -6,6 +6,9 @@
 
 #include "orchestrator/output/run_folder.h"
 
+// For a reader outside the run, which may be training: where the best weights are now, or NULL.
+Error *best_weights_find(Arena *arena, const char *folder, const char **path);
+
 // Where to save new best weights, before best_weights_replace.
 const char *best_weights_candidate(RunFolder *folder);
 // `old_step` is that of the best so far, or 0. `checkpoint_step` is that of the last checkpoint that was begun.

@@ -88,6 +88,9 @@ Test(export_command, a_checkpoint_gives_the_files_of_a_finished_run) {
     expect_export_of_checkpoint(1, "");
     succeed(1, "tutti export run --best --output best");
     cr_expect(test_same_files("best/weights.safetensors", "run/best.safetensors"));
+    succeed(1, "mv run/best.safetensors run/.best-new"); // as in the middle of its replacement
+    succeed(1, "tutti export run --best --output midway");
+    cr_expect(test_same_files("midway/model.onnx", "best/model.onnx"));
 
     size_t bytes;
     const char *name = "run/checkpoints/step-000000004/tensors.bin";
@@ -95,7 +98,7 @@ Test(export_command, a_checkpoint_gives_the_files_of_a_finished_run) {
     tensors[0] ^= 1;
     test_file(name, tensors, bytes);
     expect_one_error(test_run(1, "tutti export run --output out"), 2, "checksum");
-    remove_files("run/checkpoints run/best.safetensors");
+    remove_files("run/checkpoints run/.best-new");
     expect_one_error(test_run(1, "tutti export run --output out"), 2, "neither weights nor a checkpoint");
     expect_one_error(test_run(1, "tutti export run --best --output out"), 2, "no best.safetensors");
 }
