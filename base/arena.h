@@ -34,6 +34,7 @@ void arena_free(Arena *arena);
     }
 
 typedef LIST(const char *) Strings;
+typedef LIST(double) Numbers;
 
 void *list_make_room(Arena *arena, void *items, int count, int *capacity, size_t item_size)
     __attribute__((returns_nonnull));

@@ -74,3 +74,11 @@ double elementary_power_of_ten(double x) {
     double exponent = floor(elementary_log10(x));
     return isfinite(exponent) ? elementary_power(10, (int64_t)exponent) : x;
 }
+
+// 10^t = 10^n * exp(r), with n whole and Taylor's series for the rest.
+double elementary_real_power(double x, double y) {
+    double t = y * elementary_log10(x), n = nearbyint(t), r = (t - n) * M_LN10, sum = 1;
+    if (!(fabs(t) < 400)) return t < 0 ? 0 : t * INFINITY;
+    for (int k = 22; k >= 1; k--) sum = 1 + r / k * sum;
+    return sum * elementary_power(10, (int64_t)n);
+}

@@ -18,3 +18,6 @@ double elementary_log10(double x);
 
 // 10^floor(log10(x)), which is the worth of x's first digit.
 double elementary_power_of_ten(double x);
+
+// x^y, for x above 0. Within 1e-13 of it, relatively, for results from 1e-40 to 1e40.
+double elementary_real_power(double x, double y);

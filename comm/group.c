@@ -77,6 +77,10 @@ int64_t group_sum(Group *group, int64_t value) {
     return value;
 }
 
+void group_sum_each(Group *group, int64_t *values, int64_t count) {
+    reduce_words(group, values, count * (int64_t)sizeof *values, MPI_SUM);
+}
+
 Error *group_agree(Group *group, Error *error) {
     int64_t lowest = error ? group->rank : group->size;
     reduce_words(group, &lowest, sizeof lowest, MPI_MIN);

@@ -27,5 +27,6 @@ void group_broadcast(Group *group, int root, void *data, int64_t bytes);
 // zero, that is an exact all-gather of any type. `bytes` is a multiple of 8.
 void group_merge(Group *group, void *table, int64_t bytes);
 int64_t group_sum(Group *group, int64_t value);
+void group_sum_each(Group *group, int64_t *values, int64_t count);
 // Gives every rank the error of the lowest rank that has one, and takes over this rank's own.
 Error *group_agree(Group *group, Error *error);

@@ -71,6 +71,7 @@ static Error *compile_with(const Pass *passes, int count, const Model *model, co
     compiled->graph = graph_new(&compiled->graph_arena, "main", NULL);
     compiled->graph->evaluator = evaluate_on_cpu;
     compiled->streams = ARENA_NEW(&compiled->arena, StreamUse, request->stream_count);
+    compiled->terms = ARENA_NEW(&compiled->arena, TermUse, request->loss_count);
     ModelWork work = {.compiled = compiled};
     return error_wrap(run_passes(passes, count, compiled->graph, &work, request->verify), "%s", model->file->path);
 }

@@ -17,8 +17,17 @@ typedef struct StreamUse {
     Shape shape;         // of a micro-batch
     int64_t limit;       // above 0: its values index an axis of that length ...
     const char *counted; // ... which holds these
-    int64_t positions;   // of a target under loss.shift: the length of a sequence, whose first labels are not scored
 } StreamUse;
+
+// What became of a term of the loss.
+typedef struct TermUse {
+    bool is_one_number; // the model has taken the mean over the micro-batch itself
+    Shape losses;       // of one sample
+    bool has_labels;    // its target is a class for each loss, and not a distribution over the classes
+    int64_t classes;    // of a cross entropy
+    int64_t positions;  // under loss.shift: the length of a sequence, whose first labels are not scored
+    Shape weights;      // of one sample, with as many axes as `losses`
+} TermUse;
 
 typedef struct ParameterUse {
     bool *on_stage;                          // whether each stage reads it
@@ -33,8 +42,9 @@ typedef struct Compiled {
     struct Graph *graph;
     Arena graph_arena;
     int64_t graph_bytes, scratch_bytes; // that the graph took, and the most that one pass took beside it
-    Table suspicions;      // freed with the graph; by a tensor's name: what may be to blame if its shape does not fit
-    StreamUse *streams;    // by stream
+    Table suspicions;   // freed with the graph; by a tensor's name: what may be to blame if its shape does not fit
+    StreamUse *streams; // by stream
+    TermUse *terms;
     Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
     int stages;

@@ -15,7 +15,15 @@ typedef enum Mode {
     MODE_RUN,      // the outputs, with each node's training_mode obeyed
 } Mode;
 
-typedef enum LossKind { LOSS_CROSS_ENTROPY, LOSS_BINARY_CROSS_ENTROPY, LOSS_MSE, LOSS_L1, LOSS_OUTPUT } LossKind;
+typedef enum LossKind {
+    LOSS_CROSS_ENTROPY,
+    LOSS_BINARY_CROSS_ENTROPY,
+    LOSS_MSE,
+    LOSS_L1,
+    LOSS_OUTPUT,
+    LOSS_HUBER,
+    LOSS_RELATIVE_L2
+} LossKind;
 
 // One term of the loss.
 typedef struct LossSpec {
@@ -24,17 +32,27 @@ typedef struct LossSpec {
     const char *target; // a stream; NULL for LOSS_OUTPUT
     int64_t axis, ignore_index;
     double label_smoothing;
-    int64_t shift; // position t of the output is scored against position t + shift of the target
+    int64_t shift;       // position t of the output is scored against position t + shift of the target
+    double delta;        // Huber's
+    const char *weights; // a stream that weighs the elements' losses, or NULL
+    Numbers class_weights;
+    const char *name; // NULL for a loss that is not a list of terms
+    double weight;    // of the term in the sum; with 0 it gets no gradient
 } LossSpec;
+
+// What an evaluation can find out beside the loss.
+typedef enum EvalMetric { EVAL_TOP5, EVAL_F1, EVAL_AUC, EVAL_MAE, EVAL_RMSE, EVAL_METRIC_COUNT } EvalMetric;
 
 // In MODE_RUN, a float tensor this small is read when compiling, since it may decide a shape.
 enum { SHAPE_DECIDING_ELEMENTS = 16 };
 
-// A stream. The shape is a whole micro-batch's; the compiler decides that of a target which is no input of the model.
+// A stream. The shape is a whole micro-batch's; for a stream that only the loss reads, it is the stored one, and the
+// compiler decides what a target becomes.
 typedef struct StreamInput {
     const char *name;
     Shape shape;
     const TensorRef *value; // if set, the input is this constant
+    bool holds_floats;      // as stored; only of a stream that the model does not read
 } StreamInput;
 
 typedef struct GraphRequest {
@@ -44,9 +62,10 @@ typedef struct GraphRequest {
     int stream_count;
     const LossSpec *losses; // the terms of the loss
     int loss_count;
-    const bool *trainable;      // by parameter
-    Strings stop_gradient;      // patterns of tensors through which no gradient flows back
-    const char *const *anchors; // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
+    bool metrics[EVAL_METRIC_COUNT]; // which to find, for the first term that has a target
+    const bool *trainable;           // by parameter
+    Strings stop_gradient;           // patterns of tensors through which no gradient flows back
+    const char *const *anchors;      // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;
     bool bf16;
     bool verify; // after every pass
@@ -62,4 +81,11 @@ static inline const char *anchor_subject(const char *anchor, bool *gradient) {
     static const char prefix[] = "grad:";
     *gradient = !strncmp(anchor, prefix, sizeof prefix - 1);
     return *gradient ? anchor + sizeof prefix - 1 : anchor;
+}
+
+// The term that the metrics are about, or -1.
+static inline int first_term_with_target(const LossSpec *terms, int count) {
+    for (int i = 0; i < count; i++)
+        if (terms[i].target) return i;
+    return -1;
 }

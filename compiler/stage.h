@@ -14,9 +14,25 @@ static inline GradientKind gradient_kind_of_slot(int slot) {
     return (GradientKind)(slot - gradient_slot(parameter_of_slot(slot), 0));
 }
 
+// What an evaluation finds for a term of the loss. An ITEM is an element, or a label, that the term scores. Those of
+// SCORE_ITEMS and the next four are sums over each sample's items.
+typedef enum ScoreKind {
+    SCORE_ITEMS,          // their weights; or, for classes, 1 for each that counts
+    SCORE_HITS,           // 1 where the first largest logit is the label's
+    SCORE_TOP5_HITS,      // 1 where it is among the first five
+    SCORE_ABSOLUTE_ERROR, // times the weight
+    SCORE_SQUARED_ERROR,  // likewise
+    // These have a pair of floats for each item. The first is its label, or -1 if it does not count.
+    SCORE_PREDICTIONS, // with the predicted class
+    SCORE_MARGINS,     // with the logit of class 1 less that of class 0
+    SCORE_KIND_COUNT
+} ScoreKind;
+
+static inline int score_index(int term, ScoreKind kind) { return term * SCORE_KIND_COUNT + (int)kind; }
+
 typedef enum ResultKind {
-    RESULT_LOSS, // summed over each sample; one number where the model computes its own
-    RESULT_HITS, // likewise
+    RESULT_LOSS,  // summed over each sample; one number where the model computes its own
+    RESULT_SCORE, // its index is a score_index
     RESULT_OUTPUT,
     RESULT_ANCHOR,
     RESULT_STATISTIC, // left untouched where its node did not run

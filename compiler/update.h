@@ -4,26 +4,54 @@
 #include "runtime/kernels/optimizer.h"
 #include "runtime/program.h"
 
+// Most optimizers need only the first two. LAMB and Muon find a direction there, whose norm the host then needs.
 typedef struct UpdatePrograms {
     Executable executable;
-    Program sum_squares; // sums of squares of the gradients
-    Program apply;       // the optimizer; for LAMB, only its direction, and sums of squares of that and of the weights
-    Program descend;     // LAMB's move
+    Program sum_squares;   // of the gradients
+    Program apply;         // the optimizer; for a direction, also the sums of its squares and, for LAMB, the weights'
+    Program orthogonalize; // Muon's directions, as whole matrices
+    Program descend;       // moves the weights along the directions
+    Program average;       // moves the averages toward the weights
 } UpdatePrograms;
 
-// A run of one weight's elements, which starts on a block.
+// Consecutive elements of one weight, which start on a block.
 typedef struct UpdatePiece {
     const char *name;
     int64_t count;
     Address weight, gradient, states[2];
+    Address settings; // an UpdateSettings
     UpdateParams params;
-    // The part that this rank measures, and where its sums go.
+    // The part whose squares this rank sums, and where the sums go.
     int64_t measured_first, measured_count;
     Address gradient_squares, weight_squares, direction_squares;
-    Address rate; // LAMB's for this weight
+    Address rate; // of a direction
 } UpdatePiece;
+
+// A row-major matrix that is to be divided by its norm, and brought near to an orthogonal one, in place.
+typedef struct MuonMatrix {
+    const char *name;
+    int64_t rows, columns;
+    Address values, norm;
+    Address scratch; // of muon_scratch_floats
+} MuonMatrix;
+
+// average += share * (weight - average)
+typedef struct AveragedPiece {
+    const char *name;
+    int64_t count;
+    Address weight, average;
+    Address share; // one float
+} AveragedPiece;
 
 // How many values of state the optimizer keeps for each weight.
 int optimizer_state_count(const UpdateParams *params);
-// SLOT_SETTINGS is to hold an UpdateSettings; the pieces' other slots are the caller's, below `slot_count`.
-void compile_update(const UpdatePiece *pieces, int count, int slot_count, UpdatePrograms *programs);
+static inline bool optimizer_finds_direction(OptimizerKind kind) {
+    return kind == OPTIMIZER_LAMB || kind == OPTIMIZER_MUON;
+}
+int64_t muon_scratch_floats(int64_t rows, int64_t columns);
+
+// All slots but SLOT_CONSTANTS are the caller's, below `slot_count`.
+void update_begin(UpdatePrograms *programs, int slot_count);
+void update_add_piece(UpdatePrograms *programs, const UpdatePiece *piece);
+void update_add_matrix(UpdatePrograms *programs, const MuonMatrix *matrix);
+void update_add_average(UpdatePrograms *programs, const AveragedPiece *piece);

@@ -145,7 +145,9 @@ static void examine_node(Builder *b, Examination *e, const Node *node) {
 static void note_result(Examination *e, const Tensor *result) {
     const Facts *facts = &e->facts[result->id];
     const SampleFlow *flow = &facts->flow;
-    if (flow->dependence == ON_THEIR_SUM && e->computes_own_loss) {
+    // Of several terms, a sum outweighs a mean.
+    bool is_largest = !e->found.summing_node || facts->gain > e->found.loss_gain;
+    if (flow->dependence == ON_THEIR_SUM && e->computes_own_loss && is_largest) {
         e->found.summing_node = flow->cause->origin.name;
         e->found.loss_gain = facts->gain;
     }
@@ -236,7 +238,7 @@ static void examine(Builder *b, void *context) {
             continue;
         }
         ResultKind kind = ((const Result *)node->params)->kind;
-        if (kind == RESULT_LOSS || kind == RESULT_OUTPUT) note_result(e, node->inputs[0]);
+        if (kind == RESULT_LOSS || kind == RESULT_OUTPUT) note_result(e, node->inputs[node->input_count - 1]);
     }
 }
 
@@ -254,14 +256,19 @@ static const char *copy_name(Arena *arena, const char *name) { return name ? are
 
 Error *objective_examine(const Model *model, const GraphRequest *request, SampleReader reader, Arena *arena,
                          Objective *objective) {
-    bool has_loss = request->mode != MODE_PREDICT;
-    Examination e = {
-        .request = request, .reader = reader, .computes_own_loss = has_loss && request->losses[0].kind == LOSS_OUTPUT};
+    int terms = request->mode == MODE_PREDICT ? 0 : request->loss_count;
+    Examination e = {.request = request, .reader = reader};
+    for (int i = 0; i < terms; i++) e.computes_own_loss |= request->losses[i].kind == LOSS_OUTPUT;
     Compiled forward;
     Error *error = compile_forward(model, request, &forward);
     if (!error) error = builder_run(forward.graph, request->samples > 1 ? examine : examine_one_sample, &e);
-    if (!error && has_loss)
-        find_final_activation(&e, graph_find(forward.graph, scored_name(model, &request->losses[0])));
+    for (int i = 0; i < terms; i++) {
+        const LossSpec *term = &request->losses[i];
+        bool takes_logits = term->kind == LOSS_CROSS_ENTROPY || term->kind == LOSS_BINARY_CROSS_ENTROPY;
+        if (error || !takes_logits || e.found.final_activation) continue;
+        find_final_activation(&e, graph_find(forward.graph, scored_name(model, term)));
+        e.found.activated_term = term;
+    }
     if (!error) find_lost_detach(&e, forward.graph);
     *objective = error ? (Objective){0} : e.found;
     objective->mixing_node = copy_name(arena, objective->mixing_node);

@@ -8,15 +8,22 @@ static void infer_init(Builder *b, Node *node) {
 
 static double no_flops(const Node *node) { return (void)node, 0; }
 
+// It copies its last input. Any others only say what it is about.
+static void infer_store(Builder *b, Node *node) {
+    (void)b;
+    const Tensor *value = node->inputs[node->input_count - 1];
+    set_output(node, 0, value->dtype, value->shape);
+}
+
 static void describe_store(const Node *node, Text *text) {
-    static const char *const kinds[] = {"loss", "hits", "output", "anchor", "statistic"};
+    static const char *const kinds[] = {"loss", "score", "output", "anchor", "statistic"};
     text_add(text, "%s", kinds[((const Result *)node->params)->kind]);
 }
 
 static const Op op_init = {"Init", .infer = infer_init, .is_opaque = true, .only_allocates = true};
 const Op op_host_load = {"HostLoad", .kernel = "Copy", .infer = infer_like_input, .flops = no_flops};
 const Op op_host_store = {
-    "HostStore",       .kernel = "Copy",           .infer = infer_like_input, .arrange = arrange_any_strides,
+    "HostStore",       .kernel = "Copy",           .infer = infer_store, .arrange = arrange_any_strides,
     .flops = no_flops, .describe = describe_store, .is_effect = true};
 const Op op_accumulate = {"Accumulate", .infer = infer_like_input, .is_effect = true};
 const Op op_copy = {"Copy", .infer = infer_like_input, .flops = no_flops, .is_effect = true};
@@ -54,6 +61,13 @@ static void emit_store(Builder *b, Tensor *const *inputs, int count, Result resu
 
 void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index) {
     emit_store(b, &x, 1, (Result){.kind = kind, .index = index});
+}
+
+void emit_loss_store(Builder *b, Tensor *losses, int term, Tensor *const *streams, int stream_count) {
+    Tensor **inputs = BUILDER_NEW(b, Tensor *, stream_count + 1);
+    for (int i = 0; i < stream_count; i++) inputs[i] = streams[i];
+    inputs[stream_count] = losses;
+    emit_store(b, inputs, stream_count + 1, (Result){.kind = RESULT_LOSS, .index = term});
 }
 
 void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum) {

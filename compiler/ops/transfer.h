@@ -17,3 +17,5 @@ void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index);
 // Has the host move `running` toward `value` at the step's end.
 void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum);
 void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientKind kind);
+// A RESULT_LOSS, whose stage is also made to load those streams, so that its host can count the term's items in them.
+void emit_loss_store(Builder *b, Tensor *losses, int term, Tensor *const *streams, int stream_count);

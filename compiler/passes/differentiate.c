@@ -143,6 +143,7 @@ void differentiate(Builder *b, void *model_work) {
     Gradients *gradients = gradients_new(b, b->graph);
     b->origin = origin_unplaced(LOSS_NODE, PHASE_BACKWARD);
     for (int term = 0; term < request->loss_count; term++) {
+        if (request->losses[term].weight == 0) continue;
         Tensor *losses = work->losses[term];
         size_t offset = offsetof(MicroBatchSettings, loss_weights) + (size_t)(term * request->samples) * sizeof(float);
         gradients_add(b, gradients, losses, emit_setting(b, DTYPE_F32, tensor_count(losses), offset));

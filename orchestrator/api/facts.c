@@ -27,6 +27,7 @@ void run_refresh_facts(tutti_run *run) {
     if (!facts->replicas) note_job(facts, trainer_facts(run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return;
     facts->step = recorder->facts->step;
+    facts->steps = last_step_of(recorder->facts);
     facts->epoch = recorder->report.epoch;
     facts->step_samples = recorder->report.samples;
     facts->loss = recorder->report.loss;

@@ -25,6 +25,9 @@ static Error *enter_for(tutti_run *run, const char *call, unsigned purposes) {
 static Error *step(tutti_run *run) {
     if (run->ending)
         return error_input("tutti_step: a step has failed; close the run, and open it with TUTTI_MODE_RESUME");
+    if (run->facts.step == run->facts.steps && run->facts.steps < run->recorder.facts->blueprint->steps)
+        return job_error(run->job, "train.patience", "it has run out after step %" PRId64 "; raise it to take more",
+                         run->facts.step);
     if (run->facts.step == run->facts.steps)
         return job_error(run->job, run->job->train.steps ? "train.steps" : "train.epochs",
                          "all %" PRId64 " steps are done; raise it to take more", run->facts.steps);

@@ -17,7 +17,7 @@ struct Dataset {
     Split files; // whose files are read: the training split's, where the evaluation samples are held out from them
     Scratch scratch;
     Allowance allowance;
-    Stream *streams;     // the skipped one has no spec
+    Stream *streams;     // a skipped one has no spec
     FeedBuffer *buffers; // by stream; they serve those that have a feed
     int stream_count;
     int64_t first, count; // this split's part of the files' samples
@@ -68,7 +68,7 @@ static Error *open_stream(Dataset *dataset, int index) {
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
     SourceContext context = {.spec = spec,
-                             .target = dataset->job->loss.target,
+                             .job = dataset->job,
                              .arena = &dataset->arena,
                              .scratch = &dataset->scratch,
                              .buffer = dataset_feed_buffer(dataset, index),
@@ -146,14 +146,14 @@ static Error *hold_out(Dataset *dataset, Split split) {
     return NULL;
 }
 
-static Error *open_streams(Dataset *dataset, Split split, int skipped) {
+static Error *open_streams(Dataset *dataset, Split split, const bool *skipped) {
     for (int i = 0; i < dataset->stream_count; i++)
-        if (i != skipped) TRY(open_stream(dataset, i));
+        if (!skipped || !skipped[i]) TRY(open_stream(dataset, i));
     TRY(count_samples(dataset));
     return holds_out(dataset->job) ? hold_out(dataset, split) : NULL;
 }
 
-Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset) {
+Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **dataset) {
     Dataset *opened = allocate(1, sizeof *opened);
     opened->job = job;
     opened->allowance = START_ALLOWANCE;

@@ -10,9 +10,9 @@ typedef struct Dataset Dataset;
 
 // Whether the job gives the split any samples.
 bool dataset_has_split(const Job *job, Split split);
-// Opens every stream but `skipped` (-1 for none) and checks that their lengths agree. Reads headers, not samples,
-// where the format allows. The job must outlive the dataset.
-Error *dataset_open(const Job *job, Split split, int skipped, Dataset **dataset);
+// Opens every stream but those that `skipped` marks (NULL for none) and checks that their lengths agree. Reads headers,
+// not samples, where the format allows. The job must outlive the dataset.
+Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **dataset);
 void dataset_close(Dataset *dataset); // accepts NULL
 
 int64_t dataset_samples(const Dataset *dataset);

@@ -115,12 +115,12 @@ void list_names(Text *text, const char *const *names, int count) {
 }
 
 static void warn_if_target(const Source *source, const SourceContext *context, const char *only_array) {
-    const char *stream = context->spec->name, *target = context->target;
-    if (!target || strcmp(only_array, target) != 0 || !strcmp(stream, target)) return;
+    const char *stream = context->spec->name;
+    if (!job_has_target(context->job, only_array) || !strcmp(stream, only_array)) return;
     source_warn(context, WARNING_TARGET_AS_INPUT,
                 "%s has no array \"%s\", and its only one is named like the target, so the model would be given its "
                 "answers; name the input's own file, or if this is meant, give the stream `key = \"%s\";`",
-                source->path, stream, target);
+                source->path, stream, only_array);
 }
 
 Error *choose_array(const Source *source, const SourceContext *context, const Strings *names, const char **chosen) {

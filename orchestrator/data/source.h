@@ -42,7 +42,7 @@ typedef struct Allowance {
 // What a format's reader has to work with.
 typedef struct SourceContext {
     const StreamSpec *spec;
-    const char *target; // the name of the loss's stream, or NULL
+    const Job *job;
     Arena *arena;
     Scratch *scratch;
     FeedBuffer *buffer; // in place of a file, unless NULL

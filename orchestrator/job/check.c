@@ -1,9 +1,11 @@
 // The checks that involve more than one key.
 #include <inttypes.h>
+#include <jansson.h>
 #include <string.h>
 
 #include "base/file.h"
 #include "base/table.h"
+#include "orchestrator/job/metric_names.h"
 #include "orchestrator/job/phases.h"
 
 static const char *stream_key(Arena *arena, const StreamSpec *stream, const char *key) {
@@ -62,27 +64,50 @@ static Error *check_streams(const Job *job, Arena *arena) {
     return reads_files ? NULL : job_error(job, "data.streams", "every stream has fill; at least one must read a file");
 }
 
-static bool is_target(const Job *job, const StreamSpec *stream) {
-    return job->loss.target && !strcmp(stream->name, job->loss.target);
-}
-
-static Error *check_target(const Job *job) {
-    if (!job->loss.target) return NULL;
-    for (int i = 0; i < job->data.streams.count; i++)
-        if (is_target(job, &job->data.streams.items[i])) return NULL;
+static Error *check_names_stream(const Job *job, const char *key, const char *name) {
+    if (!name || job_stream(job, name) >= 0) return NULL;
     Text names = {0};
     for (int i = 0; i < job->data.streams.count; i++)
         text_add(&names, "%s\"%s\"", i ? ", " : "", job->data.streams.items[i].name);
-    Error *error = job_error(job, "loss.target", "there is no stream \"%s\"; data.streams has %s", job->loss.target,
-                             text_chars(&names));
+    Error *error = job_error(job, key, "there is no stream \"%s\"; data.streams has %s", name, text_chars(&names));
     text_free(&names);
     return error;
+}
+
+static Error *check_term_name(const Job *job, Arena *arena, int index) {
+    const char *name = job->loss.terms.items[index].name, *key = arena_format(arena, "loss.terms.%d.name", index);
+    json_t *as_text = json_string(name);
+    bool is_text = as_text != NULL;
+    json_decref(as_text);
+    if (!is_text || strlen(name) > LONGEST_TERM_NAME)
+        return job_error(job, key, "must be UTF-8, of at most %d bytes", LONGEST_TERM_NAME);
+    for (int i = 0; i < index; i++)
+        if (!strcmp(job->loss.terms.items[i].name, name))
+            return job_error(job, key, "there are two terms named \"%s\"; rename one", name);
+    return NULL;
+}
+
+static Error *check_loss(const Job *job, Arena *arena) {
+    if (job->loss.terms.count > MOST_LOSS_TERMS)
+        return job_error(job, "loss.terms", "there are %d terms, and the most is %d", job->loss.terms.count,
+                         MOST_LOSS_TERMS);
+    bool counts = false;
+    for (int i = 0; i < job->loss.terms.count; i++) {
+        const LossSpec *term = &job->loss.terms.items[i];
+        if (term->name) TRY(check_term_name(job, arena, i));
+        TRY(check_names_stream(job, loss_key(arena, term, "target"), term->target));
+        TRY(check_names_stream(job, loss_key(arena, term, "weights"), term->weights));
+        counts |= term->weight != 0;
+    }
+    if (!counts) return job_error(job, "loss.terms", "every term has weight = 0, so the loss is always 0");
+    return job_check_metrics(job, arena);
 }
 
 static Error *require_files(const Job *job, Arena *arena, Purpose purpose, Split split, const char *reason) {
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamSpec *stream = &job->data.streams.items[i];
-        if (stream->fill || stream_has_samples(stream, split) || (purpose == PURPOSE_PREDICT && is_target(job, stream)))
+        if (stream->fill || stream_has_samples(stream, split) ||
+            (purpose == PURPOSE_PREDICT && job_loss_reads(job, stream->name)))
             continue;
         return job_error(job, stream_key(arena, stream, split_name(split)), "this key is missing; %s", reason);
     }
@@ -114,12 +139,22 @@ static Error *check_length(const Job *job, Purpose purpose) {
     return NULL;
 }
 
-static Error *check_optimizer(const Job *job) {
-    if (job->optimizer.nesterov && job->optimizer.momentum == 0)
-        return job_error(job, "optimizer.nesterov", "needs an optimizer.momentum above 0, such as 0.9");
-    if (job->optimizer.schedule.min_lr > job->optimizer.lr)
+static Error *check_rule(const Job *job, Arena *arena, const UpdateRule *rule, const char *path) {
+    if (!rule->nesterov || rule->momentum != 0) return NULL;
+    return job_error(job, key_path(arena, path, "nesterov"), "needs an %s.momentum above 0, such as 0.9", path);
+}
+
+static Error *check_optimizer(const Job *job, Arena *arena) {
+    TRY(check_rule(job, arena, &job->optimizer.base, "optimizer"));
+    for (int i = 0; i < job->optimizer.groups.count; i++)
+        TRY(check_rule(job, arena, &job->optimizer.groups.items[i], arena_format(arena, "optimizer.groups.%d", i)));
+    if (job->optimizer.schedule.kind == RATE_EXPONENTIAL && job->optimizer.schedule.min_lr == 0)
+        return job_error(
+            job, "optimizer.schedule.min_lr",
+            "an \"exponential\" optimizer.schedule.kind never reaches 0; give the rate that it is to end at");
+    if (job->optimizer.schedule.min_lr > job->optimizer.base.lr)
         return job_error(job, "optimizer.schedule.min_lr", "%g is above optimizer.lr, which is %g; lower it",
-                         job->optimizer.schedule.min_lr, job->optimizer.lr);
+                         job->optimizer.schedule.min_lr, job->optimizer.base.lr);
     int64_t warmup = job->optimizer.schedule.warmup, steps = job->optimizer.schedule.steps;
     if (steps && warmup > steps)
         return job_error(job, "optimizer.schedule.warmup",
@@ -147,6 +182,11 @@ static Error *check_anchors(const Job *job, Arena *arena) {
             return job_error(job, arena_format(arena, "anchors.%d.name", i),
                              "two anchors are named \"%s\", and would both be written to its file; remove one",
                              anchor->name);
+        if (anchor->kind == ANCHOR_FINAL && job->train.patience)
+            return job_error(
+                job, arena_format(arena, "anchors.%d.kind", i),
+                "\"final\" cannot go together with train.patience, under which no step is known to be the last "
+                "until it is over; use kind = \"every\" with the steps between evaluations");
         table_put(arena, &by_name, anchor->name, anchor);
     }
     return NULL;
@@ -167,9 +207,9 @@ static Error *check_ignored_warnings(const Job *job) {
 
 static Error *check_all(const Job *job, Arena *arena, Purpose purpose) {
     TRY(check_streams(job, arena));
-    if (purpose != PURPOSE_PREDICT) TRY(check_target(job));
+    if (purpose != PURPOSE_PREDICT) TRY(check_loss(job, arena));
     TRY(check_files(job, arena, purpose));
-    TRY(check_optimizer(job));
+    TRY(check_optimizer(job, arena));
     TRY(job_check_batch(job));
     TRY(check_length(job, purpose));
     TRY(check_ignored_warnings(job));

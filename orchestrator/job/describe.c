@@ -54,8 +54,11 @@ static void add_row(Text *text, bool markdown, const Key *group, const Key *key,
 static void describe(Arena *arena, Text *text, bool markdown, const Key *group, const Key *key, const char *path) {
     if (key->type != KEY_GROUP) add_row(text, markdown, group, key, path);
     if (key->type == KEY_LIST) path = key_path(arena, path, key_member(key, "name") ? "NAME" : "INDEX");
-    for (const Key *member = key->members; member && member->name; member++)
+    if (!key->members) return;
+    for (const Key *member = key->members; member->name; member++) {
+        if (key->is_shared_with_parent && key_member(group, member->name)) continue;
         describe(arena, text, markdown, key, member, key_path(arena, path, member->name));
+    }
 }
 
 void job_describe_keys(bool markdown, Text *text) {

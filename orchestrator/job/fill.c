@@ -45,9 +45,9 @@ static Error *unused_key(const Job *job, const KeyGroup *group, const Key *key, 
     return error;
 }
 
-// Streams go by name. Other entries are named by patterns and tensors, which would make obscure keys.
+// Streams and terms go by name. Other entries are named by patterns and tensors, which would make obscure keys.
 static const char *entry_path(Arena *arena, const Key *key, const char *path, const config_setting_t *entry) {
-    const char *name = strcmp(key->name, "streams") ? NULL : setting_entry_name(entry);
+    const char *name = !strcmp(key->name, "streams") || !strcmp(key->name, "terms") ? setting_entry_name(entry) : NULL;
     return name ? key_path(arena, path, name) : arena_format(arena, "%s.%d", path, config_setting_index(entry));
 }
 
@@ -74,15 +74,31 @@ static const Key *row_for_kind(const Key *first, int kind) {
     return first;
 }
 
+static bool lists_terms(const Job *job) {
+    const config_setting_t *terms = job_setting(job, "loss.terms");
+    return terms && (!config_setting_is_list(terms) || config_setting_length(terms));
+}
+
+// What a group of weights leaves out comes from `optimizer`, as far as the group's kind uses it.
+static const config_setting_t *setting_of(Job *job, const KeyGroup *group, const Key *key, int kind) {
+    const config_setting_t *own = group->setting ? config_setting_get_member(group->setting, key->name) : NULL;
+    bool inherits = !strcmp(group->key->name, "groups") && key_serves(key, kind);
+    return own || !inherits ? own : job_setting(job, key_path(&job->arena, "optimizer", key->name));
+}
+
 static Error *fill_member(Job *job, Purpose purpose, const KeyGroup *group, const Key *first_row) {
     int kind = key_chosen_kind(group->key, group->record);
     const Key *key = row_for_kind(first_row, kind);
     const char *path = key_path(&job->arena, group->path, key->name);
-    const config_setting_t *setting = group->setting ? config_setting_get_member(group->setting, key->name) : NULL;
+    const config_setting_t *setting = setting_of(job, group, key, kind);
     void *field = group->record + key->offset;
     if (key->type == KEY_GROUP) return fill_group(job, purpose, &(KeyGroup){key, path, setting, group->record});
 
     value_set_default(key, field);
+    if (!strcmp(group->path, "loss") && key->type != KEY_LIST && lists_terms(job))
+        return setting
+                   ? job_error(job, path, "cannot go together with loss.terms; move it into the term that it is for")
+                   : NULL;
     if (!setting) return is_needed(key, purpose) && key_serves(key, kind) ? missing_key(job, key, path) : NULL;
     if (key->type == KEY_LIST) return fill_list(job, purpose, key, path, setting, field);
     TRY(job_blame(job, path, value_read(job, key, setting, field)));
@@ -107,7 +123,16 @@ static Error *fill_group(Job *job, Purpose purpose, const KeyGroup *group) {
     return NULL;
 }
 
+static void complete_lists(Job *job) {
+    job->loss.plain.weight = 1;
+    if (!job->loss.terms.count) LIST_PUSH(&job->arena, job->loss.terms, job->loss.plain);
+    for (int i = 0; i < job->optimizer.groups.count; i++)
+        if (!job_setting(job, arena_format(&job->arena, "optimizer.groups.%d.lr", i)))
+            job->optimizer.groups.items[i].lr = job->optimizer.base.lr; // and not its own kind's default
+}
+
 Error *job_fill(Job *job, Purpose purpose) {
-    return fill_group(job, purpose,
-                      &(KeyGroup){&job_root, "", config_root_setting(&job->origins->config), (char *)job});
+    TRY(fill_group(job, purpose, &(KeyGroup){&job_root, "", config_root_setting(&job->origins->config), (char *)job}));
+    complete_lists(job);
+    return NULL;
 }

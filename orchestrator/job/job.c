@@ -1,11 +1,9 @@
 #include "orchestrator/job/job.h"
 
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/elementary.h"
 #include "orchestrator/job/phases.h"
 #include "orchestrator/job/syntax.h"
 
@@ -67,17 +65,32 @@ const char *job_choice(const Job *job, const char *key) {
     return found->choices.names[*(const int *)(const void *)((const char *)job + found->offset)];
 }
 
-double job_learning_rate(const Job *job, int64_t step, int64_t steps) {
-    double rate = job->optimizer.lr, least = job->optimizer.schedule.min_lr;
-    int64_t warmup = job->optimizer.schedule.warmup;
-    if (step <= warmup) return rate * (double)step / (double)warmup;
-    if (job->optimizer.schedule.kind == RATE_CONSTANT) return rate;
-    if (job->optimizer.schedule.steps) steps = job->optimizer.schedule.steps;
-    if (step > steps) return least;
-    double progress = (double)(step - 1 - warmup) / (double)(steps - warmup);
-    double left =
-        job->optimizer.schedule.kind == RATE_LINEAR ? 1 - progress : (1 + elementary_cos(M_PI * progress)) / 2;
-    return least + (rate - least) * left;
+const char *loss_kind_name(LossKind kind) {
+    return key_member(key_member(&job_root, "loss"), "kind")->choices.names[kind];
+}
+
+const char *loss_key(Arena *arena, const LossSpec *term, const char *key) {
+    return term->name ? arena_format(arena, "loss.terms.%s.%s", term->name, key) : arena_format(arena, "loss.%s", key);
+}
+
+static bool is_named(const char *name, const char *stream) { return name && !strcmp(name, stream); }
+
+int job_stream(const Job *job, const char *name) {
+    for (int i = 0; i < job->data.streams.count; i++)
+        if (is_named(name, job->data.streams.items[i].name)) return i;
+    return -1;
+}
+
+bool job_has_target(const Job *job, const char *stream) {
+    for (int i = 0; i < job->loss.terms.count; i++)
+        if (is_named(job->loss.terms.items[i].target, stream)) return true;
+    return false;
+}
+
+bool job_loss_reads(const Job *job, const char *stream) {
+    for (int i = 0; i < job->loss.terms.count; i++)
+        if (is_named(job->loss.terms.items[i].weights, stream)) return true;
+    return job_has_target(job, stream);
 }
 
 bool job_ignores(const Job *job, WarningKind kind) {

@@ -12,8 +12,6 @@
 #include "orchestrator/job/feed.h"
 #include "runtime/kernels/optimizer.h"
 
-typedef LIST(double) Numbers;
-
 typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS } FillKind;
 
 typedef struct StreamSpec {
@@ -57,7 +55,17 @@ typedef struct AnchorSpec {
     int64_t every;
 } AnchorSpec;
 
-typedef enum RateKind { RATE_CONSTANT, RATE_LINEAR, RATE_COSINE } RateKind;
+// How some weights are updated: by the keys of `optimizer` itself, or by those of one of its groups.
+typedef struct UpdateRule {
+    OptimizerKind kind;
+    double lr, weight_decay, momentum, beta1, beta2, eps, alpha;
+    bool nesterov;
+    Strings weights; // a group's patterns
+} UpdateRule;
+
+enum { MOST_LOSS_TERMS = 64, LONGEST_TERM_NAME = 100 };
+
+typedef enum RateKind { RATE_CONSTANT, RATE_LINEAR, RATE_COSINE, RATE_WSD, RATE_EXPONENTIAL, RATE_PLATEAU } RateKind;
 typedef enum Schedule { SCHEDULE_1F1B, SCHEDULE_GPIPE, SCHEDULE_ZERO_BUBBLE, SCHEDULE_SEQUENTIAL } Schedule;
 typedef enum Precision { PRECISION_FP32, PRECISION_BF16 } Precision;
 
@@ -81,18 +89,22 @@ typedef struct Job {
         bool shuffle, drop_last;
         double eval_fraction;
     } data;
-    LossSpec loss;
     struct {
-        OptimizerKind kind;
-        double lr, weight_decay, momentum, beta1, beta2, eps, alpha;
+        LossSpec plain;       // the keys of `loss` itself
+        LIST(LossSpec) terms; // all that there are: where the job lists none, a copy of `plain`
+    } loss;
+    struct {
+        UpdateRule base; // the keys of `optimizer` itself
+        LIST(UpdateRule) groups;
         double clip_norm; // 0: no clipping
-        bool nesterov;
+        double ema;       // 0: no average is kept
         Strings no_decay;
         struct {
             RateKind kind;
             int64_t warmup;
             int64_t steps; // 0: the run's
-            double min_lr;
+            double min_lr, factor;
+            int64_t decay, patience;
         } schedule;
     } optimizer;
     struct {
@@ -105,6 +117,9 @@ typedef struct Job {
         int64_t seed;
         Precision precision;
         int64_t eval_every; // 0: at each epoch's end
+        Strings metrics;
+        const char *best; // NULL: eval_loss
+        int64_t patience; // 0: no early end
     } train;
     struct {
         int64_t stages;
@@ -148,8 +163,15 @@ Error *job_check_lanes(const Job *job, int ranks, bool keep_micro);
 const char *job_choice(const Job *job, const char *key);
 // Whether output.ignore_warnings lists the kind.
 bool job_ignores(const Job *job, WarningKind kind);
-// The learning rate of `step` (from 1) in a run of `steps`.
-double job_learning_rate(const Job *job, int64_t step, int64_t steps);
+// The word for a kind of loss, such as "mse".
+const char *loss_kind_name(LossKind kind);
+// The dotted name of a term's key: "loss.target", or "loss.terms.NAME.target".
+const char *loss_key(Arena *arena, const LossSpec *term, const char *key);
+// The index of the stream with that name, or -1. The name may be NULL.
+int job_stream(const Job *job, const char *name);
+// Whether a term of the loss has that stream as its target; and as its target or its weights.
+bool job_has_target(const Job *job, const char *stream);
+bool job_loss_reads(const Job *job, const char *stream);
 
 // Bad input that is the fault of one key: "FILE:LINE: KEY: message", or "--set KEY: message" for an override.
 // Entries of lists go by name or index: "data.streams.x.train", "anchors.0.name".

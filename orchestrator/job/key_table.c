@@ -17,16 +17,20 @@
 #define LENGTH_FROM(least) {least, 1e15}
 
 #define ADAM_FAMILY (BIT(OPTIMIZER_ADAM) | BIT(OPTIMIZER_ADAMW) | BIT(OPTIMIZER_LAMB))
-#define DECAYING (BIT(RATE_LINEAR) | BIT(RATE_COSINE))
+#define DECAYING (BIT(RATE_LINEAR) | BIT(RATE_COSINE) | BIT(RATE_WSD) | BIT(RATE_EXPONENTIAL))
 
 static const char *const token_types[] = {[DTYPE_U8] = "uint8", [DTYPE_U16] = "uint16", [DTYPE_U32] = "uint32"};
 static const char *const losses[] = {
     [LOSS_CROSS_ENTROPY] = "cross_entropy", [LOSS_BINARY_CROSS_ENTROPY] = "binary_cross_entropy",
-    [LOSS_MSE] = "mse", [LOSS_L1] = "l1", [LOSS_OUTPUT] = "output"};
+    [LOSS_MSE] = "mse", [LOSS_L1] = "l1", [LOSS_OUTPUT] = "output", [LOSS_HUBER] = "huber",
+    [LOSS_RELATIVE_L2] = "relative_l2"};
 static const char *const optimizers[] = {
     [OPTIMIZER_SGD] = "sgd", [OPTIMIZER_ADAM] = "adam", [OPTIMIZER_ADAMW] = "adamw",
-    [OPTIMIZER_LAMB] = "lamb", [OPTIMIZER_RMSPROP] = "rmsprop", [OPTIMIZER_ADAGRAD] = "adagrad"};
-static const char *const rates[] = {[RATE_CONSTANT] = "constant", [RATE_LINEAR] = "linear", [RATE_COSINE] = "cosine"};
+    [OPTIMIZER_LAMB] = "lamb", [OPTIMIZER_RMSPROP] = "rmsprop", [OPTIMIZER_ADAGRAD] = "adagrad",
+    [OPTIMIZER_MUON] = "muon"};
+static const char *const rates[] = {
+    [RATE_CONSTANT] = "constant", [RATE_LINEAR] = "linear", [RATE_COSINE] = "cosine", [RATE_WSD] = "wsd",
+    [RATE_EXPONENTIAL] = "exponential", [RATE_PLATEAU] = "plateau"};
 static const char *const precisions[] = {[PRECISION_FP32] = "fp32", [PRECISION_BF16] = "bf16"};
 static const char *const schedules[] = {
     [SCHEDULE_1F1B] = "1f1b", [SCHEDULE_GPIPE] = "gpipe",
@@ -72,7 +76,7 @@ static const Key model_keys[] = {
     {0}};
 
 static const Key stream_keys[] = {
-    {"name", KEY_STRING, STREAM(name), "An input of the model, or the loss's target.", NEED_ALWAYS},
+    {"name", KEY_STRING, STREAM(name), "An input of the model, or a target or the weights of the loss.", NEED_ALWAYS},
     {"train", KEY_FILES, STREAM(files[SPLIT_TRAIN]), "A file, or a pattern whose matches are read in sorted order."},
     {"eval", KEY_FILES, STREAM(files[SPLIT_EVAL]), "The same, for evaluation and prediction."},
     {"key", KEY_STRING, STREAM(key), "The array of an .npz file, or the data set of an HDF5 file.",
@@ -93,7 +97,7 @@ static const Key stream_keys[] = {
     {0}};
 
 static const Key data_keys[] = {
-    {"streams", KEY_LIST, JOB(data.streams), "One for each input of the model, and one for the target.", NEED_ALWAYS,
+    {"streams", KEY_LIST, JOB(data.streams), "One for each input of the model, and one for each that only the loss reads.", NEED_ALWAYS,
      .members = stream_keys, .entry_size = sizeof(StreamSpec)},
     {"shuffle", KEY_BOOL, JOB(data.shuffle), "Gives each epoch a new order, drawn from train.seed.", .fallback = true},
     {"drop_last", KEY_BOOL, JOB(data.drop_last), "With false, an epoch ends with a short step over what is left.",
@@ -102,22 +106,40 @@ static const Key data_keys[] = {
      "Holds out this share of the last training samples, where there are no eval files.", .range = BELOW_ONE},
     {0}};
 
+// The keys of a LossSpec that lies at that offset.
+#define LOSS_KEYS(at) \
+    {"kind", KEY_CHOICE, (at) + offsetof(LossSpec, kind), "Both cross entropies take logits; with \"output\" the model computes it.", \
+     NEED_TO_SCORE, .choices = CHOICES(losses)}, \
+    {"output", KEY_STRING, (at) + offsetof(LossSpec, output), "The tensor that is scored: an output, or any other of the model.", \
+     .derived = "the first output"}, \
+    {"target", KEY_STRING, (at) + offsetof(LossSpec, target), "The stream that it is compared with.", NEED_TO_SCORE, \
+     .kinds = ~BIT(LOSS_OUTPUT)}, \
+    {"axis", KEY_INTEGER, (at) + offsetof(LossSpec, axis), "The output's axis of classes.", \
+     .fallback = -1, .range = {-INT32_MAX, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)}, \
+    {"ignore_index", KEY_INTEGER, (at) + offsetof(LossSpec, ignore_index), "Targets of this value are not counted.", \
+     .fallback = -100, .range = ANY_INTEGER, .kinds = BIT(LOSS_CROSS_ENTROPY)}, \
+    {"shift", KEY_INTEGER, (at) + offsetof(LossSpec, shift), \
+     "Scores position t of the output against position t + shift of the target: 1 for a language model's labels.", \
+     .range = {0, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)}, \
+    {"label_smoothing", KEY_NUMBER, (at) + offsetof(LossSpec, label_smoothing), "The share of a target that is spread over all classes.", \
+     .range = {0, 1}, .kinds = BIT(LOSS_CROSS_ENTROPY)}, \
+    {"class_weights", KEY_NUMBERS, (at) + offsetof(LossSpec, class_weights), "A weight for each class, as in PyTorch.", \
+     .range = NOT_NEGATIVE, .kinds = BIT(LOSS_CROSS_ENTROPY)}, \
+    {"delta", KEY_NUMBER, (at) + offsetof(LossSpec, delta), "The error at which the loss turns from a square into a line.", \
+     .fallback = 1, .range = {FLT_MIN, FLT_MAX}, .kinds = BIT(LOSS_HUBER)}, \
+    {"weights", KEY_STRING, (at) + offsetof(LossSpec, weights), "A stream that weighs the elements' losses, such as a mask."}
+
+static const Key term_keys[] = {
+    {"name", KEY_STRING, offsetof(LossSpec, name), "Its name in the metrics.", NEED_ALWAYS},
+    {"weight", KEY_NUMBER, offsetof(LossSpec, weight), "Its factor in the sum. With 0 it is only reported.",
+     .fallback = 1, .range = ANY_FLOAT},
+    LOSS_KEYS(0),
+    {0}};
+
 static const Key loss_keys[] = {
-    {"kind", KEY_CHOICE, JOB(loss.kind), "Both cross entropies take logits; with \"output\" the model computes it.",
-     NEED_TO_SCORE, .choices = CHOICES(losses)},
-    {"output", KEY_STRING, JOB(loss.output), "The tensor that is scored: an output, or any other of the model.",
-     .derived = "the first output"},
-    {"target", KEY_STRING, JOB(loss.target), "The stream that it is compared with.", NEED_TO_SCORE,
-     .kinds = ~BIT(LOSS_OUTPUT)},
-    {"axis", KEY_INTEGER, JOB(loss.axis), "The output's axis of classes.",
-     .fallback = -1, .range = {-INT32_MAX, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
-    {"ignore_index", KEY_INTEGER, JOB(loss.ignore_index), "Targets of this value are not counted.",
-     .fallback = -100, .range = ANY_INTEGER, .kinds = BIT(LOSS_CROSS_ENTROPY)},
-    {"shift", KEY_INTEGER, JOB(loss.shift),
-     "Scores position t of the output against position t + shift of the target: 1 for a language model's labels.",
-     .range = {0, INT32_MAX}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
-    {"label_smoothing", KEY_NUMBER, JOB(loss.label_smoothing), "The share of a target that is spread over all classes.",
-     .range = {0, 1}, .kinds = BIT(LOSS_CROSS_ENTROPY)},
+    LOSS_KEYS(JOB(loss.plain)),
+    {"terms", KEY_LIST, JOB(loss.terms), "In place of the keys above: several losses, each of which takes those keys.",
+     .members = term_keys, .entry_size = sizeof(LossSpec), .is_shared_with_parent = true},
     {0}};
 
 static const Key rate_keys[] = {
@@ -126,36 +148,57 @@ static const Key rate_keys[] = {
     {"warmup", KEY_INTEGER, JOB(optimizer.schedule.warmup), "Steps over which the rate climbs to optimizer.lr.",
      .range = LENGTH_FROM(0)},
     {"min_lr", KEY_NUMBER, JOB(optimizer.schedule.min_lr), "The rate that the decay ends at.",
-     .range = NOT_NEGATIVE, .kinds = DECAYING},
+     .range = NOT_NEGATIVE, .kinds = DECAYING | BIT(RATE_PLATEAU)},
     {"steps", KEY_INTEGER, JOB(optimizer.schedule.steps), "The schedule's length, warm-up included.",
      .derived = "the run's", .range = LENGTH_FROM(1), .kinds = DECAYING},
+    {"decay", KEY_INTEGER, JOB(optimizer.schedule.decay), "The last steps, over which the rate falls in a line.", NEED_ALWAYS,
+     .range = LENGTH_FROM(1), .kinds = BIT(RATE_WSD)},
+    {"patience", KEY_INTEGER, JOB(optimizer.schedule.patience), "Evaluations in a row with no new best that lower the rate.",
+     .fallback = 10, .range = POSITIVE, .kinds = BIT(RATE_PLATEAU)},
+    {"factor", KEY_NUMBER, JOB(optimizer.schedule.factor), "What the rate is then multiplied by.",
+     .fallback = 0.1, .range = BELOW_ONE, .kinds = BIT(RATE_PLATEAU)},
+    {0}};
+
+// The keys of an UpdateRule that lies at that offset.
+#define RULE_KEYS(at, kind_need) \
+    {"kind", KEY_CHOICE, (at) + offsetof(UpdateRule, kind), "The update rule, with PyTorch's formulas.", kind_need, \
+     .choices = CHOICES(optimizers)}, \
+    {"lr", KEY_NUMBER, (at) + offsetof(UpdateRule, lr), "The learning rate.", \
+     .fallback = 1e-3, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_SGD) | ADAM_FAMILY | BIT(OPTIMIZER_MUON)}, \
+    {"lr", KEY_NUMBER, (at) + offsetof(UpdateRule, lr), "The learning rate.", \
+     .fallback = 1e-2, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_RMSPROP) | BIT(OPTIMIZER_ADAGRAD)}, \
+    {"weight_decay", KEY_NUMBER, (at) + offsetof(UpdateRule, weight_decay), \
+     "Times the weight, joins the gradient; in adamw, lamb and muon, the update. Unlike in PyTorch, adamw has none by default.", .range = NOT_NEGATIVE}, \
+    {"momentum", KEY_NUMBER, (at) + offsetof(UpdateRule, momentum), "The share of the last update that is kept.", \
+     .range = {0, 1}, .kinds = BIT(OPTIMIZER_SGD)}, \
+    {"momentum", KEY_NUMBER, (at) + offsetof(UpdateRule, momentum), "The decay of the gradient's running mean.", \
+     .fallback = 0.95, .range = {0, 1}, .kinds = BIT(OPTIMIZER_MUON)}, \
+    {"nesterov", KEY_BOOL, (at) + offsetof(UpdateRule, nesterov), "Uses Nesterov's momentum.", .kinds = BIT(OPTIMIZER_SGD)}, \
+    {"beta1", KEY_NUMBER, (at) + offsetof(UpdateRule, beta1), "The decay of the gradient's running mean.", \
+     .fallback = 0.9, .range = BELOW_ONE, .kinds = ADAM_FAMILY}, \
+    {"beta2", KEY_NUMBER, (at) + offsetof(UpdateRule, beta2), "The decay of the squared gradient's running mean.", \
+     .fallback = 0.999, .range = BELOW_ONE, .kinds = ADAM_FAMILY}, \
+    {"alpha", KEY_NUMBER, (at) + offsetof(UpdateRule, alpha), "The decay of the squared gradient's running mean.", \
+     .fallback = 0.99, .range = BELOW_ONE, .kinds = BIT(OPTIMIZER_RMSPROP)}, \
+    {"eps", KEY_NUMBER, (at) + offsetof(UpdateRule, eps), "Is added to the update's denominator.", \
+     .fallback = 1e-8, .range = NOT_NEGATIVE, .kinds = ADAM_FAMILY | BIT(OPTIMIZER_RMSPROP)}, \
+    {"eps", KEY_NUMBER, (at) + offsetof(UpdateRule, eps), "Is added to the update's denominator.", \
+     .fallback = 1e-10, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_ADAGRAD)}
+
+static const Key group_keys[] = {
+    {"weights", KEY_STRINGS, offsetof(UpdateRule, weights), "Patterns of weights. The first group that matches counts.", NEED_ALWAYS},
+    RULE_KEYS(0, NEED_NEVER),
     {0}};
 
 static const Key optimizer_keys[] = {
-    {"kind", KEY_CHOICE, JOB(optimizer.kind), "The update rule, with PyTorch's formulas.", NEED_TO_TRAIN,
-     .choices = CHOICES(optimizers)},
-    {"lr", KEY_NUMBER, JOB(optimizer.lr), "The learning rate.",
-     .fallback = 1e-3, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_SGD) | ADAM_FAMILY},
-    {"lr", KEY_NUMBER, JOB(optimizer.lr), "The learning rate.",
-     .fallback = 1e-2, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_RMSPROP) | BIT(OPTIMIZER_ADAGRAD)},
-    {"weight_decay", KEY_NUMBER, JOB(optimizer.weight_decay),
-     "Times the weight, joins the gradient; in adamw and lamb, the update. Unlike in PyTorch, adamw has none by default.", .range = NOT_NEGATIVE},
+    RULE_KEYS(JOB(optimizer.base), NEED_TO_TRAIN),
+    {"groups", KEY_LIST, JOB(optimizer.groups), "Weights with their own values of the keys above. What a group leaves out comes from there.",
+     .members = group_keys, .entry_size = sizeof(UpdateRule), .is_shared_with_parent = true},
     {"no_decay", KEY_STRINGS, JOB(optimizer.no_decay), "Patterns of weights that do not decay."},
     {"clip_norm", KEY_NUMBER, JOB(optimizer.clip_norm), "Scales the gradients down to this joint norm; 0 never does.",
      .range = NOT_NEGATIVE},
-    {"momentum", KEY_NUMBER, JOB(optimizer.momentum), "The share of the last update that is kept.",
-     .range = {0, 1}, .kinds = BIT(OPTIMIZER_SGD)},
-    {"nesterov", KEY_BOOL, JOB(optimizer.nesterov), "Uses Nesterov's momentum.", .kinds = BIT(OPTIMIZER_SGD)},
-    {"beta1", KEY_NUMBER, JOB(optimizer.beta1), "The decay of the gradient's running mean.",
-     .fallback = 0.9, .range = BELOW_ONE, .kinds = ADAM_FAMILY},
-    {"beta2", KEY_NUMBER, JOB(optimizer.beta2), "The decay of the squared gradient's running mean.",
-     .fallback = 0.999, .range = BELOW_ONE, .kinds = ADAM_FAMILY},
-    {"alpha", KEY_NUMBER, JOB(optimizer.alpha), "The decay of the squared gradient's running mean.",
-     .fallback = 0.99, .range = BELOW_ONE, .kinds = BIT(OPTIMIZER_RMSPROP)},
-    {"eps", KEY_NUMBER, JOB(optimizer.eps), "Is added to the update's denominator.",
-     .fallback = 1e-8, .range = NOT_NEGATIVE, .kinds = ADAM_FAMILY | BIT(OPTIMIZER_RMSPROP)},
-    {"eps", KEY_NUMBER, JOB(optimizer.eps), "Is added to the update's denominator.",
-     .fallback = 1e-10, .range = NOT_NEGATIVE, .kinds = BIT(OPTIMIZER_ADAGRAD)},
+    {"ema", KEY_NUMBER, JOB(optimizer.ema), "The decay of a running average of the weights, which is evaluated and saved; 0 keeps none.",
+     .range = BELOW_ONE},
     {"schedule", KEY_GROUP, .members = rate_keys},
     {0}};
 
@@ -177,6 +220,10 @@ static const Key train_keys[] = {
      .choices = CHOICES(precisions)},
     {"eval_every", KEY_INTEGER, JOB(train.eval_every), "Steps between evaluations.",
      .derived = "each epoch's end and the last step", .range = LENGTH_FROM(1)},
+    {"metrics", KEY_STRINGS, JOB(train.metrics), "More scores for each evaluation: any of top5, f1, auc, mae and rmse."},
+    {"best", KEY_STRING, JOB(train.best), "The field of an evaluation that chooses best.safetensors.", .derived = "eval_loss"},
+    {"patience", KEY_INTEGER, JOB(train.patience), "Ends the run after this many evaluations in a row with no new best.",
+     .derived = "no early end", .range = POSITIVE},
     {0}};
 
 static const Key placement_keys[] = {

@@ -47,6 +47,7 @@ typedef struct Key {
     unsigned kinds;
     const struct Key *members;
     size_t entry_size;
+    bool is_shared_with_parent; // of a list whose entries take the keys of its own group, as loss.terms does
 } Key;
 
 typedef LIST(char) Entries; // any LIST, to be stepped through by `entry_size`

@@ -35,9 +35,15 @@ static bool is_worth_writing(const Job *job, const Key *key, const char *path, c
     return key_has_default(key) || !value_is_default(key, field) || (key->need && job_setting(job, path));
 }
 
+// A loss is written as it was given: by its own keys, or by its terms.
+static bool is_other_form_of_loss(const Job *job, const char *path, const Key *key) {
+    bool lists_terms = job->loss.terms.items[0].name != NULL;
+    return !strcmp(path, "loss") && lists_terms != (key->type == KEY_LIST);
+}
+
 static void write_members(Writer *writer, const Key *group, const char *path, const char *record, int indent) {
     for (const Key *key = group->members; key->name; key++) {
-        if (!key_serves(key, key_chosen_kind(group, record))) continue;
+        if (!key_serves(key, key_chosen_kind(group, record)) || is_other_form_of_loss(writer->job, path, key)) continue;
         const char *inner = key_path(&writer->arena, path, key->name);
         const void *field = record + key->offset;
         if (key->type == KEY_GROUP) {

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <isa-l/crc.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
@@ -147,16 +148,30 @@ static Error *write_scalars(const EventFile *file, int64_t step, const Scalar *s
     return write_event(file, event);
 }
 
+// Each is an event of its own, so that no event grows past LONGEST_EVENT. "eval_f1" becomes "eval/f1".
+static Error *write_extra_fields(const EventFile *file, int64_t step, const char *section, const ExtraFields *extra) {
+    for (int i = 0; i < extra->count; i++) {
+        const char *field = extra->items[i].field;
+        char tag[LONGEST_TERM_NAME + sizeof "train/loss/"];
+        snprintf(tag, sizeof tag, "%s/%s", section,
+                 !strncmp(field, "eval_", strlen("eval_")) ? field + strlen("eval_") : field);
+        TRY(write_scalars(file, step, &(Scalar){.tag = tag, .value = extra->items[i].value}, 1));
+    }
+    return NULL;
+}
+
 Error *event_file_add_step(const EventFile *file, const StepReport *report, double seconds) {
     Scalar scalars[] = {{"train/loss", report->loss},
                         {"train/lr", report->learning_rate},
                         {"train/grad_norm", report->gradient_norm},
                         {"speed/step_ms", 1e3 * seconds},
                         {"speed/samples_per_s", (double)report->samples / fmax(seconds, 1e-9)}};
-    return write_scalars(file, report->step, scalars, COUNT_OF(scalars));
+    TRY(write_scalars(file, report->step, scalars, COUNT_OF(scalars)));
+    return write_extra_fields(file, report->step, "train", &report->terms);
 }
 
 Error *event_file_add_scores(const EventFile *file, int64_t step, const Scores *scores) {
     Scalar scalars[] = {{"eval/loss", scores->loss}, {"eval/accuracy", scores->accuracy}};
-    return write_scalars(file, step, scalars, scores->has_accuracy ? 2 : 1);
+    TRY(write_scalars(file, step, scalars, scores->has_accuracy ? 2 : 1));
+    return write_extra_fields(file, step, "eval", &scores->more);
 }

@@ -12,11 +12,11 @@
 
 static const char CLAIMS[] = ".written", METRICS[] = "metrics.jsonl", WEIGHTS[] = "weights.safetensors";
 // Training would write over these.
-static const char *const training_files[] = {METRICS,      "job.cfg",         WEIGHTS,       "best.safetensors",
-                                             "model.onnx", "model.onnx.data", "summary.json"};
+static const char *const training_files[] = {METRICS,      "job.cfg",         WEIGHTS,        "best.safetensors",
+                                             "model.onnx", "model.onnx.data", "summary.json", "ema.safetensors"};
 // These tell of one step. The summary goes first, since it vouches for the weights.
-static const char *const result_files[] = {"summary.json", "eval.json",       "report.html",
-                                           "model.onnx",   "model.onnx.data", WEIGHTS};
+static const char *const result_files[] = {"summary.json",    "eval.json",       "report.html", "model.onnx",
+                                           "model.onnx.data", "ema.safetensors", WEIGHTS};
 
 enum { LARGEST_LIST = 64 << 20 };
 

@@ -7,10 +7,12 @@
 
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/tensor_names.h"
+#include "orchestrator/job/metric_names.h"
 #include "orchestrator/plan/drawn_weights.h"
 #include "orchestrator/plan/kept_outputs.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
+#include "orchestrator/plan/progress_check.h"
 #include "orchestrator/plan/streams.h"
 #include "orchestrator/plan/weights.h"
 
@@ -29,27 +31,37 @@ static Error *check_tensor_name(const Blueprint *blueprint, const char *key, con
                      blueprint->model.outputs.items[0], name, nearest_hint(&nearest).chars);
 }
 
-static Error *check_tensor_names(const Blueprint *blueprint) {
+static Error *check_tensor_names(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     for (int i = 0; i < job->model.stop_gradient.count; i++)
         TRY(check_tensor_name(blueprint, "model.stop_gradient", job->model.stop_gradient.items[i], true));
-    return job->loss.output ? check_tensor_name(blueprint, "loss.output", job->loss.output, false) : NULL;
+    for (int i = 0; i < job->loss.terms.count; i++) {
+        const LossSpec *term = &job->loss.terms.items[i];
+        if (term->output)
+            TRY(check_tensor_name(blueprint, loss_key(&blueprint->arena, term, "output"), term->output, false));
+    }
+    return NULL;
 }
 
-// Predicting needs no target, unless the target helps decide which of the train files' samples are held out.
-static int stream_to_skip(const Blueprint *blueprint) {
+// Predicting needs no stream that only the loss reads, unless it helps decide which of the train files' samples are
+// held out.
+static const bool *streams_to_skip(Blueprint *blueprint) {
     const Job *job = blueprint->job;
-    if (blueprint_target(blueprint) < 0 || model_input(&blueprint->model, job->loss.target) >= 0) return -1;
-    bool holds_out = stream_has_samples(&job->data.streams.items[blueprint_target(blueprint)], SPLIT_TRAIN);
+    bool *skipped = ARENA_NEW(&blueprint->arena, bool, job->data.streams.count), has_eval_files = false;
     for (int i = 0; i < job->data.streams.count; i++)
-        holds_out &= !stream_has_samples(&job->data.streams.items[i], SPLIT_EVAL);
-    return holds_out ? -1 : blueprint_target(blueprint);
+        has_eval_files |= stream_has_samples(&job->data.streams.items[i], SPLIT_EVAL);
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        bool holds_out = !has_eval_files && stream_has_samples(stream, SPLIT_TRAIN);
+        skipped[i] = model_input(&blueprint->model, stream->name) < 0 && !holds_out;
+    }
+    return skipped;
 }
 
 static Error *open_data(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     bool trains = blueprint->purpose == PURPOSE_TRAIN, predicts = blueprint->purpose == PURPOSE_PREDICT;
-    int unread = predicts ? stream_to_skip(blueprint) : -1;
+    const bool *unread = predicts ? streams_to_skip(blueprint) : NULL;
     if (!trains && !dataset_has_split(job, SPLIT_EVAL))
         return job_error(job, "data.streams",
                          "there is nothing to %s: give each stream an `eval` file, or set data.eval_fraction",
@@ -98,12 +110,6 @@ static const char **graph_anchors(Blueprint *blueprint) {
     return names;
 }
 
-static const LossSpec *loss_specs(Blueprint *blueprint) {
-    LossSpec *specs = ARENA_NEW(&blueprint->arena, LossSpec, blueprint->terms.count);
-    for (int i = 0; i < blueprint->terms.count; i++) specs[i] = *blueprint->terms.items[i].spec;
-    return specs;
-}
-
 static Mode mode_for(const Blueprint *blueprint, Split split) {
     if (split == SPLIT_TRAIN) return MODE_TRAIN;
     return blueprint->purpose == PURPOSE_PREDICT ? MODE_PREDICT : MODE_EVALUATE;
@@ -117,7 +123,7 @@ static Error *add_variant(Blueprint *blueprint, Split split, int64_t samples, co
     GraphRequest request = {.mode = variant->mode,
                             .samples = samples,
                             .stream_count = job->data.streams.count,
-                            .losses = loss_specs(blueprint),
+                            .losses = job->loss.terms.items,
                             .loss_count = blueprint->terms.count,
                             .trainable = trainable,
                             .stop_gradient = job->model.stop_gradient,
@@ -125,6 +131,7 @@ static Error *add_variant(Blueprint *blueprint, Split split, int64_t samples, co
                             .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
                             .bf16 = job->train.precision == PRECISION_BF16,
                             .verify = verification_is_on()};
+    for (EvalMetric m = 0; m < EVAL_METRIC_COUNT; m++) request.metrics[m] = job_wants_metric(job, m);
     Placement placement = {.stages = blueprint->layout.stages,
                            .rules = job->parallel.placement.items,
                            .rule_count = job->parallel.placement.count,
@@ -141,8 +148,7 @@ static Error *check_padding(const Blueprint *blueprint, Split split, int64_t lef
     const Variant *variant = blueprint_variant(blueprint, split, left);
     const Compiled *compiled = &variant->compiled;
     bool mixes = false;
-    for (int i = 0; i < blueprint->terms.count; i++)
-        mixes |= variant->mode != MODE_PREDICT && blueprint->terms.items[i].counting == COUNT_MICRO_BATCHES;
+    for (int i = 0; i < blueprint->terms.count; i++) mixes |= compiled->terms[i].is_one_number;
     for (int i = 0; i < compiled->results.count; i++) mixes |= compiled->results.items[i].kind == RESULT_STATISTIC;
     if (!mixes) return NULL;
     return job_error(
@@ -192,6 +198,7 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
+    TRY(progress_check(blueprint));
     blueprint->micro_shapes_result = objective_check(blueprint);
     if (blueprint->purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
     TRY(weights_settle(blueprint));
@@ -244,6 +251,11 @@ Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
     }
     batch.micro_batches = divide_up(batch.samples, blueprint->job->batch.micro);
     return batch;
+}
+
+bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step) {
+    int64_t every = blueprint->job->train.eval_every ? blueprint->job->train.eval_every : blueprint->steps_per_epoch;
+    return blueprint->data[SPLIT_EVAL] && step > 0 && step % every == 0;
 }
 
 const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples) {

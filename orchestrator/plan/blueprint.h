@@ -34,6 +34,7 @@ typedef struct Weight {
     int64_t start_copies;
     LIST(int64_t) later_copies; // where `start` is a grouped weight's copy 0 in a checkpoint: the others' offsets
     bool decays;
+    const UpdateRule *rule;
     int set;
     int copies;          // groups of replicas that train it apart
     ParameterUse use;    // over all the variants
@@ -96,8 +97,9 @@ static inline const Compiled *blueprint_main(const Blueprint *blueprint) {
 }
 // The smallest variant that has room for that many samples of the split.
 const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples);
-// The stream that the loss's first term is compared with, or -1.
-static inline int blueprint_target(const Blueprint *blueprint) { return blueprint->terms.items[0].target; }
+// Whether the job asks for an evaluation after that step. One also follows the last step, but a longer run would not
+// have it.
+bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step);
 
 // A run of samples: an optimizer step's, or all of the eval split.
 typedef struct Batch {

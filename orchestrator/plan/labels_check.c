@@ -25,18 +25,19 @@ static bool labels_repeat(const Sequences *s, int64_t samples_ahead, int64_t pos
     return varied;
 }
 
-static void warn_of_alignment(const Blueprint *blueprint, const Sequences *sequences, const char *input) {
+static void warn_of_alignment(const Blueprint *blueprint, const LossTerm *term, const Sequences *sequences,
+                              const char *input) {
     const Job *job = blueprint->job;
-    const StreamSpec *target = &job->data.streams.items[blueprint_target(blueprint)];
+    const StreamSpec *target = &job->data.streams.items[term->target];
     bool is_copy = labels_repeat(sequences, 0, 0);
     bool skips_rows = target->offset && !target->window &&
                       (labels_repeat(sequences, target->offset, 0) || labels_repeat(sequences, target->offset, 1));
-    if (is_copy && !job->loss.shift)
+    if (is_copy && !term->spec->shift)
         warnings_add(blueprint->warnings, WARNING_UNSHIFTED_LABELS,
                      "the target \"%s\" is the input \"%s\" unshifted, so the model would learn to copy it; to score "
                      "each position against the next token, as Hugging Face does, set loss.shift = 1",
                      target->name, input);
-    else if (!is_copy && job->loss.shift && labels_repeat(sequences, 0, 1))
+    else if (!is_copy && term->spec->shift && labels_repeat(sequences, 0, 1))
         warnings_add(blueprint->warnings, WARNING_MISALIGNED_LABELS,
                      "the target \"%s\" is one token ahead of the input \"%s\" already, and loss.shift moves it "
                      "further; remove loss.shift",
@@ -49,19 +50,16 @@ static void warn_of_alignment(const Blueprint *blueprint, const Sequences *seque
             target->name, target->offset);
 }
 
-static Error *compare_with_input(const Blueprint *blueprint, int input, int64_t length) {
+static Error *compare_with_input(const Blueprint *blueprint, const LossTerm *term, int input, int64_t length) {
     const int64_t samples[] = {0, 1, 2, 3}, count = min64(COUNT_OF(samples), blueprint->samples[SPLIT_TRAIN]);
     Pages pages;
     TRY(pages_reserve(&pages, (size_t)(2 * count * length) * sizeof(int64_t)));
     int64_t *inputs = pages.data, *labels = inputs + count * length;
     Error *error = dataset_read(blueprint->data[SPLIT_TRAIN], input, samples, count, inputs);
-    if (!error) error = dataset_read(blueprint->data[SPLIT_TRAIN], blueprint_target(blueprint), samples, count, labels);
-    Sequences sequences = {.inputs = inputs,
-                           .labels = labels,
-                           .count = count,
-                           .length = length,
-                           .ignore_index = blueprint->job->loss.ignore_index};
-    if (!error) warn_of_alignment(blueprint, &sequences, blueprint->job->data.streams.items[input].name);
+    if (!error) error = dataset_read(blueprint->data[SPLIT_TRAIN], term->target, samples, count, labels);
+    Sequences sequences = {
+        .inputs = inputs, .labels = labels, .count = count, .length = length, .ignore_index = term->spec->ignore_index};
+    if (!error) warn_of_alignment(blueprint, term, &sequences, blueprint->job->data.streams.items[input].name);
     pages_release(&pages);
     error_free(error); // a bad sample is reported by the step that reads it, if one does
     return NULL;
@@ -72,15 +70,21 @@ static int64_t tokens_in(const StreamUse *use) {
     return use->used && use->dtype == DTYPE_I64 ? shape_count(shape_remove(use->shape, 0)) : 0;
 }
 
-Error *labels_check(Blueprint *blueprint) {
+static Error *check_term(const Blueprint *blueprint, const LossTerm *term) {
     const Job *job = blueprint->job;
-    if (job->loss.kind != LOSS_CROSS_ENTROPY) return NULL;
     const StreamUse *uses = blueprint_main(blueprint)->streams;
-    int64_t length = tokens_in(&uses[blueprint_target(blueprint)]);
+    int64_t length = tokens_in(&uses[term->target]);
     if (length <= 1) return NULL;
     for (int i = 0; i < job->data.streams.count; i++) {
         bool is_input = model_input(&blueprint->model, job->data.streams.items[i].name) >= 0;
-        if (is_input && tokens_in(&uses[i]) == length) TRY(compare_with_input(blueprint, i, length));
+        if (is_input && tokens_in(&uses[i]) == length) TRY(compare_with_input(blueprint, term, i, length));
     }
+    return NULL;
+}
+
+// Several terms may well score one stream at several shifts, so only the first with labels is looked at.
+Error *labels_check(Blueprint *blueprint) {
+    for (int i = 0; i < blueprint->terms.count; i++)
+        if (blueprint_main(blueprint)->terms[i].has_labels) return check_term(blueprint, &blueprint->terms.items[i]);
     return NULL;
 }

@@ -22,20 +22,24 @@ static const double PADDING_COPIES = 2.5;
 static void count_weights(const StagePlan *plan, int replica, int local_replicas, MemoryUse *use) {
     const Blueprint *blueprint = plan->blueprint;
     bool sharded = blueprint->job->parallel.shard_optimizer;
-    int64_t summed = 0;
+    int64_t summed = 0, muon_floats = 0;
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
         const Place *place = &plan->places[i];
         int64_t bytes = place->offset < 0 ? 0 : weight->count * FLOAT;
         use->bytes[MEMORY_WEIGHTS] += bytes;
         if (!weight_is_trained(weight)) continue;
-        if (sharded && !weight_is_grouped(weight)) use->shared += bytes - bytes / local_replicas;
+        int arrays = blueprint->job->optimizer.ema > 0 ? 2 : 1; // the averages are kept as the weights are
+        use->bytes[MEMORY_OPTIMIZER] += (arrays - 1) * bytes;
+        if (sharded && !weight_is_grouped(weight)) use->shared += arrays * (bytes - bytes / local_replicas);
         for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
             summed += place->gradient_offsets[kind] < 0 ? 0 : bytes;
         int sharers = sharded ? plan->sets[weight->set].grouping.size : 1;
-        if (weight->home == plan->stage)
-            use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(blueprint->job) * bytes / sharers;
+        if (weight->home != plan->stage) continue;
+        use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * bytes / sharers;
+        muon_floats = max64(muon_floats, muon_scratch_of(weight));
     }
+    use->bytes[MEMORY_OPTIMIZER] += muon_floats * FLOAT;
     if (!summed) return;
     // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.
     int64_t borrowed = summed - summed / local_replicas;

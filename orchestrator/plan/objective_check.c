@@ -56,20 +56,20 @@ static bool examine_larger(Blueprint *blueprint, int64_t samples, Objective *obj
     return larger.summing_node && larger.loss_gain > objective->loss_gain * (1 + 1e-5);
 }
 
-static void warn_of_final_activation(const Blueprint *blueprint, const Objective *objective) {
-    const Job *job = blueprint->job;
-    bool takes_logits = job->loss.kind == LOSS_CROSS_ENTROPY || job->loss.kind == LOSS_BINARY_CROSS_ENTROPY;
-    if (!objective->final_activation || !takes_logits) return;
+static void warn_of_final_activation(Blueprint *blueprint, const Objective *objective) {
+    if (!objective->final_activation) return;
+    const LossSpec *term = objective->activated_term;
+    const char *key = loss_key(&blueprint->arena, term, "output");
     Text advice = {0};
     if (objective->logits)
-        text_add(&advice, "set loss.output = \"%s\"", objective->logits);
+        text_add(&advice, "set %s = \"%s\"", key, objective->logits);
     else
-        text_add(&advice, "name the logits in loss.output, or export the model without it");
+        text_add(&advice, "name the logits in %s, or export the model without it", key);
     warnings_add(blueprint->warnings,
                  strcmp(objective->final_activation, "Softmax") == 0 ? WARNING_FINAL_SOFTMAX : WARNING_FINAL_SIGMOID,
                  "\"%s\" is the result of a %s, but loss.kind \"%s\" takes logits and applies its own, so the model "
                  "would learn slowly and its loss would stay high; %s",
-                 scored_name(&blueprint->model, &job->loss), objective->final_activation, job_choice(job, "loss.kind"),
+                 scored_name(&blueprint->model, term), objective->final_activation, loss_kind_name(term->kind),
                  advice.chars);
     text_free(&advice);
 }
@@ -110,7 +110,9 @@ static void warn_of_batch_norm(const Blueprint *blueprint, const Objective *obje
 static void warn_of_mixing(const Blueprint *blueprint, const Objective *objective) {
     const Job *job = blueprint->job;
     bool trains = blueprint->purpose == PURPOSE_TRAIN;
-    bool is_count = objective->mixes_through_a_sum && job->loss.kind == LOSS_OUTPUT;
+    bool has_own_loss = false;
+    for (int i = 0; i < job->loss.terms.count; i++) has_own_loss |= job->loss.terms.items[i].kind == LOSS_OUTPUT;
+    bool is_count = objective->mixes_through_a_sum && has_own_loss;
     warnings_add(blueprint->warnings, WARNING_MIXED_SAMPLES,
                  "node \"%s\" %s, and it sees only the batch.micro = %" PRId64
                  " samples of a micro-batch, so %s on batch.micro; to have it see all of batch.global, set batch.micro "
@@ -120,7 +122,9 @@ static void warn_of_mixing(const Blueprint *blueprint, const Objective *objectiv
                           : "lets the samples affect each other",
                  job->batch.micro, trains ? "what is trained depends" : "the results depend", job->batch.global,
                  blueprint->model.fixed_batch ? " with a dynamic batch axis" : "",
-                 is_count ? ", or leave the loss to tutti (loss.kind), whose means span the global batch" : "");
+                 is_count ? ", or leave the loss to tutti (loss.kind, with loss.weights for a mask), whose means span "
+                            "the global batch"
+                          : "");
 }
 
 static void warn_of_sum(const Blueprint *blueprint, const Objective *objective) {

@@ -16,21 +16,28 @@ int prefetch_depth(const StagePlan *plan) {
     return (int)min64(max64(BUDGET / max64(plan->stream_bytes, 1), FEWEST), MOST);
 }
 
-int optimizer_states_of(const Job *job) {
-    UpdateParams params = update_params(job, /* decays = */ true);
+UpdateParams update_params(const Weight *weight) {
+    const UpdateRule *rule = weight->rule;
+    return (UpdateParams){.kind = rule->kind,
+                          .nesterov = rule->nesterov,
+                          .weight_decay = weight->decays ? rule->weight_decay : 0,
+                          .momentum = rule->momentum,
+                          .beta1 = rule->kind == OPTIMIZER_MUON ? rule->momentum : rule->beta1,
+                          .beta2 = rule->kind == OPTIMIZER_RMSPROP ? rule->alpha : rule->beta2,
+                          .eps = rule->eps,
+                          // The loss is a mean over the whole batch, of which a copy's team sees only its share. This
+                          // makes it a mean over that.
+                          .gradient_scale = weight->copies};
+}
+
+int optimizer_states_of(const Weight *weight) {
+    UpdateParams params = update_params(weight);
     return optimizer_state_count(&params);
 }
 
-UpdateParams update_params(const Job *job, bool decays) {
-    OptimizerKind kind = job->optimizer.kind;
-    return (UpdateParams){.kind = kind,
-                          .nesterov = job->optimizer.nesterov,
-                          .weight_decay = decays ? job->optimizer.weight_decay : 0,
-                          .momentum = job->optimizer.momentum,
-                          .beta1 = job->optimizer.beta1,
-                          .beta2 = kind == OPTIMIZER_RMSPROP ? job->optimizer.alpha : job->optimizer.beta2,
-                          .eps = job->optimizer.eps,
-                          .gradient_scale = 1};
+int64_t muon_scratch_of(const Weight *weight) {
+    if (weight->rule->kind != OPTIMIZER_MUON) return 0;
+    return muon_scratch_floats(weight->shape.dims[0], weight->count / weight->shape.dims[0]);
 }
 
 static Error *compile_variant(const StagePlan *plan, const Variant *variant, Stage *stage) {

@@ -56,7 +56,9 @@ Error *stage_plan_print(const StagePlan *plan, Text *text);
 Span replica_share(const Blueprint *blueprint, int replica);
 // How many micro-batches of samples are read ahead.
 int prefetch_depth(const StagePlan *plan);
-// The optimizer's keys as its kernel takes them, for a weight that `decays` or not.
-UpdateParams update_params(const Job *job, bool decays);
-// How many values of state the optimizer keeps for each weight.
-int optimizer_states_of(const Job *job);
+// These three are about a trained weight. The optimizer's keys, as its kernel takes them.
+UpdateParams update_params(const Weight *weight);
+// How many values of state the optimizer keeps for each element.
+int optimizer_states_of(const Weight *weight);
+// The floats that Muon works in; 0 for another optimizer.
+int64_t muon_scratch_of(const Weight *weight);

@@ -5,12 +5,6 @@
 
 #include "orchestrator/data/axes.h"
 
-static int stream_named(const Job *job, const char *name) {
-    for (int i = 0; name && i < job->data.streams.count; i++)
-        if (!strcmp(job->data.streams.items[i].name, name)) return i;
-    return -1;
-}
-
 static const char *key_of(Blueprint *blueprint, int stream) {
     return arena_format(&blueprint->arena, "data.streams.%s", blueprint->job->data.streams.items[stream].name);
 }
@@ -26,12 +20,14 @@ Error *streams_check_names(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     const Model *model = &blueprint->model;
     for (int i = 0; i < job->data.streams.count; i++)
-        if (i != blueprint_target(blueprint) && model_input(model, job->data.streams.items[i].name) < 0)
-            return job_error(job, key_of(blueprint, i),
-                             "\"%s\" is neither loss.target nor an input of the model, whose inputs are %s",
-                             job->data.streams.items[i].name, input_names(blueprint));
+        if (!job_loss_reads(job, job->data.streams.items[i].name) &&
+            model_input(model, job->data.streams.items[i].name) < 0)
+            return job_error(
+                job, key_of(blueprint, i),
+                "\"%s\" is neither loss.target, loss.weights nor an input of the model, whose inputs are %s",
+                job->data.streams.items[i].name, input_names(blueprint));
     for (int i = 0; i < model->inputs.count; i++)
-        if (stream_named(job, model->inputs.items[i].name) < 0)
+        if (job_stream(job, model->inputs.items[i].name) < 0)
             return job_error(job, "data.streams", "the model's input \"%s\" has no stream; add one with that name",
                              model->inputs.items[i].name);
     return NULL;
@@ -109,16 +105,47 @@ static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, con
                      shape_text(input->shape).chars);
 }
 
+// For a stream that only the loss reads, and that predicting may not have opened.
+static Error *describe_stored(Blueprint *blueprint, Split split, int index, int64_t samples, StreamInput *stream) {
+    DType dtype = DTYPE_U8;
+    Shape sample = {0};
+    if (blueprint->purpose != PURPOSE_PREDICT) dataset_stored_as(blueprint->data[split], index, &dtype, &sample);
+    if (sample.rank == MAX_RANK)
+        return job_error(blueprint->job, key_of(blueprint, index), "a sample has %d axes, and the most is %d", MAX_RANK,
+                         MAX_RANK - 1);
+    stream->shape = shape_insert(sample, 0, samples);
+    stream->holds_floats = dtype_is_float(dtype);
+    return NULL;
+}
+
 Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const StreamInput **result) {
     StreamInput *streams = ARENA_NEW(&blueprint->arena, StreamInput, blueprint->job->data.streams.count);
     for (int i = 0; i < blueprint->job->data.streams.count; i++) {
         streams[i].name = blueprint->job->data.streams.items[i].name;
         int input = model_input(&blueprint->model, streams[i].name);
-        if (input < 0) continue;
+        if (input < 0) {
+            TRY(describe_stored(blueprint, split, i, samples, &streams[i]));
+            continue;
+        }
         TRY(shape_of_sample(blueprint, split, i, &blueprint->model.inputs.items[input], &streams[i].shape));
         streams[i].shape = shape_insert(streams[i].shape, 0, samples);
     }
     *result = streams;
+    return NULL;
+}
+
+// The term that takes its labels from that stream, or NULL. Terms that share labels must ignore the same one.
+static Error *find_labelled_term(Blueprint *blueprint, const Compiled *compiled, int stream, const LossSpec **found) {
+    *found = NULL;
+    for (int i = 0; i < blueprint->terms.count; i++) {
+        const LossTerm *term = &blueprint->terms.items[i];
+        if (term->target != stream || !compiled->terms[i].has_labels) continue;
+        if (*found && (*found)->ignore_index != term->spec->ignore_index)
+            return job_error(blueprint->job, loss_key(&blueprint->arena, term->spec, "ignore_index"),
+                             "differs from %s, though both terms have one target; give each a stream of its own",
+                             loss_key(&blueprint->arena, *found, "ignore_index"));
+        *found = term->spec;
+    }
     return NULL;
 }
 
@@ -127,13 +154,14 @@ Error *streams_bind(Blueprint *blueprint, Split split, const Compiled *compiled)
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamUse *use = &compiled->streams[i];
         if (!use->used) continue;
-        bool has_classes = i == blueprint_target(blueprint) && job->loss.kind == LOSS_CROSS_ENTROPY;
+        const LossSpec *labelled;
+        TRY(find_labelled_term(blueprint, compiled, i, &labelled));
         SampleFormat format = {.dtype = use->dtype,
                                .shape = shape_remove(use->shape, 0),
                                .limit = use->limit,
                                .counted = use->counted,
-                               .has_exception = has_classes,
-                               .exception = job->loss.ignore_index};
+                               .has_exception = labelled != NULL,
+                               .exception = labelled ? labelled->ignore_index : 0};
         int input = model_input(&blueprint->model, job->data.streams.items[i].name);
         if (input >= 0 && blueprint->model.inputs.items[input].has_shape)
             format.declared = shape_remove(blueprint->model.inputs.items[input].shape, 0);

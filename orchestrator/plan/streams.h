@@ -3,7 +3,7 @@
 
 #include "orchestrator/plan/blueprint.h"
 
-// Each input needs a stream, and each stream is an input or the target.
+// Each input needs a stream, and each stream is an input or is read by the loss.
 Error *streams_check_names(Blueprint *blueprint);
 // The inputs' shapes for a micro-batch of `samples`. The data gives the dimensions that the model leaves open.
 Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const StreamInput **result);

@@ -58,7 +58,9 @@ static void add_standardisation(Text *scales, Text *shifts, Spread spread) {
 static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
     static const double LARGE = 100;
     const StreamSpec *spec = &blueprint->job->data.streams.items[stream];
-    if (spec->scale.count || spec->shift.count || !is_table(blueprint, stream, DTYPE_F32, WIDEST_ROW)) return;
+    bool only_weighs = model_input(&blueprint->model, spec->name) < 0 && !job_has_target(blueprint->job, spec->name);
+    if (only_weighs || spec->scale.count || spec->shift.count || !is_table(blueprint, stream, DTYPE_F32, WIDEST_ROW))
+        return;
     Survey survey = survey_stream(blueprint, arena, SPLIT_TRAIN, stream);
     Text scales = {0}, shifts = {0};
     double size = 0;
@@ -72,7 +74,7 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
                      "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
                      "`scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
                      spec->name, size, scales.chars, shifts.chars,
-                     stream == blueprint_target(blueprint) ? " (predictions are then scaled too)" : "");
+                     job_has_target(blueprint->job, spec->name) ? " (predictions are then scaled too)" : "");
     text_free(&scales);
     text_free(&shifts);
 }
@@ -84,14 +86,12 @@ static bool is_one_class(const Survey *survey) {
     return true;
 }
 
-static void warn_if_sorted(Blueprint *blueprint, Arena *arena) {
+static void warn_if_sorted(Blueprint *blueprint, Arena *arena, const LossTerm *term) {
     enum { FEWEST_SAMPLES = 10 }; // fewer may well agree by chance
     const Job *job = blueprint->job;
-    if (job->loss.kind != LOSS_CROSS_ENTROPY || !is_table(blueprint, blueprint_target(blueprint), DTYPE_I64, 1)) return;
-    if (!blueprint->data[SPLIT_EVAL] ||
-        stream_has_samples(&job->data.streams.items[blueprint_target(blueprint)], SPLIT_EVAL))
-        return;
-    Survey held_out = survey_stream(blueprint, arena, SPLIT_EVAL, blueprint_target(blueprint));
+    if (term->spec->kind != LOSS_CROSS_ENTROPY || !is_table(blueprint, term->target, DTYPE_I64, 1)) return;
+    if (!blueprint->data[SPLIT_EVAL] || stream_has_samples(&job->data.streams.items[term->target], SPLIT_EVAL)) return;
+    Survey held_out = survey_stream(blueprint, arena, SPLIT_EVAL, term->target);
     if (held_out.samples < FEWEST_SAMPLES || !is_one_class(&held_out)) return;
     warnings_add(blueprint->warnings, WARNING_SORTED_CLASSES,
                  "data.eval_fraction holds out the last samples, and they seem all to be of class %" PRId64
@@ -102,6 +102,6 @@ static void warn_if_sorted(Blueprint *blueprint, Arena *arena) {
 void survey_warn(Blueprint *blueprint) {
     Arena arena = {0};
     for (int i = 0; i < blueprint->job->data.streams.count; i++) warn_if_unscaled(blueprint, &arena, i);
-    warn_if_sorted(blueprint, &arena);
+    for (int i = 0; i < blueprint->terms.count; i++) warn_if_sorted(blueprint, &arena, &blueprint->terms.items[i]);
     arena_free(&arena);
 }

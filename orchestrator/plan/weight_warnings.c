@@ -89,7 +89,7 @@ void warn_of_missed_weights(Blueprint *blueprint) {
                            blueprint->model.parameters.items[i].role == ROLE_WEIGHT;
         selections[FROZEN].matters[i] = is_trained;
         selections[TRAINABLE].matters[i] = is_left_out && !is_meant_to_be_frozen(job, weight->name, &former_names[i]);
-        selections[NO_DECAY].matters[i] = is_trained && weight->decays && job->optimizer.weight_decay != 0;
+        selections[NO_DECAY].matters[i] = is_trained && weight->decays && weight->rule->weight_decay != 0;
         selections[GROUPED].matters[i] = is_trained && !weight_is_grouped(weight);
     }
     for (int i = 0; i < COUNT_OF(selections); i++) warn_of_selection(blueprint, former_names, selections[i]);

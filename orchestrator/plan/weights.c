@@ -69,9 +69,9 @@ static void list_weights(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     blueprint->model.ignores_detach = job->model.ignore_detach;
     blueprint->model.freezes_batchnorm = job->model.batchnorm == BATCHNORM_FROZEN;
-    if (job->loss.kind == LOSS_OUTPUT)
-        model_fix_loss_factors(&blueprint->model,
-                               job->loss.output ? job->loss.output : blueprint->model.outputs.items[0]);
+    for (int i = 0; i < job->loss.terms.count; i++)
+        if (job->loss.terms.items[i].kind == LOSS_OUTPUT)
+            model_fix_loss_factors(&blueprint->model, scored_name(&blueprint->model, &job->loss.terms.items[i]));
     if (job->model.rules == 1) follow_first_rules(blueprint);
     for (int i = 0; i < job->model.trainable.count; i++)
         model_adopt_constants(&blueprint->model, job->model.trainable.items[i]);
@@ -112,10 +112,56 @@ static Error *apply_patterns(Blueprint *blueprint, const bool **result) {
     return NULL;
 }
 
+// Goes from the last group to the first, so that the first match wins.
+static Error *assign_rules(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    for (int i = 0; i < blueprint->weight_count; i++) blueprint->weights[i].rule = &job->optimizer.base;
+    for (int g = job->optimizer.groups.count - 1; g >= 0; g--) {
+        const UpdateRule *group = &job->optimizer.groups.items[g];
+        bool *matches;
+        TRY(match_patterns(blueprint, arena_format(&blueprint->arena, "optimizer.groups.%d.weights", g),
+                           group->weights.items, group->weights.count, &matches));
+        for (int i = 0; i < blueprint->weight_count; i++)
+            if (matches[i]) blueprint->weights[i].rule = group;
+    }
+    return NULL;
+}
+
+static Error *check_muon(Blueprint *blueprint, const Weight *weight) {
+    const Job *job = blueprint->job;
+    if (!weight_is_trained(weight) || weight->rule->kind != OPTIMIZER_MUON || weight->shape.rank >= 2) return NULL;
+    const char *key = "optimizer.kind";
+    if (weight->rule != &job->optimizer.base)
+        key = arena_format(&blueprint->arena, "optimizer.groups.%d.kind",
+                           (int)(weight->rule - job->optimizer.groups.items));
+    return job_error(job, key,
+                     "\"muon\" is for weights of two axes or more, and \"%s\" is %s; give such weights another kind in "
+                     "optimizer.groups, "
+                     "whose first match counts, as in ({ weights = [\"%s\"]; kind = \"adamw\"; })",
+                     weight->name, shape_text(weight->shape).chars, weight->name);
+}
+
+// A group that gets nothing is a mistake, most often of their order.
+static Error *check_rules(Blueprint *blueprint) {
+    const Job *job = blueprint->job;
+    for (int i = 0; i < blueprint->weight_count; i++) TRY(check_muon(blueprint, &blueprint->weights[i]));
+    for (int g = 0; g < job->optimizer.groups.count; g++) {
+        bool has_weight = false;
+        for (int i = 0; i < blueprint->weight_count; i++)
+            has_weight |= blueprint->weights[i].rule == &job->optimizer.groups.items[g];
+        if (!has_weight)
+            return job_error(job, arena_format(&blueprint->arena, "optimizer.groups.%d.weights", g),
+                             "no weight is left for this group, since the first match counts; move it before the "
+                             "others, or remove it");
+    }
+    return NULL;
+}
+
 Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     const Job *job = blueprint->job;
     list_weights(blueprint);
     TRY(apply_patterns(blueprint, trainable));
+    TRY(assign_rules(blueprint));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));
     TRY(drawn_weights_apply(blueprint));
     if (blueprint->purpose == PURPOSE_EXPORT) return NULL;
@@ -163,6 +209,7 @@ Error *weights_settle(Blueprint *blueprint) {
     for (int i = 0; i < blueprint->weight_count; i++) settle_weight(blueprint, i);
     warn_of_float64(&blueprint->model, blueprint->warnings);
     if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
+    TRY(check_rules(blueprint));
     warn_of_missed_weights(blueprint);
     warn_of_unused_weights(blueprint);
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)

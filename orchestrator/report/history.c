@@ -35,13 +35,6 @@ static void add_warning(History *history, const char *warning) {
     LIST_PUSH(&history->arena, history->warnings, arena_format(&history->arena, "%s", warning));
 }
 
-bool field_is_a_score(const char *name) {
-    static const char *const scores[] = {"eval_accuracy", "eval_top5", "eval_f1", "eval_auc"};
-    for (int i = 0; i < COUNT_OF(scores); i++)
-        if (!strcmp(name, scores[i])) return true;
-    return false;
-}
-
 // Keeps the charts' arithmetic finite. NaN is not drawable either.
 static bool is_drawable(double value) { return fabs(value) < 1e100; }
 

@@ -1,6 +1,7 @@
 // orchestrator/report/history.h: what a run folder tells of its run, which may be under way or have died.
 #pragma once
 
+#include "orchestrator/job/metric_names.h"
 #include "orchestrator/output/rank_log.h"
 #include "orchestrator/report/series.h"
 #include "orchestrator/report/settings.h"
@@ -65,5 +66,3 @@ typedef LIST(History *) Runs;
 
 // The names of the runs' curves that begin with `prefix`, once each, in the order of their first appearance.
 Strings runs_curve_names(Arena *arena, const Runs *runs, const char *prefix);
-// Whether the field is a score from 0 to 1, of which more is better.
-bool field_is_a_score(const char *name);

@@ -33,8 +33,8 @@ static Span written_part(const WeightStore *store, int parameter) {
     return (Span){.count = rank->facts.replica == 0 ? weight->count : 0};
 }
 
-static void add_weight(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer, int parameter,
-                       int copy) {
+static void add_weight(Checkpointer *checkpointer, const WeightStore *store, const WeightStore *averages,
+                       const Optimizer *optimizer, int parameter, int copy) {
     Rank *rank = checkpointer->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
     const char *name =
@@ -49,7 +49,12 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
     if (is_at_home) values.written = in_bytes(written_part(store, parameter));
     add_entry(checkpointer, values);
     if (!weight_is_trained(weight)) return;
-    for (int i = 0; i < optimizer->state_count; i++) {
+    if (averages) {
+        values.name = arena_format(&rank->arena, "ema/%s", name);
+        if (is_own_copy) values.memory = weight_store_values(averages, parameter);
+        add_entry(checkpointer, values);
+    }
+    for (int i = 0; i < optimizer_states_of(weight); i++) {
         Entry state = {.name = arena_format(&rank->arena, "state%d/%s", i, name),
                        .dtype = DTYPE_F32,
                        .shape = weight->shape,
@@ -117,8 +122,8 @@ static Error *commit(void *context) {
     return error;
 }
 
-Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer,
-                         Anchors *anchors) {
+Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const WeightStore *averages,
+                         const Optimizer *optimizer, Anchors *anchors) {
     Rank *rank = store->rank;
     const Blueprint *blueprint = rank->blueprint;
     *checkpointer = (Checkpointer){.rank = rank,
@@ -130,7 +135,7 @@ Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, c
     for (int i = 0; i < blueprint->weight_count; i++)
         for (int copy = 0; copy < blueprint->weights[i].copies; copy++)
             if (weight_is_trained(&blueprint->weights[i]) || is_statistic(blueprint, i))
-                add_weight(checkpointer, store, optimizer, i, copy);
+                add_weight(checkpointer, store, averages, optimizer, i, copy);
     for (const Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
         Span all = {0, shape_count(anchor->file.shape) * (int64_t)sizeof(double)};
         if (anchor->spec->kind == ANCHOR_SUM)
@@ -186,6 +191,7 @@ void checkpoint_start(Checkpointer *checkpointer) {
     if (group_sum(rank->world, rank->pending_error != NULL)) return;
     checkpoint_download_slices(checkpointer);
     checkpointer->saved_step = rank->facts.step;
+    checkpointer->progress = rank->facts.progress;
     checkpointer->under_way = true;
     checkpointer->has_failed = false;
     background_post(checkpointer->thread, &checkpointer->write, true);
@@ -203,11 +209,15 @@ static json_t *make_manifest(const Checkpointer *checkpointer, uint64_t checksum
                               json_pack("{s:o?, s:s, s:o, s:I}", "name", json_string(entry->name), "dtype",
                                         dtype_name(entry->dtype), "shape", shape, "offset", (json_int_t)entry->offset));
     }
-    return json_pack("{s:i, s:i, s:I, s:s, s:s, s:I, s:I, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "arithmetic",
-                     ARITHMETIC_VERSION, "unchanged_since", (json_int_t)checkpointer->unchanged_since, "version",
-                     TUTTI_VERSION, "device", rank->facts.device, "step", (json_int_t)checkpointer->saved_step, "bytes",
-                     (json_int_t)checkpointer->bytes, "checksum", json_sprintf("%016" PRIx64, checksum), "job",
-                     json_deep_copy(checkpointer->identity), "tensors", tensors);
+    const Progress *p = &checkpointer->progress;
+    json_t *progress = json_pack("{s:I, s:o?, s:I, s:I}", "step", (json_int_t)p->step, "best", json_real(p->best),
+                                 "stale", (json_int_t)p->stale, "reductions", (json_int_t)p->reductions);
+    return json_pack("{s:i, s:o, s:i, s:I, s:s, s:s, s:I, s:I, s:o, s:o, s:o}", "format", CHECKPOINT_FORMAT, "progress",
+                     progress, "arithmetic", ARITHMETIC_VERSION, "unchanged_since",
+                     (json_int_t)checkpointer->unchanged_since, "version", TUTTI_VERSION, "device", rank->facts.device,
+                     "step", (json_int_t)checkpointer->saved_step, "bytes", (json_int_t)checkpointer->bytes, "checksum",
+                     json_sprintf("%016" PRIx64, checksum), "job", json_deep_copy(checkpointer->identity), "tensors",
+                     tensors);
 }
 
 void checkpoint_finish(Checkpointer *checkpointer) {

@@ -36,6 +36,7 @@ typedef struct Checkpointer {
     int64_t saved_step; // of the newest checkpoint that is whole or under way
     // The steps after this one have all had the present settings and arithmetic, so they can be repeated.
     int64_t unchanged_since;
+    Progress progress; // as of saved_step
     bool under_way;
     // Whether the checkpoint of saved_step has failed. Rank 0 alone renames it at the end, so it alone knows if that
     // did.
@@ -47,9 +48,9 @@ typedef struct Checkpointer {
     json_t *manifest;
 } Checkpointer;
 
-// Close it even after an error.
-Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const Optimizer *optimizer,
-                         Anchors *anchors);
+// `averages` is NULL without optimizer.ema. Close it even after an error.
+Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, const WeightStore *averages,
+                         const Optimizer *optimizer, Anchors *anchors);
 void checkpointer_close(Checkpointer *checkpointer);
 
 // These two are collective. Failures become the rank's pending error.

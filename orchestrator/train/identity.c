@@ -7,6 +7,9 @@
 
 #include "base/folder.h"
 #include "orchestrator/data/axes.h"
+#include "orchestrator/job/metric_names.h"
+#include "orchestrator/job/schedule.h"
+#include "orchestrator/plan/stage_plan.h"
 
 static uint64_t mix(uint64_t hash, const void *data, size_t bytes) { return XXH3_64bits_withSeed(data, bytes, hash); }
 static uint64_t mix_text(uint64_t hash, const char *text) { return mix(hash, text, strlen(text) + 1); }
@@ -123,6 +126,8 @@ static const char *value_before(const char *key) {
     if (!strcmp(key, "model.batchnorm")) return "as_exported";
     if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
+    if (!strcmp(key, "train.best")) return "eval_loss";
+    if (NAME_IS(key, "loss.weights", "loss.terms", "optimizer.groups", "optimizer.ema")) return "none";
     return !strcmp(key, "model.stop_gradient") ? "0 patterns (0000000000000000)" : NULL;
 }
 
@@ -143,6 +148,61 @@ static int count_undecayed(const Blueprint *blueprint) {
     return count;
 }
 
+static void put_term(json_t *fixed, json_t *changeable, const Blueprint *blueprint, const LossSpec *term) {
+    Arena arena = {0};
+    Text class_weights = {0};
+    for (int i = 0; i < term->class_weights.count; i++) text_add(&class_weights, "%g ", term->class_weights.items[i]);
+    put(fixed, loss_key(&arena, term, "kind"), "%s", loss_kind_name(term->kind));
+    put(fixed, loss_key(&arena, term, "output"), "%s", scored_name(&blueprint->model, term));
+    put(fixed, loss_key(&arena, term, "target"), "%s", term->target ? term->target : "none");
+    put(fixed, loss_key(&arena, term, "weights"), "%s", term->weights ? term->weights : "none");
+    put(fixed, loss_key(&arena, term, "shift"), "%" PRId64, term->shift);
+    put(fixed, loss_key(&arena, term, "ignore_index"), "%" PRId64, term->ignore_index);
+    put(changeable, loss_key(&arena, term, "axis"), "%" PRId64, term->axis);
+    put(changeable, loss_key(&arena, term, "label_smoothing"), "%g", term->label_smoothing);
+    put(changeable, loss_key(&arena, term, "delta"), "%g", term->delta);
+    put(changeable, loss_key(&arena, term, "class_weights"), "%d numbers (%016" PRIx64 ")", term->class_weights.count,
+        mix_text(0, text_chars(&class_weights)));
+    if (term->name) put(changeable, loss_key(&arena, term, "weight"), "%g", term->weight);
+    text_free(&class_weights);
+    arena_free(&arena);
+}
+
+static void put_loss(json_t *fixed, json_t *changeable, const Blueprint *blueprint) {
+    Text names = {0};
+    for (int i = 0; i < blueprint->terms.count; i++) {
+        const LossSpec *term = blueprint->terms.items[i].spec;
+        if (term->name) text_add(&names, "%s\"%s\"", i ? ", " : "", term->name);
+    }
+    put(fixed, "loss.terms", "%s", names.length ? names.chars : "none");
+    for (int i = 0; i < blueprint->terms.count; i++)
+        put_term(fixed, changeable, blueprint, blueprint->terms.items[i].spec);
+    text_free(&names);
+}
+
+// A weight's kind and its states are fixed. So a group that only gives other numbers may come and go.
+static void put_groups(json_t *fixed, json_t *changeable, const Blueprint *blueprint) {
+    const UpdateRule *base = &blueprint->job->optimizer.base;
+    uint64_t kinds = 0, numbers = 0;
+    int of_other_kind = 0, in_groups = 0;
+    for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++) {
+        const UpdateRule *rule = w->rule;
+        if (!weight_is_trained(w) || rule == base) continue;
+        double values[] = {rule->lr,    rule->weight_decay, rule->momentum, rule->beta1,
+                           rule->beta2, rule->eps,          rule->alpha};
+        numbers = mix_number(mix(mix_text(numbers, w->name), values, sizeof values), rule->nesterov);
+        in_groups++;
+        if (rule->kind == base->kind && optimizer_states_of(w) == optimizer_states_of(&(Weight){.rule = base}))
+            continue;
+        kinds = mix_number(mix_number(mix_text(kinds, w->name), rule->kind), optimizer_states_of(w));
+        of_other_kind++;
+    }
+    put(fixed, "optimizer.groups", "none");
+    if (of_other_kind)
+        put(fixed, "optimizer.groups", "%d weights of other kinds (%016" PRIx64 ")", of_other_kind, kinds);
+    put(changeable, "optimizer.groups", "%d weights in groups (%016" PRIx64 ")", in_groups, numbers);
+}
+
 json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     const Job *job = blueprint->job;
     json_t *fixed = json_object(), *changeable = json_object();
@@ -152,38 +212,41 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put(fixed, "batch.global", "%" PRId64, job->batch.global);
     put(fixed, "batch.micro", "%" PRId64, job->batch.micro);
     put(fixed, "batch.lanes", "%" PRId64, job->batch.lanes);
-    put(fixed, "loss.kind", "%s", job_choice(job, "loss.kind"));
-    put(fixed, "loss.output", "%s", scored_name(&blueprint->model, &job->loss));
-    put(fixed, "loss.target", "%s", job->loss.target ? job->loss.target : "none");
-    put(fixed, "loss.shift", "%" PRId64, job->loss.shift);
+    put_loss(fixed, changeable, blueprint);
     put_stopped(fixed, job->model.stop_gradient);
-    put(fixed, "loss.ignore_index", "%" PRId64, job->loss.ignore_index);
     put_transposes(fixed, job);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");
     put(fixed, "train.seed", "%" PRId64, job->train.seed);
     put(fixed, "optimizer.kind", "%s%s", job_choice(job, "optimizer.kind"),
-        job->optimizer.momentum != 0 ? " with momentum" : "");
+        job->optimizer.base.kind == OPTIMIZER_SGD && job->optimizer.base.momentum != 0 ? " with momentum" : "");
     put_trained(fixed, blueprint);
+    put_groups(fixed, changeable, blueprint);
+    put(fixed, "optimizer.ema", "%s", job->optimizer.ema > 0 ? "an average" : "none");
+    put(fixed, "train.best", "%s", job_best_field(job));
     put(changeable, "train.steps", "%" PRId64, blueprint->steps);
     put(changeable, "train.precision", "%s", job_choice(job, "train.precision"));
-    put(changeable, "optimizer.lr", "%g", job->optimizer.lr);
-    put(changeable, "optimizer.weight_decay", "%g", job->optimizer.weight_decay);
+    put(changeable, "optimizer.lr", "%g", job->optimizer.base.lr);
+    put(changeable, "optimizer.weight_decay", "%g", job->optimizer.base.weight_decay);
     put(changeable, "optimizer.clip_norm", "%g", job->optimizer.clip_norm);
-    put(changeable, "optimizer.momentum", "%g", job->optimizer.momentum);
-    put(changeable, "optimizer.beta1", "%g", job->optimizer.beta1);
-    put(changeable, "optimizer.beta2", "%g", job->optimizer.beta2);
-    put(changeable, "optimizer.alpha", "%g", job->optimizer.alpha);
-    put(changeable, "optimizer.eps", "%g", job->optimizer.eps);
+    put(changeable, "optimizer.momentum", "%g", job->optimizer.base.momentum);
+    put(changeable, "optimizer.beta1", "%g", job->optimizer.base.beta1);
+    put(changeable, "optimizer.beta2", "%g", job->optimizer.base.beta2);
+    put(changeable, "optimizer.alpha", "%g", job->optimizer.base.alpha);
+    put(changeable, "optimizer.eps", "%g", job->optimizer.base.eps);
     put(changeable, "optimizer.schedule.warmup", "%" PRId64, job->optimizer.schedule.warmup);
     put(changeable, "optimizer.schedule.min_lr", "%g", job->optimizer.schedule.min_lr);
-    put(changeable, "optimizer.nesterov", "%s", job->optimizer.nesterov ? "true" : "false");
+    put(changeable, "optimizer.nesterov", "%s", job->optimizer.base.nesterov ? "true" : "false");
     put(changeable, "optimizer.no_decay", "%d weights without decay", count_undecayed(blueprint));
     put(changeable, "optimizer.schedule.kind", "%s", job_choice(job, "optimizer.schedule.kind"));
     put(changeable, "optimizer.schedule.steps", "%" PRId64, job->optimizer.schedule.steps);
-    put(changeable, "loss.axis", "%" PRId64, (int64_t)job->loss.axis);
-    put(changeable, "loss.label_smoothing", "%g", job->loss.label_smoothing);
+    put(changeable, "optimizer.schedule.decay", "%" PRId64, job->optimizer.schedule.decay);
+    put(changeable, "optimizer.schedule.patience", "%" PRId64, job->optimizer.schedule.patience);
+    put(changeable, "optimizer.schedule.factor", "%g", job->optimizer.schedule.factor);
+    put(changeable, "optimizer.ema", "%g", job->optimizer.ema);
+    if (job->optimizer.schedule.kind == RATE_PLATEAU)
+        put(changeable, "train.eval_every", "%" PRId64, job->train.eval_every);
     return json_pack("{s:o, s:o, s:O*}", "fixed", fixed, "free", changeable, "constants", identity.constants);
 }
 
@@ -195,7 +258,7 @@ static bool differs(const json_t *now, const json_t *then) {
 }
 
 const char *identity_changed_key(const Job *job, const json_t *now, const json_t *then) {
-    bool length_matters = job->optimizer.schedule.kind != RATE_CONSTANT && !job->optimizer.schedule.steps;
+    bool length_matters = schedule_depends_on_length(job);
     const char *key;
     json_t *value;
     json_object_foreach(json_object_get(now, "free"), key, value) {

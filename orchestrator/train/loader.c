@@ -1,6 +1,6 @@
 #include "orchestrator/train/loader.h"
 
-#include <string.h>
+#include <inttypes.h>
 
 #include "base/folder.h"
 #include "orchestrator/data/shuffle.h"
@@ -28,40 +28,76 @@ static MicroBatch choose_samples(const Load *load, int64_t index) {
     return micro;
 }
 
-static bool is_counted_from(const LossTerm *term, int stream) {
-    return term_is_counted_from_data(term) && term->target == stream;
-}
-
-// Reads a stream of the chosen samples, if this stage needs it, and adds the items that it holds to `counts`.
-static Error *read_stream(const Load *load, MicroBatch micro, int stream, int64_t *counts) {
+// Reads a stream of the chosen samples, if this stage needs it.
+static Error *read_stream(const Load *load, MicroBatch micro, int stream) {
     const Rank *rank = load->loader->rank;
-    const LossTerms *terms = &rank->blueprint->terms;
     int64_t offset = plan_programs(rank->plan, micro.variant)->stream_offsets[stream];
     if (offset < 0) return NULL;
-    void *values = mirror_at(load->streams, offset).host;
-    TRY(dataset_read(rank->blueprint->data[load->batch.split], stream, load->loader->samples, micro.variant->samples,
-                     values));
-    for (int i = 0; i < terms->count; i++)
-        if (is_counted_from(&terms->items[i], stream))
-            counts[i] += term_count(&terms->items[i], &micro.variant->compiled, micro.samples, values);
-    return NULL;
+    return dataset_read(rank->blueprint->data[load->batch.split], stream, load->loader->samples, micro.variant->samples,
+                        mirror_at(load->streams, offset).host);
 }
 
-// Counts the items of the step's other micro-batches, using this load's buffer before it is filled.
-static Error *count_ahead(const Load *load, int stream) {
-    int64_t end = min64(load->loader->range.end, load->batch.micro_batches);
-    for (int64_t later = load->index + 1; later < end; later++) {
-        Error *error = read_stream(load, choose_samples(load, later), stream, load->counts_in_step);
-        TRY(only_failure(error)); // a bad label is reported by its own micro-batch's load
+// The stage that computes a term counts its items.
+static bool counts_term(const Rank *rank, const Variant *variant, const LossTerm *term) {
+    const Result *loss = compiled_result(&variant->compiled, RESULT_LOSS, term->index);
+    return loss && loss->stage == rank->facts.stage && term_is_counted_from_data(term, &variant->compiled);
+}
+
+static const void *values_for(const Load *load, MicroBatch micro, const LossTerm *term, int stream) {
+    if (stream < 0 || !term_is_counted_from(term, &micro.variant->compiled, stream)) return NULL;
+    return mirror_at(load->streams, plan_programs(load->loader->rank->plan, micro.variant)->stream_offsets[stream])
+        .host;
+}
+
+// Of the micro-batch that the load's buffer holds. `counts` is by term.
+static Error *count_items(const Load *load, MicroBatch micro, double *counts) {
+    const Rank *rank = load->loader->rank;
+    const Compiled *compiled = &micro.variant->compiled;
+    for (int i = 0; i < rank->blueprint->terms.count; i++) {
+        const LossTerm *term = &rank->blueprint->terms.items[i];
+        if (!counts_term(rank, micro.variant, term)) continue;
+        CountedValues values = {.targets = values_for(load, micro, term, term->target),
+                                .weights = values_for(load, micro, term, term->weights)};
+        int64_t negative = term_find_negative_weight(term, compiled, micro.samples, values.weights);
+        if (negative >= 0)
+            return error_input("the stream \"%s\" weighs the loss, but its %s sample %" PRId64 " has a value below 0",
+                               term->spec->weights, split_name(load->batch.split), load->loader->samples[negative]);
+        counts[i] = term_count(term, compiled, micro.samples, values);
     }
     return NULL;
 }
 
-static bool needs_counting_ahead(const Load *load, int stream) {
-    if (load->batch.split != SPLIT_TRAIN || load->index != load->loader->range.first) return false;
-    const LossTerms *terms = &load->loader->rank->blueprint->terms;
-    for (int i = 0; i < terms->count; i++)
-        if (is_counted_from(&terms->items[i], stream)) return true;
+static bool is_counted_from(const Rank *rank, const Variant *variant, int stream) {
+    for (int i = 0; i < rank->blueprint->terms.count; i++) {
+        const LossTerm *term = &rank->blueprint->terms.items[i];
+        if (term_is_counted_from(term, &variant->compiled, stream) && counts_term(rank, variant, term)) return true;
+    }
+    return false;
+}
+
+static Error *count_micro_batch(const Load *load, int64_t index, double *counts) {
+    const Rank *rank = load->loader->rank;
+    MicroBatch micro = choose_samples(load, index);
+    for (int i = 0; i < rank->job->data.streams.count; i++)
+        if (is_counted_from(rank, micro.variant, i)) TRY(read_stream(load, micro, i));
+    return count_items(load, micro, counts);
+}
+
+// Counts the items of the step's other micro-batches, using this load's buffer before it is filled.
+static Error *count_ahead(const Load *load) {
+    const Rank *rank = load->loader->rank;
+    int64_t end = min64(load->loader->range.end, load->batch.micro_batches);
+    for (int64_t later = load->index + 1; later < end; later++) {
+        Error *error =
+            count_micro_batch(load, later, &load->counts[(later - load->index) * rank->blueprint->terms.count]);
+        TRY(only_failure(error)); // a bad sample is reported by its own micro-batch's load
+    }
+    return NULL;
+}
+
+static bool counts_any_term(const Rank *rank) {
+    for (int i = 0; i < rank->blueprint->terms.count; i++)
+        if (counts_term(rank, rank->blueprint->variants.items[0], &rank->blueprint->terms.items[i])) return true;
     return false;
 }
 
@@ -69,14 +105,11 @@ static bool needs_counting_ahead(const Load *load, int stream) {
 static Error *load_micro_batch(void *context) {
     Load *load = context;
     const Rank *rank = load->loader->rank;
-    int terms = rank->blueprint->terms.count, streams = rank->job->data.streams.count;
-    for (int i = 0; i < terms; i++) load->counts[i] = load->counts_in_step[i] = 0;
-    for (int i = 0; i < streams; i++)
-        if (needs_counting_ahead(load, i)) TRY(count_ahead(load, i));
+    bool starts_step = load->batch.split == SPLIT_TRAIN && load->index == load->loader->range.first;
+    if (starts_step && counts_any_term(rank)) TRY(count_ahead(load));
     MicroBatch micro = choose_samples(load, load->index);
-    for (int i = 0; i < streams; i++) TRY(read_stream(load, micro, i, load->counts));
-    for (int i = 0; i < terms; i++) load->counts_in_step[i] += load->counts[i];
-    return NULL;
+    for (int i = 0; i < rank->job->data.streams.count; i++) TRY(read_stream(load, micro, i));
+    return count_items(load, micro, load->counts);
 }
 
 // Moves on to the replica's next micro-batch. False if the steps have no more.
@@ -116,14 +149,14 @@ Error *loader_open(Loader *loader, Rank *rank, Split split) {
                        .depth = prefetch_depth(rank->plan)};
     loader->loads = ARENA_NEW(&rank->arena, Load, loader->depth);
     loader->samples = ARENA_NEW(&rank->arena, int64_t, rank->job->batch.micro);
+    int64_t counted = split == SPLIT_TRAIN && counts_any_term(rank) ? loader->range.end - loader->range.first : 1;
     Mirror ring;
     TRY(mirror_reserve(rank->device, loader->depth * rank->plan->stream_bytes, &ring));
     for (int i = 0; i < loader->depth; i++)
         loader->loads[i] = (Load){.task = {.run = load_micro_batch, .context = &loader->loads[i]},
                                   .loader = loader,
                                   .streams = mirror_at(ring, i * rank->plan->stream_bytes),
-                                  .counts = ARENA_NEW(&rank->arena, int64_t, rank->blueprint->terms.count),
-                                  .counts_in_step = ARENA_NEW(&rank->arena, int64_t, rank->blueprint->terms.count)};
+                                  .counts = ARENA_NEW(&rank->arena, double, counted * rank->blueprint->terms.count)};
     return NULL;
 }
 

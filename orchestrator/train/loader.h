@@ -22,11 +22,10 @@ typedef struct Load {
     int64_t index; // of the micro-batch
     Mirror streams;
     DeviceMark used; // when the device has finished with the buffer
-    // By term of the loss, for those that are counted from data which this rank reads: the items in this micro-batch.
-    int64_t *counts;
-    // The same in all of the replica's micro-batches of a step, set only in its first. The loss is a mean over them, so
-    // the very first gradient needs their number.
-    int64_t *counts_in_step;
+    // By term of the loss, for those that this stage counts from data: the items in this micro-batch. In the replica's
+    // first micro-batch of a step, those of its others follow. The loss is a mean over them, so the very first gradient
+    // needs their number.
+    double *counts;
 } Load;
 
 typedef struct Loader {

@@ -3,11 +3,11 @@
 //     loop_once
 //         loop_take_step
 //             find_gradient
-//                 count_items            what the loss is a mean over
-//                 run_micro_batches      forward and backward; "Accumulate" kernels add up the gradients
-//                 sum_over_ranks         reduce-scatter
-//                 step_totals_all_reduce the loss, the gradient's norm and any error reach every rank
-//             apply_gradient             the optimizer, then all-gather
+//                 step_totals_count_items   what the loss is a mean over
+//                 run_micro_batches         forward and backward; "Accumulate" kernels add up the gradients
+//                 sum_over_ranks            reduce-scatter
+//                 step_totals_all_reduce    the loss, the gradient's norm and any error reach every rank
+//             apply_gradient                the optimizer, then all-gather
 //         log, evaluate, checkpoint
 //
 // Nothing that comes before apply_gradient changes a weight, so a step that fails leaves them fit for a checkpoint.
@@ -17,26 +17,6 @@
 #include <math.h>
 
 #include "orchestrator/train/parts.h"
-
-// The loss is a sum of terms, and each is a mean over some items, such as the labels that are not ignored. This counts
-// them in the whole batch. If only the data can tell, then only the stage that computes the term knows it, or needs to.
-static int64_t count_items(Trainer *trainer, const Batch *batch, int term_index) {
-    Rank *rank = &trainer->rank;
-    const LossTerm *term = &rank->blueprint->terms.items[term_index];
-    int64_t count = 0;
-    if (!term_is_counted_from_data(term)) {
-        for (int64_t m = 0; m < batch->micro_batches; m++) {
-            MicroBatch micro = blueprint_micro_batch(rank->blueprint, batch, m);
-            count += term_count(term, &micro.variant->compiled, micro.samples, NULL);
-        }
-        return count;
-    }
-    if (compiled_result(blueprint_main(rank->blueprint), RESULT_LOSS, term_index)->stage != rank->facts.stage) return 0;
-    if (share_count(&trainer->share, batch) > 0)
-        count = loader_peek(&trainer->loaders[SPLIT_TRAIN])->counts_in_step[term_index];
-    rank_switch_activity(rank, TIME_IDLE);
-    return group_sum(rank->replicas, count);
-}
 
 // This stage's part in this replica's micro-batches. With one stage the timetable is just: forward 0, backward 0,
 // forward 1, backward 1, and so on.
@@ -76,16 +56,17 @@ static void sum_over_ranks(Trainer *trainer) {
     if (!trainer->rank.job->parallel.shard_optimizer) gradient_stack_all_gather(&trainer->gradients);
 }
 
-static void warn_of_empty_terms(Trainer *trainer, int64_t step) {
+// Among several terms, one may well have labels for only a few samples.
+static void warn_of_empty_step(Trainer *trainer, int64_t step) {
     Warnings *warnings = trainer->rank.warnings;
-    for (int term = 0; term < trainer->blueprint.terms.count; term++) {
-        if (trainer->totals.counts[term] || warnings_have(warnings, WARNING_NO_LABELS)) continue;
-        warnings_add(warnings, WARNING_NO_LABELS,
-                     "every label of step %" PRId64
-                     " is loss.ignore_index, so its loss counts as 0, and weight decay and "
-                     "momentum still move the weights; drop the samples that have no label, or raise batch.global",
-                     step);
-    }
+    for (int term = 0; term < trainer->blueprint.terms.count; term++)
+        if (trainer->totals.counts[term] > 0 && trainer->blueprint.terms.items[term].spec->weight != 0) return;
+    if (warnings_have(warnings, WARNING_NO_LABELS)) return;
+    warnings_add(warnings, WARNING_NO_LABELS,
+                 "every label of step %" PRId64
+                 " is loss.ignore_index or has no weight, so its loss counts as 0, and weight decay and "
+                 "momentum still move the weights; drop the samples that have no label, or raise batch.global",
+                 step);
 }
 
 // Fills in the report's loss and norm, and adds the other ranks' flags to it.
@@ -94,8 +75,7 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
     StepTotals *totals = &trainer->totals;
     step_totals_clear(totals);
 
-    for (int term = 0; term < rank->blueprint->terms.count; term++)
-        totals->counts[term] = count_items(trainer, batch, term);
+    step_totals_count_items(totals, &trainer->share, &trainer->loaders[SPLIT_TRAIN], batch);
     share_upload_settings(&trainer->share, batch, report->step, totals->counts);
     run_micro_batches(trainer, batch);
     step_totals_add_losses(totals, &trainer->share, batch);
@@ -108,8 +88,8 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
     step_totals_all_reduce(totals);
     if (totals->signals->has_error) return error_wrap(rank_agree(rank), "step %" PRId64, report->step);
 
-    warn_of_empty_terms(trainer, report->step);
-    report->loss = step_totals_loss(totals, batch);
+    warn_of_empty_step(trainer, report->step);
+    step_totals_report_losses(totals, batch, report);
     report->gradient_norm = gradient_norm(rank->blueprint, totals->squares);
     report->flags = totals->signals->flags;
     return NULL;
@@ -125,15 +105,21 @@ static Error *explain_divergence(Trainer *trainer, const Batch *batch, StepRepor
     return error ? error : nan_search_report(&search, report);
 }
 
+static SchedulePoint next_point(const Rank *rank) {
+    return (SchedulePoint){
+        .step = rank->facts.step + 1, .steps = rank->blueprint->steps, .reductions = rank->facts.progress.reductions};
+}
+
 static void apply_gradient(Trainer *trainer, const Batch *batch, const StepReport *report) {
     Rank *rank = &trainer->rank;
     rank_switch_activity(rank, TIME_COMMUNICATION);
     anchors_before_update(&trainer->anchors, report->step, batch, &trainer->share);
 
-    optimizer_apply(&trainer->optimizer, report->step, report->learning_rate, report->gradient_norm);
+    optimizer_apply(&trainer->optimizer, next_point(rank), report->gradient_norm);
 
     rank_switch_activity(rank, TIME_COMMUNICATION);
     tied_weights_send_updates(&trainer->tied);
+    optimizer_average(&trainer->optimizer);
     weight_store_all_gather(&trainer->weights);
     statistics_apply(&trainer->statistics, &trainer->share, batch);
     anchors_after_update(&trainer->anchors, report->step);
@@ -147,7 +133,7 @@ Error *loop_take_step(Trainer *trainer, uint64_t flags, StepReport *report) {
     *report = (StepReport){.step = step,
                            .epoch = batch.epoch + 1,
                            .samples = batch.samples,
-                           .learning_rate = job_learning_rate(rank->job, step, rank->blueprint->steps),
+                           .learning_rate = schedule_rate(rank->job, &rank->job->optimizer.base, next_point(rank)),
                            .flags = flags};
 
     // Samples from files are already being read ahead. Those that the calling program feeds can be read only now.

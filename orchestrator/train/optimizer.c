@@ -3,100 +3,195 @@
 #include <math.h>
 
 #include "base/elementary.h"
+#include "comm/liveness.h"
 
-enum { SLOT_SQUARES = SLOT_FIRST_NAMED, SLOT_LAMB_SQUARES, SLOT_RATES, SLOT_GRADIENTS, SLOT_STATE, SLOT_FIRST_WEIGHT };
+enum {
+    SLOT_SQUARES = SLOT_FIRST_NAMED,
+    SLOT_DIRECTION_SQUARES,
+    SLOT_SCALES,
+    SLOT_AVERAGE_SHARE,
+    SLOT_GRADIENTS,
+    SLOT_STATE,
+    SLOT_FIRST_WEIGHT, // then each weight's average, and the next weight
+};
+
+static int weight_slot(int parameter) { return SLOT_FIRST_WEIGHT + 2 * parameter; }
+static int average_slot(int parameter) { return weight_slot(parameter) + 1; }
+
+typedef struct DirectionScale {
+    float rate; // at which the weight moves along its direction
+    float norm; // by which Muon divides the direction first
+} DirectionScale;
 
 static Address float_at(int slot, int64_t index) { return (Address){.slot = slot, .offset = float_bytes(index)}; }
 static Address double_at(int slot, int64_t index) {
     return (Address){.slot = slot, .offset = index * (int64_t)sizeof(double)};
 }
-
-static bool updates(const Rank *rank, int parameter) {
-    return weight_is_trained(&rank->blueprint->weights[parameter]) &&
-           rank->blueprint->weights[parameter].home == rank->facts.stage;
+static Address scale_at(int parameter, size_t member) {
+    return (Address){.slot = SLOT_SCALES, .offset = (int64_t)((size_t)parameter * sizeof(DirectionScale) + member)};
 }
 
+static int rule_count(const Job *job) { return 1 + job->optimizer.groups.count; }
+static const UpdateRule *rule_at(const Job *job, int index) {
+    return index ? &job->optimizer.groups.items[index - 1] : &job->optimizer.base;
+}
+static int index_of_rule(const Job *job, const UpdateRule *rule) {
+    return rule == &job->optimizer.base ? 0 : 1 + (int)(rule - job->optimizer.groups.items);
+}
+
+static int64_t settings_bytes(const Job *job) { return rule_count(job) * (int64_t)sizeof(UpdateSettings); }
 static int64_t squares_bytes(const Rank *rank) { return rank->blueprint->norm_blocks * (int64_t)sizeof(double); }
+static int64_t scales_bytes(const Rank *rank) {
+    return rank->blueprint->weight_count * (int64_t)sizeof(DirectionScale);
+}
+
+static bool updates(const Rank *rank, int parameter) {
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    return weight_is_trained(weight) && weight->home == rank->facts.stage;
+}
 
 static int64_t first_block_of(const Optimizer *optimizer, int parameter) {
     const Weight *weight = &optimizer->rank->blueprint->weights[parameter];
     return weight->first_block + optimizer->teams[weight->set].copy * weight_blocks(weight);
 }
 
-// Takes the room for its state from `state_end` on.
-static UpdatePiece piece_of(const Optimizer *optimizer, int parameter, int64_t *state_end) {
+static Address gradient_at(const Rank *rank, int parameter, int64_t element) {
+    int64_t set_start = rank->plan->sets[rank->blueprint->weights[parameter].set].first;
+    return float_at(SLOT_GRADIENTS,
+                    set_start + rank->plan->places[parameter].gradient_offsets[GRADIENT_DENSE] + element);
+}
+
+// The room for one value of a weight's state.
+static int64_t state_floats(const Optimizer *optimizer, int parameter) {
+    if (!updates(optimizer->rank, parameter)) return 0;
+    return round_up(updated_slice(optimizer->rank, optimizer->teams, parameter).count, CACHE_LINE / sizeof(float));
+}
+
+// Its state lies from `state_start` on.
+static void add_piece(Optimizer *optimizer, int parameter, Mirror state, int64_t state_start) {
     const Rank *rank = optimizer->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
     Span updated = updated_slice(rank, optimizer->teams, parameter),
          owned = owned_slice(rank, optimizer->teams, parameter);
     int64_t block = first_block_of(optimizer, parameter) + owned.first / NORM_BLOCK;
-    int64_t gradient =
-        rank->plan->sets[weight->set].first + rank->plan->places[parameter].gradient_offsets[GRADIENT_DENSE];
-    UpdatePiece piece = {.name = weight->name,
-                         .count = updated.count,
-                         .weight = float_at(SLOT_FIRST_WEIGHT + parameter, updated.first),
-                         .gradient = float_at(SLOT_GRADIENTS, gradient + updated.first),
-                         .params = update_params(rank->job, weight->decays),
-                         .measured_first = owned.first - updated.first,
-                         .measured_count = owned.count,
-                         .gradient_squares = double_at(SLOT_SQUARES, block),
-                         .weight_squares = double_at(SLOT_LAMB_SQUARES, block),
-                         .direction_squares = double_at(SLOT_LAMB_SQUARES, rank->blueprint->norm_blocks + block),
-                         .rate = float_at(SLOT_RATES, parameter)};
-    // The loss is a mean over the whole batch, of which a copy's team saw only its share. This makes it a mean over
-    // that.
-    piece.params.gradient_scale = weight->copies;
-    for (int i = 0; i < MOST_STATES; i++) {
-        piece.states[i] = float_at(SLOT_STATE, *state_end);
-        if (i < optimizer->state_count) *state_end += round_up(updated.count, CACHE_LINE / sizeof(float));
+    UpdatePiece piece = {
+        .name = weight->name,
+        .count = updated.count,
+        .weight = float_at(weight_slot(parameter), updated.first),
+        .gradient = gradient_at(rank, parameter, updated.first),
+        .settings = {.slot = SLOT_SETTINGS,
+                     .offset = index_of_rule(rank->job, weight->rule) * (int64_t)sizeof(UpdateSettings)},
+        .params = update_params(weight),
+        .measured_first = owned.first - updated.first,
+        .measured_count = owned.count,
+        .gradient_squares = double_at(SLOT_SQUARES, block),
+        .weight_squares = double_at(SLOT_DIRECTION_SQUARES, block),
+        .direction_squares = double_at(SLOT_DIRECTION_SQUARES, rank->blueprint->norm_blocks + block),
+        .rate = scale_at(parameter, offsetof(DirectionScale, rate))};
+    for (int i = 0; i < MOST_STATES; i++) piece.states[i] = float_at(SLOT_STATE, 0);
+    for (int i = 0; i < optimizer_states_of(weight); i++) {
+        piece.states[i] = float_at(SLOT_STATE, state_start + i * state_floats(optimizer, parameter));
+        optimizer->states[parameter].parts[i] = mirror_at(state, piece.states[i].offset);
     }
-    return piece;
+    update_add_piece(&optimizer->programs, &piece);
 }
 
-static Error *bind_slots(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients,
-                         Mirror state) {
+static Error *add_pieces(Optimizer *optimizer, Mirror *state) {
+    const Blueprint *blueprint = optimizer->rank->blueprint;
+    int64_t floats = 0;
+    for (int i = 0; i < blueprint->weight_count; i++)
+        floats += optimizer_states_of(&blueprint->weights[i]) * state_floats(optimizer, i);
+    TRY(mirror_reserve(optimizer->rank->device, float_bytes(floats), state));
+    int64_t start = 0;
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        if (!updates(optimizer->rank, i)) continue;
+        optimizer->has_directions |= optimizer_finds_direction(blueprint->weights[i].rule->kind);
+        if (state_floats(optimizer, i)) add_piece(optimizer, i, *state, start);
+        start += optimizer_states_of(&blueprint->weights[i]) * state_floats(optimizer, i);
+    }
+    return NULL;
+}
+
+// Returns the floats of scratch that they need.
+static int64_t add_matrices(Optimizer *optimizer) {
+    int64_t scratch = 0;
+    for (int i = 0; i < optimizer->muon.matrices.count; i++) {
+        const DealtMatrix *dealt = &optimizer->muon.matrices.items[i];
+        if (!muon_is_own(&optimizer->muon, dealt)) continue;
+        const Weight *weight = &optimizer->rank->blueprint->weights[dealt->parameter];
+        update_add_matrix(&optimizer->programs,
+                          &(MuonMatrix){.name = weight->name,
+                                        .rows = weight->shape.dims[0],
+                                        .columns = weight->count / weight->shape.dims[0],
+                                        .values = gradient_at(optimizer->rank, dealt->parameter, 0),
+                                        .norm = scale_at(dealt->parameter, offsetof(DirectionScale, norm)),
+                                        .scratch = {.slot = SLOT_SCRATCH}});
+        scratch = max64(scratch, muon_scratch_of(weight));
+    }
+    return scratch;
+}
+
+// Each stage that holds a tied weight keeps its own average of it, and they come out the same.
+static void add_averages(Optimizer *optimizer, const WeightStore *averages) {
+    const Rank *rank = optimizer->rank;
+    for (int i = 0; i < rank->blueprint->weight_count; i++) {
+        if (!weight_store_holds(averages, i) || !weight_is_trained(&rank->blueprint->weights[i])) continue;
+        Span slice = updated_slice(rank, optimizer->teams, i);
+        if (slice.count)
+            update_add_average(&optimizer->programs, &(AveragedPiece){.name = rank->blueprint->weights[i].name,
+                                                                      .count = slice.count,
+                                                                      .weight = float_at(weight_slot(i), slice.first),
+                                                                      .average = float_at(average_slot(i), slice.first),
+                                                                      .share = {.slot = SLOT_AVERAGE_SHARE}});
+    }
+}
+
+static Error *reserve_slots(Optimizer *optimizer, int64_t scratch_floats) {
     const Rank *rank = optimizer->rank;
     DevicePointer *slots = optimizer->executor.slots;
-    slots[SLOT_GRADIENTS] = gradients->buffers.device;
-    slots[SLOT_STATE] = state.device;
-    for (int i = 0; i < rank->blueprint->weight_count; i++)
-        slots[SLOT_FIRST_WEIGHT + i] = weight_store_values(weights, i).device;
-    TRY(device_reserve(rank->device, sizeof optimizer->settings, &slots[SLOT_SETTINGS]));
+    TRY(device_reserve(rank->device, settings_bytes(rank->job), &slots[SLOT_SETTINGS]));
+    TRY(device_reserve(rank->device, float_bytes(scratch_floats), &slots[SLOT_SCRATCH]));
     TRY(device_reserve(rank->device, squares_bytes(rank), &slots[SLOT_SQUARES]));
-    TRY(device_reserve(rank->device, 2 * squares_bytes(rank), &slots[SLOT_LAMB_SQUARES]));
-    return device_reserve(rank->device, float_bytes(rank->blueprint->weight_count), &slots[SLOT_RATES]);
+    TRY(device_reserve(rank->device, 2 * squares_bytes(rank), &slots[SLOT_DIRECTION_SQUARES]));
+    TRY(device_reserve(rank->device, scales_bytes(rank), &slots[SLOT_SCALES]));
+    TRY(device_reserve(rank->device, sizeof(float), &slots[SLOT_AVERAGE_SHARE]));
+    device_upload(rank->device, slots[SLOT_AVERAGE_SHARE], &optimizer->average_share, sizeof(float));
+    return NULL;
 }
 
-static void after_launch(void *rank, const Launch *launch) { trace_launch(rank, launch); }
+static void after_launch(void *rank, const Launch *launch) {
+    trace_launch(rank, launch);
+    liveness_poll();
+}
 
-Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients) {
+Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const WeightStore *averages,
+                      const GradientStack *gradients) {
     Rank *rank = weights->rank;
     int weight_count = rank->blueprint->weight_count;
     *optimizer = (Optimizer){.rank = rank,
                              .teams = weights->teams,
-                             .state_count = optimizer_states_of(rank->job),
                              .states = ARENA_NEW(&rank->arena, WeightState, weight_count),
-                             .lamb_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
-                             .lamb_rates = ARENA_NEW(&rank->arena, float, weight_count)};
-    LIST(UpdatePiece) pieces = {0};
-    int64_t state_end = 0;
-    for (int i = 0; i < weight_count; i++) {
-        if (!updates(rank, i) || !updated_slice(rank, weights->teams, i).count) continue;
-        UpdatePiece piece = piece_of(optimizer, i, &state_end);
-        LIST_PUSH(&rank->arena, pieces, piece);
-    }
-    compile_update(pieces.items, pieces.count, SLOT_FIRST_WEIGHT + weight_count, &optimizer->programs);
-
+                             .settings = ARENA_NEW(&rank->arena, UpdateSettings, rule_count(rank->job)),
+                             .average_share = (float)(1 - rank->job->optimizer.ema),
+                             .direction_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
+                             .scales = ARENA_NEW(&rank->arena, DirectionScale, weight_count)};
+    muon_open(&optimizer->muon, gradients);
+    update_begin(&optimizer->programs, weight_slot(weight_count));
     Mirror state;
-    TRY(mirror_reserve(rank->device, float_bytes(state_end), &state));
-    for (int p = 0; p < pieces.count; p++) {
-        WeightState *own = &optimizer->states[pieces.items[p].weight.slot - SLOT_FIRST_WEIGHT];
-        for (int i = 0; i < optimizer->state_count; i++)
-            own->parts[i] = mirror_at(state, pieces.items[p].states[i].offset);
-    }
+    TRY(add_pieces(optimizer, &state));
+    int64_t scratch_floats = add_matrices(optimizer);
+    if (averages) add_averages(optimizer, averages);
+
     TRY(executor_open(&optimizer->executor, rank->device, &optimizer->programs.executable));
     optimizer->executor.listener = (Listener){.after_launch = after_launch, .context = rank};
-    return bind_slots(optimizer, weights, gradients, state);
+    DevicePointer *slots = optimizer->executor.slots;
+    slots[SLOT_GRADIENTS] = gradients->buffers.device;
+    slots[SLOT_STATE] = state.device;
+    for (int i = 0; i < weight_count; i++) {
+        slots[weight_slot(i)] = weight_store_values(weights, i).device;
+        if (averages) slots[average_slot(i)] = weight_store_values(averages, i).device;
+    }
+    return reserve_slots(optimizer, scratch_floats);
 }
 
 void optimizer_close(Optimizer *optimizer) {
@@ -105,8 +200,9 @@ void optimizer_close(Optimizer *optimizer) {
 }
 
 static void run(Optimizer *optimizer, const Program *program) {
-    rank_switch_activity(optimizer->rank, TIME_COMPUTE);
+    Activity before = rank_switch_activity(optimizer->rank, TIME_COMPUTE);
     executor_run(&optimizer->executor, program);
+    rank_switch_activity(optimizer->rank, before);
 }
 
 void optimizer_sum_squares(Optimizer *optimizer, double *squares) {
@@ -121,7 +217,7 @@ static double total(const double *squares, int64_t first, int64_t count) {
     return sum;
 }
 
-// A grouped weight counts with the scale that piece_of gives its gradient.
+// A grouped weight counts with the scale that update_params gives its gradient.
 double gradient_norm(const Blueprint *blueprint, const double *squares) {
     double sum = 0;
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)
@@ -130,36 +226,56 @@ double gradient_norm(const Blueprint *blueprint, const double *squares) {
     return sqrt(sum);
 }
 
-// LAMB moves each weight by its own rate: the learning rate, times its trust ratio, which is the weight's norm over its
-// direction's.
-static void apply_trust_ratios(Optimizer *optimizer, double rate) {
+// LAMB scales the learning rate by its trust ratio, which is the weight's norm over its direction's. Muon scales it so
+// that its steps are about as large as AdamW's.
+static DirectionScale scale_of(const Optimizer *optimizer, int parameter, double rate) {
+    const Blueprint *blueprint = optimizer->rank->blueprint;
+    const Weight *weight = &blueprint->weights[parameter];
+    int64_t first = first_block_of(optimizer, parameter), blocks = weight_blocks(weight);
+    double own = total(optimizer->direction_squares, first, blocks);
+    double direction = total(optimizer->direction_squares, blueprint->norm_blocks + first, blocks);
+    if (weight->rule->kind == OPTIMIZER_LAMB)
+        return (DirectionScale){.rate = (float)(own > 0 && direction > 0 ? rate * sqrt(own / direction) : rate)};
+    int64_t longer_side = max64(weight->shape.dims[0], weight->count / weight->shape.dims[0]);
+    return (DirectionScale){.rate = (float)(0.2 * rate * sqrt((double)longer_side)),
+                            .norm = (float)fmax(sqrt(direction), 1e-7)};
+}
+
+static void follow_directions(Optimizer *optimizer, SchedulePoint point) {
     Rank *rank = optimizer->rank;
     const DevicePointer *slots = optimizer->executor.slots;
-    const double *weight_squares = optimizer->lamb_squares,
-                 *direction_squares = weight_squares + rank->blueprint->norm_blocks;
-    device_read(rank->device, optimizer->lamb_squares, slots[SLOT_LAMB_SQUARES], 2 * squares_bytes(rank));
+    device_read(rank->device, optimizer->direction_squares, slots[SLOT_DIRECTION_SQUARES], 2 * squares_bytes(rank));
     rank_switch_activity(rank, TIME_COMMUNICATION);
-    group_merge(rank->replicas, optimizer->lamb_squares, 2 * squares_bytes(rank));
+    group_merge(rank->replicas, optimizer->direction_squares, 2 * squares_bytes(rank));
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
-        if (!updates(rank, i)) continue;
-        int64_t first = first_block_of(optimizer, i), blocks = weight_blocks(&rank->blueprint->weights[i]);
-        double weight = total(weight_squares, first, blocks), direction = total(direction_squares, first, blocks);
-        optimizer->lamb_rates[i] = (float)(weight > 0 && direction > 0 ? rate * sqrt(weight / direction) : rate);
+        const UpdateRule *rule = rank->blueprint->weights[i].rule;
+        if (updates(rank, i) && optimizer_finds_direction(rule->kind))
+            optimizer->scales[i] = scale_of(optimizer, i, schedule_rate(rank->job, rule, point));
     }
-    device_upload(rank->device, slots[SLOT_RATES], optimizer->lamb_rates, float_bytes(rank->blueprint->weight_count));
+    device_upload(rank->device, slots[SLOT_SCALES], optimizer->scales, scales_bytes(rank));
+    muon_gather(&optimizer->muon);
+    run(optimizer, &optimizer->programs.orthogonalize);
+    muon_scatter(&optimizer->muon);
     run(optimizer, &optimizer->programs.descend);
 }
 
-void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double norm) {
+void optimizer_apply(Optimizer *optimizer, SchedulePoint point, double norm) {
     const Job *job = optimizer->rank->job;
     double clip = job->optimizer.clip_norm > 0 ? fmin(1, job->optimizer.clip_norm / (norm + 1e-6)) : 1;
-    optimizer->settings =
-        (UpdateSettings){.rate = (float)rate,
-                         .clip = (float)clip,
-                         .first_correction = (float)(1 - elementary_power(job->optimizer.beta1, step)),
-                         .second_correction = (float)(1 - elementary_power(job->optimizer.beta2, step))};
-    device_upload(optimizer->rank->device, optimizer->executor.slots[SLOT_SETTINGS], &optimizer->settings,
-                  sizeof optimizer->settings);
+    for (int i = 0; i < rule_count(job); i++) {
+        const UpdateRule *rule = rule_at(job, i);
+        optimizer->settings[i] =
+            (UpdateSettings){.rate = (float)schedule_rate(job, rule, point),
+                             .clip = (float)clip,
+                             .first_correction = (float)(1 - elementary_power(rule->beta1, point.step)),
+                             .second_correction = (float)(1 - elementary_power(rule->beta2, point.step))};
+    }
+    device_upload(optimizer->rank->device, optimizer->executor.slots[SLOT_SETTINGS], optimizer->settings,
+                  settings_bytes(job));
     run(optimizer, &optimizer->programs.apply);
-    if (job->optimizer.kind == OPTIMIZER_LAMB) apply_trust_ratios(optimizer, rate);
+    if (optimizer->has_directions) follow_directions(optimizer, point);
+}
+
+void optimizer_average(Optimizer *optimizer) {
+    if (optimizer->programs.average.instructions.count) run(optimizer, &optimizer->programs.average);
 }

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "compiler/update.h"
-#include "orchestrator/train/gradient_stack.h"
+#include "orchestrator/job/schedule.h"
+#include "orchestrator/train/muon.h"
 #include "orchestrator/train/weight_store.h"
 #include "runtime/executor.h"
 
@@ -18,16 +19,20 @@ typedef struct Optimizer {
     const Team *teams;
     UpdatePrograms programs;
     Executor executor;
-    UpdateSettings settings; // of the last step
-    int state_count;
+    Muon muon;
     WeightState *states; // by parameter
-    // LAMB's, on the host.
-    double *lamb_squares; // by block: of the weights, then of the directions
-    float *lamb_rates;    // by parameter
+    // On the host, and as of the last step.
+    UpdateSettings *settings; // by rule: the optimizer's own, and then each group's
+    float average_share;      // 1 - optimizer.ema
+    // For the optimizers that find a direction, if this stage has any.
+    bool has_directions;
+    double *direction_squares;     // by block: of the weights, then of the directions
+    struct DirectionScale *scales; // by parameter
 } Optimizer;
 
-// Close it even after an error.
-Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const GradientStack *gradients);
+// `averages` is NULL without optimizer.ema. Close it even after an error.
+Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const WeightStore *averages,
+                      const GradientStack *gradients);
 void optimizer_close(Optimizer *optimizer);
 
 // Once the device is done, `squares` has the sum of the gradient's squares for each block that this rank owns, and 0
@@ -36,4 +41,6 @@ void optimizer_sum_squares(Optimizer *optimizer, double *squares);
 // From every rank's squares: blocks in each weight's order, and weights by name.
 double gradient_norm(const Blueprint *blueprint, const double *squares);
 // Collective.
-void optimizer_apply(Optimizer *optimizer, int64_t step, double rate, double norm);
+void optimizer_apply(Optimizer *optimizer, SchedulePoint point, double norm);
+// Then, once this stage has its slices of the tied weights too: moves those of the averages.
+void optimizer_average(Optimizer *optimizer);

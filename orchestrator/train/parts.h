@@ -21,6 +21,7 @@ struct Trainer {
     Loader loaders[SPLIT_COUNT];
     FeedTransfers feed_transfers[SPLIT_COUNT];
     // For training only.
+    WeightStore averages; // under optimizer.ema; a replica keeps only its own slices up to date
     GradientStack gradients;
     TiedWeights tied;
     StepTotals totals;
@@ -34,6 +35,12 @@ struct Trainer {
 static inline bool trainer_is_fed(const Trainer *trainer) {
     return trainer->feed_transfers[SPLIT_TRAIN].streams.count > 0;
 }
+
+static inline bool trainer_averages(const Trainer *trainer) {
+    return trainer->blueprint.purpose == PURPOSE_TRAIN && trainer->rank.job->optimizer.ema > 0;
+}
+// Collective: the weights, or their averages once every replica has all of them.
+WeightStore *evaluated_weights(Trainer *trainer);
 
 // A forward pass over the eval split: begin it, run this replica's micro-batches in order, and flush the pipeline.
 Batch begin_pass(Trainer *trainer);

@@ -64,7 +64,8 @@ static Error *open_mailbox(Mailbox *mailbox, Rank *rank, int peer_stage, Tag tag
     return NULL;
 }
 
-Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientStack *gradients) {
+Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, const WeightStore *evaluated,
+                     GradientStack *gradients) {
     Rank *rank = weights->rank;
     const StagePlan *plan = rank->plan;
     const Blueprint *blueprint = rank->blueprint;
@@ -78,8 +79,10 @@ Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientSta
         TRY(open_mailbox(&pipeline->inbox[d], rank, plan->stage - onward, tag, plan->inbox_bytes[d]));
         TRY(open_mailbox(&pipeline->outbox[d], rank, plan->stage + onward, tag, plan->outbox_bytes[d]));
     }
-    for (int i = 0; i < blueprint->variants.count; i++)
-        TRY(open_executor(pipeline, weights, blueprint->variants.items[i]));
+    for (int i = 0; i < blueprint->variants.count; i++) {
+        const Variant *variant = blueprint->variants.items[i];
+        TRY(open_executor(pipeline, variant->mode == MODE_TRAIN ? weights : evaluated, variant));
+    }
     return NULL;
 }
 

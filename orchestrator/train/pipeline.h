@@ -23,8 +23,9 @@ typedef struct Pipeline {
     NanSearch *search; // if set, it sees every launch
 } Pipeline;
 
-// Close it even after an error.
-Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, GradientStack *gradients);
+// Training reads `weights`, and all else `evaluated`. Close it even after an error.
+Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, const WeightStore *evaluated,
+                     GradientStack *gradients);
 void pipeline_close(Pipeline *pipeline);
 
 // Before a series of turns: starts receiving one message for each micro-batch that will come from that direction.

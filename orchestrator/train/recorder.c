@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/folder.h"
 #include "comm/liveness.h"
+#include "orchestrator/job/metric_names.h"
 #include "orchestrator/output/anchor_file.h"
 #include "orchestrator/output/best_weights.h"
 
@@ -28,7 +29,8 @@ static Error *prepare_folder(Recorder *recorder) {
         TRY(run_folder_claim(recorder->folder.path, anchor_files[i]));
     if (recorder->job->output.tensorboard)
         TRY(event_file_open(&recorder->events, recorder->folder.path, recorder->facts->step));
-    TRY(metrics_open(&recorder->metrics, file_of(recorder, "metrics.jsonl"), recorder->facts->step));
+    TRY(metrics_open(&recorder->metrics, file_of(recorder, "metrics.jsonl"), job_best_field(recorder->job),
+                     recorder->facts->step));
     return best_weights_rewind(&recorder->folder, recorder->metrics.best_step, recorder->metrics.best_was_discarded);
 }
 
@@ -127,9 +129,8 @@ Error *recorder_checkpoint(Recorder *recorder, CheckpointTiming timing) {
 
 bool recorder_evaluation_is_due(const Recorder *recorder) {
     const Blueprint *blueprint = recorder->facts->blueprint;
-    int64_t every = recorder->job->train.eval_every ? recorder->job->train.eval_every : blueprint->steps_per_epoch;
-    return blueprint->data[SPLIT_EVAL] &&
-           (recorder->facts->step % every == 0 || recorder->facts->step == blueprint->steps);
+    return blueprint_evaluates_after(blueprint, recorder->facts->step) ||
+           (blueprint->data[SPLIT_EVAL] && recorder->facts->step == blueprint->steps);
 }
 
 Error *recorder_evaluate(Recorder *recorder) {
@@ -142,7 +143,7 @@ Error *recorder_evaluate(Recorder *recorder) {
 
 static Error *save_best(Recorder *recorder) {
     Fingerprint unused;
-    TRY(trainer_save_weights(recorder->trainer, recorder->best_candidate, &unused));
+    TRY(trainer_save_weights(recorder->trainer, EVALUATED_WEIGHTS, recorder->best_candidate, &unused));
     Error *error = recorder->leads
                        ? best_weights_replace(&recorder->folder, recorder->metrics.best_step, recorder->checkpoint_step)
                        : NULL;
@@ -153,18 +154,21 @@ static Error *save_best(Recorder *recorder) {
 static Error *evaluate(Recorder *recorder) {
     const Scores *scores = &recorder->scores;
     TRY(recorder_evaluate(recorder));
-    if (group_sum(recorder->world, recorder->leads && metrics_is_best(&recorder->metrics, scores->loss)))
+    if (group_sum(recorder->world,
+                  recorder->leads &&
+                      metrics_is_best(&recorder->metrics, scores_field(scores, job_best_field(recorder->job)))))
         TRY(save_best(recorder));
     if (recorder->leads) note_outcome(recorder, metrics_add_scores(&recorder->metrics, recorder->facts->step, scores));
     note_outcome(recorder, event_file_add_scores(&recorder->events, recorder->facts->step, scores));
+    trainer_note_progress(recorder->trainer, scores);
     return NULL;
 }
 
 static Error *make_up_evaluation(Recorder *recorder) {
     int64_t step = recorder->facts->step;
     bool is_missing = recorder->leads && recorder->metrics.eval_step != step;
-    return step && recorder_evaluation_is_due(recorder) && group_sum(recorder->world, is_missing) ? evaluate(recorder)
-                                                                                                  : NULL;
+    if (recorder_evaluation_is_due(recorder) && group_sum(recorder->world, is_missing)) return evaluate(recorder);
+    return trainer_catch_up_progress(recorder->trainer);
 }
 
 Error *recorder_fail_with_checkpoint(Recorder *recorder, Error *error) {
@@ -213,7 +217,7 @@ Error *recorder_log_evaluation(Recorder *recorder) {
 }
 
 bool recorder_stop_is_due(const Recorder *recorder) {
-    return (recorder->report.flags & FLAG_STOP) && recorder->report.step < recorder->facts->blueprint->steps;
+    return (recorder->report.flags & FLAG_STOP) && recorder->report.step < last_step_of(recorder->facts);
 }
 
 bool recorder_checkpoint_is_due(const Recorder *recorder) {
@@ -231,13 +235,22 @@ static Error *summarize(Recorder *recorder, Arena *arena) {
                                                         : NULL);
 }
 
+// The averages, if there are any, and the model.
+static Error *save_evaluated(Recorder *recorder, Arena *arena) {
+    const char *weights = recorder->weights_file;
+    if (recorder->job->optimizer.ema > 0) {
+        weights = path_join(arena, recorder->job->output.dir, "ema.safetensors");
+        TRY(trainer_save_weights(recorder->trainer, EVALUATED_WEIGHTS, weights, &(Fingerprint){0}));
+    }
+    return trainer_save_model(recorder->trainer, weights, path_join(arena, recorder->job->output.dir, "model.onnx"));
+}
+
 Error *recorder_save(Recorder *recorder) {
-    TRY(come_to_rest(recorder, recorder->facts->step == recorder->facts->blueprint->steps));
-    TRY(trainer_save_weights(recorder->trainer, recorder->weights_file, &recorder->fingerprint));
+    TRY(come_to_rest(recorder, recorder->facts->step == last_step_of(recorder->facts)));
+    TRY(trainer_save_weights(recorder->trainer, TRAINED_WEIGHTS, recorder->weights_file, &recorder->fingerprint));
     group_broadcast(recorder->world, 0, &recorder->fingerprint, sizeof recorder->fingerprint);
     Arena arena = {0};
-    Error *error = trainer_save_model(recorder->trainer, recorder->weights_file,
-                                      path_join(&arena, recorder->job->output.dir, "model.onnx"));
+    Error *error = save_evaluated(recorder, &arena);
     if (!error) error = summarize(recorder, &arena);
     arena_free(&arena);
     return error;

@@ -2,6 +2,7 @@
 #include "orchestrator/train/restore.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #include "comm/liveness.h"
@@ -14,6 +15,7 @@
 typedef struct Contents {
     int64_t is_final;        // its error ends the search, since an older checkpoint would be no better
     int64_t unchanged_since; // as in Checkpointer, were the run to go on from here
+    Progress progress;
     TensorFile file;
     int64_t offsets[]; // by entry
 } Contents;
@@ -57,6 +59,14 @@ static int64_t unchanged_since(const Checkpointer *checkpointer, const json_t *m
     return has_changed ? step : json_integer_value(json_object_get(manifest, "unchanged_since"));
 }
 
+static Progress progress_of(const json_t *manifest) {
+    const json_t *progress = json_object_get(manifest, "progress"), *best = json_object_get(progress, "best");
+    return (Progress){.step = json_integer_value(json_object_get(progress, "step")),
+                      .best = json_is_number(best) ? json_number_value(best) : NAN,
+                      .stale = json_integer_value(json_object_get(progress, "stale")),
+                      .reductions = json_integer_value(json_object_get(progress, "reductions"))};
+}
+
 static Error *read_contents(const Checkpointer *checkpointer, const char *path, int64_t step, Contents *contents) {
     const Blueprint *blueprint = checkpointer->rank->blueprint;
     Warnings *warnings = checkpointer->rank->warnings;
@@ -72,6 +82,7 @@ static Error *read_contents(const Checkpointer *checkpointer, const char *path, 
                           "the run would end at step %" PRId64 ", and %s is past that", blueprint->steps, path);
     if (!error) warn_of_other_bits(checkpointer->rank, manifest, path);
     if (!error) contents->unchanged_since = unchanged_since(checkpointer, manifest, step);
+    contents->progress = progress_of(manifest);
     if (!error) error = find_entries(checkpointer, manifest, contents);
     json_decref(manifest);
     return error;
@@ -154,6 +165,7 @@ static Error *try_checkpoint(Checkpointer *checkpointer, int64_t step, bool *is_
     if (error) return error;
     TRY(load_tensors(checkpointer, path_join(&rank->arena, path_of(checkpointer, step), CHECKPOINT_TENSORS), contents));
     checkpointer->saved_step = rank->facts.step = step;
+    rank->facts.progress = contents->progress;
     checkpointer->unchanged_since = contents->unchanged_since;
     return NULL;
 }

@@ -23,9 +23,10 @@ static Error *start_file(const Blueprint *blueprint, OutputFile *file, const cha
     return error;
 }
 
-Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fingerprint) {
+Error *trainer_save_weights(Trainer *trainer, WhichWeights which, const char *path, Fingerprint *fingerprint) {
     Rank *rank = &trainer->rank;
     bool writes = rank_leads(rank);
+    const WeightStore *store = which == EVALUATED_WEIGHTS ? evaluated_weights(trainer) : &trainer->weights;
     OutputFile file = {0};
     float *chunk = allocate(CHUNK, sizeof *chunk);
     uint64_t hash = 0;
@@ -36,7 +37,7 @@ Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fin
         for (int copy = 0; copy < weight->copies; copy++) {
             for (Span span = {0}; span.first < weight->count; span.first += CHUNK) {
                 span.count = min64(CHUNK, weight->count - span.first);
-                rank_defer_error(rank, collect_weight(&trainer->weights, i, copy, span, chunk));
+                rank_defer_error(rank, collect_weight(store, i, copy, span, chunk));
                 liveness_poll();
                 if (!writes || rank->pending_error) continue;
                 hash = XXH3_64bits_withSeed(chunk, (size_t)span.count * sizeof *chunk, hash);

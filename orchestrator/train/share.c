@@ -46,15 +46,15 @@ const Timetable *share_timetable(const Share *share, const Batch *batch) {
 
 // The backward pass starts from these: the derivative of the step's loss by each sample's sum. A sample that only pads
 // the micro-batch gets 0.
-static void set_loss_weights(const LossTerms *terms, const int64_t *counts, MicroBatch micro, float *loss_weights) {
+static void set_loss_weights(const LossTerms *terms, const double *counts, MicroBatch micro, float *loss_weights) {
     int64_t room = micro.variant->samples;
     for (int term = 0; term < terms->count; term++) {
-        float weight = (float)(terms->items[term].weight / (double)max64(counts[term], 1));
+        float weight = (float)mean_of(terms->items[term].spec->weight, counts[term]);
         for (int64_t i = 0; i < room; i++) loss_weights[term * room + i] = i < micro.samples ? weight : 0;
     }
 }
 
-void share_upload_settings(Share *share, const Batch *batch, int64_t step, const int64_t *counts) {
+void share_upload_settings(Share *share, const Batch *batch, int64_t step, const double *counts) {
     const Rank *rank = share->rank;
     int count = share_count(share, batch);
     for (int own = 0; own < count; own++) {

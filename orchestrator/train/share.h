@@ -34,7 +34,7 @@ MicroBatch share_micro_batch(const Share *share, const Batch *batch, int own);
 const Timetable *share_timetable(const Share *share, const Batch *batch);
 
 // Before a step's first turn. `counts` has the number of items of each term of the loss, in the whole batch.
-void share_upload_settings(Share *share, const Batch *batch, int64_t step, const int64_t *counts);
+void share_upload_settings(Share *share, const Batch *batch, int64_t step, const double *counts);
 // Before the turn of a micro-batch that only goes forward. What it draws depends on no step.
 void share_upload_forward_settings(Share *share, MicroBatch micro);
 // Lacks only its samples.

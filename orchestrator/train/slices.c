@@ -22,10 +22,12 @@ void teams_close(const Rank *rank, Team *teams) {
     }
 }
 
-Span team_slice(const Team *team, int bucket) {
-    return exchange_slice(team->plan->buckets.items[bucket].span, NORM_BLOCK, group_rank(team->replicas),
-                          group_size(team->replicas), group_size(team->local));
+static Span slice_of_member(const Team *team, int bucket, int member) {
+    return exchange_slice(team->plan->buckets.items[bucket].span, NORM_BLOCK, member, group_size(team->replicas),
+                          group_size(team->local));
 }
+
+Span team_slice(const Team *team, int bucket) { return slice_of_member(team, bucket, group_rank(team->replicas)); }
 
 ExchangeSpec team_exchange_spec(const Team *team) {
     return (ExchangeSpec){.replicas = team->replicas,
@@ -35,18 +37,30 @@ ExchangeSpec team_exchange_spec(const Team *team) {
                           .bucket_count = team->plan->buckets.count};
 }
 
-Span owned_slice(const Rank *rank, const Team *teams, int parameter) {
+static Span owned_by(const Rank *rank, const Team *teams, int parameter, int member) {
     const Weight *weight = &rank->blueprint->weights[parameter];
     const Place *place = &rank->plan->places[parameter];
-    Span slice = team_slice(&teams[weight->set], place->bucket);
+    Span slice = slice_of_member(&teams[weight->set], place->bucket, member);
     int64_t first = max64(slice.first - place->offset, 0);
     int64_t end = min64(slice.first + slice.count - place->offset, weight->count);
     return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
 }
 
-Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
-    if (rank->job->parallel.shard_optimizer) return owned_slice(rank, teams, parameter);
+static int own_member(const Rank *rank, const Team *teams, int parameter) {
+    return group_rank(teams[rank->blueprint->weights[parameter].set].replicas);
+}
+
+Span owned_slice(const Rank *rank, const Team *teams, int parameter) {
+    return owned_by(rank, teams, parameter, own_member(rank, teams, parameter));
+}
+
+Span slice_updated_by(const Rank *rank, const Team *teams, int parameter, int member) {
+    if (rank->job->parallel.shard_optimizer) return owned_by(rank, teams, parameter, member);
     return (Span){.count = rank->blueprint->weights[parameter].count};
+}
+
+Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
+    return slice_updated_by(rank, teams, parameter, own_member(rank, teams, parameter));
 }
 
 void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays) {

@@ -29,6 +29,8 @@ ExchangeSpec team_exchange_spec(const Team *team);
 // These give elements of one weight.
 Span owned_slice(const Rank *rank, const Team *teams, int parameter);
 Span updated_slice(const Rank *rank, const Team *teams, int parameter);
+// The same for any member of the weight's team.
+Span slice_updated_by(const Rank *rank, const Team *teams, int parameter, int member);
 
 // Completes the set's `array` on the device, of which each replica has its own slices there. `host_arrays` has the host
 // side of each local replica's array. Collective over the team.

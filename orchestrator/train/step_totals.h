@@ -4,6 +4,7 @@
 // exactly. Every rank then adds the numbers up in the same order.
 #pragma once
 
+#include "orchestrator/train/loader.h"
 #include "orchestrator/train/share.h"
 
 // Any rank may raise these.
@@ -15,15 +16,19 @@ typedef struct StepSignals {
 
 typedef struct StepTotals {
     Rank *rank;
-    int64_t bytes; // of the table, which starts with the signals
+    double *counts;             // by term of the loss: its items in the batch
+    double *micro_batch_counts; // the same by micro-batch, then by term
+    int64_t bytes;              // of the table, which starts with the signals
     StepSignals *signals;
-    int64_t *counts; // by term of the loss: its items in the batch
     double *losses;  // by micro-batch, then by term: the sum over its items
     double *squares; // by block of the trained weights: the sum of the gradient's squares
 } StepTotals;
 
 void step_totals_open(StepTotals *totals, Rank *rank);
 void step_totals_clear(StepTotals *totals);
+// Collective, before the first micro-batch: gives every rank the counts. The loss is a sum of terms, and each is a mean
+// over some items, such as the labels that are not ignored.
+void step_totals_count_items(StepTotals *totals, const Share *share, Loader *loader, const Batch *batch);
 // From the results of the share's micro-batches, which must be on the host.
 void step_totals_add_losses(StepTotals *totals, const Share *share, const Batch *batch);
 
@@ -35,4 +40,4 @@ void step_totals_add_losses(StepTotals *totals, const Share *share, const Batch 
 void step_totals_all_reduce(StepTotals *totals);
 
 // After the all-reduce.
-double step_totals_loss(const StepTotals *totals, const Batch *batch);
+void step_totals_report_losses(const StepTotals *totals, const Batch *batch, StepReport *report);

@@ -1,6 +1,7 @@
 // Opening and closing. Each phase ends with the ranks agreeing on its outcome, so that none is left waiting.
 #include "orchestrator/train/trainer.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -70,7 +71,8 @@ static Error *start_threads(Rank *rank) {
 static Error *open_programs(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
-    TRY(pipeline_open(&trainer->pipeline, &trainer->weights, trains ? &trainer->gradients : NULL));
+    const WeightStore *evaluated = trainer_averages(trainer) ? &trainer->averages : &trainer->weights;
+    TRY(pipeline_open(&trainer->pipeline, &trainer->weights, evaluated, trains ? &trainer->gradients : NULL));
     for (Split split = 0; split < SPLIT_COUNT; split++)
         if (trainer->blueprint.data[split]) TRY(loader_open(&trainer->loaders[split], rank, split));
     return share_open(&trainer->share, rank);
@@ -78,12 +80,14 @@ static Error *open_programs(Trainer *trainer) {
 
 // What training needs after the gradient is found.
 static Error *open_update(Trainer *trainer) {
+    const WeightStore *averages = trainer_averages(trainer) ? &trainer->averages : NULL;
     step_totals_open(&trainer->totals, &trainer->rank);
     TRY(tied_weights_open(&trainer->tied, &trainer->weights, &trainer->gradients));
-    TRY(optimizer_open(&trainer->optimizer, &trainer->weights, &trainer->gradients));
+    TRY(optimizer_open(&trainer->optimizer, &trainer->weights, averages, &trainer->gradients));
     TRY(statistics_open(&trainer->statistics, &trainer->weights));
     TRY(anchors_open(&trainer->anchors, &trainer->weights, &trainer->gradients));
-    return checkpointer_open(&trainer->checkpointer, &trainer->weights, &trainer->optimizer, &trainer->anchors);
+    return checkpointer_open(&trainer->checkpointer, &trainer->weights, averages, &trainer->optimizer,
+                             &trainer->anchors);
 }
 
 static Error *verify_weights(const Blueprint *blueprint, Group *world) {
@@ -117,6 +121,7 @@ static Error *open_parts(Trainer *trainer) {
             "the products' inputs and computes in float32; it will not be faster");
     trainer->teams = teams_open(rank);
     TRY(weight_store_open(&trainer->weights, rank, trainer->teams));
+    if (trainer_averages(trainer)) TRY(weight_store_open_averages(&trainer->averages, &trainer->weights));
     if (trains) TRY(gradient_stack_open(&trainer->gradients, rank, trainer->teams));
     TRY(group_agree(rank->world, open_programs(trainer)));
     if (trains) TRY(group_agree(rank->world, open_update(trainer)));
@@ -127,12 +132,14 @@ static Error *open_parts(Trainer *trainer) {
 
 Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *warnings, Trainer **result) {
     Trainer *trainer = *result = allocate(1, sizeof *trainer);
-    trainer->rank =
-        (Rank){.facts = {.blueprint = &trainer->blueprint, .rank = group_rank(world), .ranks = group_size(world)},
-               .blueprint = &trainer->blueprint,
-               .plan = &trainer->plan,
-               .world = world,
-               .warnings = warnings};
+    trainer->rank = (Rank){.facts = {.blueprint = &trainer->blueprint,
+                                     .rank = group_rank(world),
+                                     .ranks = group_size(world),
+                                     .progress.best = NAN},
+                           .blueprint = &trainer->blueprint,
+                           .plan = &trainer->plan,
+                           .world = world,
+                           .warnings = warnings};
     TRY(plan_and_check(trainer, job, purpose));
     trainer->rank.activity_began = clock_seconds();
     TRY(open_parts(trainer));
@@ -154,6 +161,7 @@ void trainer_close(Trainer *trainer) {
     optimizer_close(&trainer->optimizer);
     pipeline_close(&trainer->pipeline);
     gradient_stack_close(&trainer->gradients);
+    weight_store_close(&trainer->averages);
     weight_store_close(&trainer->weights);
     device_destroy(rank->device);
     teams_close(rank, trainer->teams);

@@ -11,6 +11,14 @@ typedef struct Trace Trace;
 
 typedef enum Activity { TIME_COMPUTE, TIME_COMMUNICATION, TIME_DATA, TIME_IDLE, ACTIVITY_COUNT } Activity;
 
+// How the evaluations have gone, by train.best. It steers train.patience and the plateau schedule.
+typedef struct Progress {
+    int64_t step;       // of the last evaluation that it counts, or 0
+    double best;        // NaN before the first
+    int64_t stale;      // evaluations since the best
+    int64_t reductions; // of the learning rate
+} Progress;
+
 // What a rank knows of itself.
 typedef struct RankFacts {
     const Blueprint *blueprint;
@@ -20,8 +28,15 @@ typedef struct RankFacts {
     const char *device;
     MemoryUse memory;
     int64_t step; // the last that is done
+    Progress progress;
     double seconds[ACTIVITY_COUNT];
 } RankFacts;
+
+// The run's length, or the present step once train.patience has run out.
+static inline int64_t last_step_of(const RankFacts *facts) {
+    int64_t patience = facts->blueprint->job->train.patience;
+    return patience && facts->progress.stale >= patience ? facts->step : facts->blueprint->steps;
+}
 
 // Checks, compiles, allocates and loads the weights; writes nothing. Borrows the job, the group and the warnings, to
 // which it goes on adding. Close the trainer even after an error.
@@ -34,10 +49,25 @@ Error *trainer_restore(Trainer *trainer);
 // Before the first step: opens the anchors' files in output.dir, and starts reading samples.
 Error *trainer_begin(Trainer *trainer);
 
+// Numbers for the metrics that only some jobs have, by the names of their fields. The names last as long as the
+// trainer.
+typedef struct ExtraFields {
+    int count;
+    struct ExtraField {
+        const char *field;
+        double value;
+    } items[MOST_LOSS_TERMS + EVAL_METRIC_COUNT];
+} ExtraFields;
+
+static inline void extra_fields_add(ExtraFields *extra, const char *field, double value) {
+    extra->items[extra->count++] = (struct ExtraField){.field = field, .value = value};
+}
+
 typedef struct StepReport {
     int64_t step, epoch, samples; // the first two from 1
     double loss, learning_rate, gradient_norm;
-    uint64_t flags; // the bitwise OR of every rank's
+    ExtraFields terms; // each one's loss, unweighted
+    uint64_t flags;    // the bitwise OR of every rank's
 } StepReport;
 
 typedef enum CheckpointTiming {
@@ -63,9 +93,17 @@ typedef struct Scores {
     double loss;
     bool has_accuracy;
     double accuracy;
+    ExtraFields more; // each term's loss, and train.metrics
 } Scores;
 
+// By the name of its field, such as "eval_loss". NaN if there is none.
+double scores_field(const Scores *scores, const char *field);
+
 Error *trainer_evaluate(Trainer *trainer, Scores *scores);
+// Counts the scores of the present step toward its Progress, if the job asks for an evaluation after this step.
+void trainer_note_progress(Trainer *trainer, const Scores *scores);
+// Evaluates and does that, if the run is steered by its Progress and that lacks the present step.
+Error *trainer_catch_up_progress(Trainer *trainer);
 // Writes FOLDER/NAME.npy for each of the model's outputs that has a row for each sample, and lists their names.
 Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written);
 
@@ -89,7 +127,10 @@ typedef struct Fingerprint {
     char chars[17];
 } Fingerprint;
 
+// Under optimizer.ema the evaluated weights are the averages. Otherwise the two are the same.
+typedef enum WhichWeights { TRAINED_WEIGHTS, EVALUATED_WEIGHTS } WhichWeights;
+
 // Rank 0 writes the file, a little at a time, and alone gets the fingerprint.
-Error *trainer_save_weights(Trainer *trainer, const char *path, Fingerprint *fingerprint);
+Error *trainer_save_weights(Trainer *trainer, WhichWeights which, const char *path, Fingerprint *fingerprint);
 // The model for inference, with the weights of a file that trainer_save_weights wrote.
 Error *trainer_save_model(Trainer *trainer, const char *weights_path, const char *path);

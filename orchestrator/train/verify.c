@@ -67,6 +67,7 @@ static Error *repeat_steps(Trainer *trainer, LoggedSteps *log, int64_t last) {
     while (rank->facts.step < last) {
         StepReport report;
         liveness_at_step(rank->facts.step + 1);
+        TRY(trainer_catch_up_progress(trainer));
         TRY(loop_take_step(trainer, 0, &report));
         TRY(group_agree(rank->world, rank_leads(rank) ? compare_with_log(log, &report) : NULL));
         if (report.step < last && !is_kept(&kept, report.step)) continue;

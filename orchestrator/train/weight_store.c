@@ -55,25 +55,46 @@ static Error *read_weight(const WeightStore *store, int parameter) {
     return tensor_ref_read(&weight->start, copy * weight->count + first, end - first, DTYPE_F32, values + first);
 }
 
-static Error *read_weights(WeightStore *store) {
+static Error *read_weights(const WeightStore *store, bool are_trained) {
+    const Blueprint *blueprint = store->rank->blueprint;
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        const Weight *weight = &blueprint->weights[i];
+        if (weight_store_holds(store, i) && weight->count && weight_is_trained(weight) == are_trained)
+            TRY(read_weight(store, i));
+    }
+    return NULL;
+}
+
+static Error *open_sets(WeightStore *store) {
+    Rank *rank = store->rank;
+    const StagePlan *plan = rank->plan;
+    store->sets = ARENA_NEW(&rank->arena, StoredSet, plan->set_count);
+    for (int i = 0; i < plan->set_count; i++)
+        TRY(group_agree(rank->world, reserve_set(rank, &store->teams[i], &store->sets[i])));
+    TRY(group_agree(rank->world, read_weights(store, /* are_trained = */ true)));
+    for (int i = 0; i < plan->set_count; i++)
+        mirror_upload(rank->device, store->sets[i].values, float_bytes(plan->sets[i].elements));
+    device_finish(rank->device);
+    return NULL;
+}
+
+static Error *open_fixed(WeightStore *store) {
     Rank *rank = store->rank;
     TRY(mirror_reserve(rank->device, float_bytes(rank->plan->fixed_elements), &store->fixed));
-    for (int i = 0; i < rank->blueprint->weight_count; i++)
-        if (weight_store_holds(store, i) && rank->blueprint->weights[i].count) TRY(read_weight(store, i));
+    TRY(read_weights(store, /* are_trained = */ false));
+    mirror_upload(rank->device, store->fixed, float_bytes(rank->plan->fixed_elements));
     return NULL;
 }
 
 Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams) {
-    const StagePlan *plan = rank->plan;
-    *store = (WeightStore){.rank = rank, .teams = teams, .sets = ARENA_NEW(&rank->arena, StoredSet, plan->set_count)};
-    for (int i = 0; i < plan->set_count; i++)
-        TRY(group_agree(rank->world, reserve_set(rank, &teams[i], &store->sets[i])));
-    TRY(group_agree(rank->world, read_weights(store)));
-    for (int i = 0; i < plan->set_count; i++)
-        mirror_upload(rank->device, store->sets[i].values, float_bytes(plan->sets[i].elements));
-    mirror_upload(rank->device, store->fixed, float_bytes(plan->fixed_elements));
-    device_finish(rank->device);
-    return NULL;
+    *store = (WeightStore){.rank = rank, .teams = teams};
+    TRY(group_agree(rank->world, open_fixed(store)));
+    return open_sets(store);
+}
+
+Error *weight_store_open_averages(WeightStore *store, const WeightStore *weights) {
+    *store = (WeightStore){.rank = weights->rank, .teams = weights->teams, .fixed = weights->fixed};
+    return open_sets(store);
 }
 
 void weight_store_close(WeightStore *store) {

@@ -26,6 +26,8 @@ typedef struct WeightStore {
 
 // Collective. Allocates, and loads the starting weights. Close it even after an error.
 Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams);
+// The same, for a second copy of the trained weights. It shares the fixed ones.
+Error *weight_store_open_averages(WeightStore *store, const WeightStore *weights);
 void weight_store_close(WeightStore *store);
 
 static inline bool weight_store_holds(const WeightStore *store, int parameter) {

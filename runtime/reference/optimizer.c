@@ -19,6 +19,7 @@ static float direction_of(const UpdateParams *params, const UpdateSettings *sett
         return g / (sqrtf(*m) + eps);
     }
     *m = fmaf(g - *m, (float)(1 - params->beta1), *m);
+    if (params->kind == OPTIMIZER_MUON) return fmaf(*m - g, (float)params->beta1, g);
     *v = running_square(params, *v, g);
     return *m * (1 / settings->first_correction) / fmaf(sqrtf(*v), 1 / sqrtf(settings->second_correction), eps);
 }
@@ -35,13 +36,12 @@ static void update(const CpuLaunch *launch) {
         float missing = 0, *m = length_of(launch, UPDATE_FIRST_STATE) ? &first[i] : &missing;
         float *v = length_of(launch, UPDATE_SECOND_STATE) ? &second[i] : &missing;
         float g = gradient[i] * (settings->clip * (float)params->gradient_scale);
-        if (!decays_direction) g = fmaf(w[i], (float)params->weight_decay, g);
+        if (!decays_direction && params->kind != OPTIMIZER_MUON) g = fmaf(w[i], (float)params->weight_decay, g);
         float direction = direction_of(params, settings, g, m, v);
         if (decays_direction) direction = fmaf(w[i], (float)params->weight_decay, direction);
-        if (params->kind == OPTIMIZER_LAMB)
-            gradient[i] = direction;
-        else
-            w[i] = fmaf(direction, -settings->rate, w[i]);
+        if (params->kind == OPTIMIZER_LAMB || params->kind == OPTIMIZER_MUON) gradient[i] = direction;
+        if (params->kind == OPTIMIZER_MUON) direction = w[i] * (float)params->weight_decay;
+        if (params->kind != OPTIMIZER_LAMB) w[i] = fmaf(direction, -settings->rate, w[i]);
     }
 }
 

@@ -299,7 +299,7 @@ Test(calls, nodes_of_one_name_keep_their_gradients_on_their_own_stages) {
     assert_ok(model_open(test_message_file("named.onnx", &proto->base), &model));
     GraphRequest request = {.mode = MODE_TRAIN,
                             .samples = 1,
-                            .losses = &(LossSpec){.kind = LOSS_OUTPUT},
+                            .losses = &(LossSpec){.kind = LOSS_OUTPUT, .weight = 1},
                             .loss_count = 1,
                             .trainable = (const bool[]){true, true, true}};
     assert_ok(compile_model(&model, &request, &compiled));

@@ -16,6 +16,7 @@ static UpdatePiece piece_at(int64_t block, int64_t count) {
                          count,
                          {WEIGHTS, offset},
                          {GRADIENTS, offset},
+                         .settings = {SLOT_SETTINGS},
                          .params = {OPTIMIZER_SGD, .gradient_scale = 1},
                          .measured_count = count,
                          .gradient_squares = {SQUARES, block * (int64_t)sizeof(double)}};
@@ -27,7 +28,9 @@ Test(update, padding_between_weights_is_neither_measured_nor_written) {
     double squares[2];
     for (int i = 0; i < ALL; i++) gradients[i] = i % NORM_BLOCK < COUNT ? 1 : NAN;
     UpdatePrograms programs;
-    compile_update((UpdatePiece[]){piece_at(0, COUNT), piece_at(1, COUNT)}, 2, SLOTS, &programs);
+    UpdatePiece pieces[] = {piece_at(0, COUNT), piece_at(1, COUNT)};
+    update_begin(&programs, SLOTS);
+    for (int i = 0; i < COUNT_OF(pieces); i++) update_add_piece(&programs, &pieces[i]);
     Device *device;
     Executor executor;
     assert_ok(cpu_device_create(1, NULL, &device));
@@ -52,7 +55,8 @@ Test(update, a_weight_may_exceed_four_gibibytes) {
     UpdatePiece piece = piece_at(0, 2 * half);
     piece.measured_first = piece.measured_count = half;
     UpdatePrograms programs;
-    compile_update(&piece, 1, SLOTS, &programs);
+    update_begin(&programs, SLOTS);
+    update_add_piece(&programs, &piece);
     const Instruction *measure = programs.sum_squares.instructions.items;
     const Instruction *apply = programs.apply.instructions.items;
     cr_expect_eq(measure->operands[0].offset, 4 * half);

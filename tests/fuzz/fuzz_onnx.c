@@ -31,7 +31,7 @@ static void compile(const Model *model, const GraphRequest *request) {
 }
 
 static void compile_both_ways(Arena *arena, const Model *model) {
-    static const LossSpec loss = {LOSS_MSE, .target = "(target)"};
+    static const LossSpec loss = {LOSS_MSE, .target = "(target)", .weight = 1};
     const StreamInput *streams = small_streams(arena, model);
     if (!streams) return;
     bool *trainable = ARENA_NEW(arena, bool, model->parameters.count);

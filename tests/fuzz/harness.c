@@ -46,7 +46,7 @@ void fuzz_stream(const char *path, const char *keys, const uint8_t *data, size_t
     fuzz_file(path, data, size);
     if (!job) job = job_of_stream(path, keys);
     Dataset *dataset = NULL;
-    Error *error = dataset_open(job, SPLIT_EVAL, -1, &dataset);
+    Error *error = dataset_open(job, SPLIT_EVAL, NULL, &dataset);
     error_free(error ? error : read_both_ends(dataset));
     if (dataset) dataset_close(dataset);
 }

@@ -43,7 +43,7 @@ Test(axes, a_window_is_the_first_axis_of_its_sample) {
 Test(axes, samples_that_a_program_feeds_are_transposed) {
     Feed feed = {.dtype = DTYPE_F32, .sample = SHAPE(HEIGHT, WIDTH, CHANNELS), .rows = SAMPLES};
     Dataset *dataset;
-    assert_ok(dataset_open(TEST_JOB({.feeds = {&feed}, .transpose = ORDER(2, 0, 1)}), SPLIT_TRAIN, -1, &dataset));
+    assert_ok(dataset_open(TEST_JOB({.feeds = {&feed}, .transpose = ORDER(2, 0, 1)}), SPLIT_TRAIN, NULL, &dataset));
     assert_ok(dataset_bind(dataset, 0, &(SampleFormat){DTYPE_F32, SHAPE(CHANNELS, HEIGHT, WIDTH)}));
     FeedBuffer *buffer = dataset_feed_buffer(dataset, 0);
     float values[SAMPLES * ELEMENTS];

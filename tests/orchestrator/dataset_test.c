@@ -15,7 +15,9 @@ static Samples read_floats(const Job *job, Split split, int stream) {
 
 static Error *open_error(const Job *job, Split split, int skipped) {
     Dataset *dataset;
-    Error *error = dataset_open(job, split, skipped, &dataset);
+    bool *marks = ARENA_NEW(test_arena(), bool, job->data.streams.count);
+    if (skipped >= 0) marks[skipped] = true;
+    Error *error = dataset_open(job, split, marks, &dataset);
     dataset_close(dataset);
     return error;
 }
@@ -137,7 +139,7 @@ Test(dataset, a_huge_file_stays_out_of_memory) {
     float *values = test_floats(ROW);
     long before = peak_kb();
     Dataset *dataset;
-    assert_ok(dataset_open(TEST_JOB({.files = {path}}), SPLIT_TRAIN, -1, &dataset));
+    assert_ok(dataset_open(TEST_JOB({.files = {path}}), SPLIT_TRAIN, NULL, &dataset));
     assert_ok(dataset_bind(dataset, 0, &(SampleFormat){DTYPE_F32, SHAPE(ROW)}));
     for (int i = 0; i < READS; i++) assert_ok(dataset_read(dataset, 0, (int64_t[]){test_below(ROWS)}, 1, values));
     dataset_close(dataset);

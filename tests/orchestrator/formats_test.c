@@ -96,7 +96,7 @@ Test(formats, an_input_that_falls_back_on_the_targets_array_is_named) {
     for (int i = 0; i < COUNT_OF(rows); i++) {
         const char *file = npz_file("one.npz", ZIP_CM_STORE, &rows[i].member, 1);
         Job *job = TEST_JOB({.name = rows[i].stream, .files = {file}, .key = rows[i].key});
-        job->loss.target = "label";
+        LIST_PUSH(test_arena(), job->loss.terms, (LossSpec){.target = "label"});
         Samples samples;
         cr_assert_null(test_read_stream(job, SPLIT_TRAIN, 0, NULL, &samples));
         cr_expect_eq(strstr(samples.warnings, "target_as_input") != NULL, rows[i].is_named, "row %d", i);

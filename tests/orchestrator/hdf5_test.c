@@ -79,7 +79,7 @@ Test(hdf5, two_threads_read_one_file) {
     Dataset *datasets[2];
     pthread_t threads[2];
     for (int i = 0; i < 2; i++) {
-        assert_ok(dataset_open(job, SPLIT_TRAIN, -1, &datasets[i]));
+        assert_ok(dataset_open(job, SPLIT_TRAIN, NULL, &datasets[i]));
         assert_ok(dataset_bind(datasets[i], 0, &(SampleFormat){DTYPE_F32, SHAPE(3)}));
         cr_assert_not(pthread_create(&threads[i], NULL, read_repeatedly, datasets[i]));
     }
@@ -320,7 +320,7 @@ Test(hdf5, more_files_than_descriptors) {
     // One read of all the sources has too few descriptors, and must not take them for missing.
     expect_refusal(stream_error(stream_of("v.h5", NULL)), "ulimit -n");
     Dataset *dataset;
-    assert_ok(dataset_open(TEST_JOB(stream_of("v.h5", NULL)), SPLIT_TRAIN, -1, &dataset));
+    assert_ok(dataset_open(TEST_JOB(stream_of("v.h5", NULL)), SPLIT_TRAIN, NULL, &dataset));
     assert_ok(dataset_bind(dataset, 0, &(SampleFormat){DTYPE_F32, SHAPE(3)}));
     for (int64_t sample = 1; sample < FILES * HDF5_ROWS; sample += HDF5_ROWS) {
         float row[3];

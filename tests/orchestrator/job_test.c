@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "orchestrator/job/job.h"
+#include "orchestrator/job/schedule.h"
 #include "tests/support/support.h"
 
 TestSuite(job, .timeout = 30);
@@ -66,8 +67,8 @@ Test(job, fields_and_defaults) {
     cr_expect_str_eq(x->files[SPLIT_TRAIN], test_path("x.npy"));
     cr_expect(!x->files[SPLIT_EVAL] && x->scale.count == 1 && x->scale.items[0] == 0.5 && !x->shift.count);
     cr_expect(job->data.shuffle && job->data.drop_last && job->parallel.shard_optimizer && job->compiler.inplace);
-    cr_expect(job->loss.axis == -1 && job->loss.ignore_index == -100 && !job->loss.output);
-    cr_expect(job->optimizer.lr == 1 && job->optimizer.weight_decay == 0 && job->optimizer.clip_norm == 0);
+    cr_expect(job->loss.plain.axis == -1 && job->loss.plain.ignore_index == -100 && !job->loss.plain.output);
+    cr_expect(job->optimizer.base.lr == 1 && job->optimizer.base.weight_decay == 0 && job->optimizer.clip_norm == 0);
     cr_expect(job->train.steps == 8 && !job->train.epochs && job->train.precision == PRECISION_FP32);
     cr_expect(job->parallel.stages == 1 && job->parallel.timeout == 600 && job->output.keep_checkpoints == 2);
     job_free(job);
@@ -84,9 +85,10 @@ Test(job, optimizer_defaults_are_pytorchs) {
                  {"optimizer.kind=adagrad", OPTIMIZER_ADAGRAD, 1e-2, 1e-10}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const Job *job = good_job(edited("lr = 1;", "momentum = 0;"), SETS(cases[i].set));
-        cr_expect_eq(job->optimizer.kind, cases[i].kind, "%s", cases[i].set);
-        cr_expect(job->optimizer.lr == cases[i].lr && job->optimizer.eps == cases[i].eps, "%s", cases[i].set);
-        cr_expect(job->optimizer.beta1 == 0.9 && job->optimizer.beta2 == 0.999 && job->optimizer.alpha == 0.99);
+        cr_expect_eq(job->optimizer.base.kind, cases[i].kind, "%s", cases[i].set);
+        cr_expect(job->optimizer.base.lr == cases[i].lr && job->optimizer.base.eps == cases[i].eps, "%s", cases[i].set);
+        cr_expect(job->optimizer.base.beta1 == 0.9 && job->optimizer.base.beta2 == 0.999 &&
+                  job->optimizer.base.alpha == 0.99);
         job_free(job);
     }
 }
@@ -302,8 +304,8 @@ Test(job, the_written_job_reads_back_the_same) {
     job_free(job);
     const char *text = arena_take_text(test_arena(), &first);
     job = good_job(text, NULL);
-    cr_expect(job->optimizer.lr == 0.1 + 0.2 && job->train.seed == -9007199254740993);
-    cr_expect_str_eq(job->loss.output, "a\"\\\n\xC3\xA9");
+    cr_expect(job->optimizer.base.lr == 0.1 + 0.2 && job->train.seed == -9007199254740993);
+    cr_expect_str_eq(job->loss.plain.output, "a\"\\\n\xC3\xA9");
     cr_expect(job->output.dir[0] == '/' && job->batch.micro == 6 && !job->parallel.replicas && !job->parallel.threads);
     cr_expect(job->data.streams.items[1].fill == FILL_POSITIONS && job->data.streams.items[0].shift.items[0] == 1e20);
     cr_expect(job->model.grouped.count == 1 && job->model.grouped.items[0].stride == 1);
@@ -363,12 +365,18 @@ Test(job, learning_rates) {
         {"kind = \"linear\"; warmup = 2; min_lr = 0.2", {0.5, 1, 1, 0.8, 0.6, 0.4}},
         {"kind = \"cosine\"; steps = 3", {1, 0.75, 0.25, 0, 0, 0}},
         {"kind = \"cosine\"; warmup = 2; steps = 2", {0.5, 1, 0, 0, 0, 0}},
+        {"kind = \"wsd\"; warmup = 2; decay = 2; steps = 5; min_lr = 0.2", {0.5, 1, 1, 1, 0.6, 0.2}},
+        {"kind = \"exponential\"; warmup = 1; steps = 4; min_lr = 0.001", {1, 1, 0.1, 0.01, 0.001, 0.001}},
+        {"kind = \"plateau\"; factor = 0.5; min_lr = 0.2", {1, 0.5, 0.5, 0.25, 0.25, 0.2}},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const Job *job =
             good_job(plain, SETS(arena_format(test_arena(), "optimizer.schedule={ %s }", cases[i].schedule)));
         for (int step = 1; step <= 6; step++)
-            cr_expect(fabs(job_learning_rate(job, step, 6) - cases[i].rates[step - 1]) < 1e-12, "row %d", i);
+            cr_expect(fabs(schedule_rate(job, &job->optimizer.base,
+                                         (SchedulePoint){.step = step, .steps = 6, .reductions = step / 2}) -
+                           cases[i].rates[step - 1]) < 1e-12,
+                      "row %d", i);
         job_free(job);
     }
 }

@@ -95,7 +95,7 @@ Test(watch, each_format_that_is_read_in_place_is_watched) {
         Dataset *dataset;
         int64_t sample = 0;
         float value;
-        assert_ok(dataset_open(TEST_JOB(specs[i]), SPLIT_TRAIN, -1, &dataset));
+        assert_ok(dataset_open(TEST_JOB(specs[i]), SPLIT_TRAIN, NULL, &dataset));
         assert_ok(dataset_bind(dataset, 0, &(SampleFormat){DTYPE_F32}));
         assert_ok(dataset_read(dataset, 0, &sample, 1, &value));
         overwrite_end(path);

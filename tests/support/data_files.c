@@ -76,7 +76,7 @@ static Error *read_both_ways(Dataset *dataset, int stream, const SampleFormat *f
 
 Error *test_read_stream(const Job *job, Split split, int stream, const SampleFormat *format, Samples *samples) {
     Dataset *dataset;
-    TRY(dataset_open(job, split, -1, &dataset));
+    TRY(dataset_open(job, split, NULL, &dataset));
     Error *error = read_both_ways(dataset, stream, format, samples);
     dataset_close(dataset);
     return error;

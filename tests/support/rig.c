@@ -7,7 +7,8 @@
 #include "tests/support/onnx_text.h"
 
 static GraphRequest request_for(const Rig *rig) {
-    static const LossSpec own_loss = {LOSS_OUTPUT}, distance = {LOSS_MSE, .target = "(target)"};
+    static const LossSpec own_loss = {LOSS_OUTPUT, .weight = 1},
+                          distance = {LOSS_MSE, .target = "(target)", .weight = 1};
     const Model *model = &rig->model;
     StreamInput *streams = ARENA_NEW(test_arena(), StreamInput, model->inputs.count + 1);
     for (int i = 0; i < model->inputs.count; i++)
@@ -26,7 +27,7 @@ static GraphRequest request_for(const Rig *rig) {
                             .anchor_count = RIG_ANCHORS,
                             .verify = true};
     if (rig->setup.second_loss) {
-        LossSpec both[] = {own_loss, {.kind = LOSS_OUTPUT, .output = rig->setup.second_loss}};
+        LossSpec both[] = {own_loss, {.kind = LOSS_OUTPUT, .output = rig->setup.second_loss, .weight = 1}};
         request.losses = arena_copy(test_arena(), both, sizeof both);
         request.loss_count = COUNT_OF(both);
     }

@@ -7,7 +7,7 @@
 // The params and this step's settings, as the floats that the formulas use.
 typedef struct Rule {
     float rate, gradient_scale, weight_decay, momentum, eps;
-    float beta2, one_minus_beta1, one_minus_beta2;
+    float beta1, beta2, one_minus_beta1, one_minus_beta2;
     float first_scale,
         second_scale; // Adam's bias corrections, as factors of its first moment and of the root of its second
     bool nesterov;
@@ -30,6 +30,10 @@ ALWAYS_INLINE Vec find_direction(OptimizerKind kind, const Rule *rule, Elements 
     Vec g = e->gradient * rule->gradient_scale, decay = vec_all(rule->weight_decay);
     // These two add the weight decay to the direction, and the others add it to the gradient.
     if (kind == OPTIMIZER_ADAMW || kind == OPTIMIZER_LAMB) return vec_fma(e->weight, decay, adam_direction(rule, e, g));
+    if (kind == OPTIMIZER_MUON) {
+        e->first = vec_fma(g - e->first, vec_all(rule->one_minus_beta1), e->first);
+        return vec_fma(e->first - g, vec_all(rule->beta1), g);
+    }
     g = vec_fma(e->weight, decay, g);
     if (kind == OPTIMIZER_ADAM) return adam_direction(rule, e, g);
     if (kind == OPTIMIZER_SGD) {
@@ -54,10 +58,9 @@ ALWAYS_INLINE void update_range(OptimizerKind kind, const CpuLaunch *launch, Rul
         if (has_first) e.first = vec_load_upto(first + i, end - i);
         if (has_second) e.second = vec_load_upto(second + i, end - i);
         Vec direction = find_direction(kind, &rule, &e);
-        if (kind == OPTIMIZER_LAMB)
-            vec_store_upto(gradient + i, direction, end - i);
-        else
-            vec_store_upto(weight + i, vec_fma(direction, vec_all(-rule.rate), e.weight), end - i);
+        if (kind == OPTIMIZER_LAMB || kind == OPTIMIZER_MUON) vec_store_upto(gradient + i, direction, end - i);
+        Vec move = kind == OPTIMIZER_MUON ? e.weight * rule.weight_decay : direction;
+        if (kind != OPTIMIZER_LAMB) vec_store_upto(weight + i, vec_fma(move, vec_all(-rule.rate), e.weight), end - i);
         if (has_first) vec_store_upto(first + i, e.first, end - i);
         if (has_second) vec_store_upto(second + i, e.second, end - i);
     }
@@ -73,6 +76,7 @@ static void update_task(const void *context, int64_t task, int thread) {
                  .weight_decay = (float)params->weight_decay,
                  .momentum = (float)params->momentum,
                  .eps = (float)params->eps,
+                 .beta1 = (float)params->beta1,
                  .beta2 = (float)params->beta2,
                  .one_minus_beta1 = (float)(1 - params->beta1),
                  .one_minus_beta2 = (float)(1 - params->beta2),
@@ -85,6 +89,7 @@ static void update_task(const void *context, int64_t task, int thread) {
     case OPTIMIZER_ADAM: update_range(OPTIMIZER_ADAM, launch, rule, task); break;
     case OPTIMIZER_ADAMW: update_range(OPTIMIZER_ADAMW, launch, rule, task); break;
     case OPTIMIZER_LAMB: update_range(OPTIMIZER_LAMB, launch, rule, task); break;
+    case OPTIMIZER_MUON: update_range(OPTIMIZER_MUON, launch, rule, task); break;
     case OPTIMIZER_RMSPROP: update_range(OPTIMIZER_RMSPROP, launch, rule, task); break;
     case OPTIMIZER_ADAGRAD: update_range(OPTIMIZER_ADAGRAD, launch, rule, task); break;
     }
