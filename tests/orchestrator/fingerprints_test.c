@@ -112,6 +112,10 @@ static const PinnedJob pinned[] = {
      SET("model.init=({weights=[\"w*\"]; kind=\"normal\"; scale=0.3;}, {weights=[\"b*\"]; kind=\"uniform\"; "
          "scale=0.1;})"),
      "e25169139cf872b7"},
+    {"muon", &PERCEPTRON,
+     SET("optimizer.groups=({weights=[\"w*\"]; kind=\"muon\";})") SET("optimizer.ema=0.5")
+         SET("loss.class_weights=[0.3, 1.0, 2.0]") SET("optimizer.schedule={kind=\"exponential\"; min_lr=1e-4;}"),
+     "4754036a3398717d"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.
