@@ -16,6 +16,7 @@ from torch.nn import functional
 CLASSES = 10
 BYTE_VALUES = 256
 CONTEXT = 64  # the `window` of transformer/job.cfg
+LATENTS = 12
 HEAT_WINDOW = 17  # as in examples/heat/heat.c
 
 
@@ -85,7 +86,42 @@ class Transformer(nn.Module):
         return self.head(self.final_norm(self.layers(self.embedding(text) + self.positions)))
 
 
-def export(model: nn.Module, input_name: str, output_name: str, example: torch.Tensor, path: Path) -> None:
+class Autoencoder(nn.Module):
+    """A variational autoencoder. For each image it also draws a new one, which owes nothing to that image."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder = nn.Sequential(
+            nn.Conv2d(1, 16, 4, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(16, 32, 4, stride=2, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(32, 32, 3, padding=1),
+            nn.SiLU(),
+            nn.Flatten(),
+        )
+        self.mean, self.log_variance = nn.Linear(32 * 7 * 7, LATENTS), nn.Linear(32 * 7 * 7, LATENTS)
+        self.hidden = nn.Sequential(nn.Linear(LATENTS, 48), nn.SiLU(), nn.Linear(48, 32 * 7 * 7), nn.SiLU())
+        self.decoder = nn.Sequential(
+            nn.Conv2d(32, 32, 3, padding=1),
+            nn.SiLU(),
+            nn.ConvTranspose2d(32, 16, 4, stride=2, padding=1),
+            nn.SiLU(),
+            nn.ConvTranspose2d(16, 1, 4, stride=2, padding=1),
+        )
+
+    def decode(self, code: torch.Tensor) -> torch.Tensor:
+        return self.decoder(self.hidden(code).reshape(-1, 32, 7, 7))
+
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        features = self.encoder(image)
+        mean, log_variance = self.mean(features), self.log_variance(features)
+        logits = self.decode(mean + torch.exp(log_variance / 2) * torch.randn_like(mean))
+        divergence = (mean * mean + torch.exp(log_variance) - log_variance - 1).sum(1) / 2
+        return logits, divergence, torch.sigmoid(self.decode(torch.randn_like(mean)))
+
+
+def export(model: nn.Module, input_name: str, output_names: list[str], example: torch.Tensor, path: Path) -> None:
     exported = io.BytesIO()
     torch.onnx.export(
         model.train(),
@@ -94,8 +130,8 @@ def export(model: nn.Module, input_name: str, output_name: str, example: torch.T
         dynamo=False,
         opset_version=17,
         input_names=[input_name],
-        output_names=[output_name],
-        dynamic_axes={input_name: {0: "batch"}, output_name: {0: "batch"}},  # leaves batch.micro to the job
+        output_names=output_names,
+        dynamic_axes={name: {0: "batch"} for name in [input_name, *output_names]},  # leaves batch.micro to the job
         training=torch.onnx.TrainingMode.TRAINING,  # keeps Dropout and BatchNormalization
         do_constant_folding=False,  # folding renames weights and bakes them into others
         keep_initializers_as_inputs=True,  # or equal weights, such as fresh LayerNorm scales, may be merged
@@ -115,14 +151,15 @@ def export(model: nn.Module, input_name: str, output_name: str, example: torch.T
 
 def main() -> None:
     images, text = torch.zeros(2, 1, 28, 28), torch.zeros(2, CONTEXT, dtype=torch.int64)
-    for folder, build, input_name, output_name, example in (
-        ("mlp", perceptron, "image", "logits", images),
-        ("convnet", convnet, "image", "logits", images),
-        ("transformer", Transformer, "text", "logits", text),
-        ("../examples/heat", heat_surrogate, "window", "change", torch.zeros(2, HEAT_WINDOW)),
+    for folder, build, input_name, output_names, example in (
+        ("mlp", perceptron, "image", ["logits"], images),
+        ("convnet", convnet, "image", ["logits"], images),
+        ("transformer", Transformer, "text", ["logits"], text),
+        ("vae", Autoencoder, "image", ["logits", "divergence", "sample"], images),
+        ("../examples/heat", heat_surrogate, "window", ["change"], torch.zeros(2, HEAT_WINDOW)),
     ):
         torch.manual_seed(0)
-        export(build(), input_name, output_name, example, Path(__file__).parent / folder / "model.onnx")
+        export(build(), input_name, output_names, example, Path(__file__).parent / folder / "model.onnx")
 
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ set(share ${CMAKE_INSTALL_DATADIR}/tutti)
 file(GLOB example_files RELATIVE ${source} CONFIGURE_DEPENDS ${source}/configs/*.py ${source}/configs/*/*.*
   ${source}/examples/*/*.*)
 list(FILTER example_files INCLUDE REGEX
-  "\\.(c|h|f90|cfg|md|py)$|/CMakeLists\\.txt$|/(convnet|heat|mlp|transformer)/[^/]+\\.onnx$")
+  "\\.(c|h|f90|cfg|md|py)$|/CMakeLists\\.txt$|/(convnet|heat|mlp|transformer|vae)/[^/]+\\.onnx$|/vae/samples\\.png$")
 foreach(file IN LISTS example_files)
   get_filename_component(folder ${file} DIRECTORY)
   if(file MATCHES "\\.py$")

@@ -8,7 +8,7 @@
 #include "compiler/ops/fourier.h"
 #include "compiler/ops/indexing.h"
 
-// Up to here, one product with a constant matrix is the fastest way.
+// Up to here, one product with a constant matrix is about as fast.
 enum { LONGEST_BY_MATRIX = 256 };
 
 // Of a real signal's spectrum, one side is enough: the other mirrors it. So a one-sided transform gives that side, and
