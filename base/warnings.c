@@ -42,6 +42,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_EARLIER_RULES] = "earlier_rules",
     [WARNING_OTHER_ARITHMETIC] = "other_arithmetic",
     [WARNING_DAMAGED_CHECKPOINT] = "damaged_checkpoint",
+    [WARNING_LOST_WRITE] = "lost_write",
     [WARNING_READ_ONLY_FOLDER] = "read_only_folder",
     [WARNING_OTHER_DEVICE] = "other_device",
     [WARNING_UNUSED_CORES] = "unused_cores",

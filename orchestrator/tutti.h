@@ -47,6 +47,7 @@ typedef struct tutti_facts {
     int weights_are_trained;        // whether those are the run's own, in output.dir
     const char *fingerprint;        // after tutti_save
     const char *const *predictions; // the files that tutti_predict wrote, up to a NULL
+    int64_t weights_written;        // the calls of tutti_write_weight whose effect the run has, across resumes
 } tutti_facts;
 
 // ---- Setting up. These are not collective; a mistake in one also fails tutti_open, on every rank.
@@ -73,7 +74,7 @@ tutti_status tutti_open(tutti_run *run, const char *job_file, tutti_mode mode);
 tutti_status tutti_step(tutti_run *run);
 // Scores the eval samples. In TUTTI_MODE_EVALUATE it writes eval.json too.
 tutti_status tutti_evaluate(tutti_run *run);
-// In TUTTI_MODE_PREDICT: runs the eval samples, and writes predictions/NAME.npy.
+// Runs the eval samples, and writes predictions/NAME.npy. Training goes on as if it had not.
 tutti_status tutti_predict(tutti_run *run);
 // Returns once a checkpoint of the last step is safe on disk.
 tutti_status tutti_checkpoint(tutti_run *run);
@@ -84,8 +85,14 @@ tutti_status tutti_save(tutti_run *run);
 tutti_status tutti_read_weight(tutti_run *run, const char *name, tutti_array *weight);
 // What the anchor's file gained in the last step that it kept; for a `sum`, the sum so far.
 tutti_status tutti_read_anchor(tutti_run *run, const char *name, tutti_array *anchor);
-// In TUTTI_MODE_PREDICT: runs the eval samples, and gives each rank the rows of one output that it asks for.
+// Runs the eval samples, and gives each rank the rows of one output that it asks for.
 tutti_status tutti_read_output(tutti_run *run, const char *name, int64_t first, int64_t count, tutti_array *rows);
+
+// Replaces a weight with rank 0's floats. Another rank gives the same, or NULL. It is saved with the next checkpoint.
+tutti_status tutti_write_weight(tutti_run *run, const char *name, const tutti_array *weight);
+// Gives each rank a model with the weights that an evaluation would use now, to run rows of its own. `*model` is NULL,
+// or a model from an earlier call, which then only gets the new weights. It may outlive the run; free it yourself.
+tutti_status tutti_copy_model(tutti_run *run, tutti_model **model);
 
 // Frees the run, whatever became of it, and saves nothing new. Collective once tutti_open has been called.
 void tutti_close(tutti_run *run);

@@ -40,6 +40,7 @@ typedef struct DeviceOps {
     // Only a device that computes in the host's memory has this: a pointer to those very bytes.
     DevicePointer (*borrow)(Device *device, void *memory);
     // Optional. Promises that these bytes stay as the queue leaves them, so the device may keep a faster copy of them.
+    // They may change only if they are frozen again before the next launch.
     void (*freeze)(Device *device, DevicePointer memory, int64_t bytes);
 
     // Once for each kernel: whatever is slow or allocates. The result lasts as long as the device.

@@ -25,6 +25,7 @@ void run_refresh_facts(tutti_run *run) {
     tutti_facts *facts = &run->facts;
     const Recorder *recorder = &run->recorder;
     if (!facts->replicas) note_job(facts, trainer_facts(run->trainer));
+    facts->weights_written = trainer_facts(run->trainer)->weights_written;
     if (run->purpose != PURPOSE_TRAIN) return;
     facts->step = recorder->facts->step;
     facts->steps = last_step_of(recorder->facts);

@@ -150,6 +150,37 @@ tutti_status tutti_model_load(const char *onnx_file, const char *weights_file, i
     return leave(*model, __func__, error);
 }
 
+Error *model_create_like(const Blueprint *blueprint, int threads, tutti_model **result) {
+    tutti_model *model = *result = model_create();
+    stat(blueprint->job->model.file, &model->file_when_loaded);
+    TRY(blueprint_reopen_model(blueprint, &model->onnx));
+    TRY(list_inputs(model));
+    TRY(runner_open(&model->runner, &model->onnx, threads, true));
+    model->weights = ARENA_NEW(&model->arena, float *, blueprint->weight_count);
+    for (int i = 0; i < blueprint->weight_count; i++) TRY(runner_reserve_weight(&model->runner, i, &model->weights[i]));
+    return NULL;
+}
+
+Error *model_check_is_like(const tutti_model *model, const Blueprint *blueprint) {
+    Error *difference = model->weights ? blueprint_check_weights(blueprint, &model->onnx) : NULL;
+    error_free(difference);
+    if (model->weights && !difference) return NULL;
+    return error_input("the model is no copy of this run's; set it to NULL before the first call");
+}
+
+float *const *model_begin_change(tutti_model *model) {
+    pthread_mutex_lock(&model->turn);
+    return model->weights;
+}
+
+Error *model_end_change(tutti_model *model) {
+    runner_renew_weights(&model->runner);
+    Error *error = model->is_loaded || has_open_rows(model) ? NULL : compile_for_input_rows(model);
+    model->is_loaded = !error;
+    pthread_mutex_unlock(&model->turn);
+    return error;
+}
+
 void tutti_model_free(tutti_model *model) {
     if (!model) return;
     for (int i = 0; i < model->prepared_count; i++) row_programs_free(&model->prepared[i].programs);

@@ -6,6 +6,7 @@
 
 #include "orchestrator/api/caller.h"
 #include "orchestrator/infer/row_programs.h"
+#include "orchestrator/plan/blueprint.h"
 
 // The model for one shape of each input's rows.
 typedef struct Prepared {
@@ -27,6 +28,7 @@ struct tutti_model {
     Model onnx;
     struct stat file_when_loaded;
     Runner runner;
+    float **weights; // by parameter, the runner's; only in a model that a run has made
     tutti_port *inputs;
     Prepared prepared[MOST_PREPARED];
     int prepared_count, failed_count; // failures leave their kernels with the device too
@@ -41,3 +43,10 @@ Error *model_take_inputs(tutti_model *model, const tutti_array *inputs, int coun
 // Once `current` is for those inputs: checks their values and the outputs, which it notes in output_arrays.
 Error *model_check_values(const tutti_model *model, int64_t rows);
 Error *model_take_outputs(tutti_model *model, const tutti_buffer *outputs, int count, int64_t rows);
+
+// For tutti_copy_model: a model like the run's, whose weights are yet to come. Free it even after an error.
+Error *model_create_like(const Blueprint *blueprint, int threads, tutti_model **result);
+Error *model_check_is_like(const tutti_model *model, const Blueprint *blueprint);
+// Between these two the model runs nothing, and its weights, which are returned by parameter, may be written.
+float *const *model_begin_change(tutti_model *model);
+Error *model_end_change(tutti_model *model);

@@ -11,6 +11,7 @@ module tutti
     public :: tutti_close, tutti_about, tutti_message, tutti_next_warning, tutti_request_stop, tutti_text, tutti_floats
     public :: tutti_model_load, tutti_model_free, tutti_model_inputs, tutti_model_outputs, tutti_model_prepare
     public :: tutti_model_run, tutti_model_message, tutti_model_next_warning, tutti_input, tutti_output
+    public :: tutti_write_weight, tutti_copy_model
 
     integer, parameter, public :: TUTTI_OK = 0, TUTTI_FAILURE = 1, TUTTI_BAD_INPUT = 2, TUTTI_STOPPED = 75
     integer, parameter, public :: TUTTI_MODE_TRAIN = 0, TUTTI_MODE_RESUME = 1, TUTTI_MODE_OVERWRITE = 2, &
@@ -48,6 +49,7 @@ module tutti
         type(c_ptr) :: device, weights ! read these with tutti_text
         integer(c_int) :: weights_are_trained
         type(c_ptr) :: fingerprint, predictions
+        integer(c_int64_t) :: weights_written
     end type
 
     abstract interface
@@ -120,6 +122,18 @@ module tutti
             type(c_ptr), value :: run
             character(kind=c_char), intent(in) :: name(*)
             type(tutti_array), intent(out) :: array
+        end function
+        integer(c_int) function c_write_weight(run, name, array) bind(c, name="tutti_write_weight")
+            import
+            type(c_ptr), value :: run
+            character(kind=c_char), intent(in) :: name(*)
+            type(tutti_array), optional :: array
+        end function
+        ! `model` is c_null_ptr at first.
+        integer(c_int) function tutti_copy_model(run, model) bind(c)
+            import
+            type(c_ptr), value :: run
+            type(c_ptr), intent(inout) :: model
         end function
         integer(c_int) function c_read_anchor(run, name, array) bind(c, name="tutti_read_anchor")
             import
@@ -274,6 +288,14 @@ contains
         character(*), intent(in) :: name
         type(tutti_array), intent(out) :: weight
         tutti_read_weight = c_read_weight(run, trim(name)//c_null_char, weight)
+    end function
+
+    ! `weight` is a tutti_input, and only rank 0 needs one.
+    integer function tutti_write_weight(run, name, weight)
+        type(c_ptr), intent(in) :: run
+        character(*), intent(in) :: name
+        type(tutti_array), optional :: weight
+        tutti_write_weight = c_write_weight(run, trim(name)//c_null_char, weight)
     end function
 
     integer function tutti_read_anchor(run, name, anchor)

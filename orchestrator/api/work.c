@@ -4,6 +4,7 @@
 
 #include "base/folder.h"
 #include "base/tensor_files.h"
+#include "orchestrator/api/model.h"
 #include "orchestrator/api/run.h"
 #include "orchestrator/train/loop.h"
 
@@ -91,8 +92,10 @@ tutti_status tutti_evaluate(tutti_run *run) {
 static Error *predict(tutti_run *run) {
     const char *folder = run->job->output.dir;
     Strings names = {0}, paths = {0};
+    Trainer *predictor;
+    TRY(trainer_for_predicting(run->trainer, &predictor));
     TRY(create_folder(run));
-    TRY(trainer_predict(run->trainer, path_join(&run->arena, folder, "predictions"), &run->arena, &names));
+    TRY(trainer_predict(predictor, path_join(&run->arena, folder, "predictions"), &run->arena, &names));
     Error *error = NULL;
     const char **files = paths_for_tensors(&run->arena, "predictions", names.items, names.count);
     for (int i = 0; i < names.count; i++) {
@@ -106,7 +109,7 @@ static Error *predict(tutti_run *run) {
 }
 
 tutti_status tutti_predict(tutti_run *run) {
-    Error *error = enter_for(run, __func__, PREDICTS);
+    Error *error = enter_for(run, __func__, TRAINS | PREDICTS);
     return run_leave(run, error ? error : predict(run));
 }
 
@@ -138,7 +141,48 @@ tutti_status tutti_read_anchor(tutti_run *run, const char *name, tutti_array *an
 }
 
 tutti_status tutti_read_output(tutti_run *run, const char *name, int64_t first, int64_t count, tutti_array *rows) {
-    Error *error = enter_to_read(run, __func__, PREDICTS, name, rows);
-    if (!error) error = trainer_read_output(run->trainer, name, (Span){first, count}, &run->readout);
+    Error *error = enter_to_read(run, __func__, TRAINS | PREDICTS, name, rows);
+    Trainer *predictor = NULL;
+    if (!error) error = trainer_for_predicting(run->trainer, &predictor);
+    if (!error) error = trainer_read_output(predictor, name, (Span){first, count}, &run->readout);
     return leave_with_readout(run, error, rows);
+}
+
+static Error *take_weight(const char *name, const tutti_array *array, TensorRef *values) {
+    if (!name) return error_input("the name is NULL");
+    if (!array) return NULL;
+    if (array->axes < 0 || array->axes > MAX_RANK) return error_input("no weight has %d axes", array->axes);
+    *values = (TensorRef){.shape.rank = array->axes, .data = array->values};
+    memcpy(values->shape.dims, array->shape, (size_t)array->axes * sizeof *array->shape);
+    if (!array->values) return error_input("the values are NULL (or, in Fortran, not contiguous)");
+    return caller_type(array->type, &values->dtype);
+}
+
+tutti_status tutti_write_weight(tutti_run *run, const char *name, const tutti_array *weight) {
+    TensorRef values = {0};
+    Error *error = enter_for(run, __func__, TRAINS | EVALUATES | PREDICTS);
+    if (!error) error = group_agree(run->world, error_wrap(take_weight(name, weight, &values), "%s", __func__));
+    return run_leave(run, error ? error : trainer_write_weight(run->trainer, name, weight ? &values : NULL));
+}
+
+static Error *copy_model(tutti_run *run, tutti_model **model) {
+    const RankFacts *facts = trainer_facts(run->trainer);
+    TRY(group_agree(run->world, model ? NULL : error_input("tutti_copy_model: the model's address is NULL")));
+    bool is_new = !*model;
+    Error *error = is_new ? model_create_like(facts->blueprint, facts->threads, model)
+                          : error_wrap(model_check_is_like(*model, facts->blueprint), "tutti_copy_model");
+    error = group_agree(run->world, error);
+    if (!error) {
+        error = trainer_copy_evaluated_weights(run->trainer, model_begin_change(*model));
+        error = group_agree(run->world, error_first(error, model_end_change(*model)));
+    }
+    if (!error || !is_new) return error;
+    tutti_model_free(*model);
+    *model = NULL;
+    return error;
+}
+
+tutti_status tutti_copy_model(tutti_run *run, tutti_model **model) {
+    Error *error = enter_for(run, __func__, TRAINS | EVALUATES | PREDICTS);
+    return run_leave(run, error ? error : copy_model(run, model));
 }

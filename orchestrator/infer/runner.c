@@ -39,22 +39,41 @@ Error *runner_restart(Runner *runner) {
     return NULL;
 }
 
+static int64_t weight_bytes(const Runner *runner, int parameter) {
+    return float_bytes(shape_count(runner->model->parameters.items[parameter].value.shape));
+}
+
+Error *runner_reserve_weight(Runner *runner, int parameter, float **values) {
+    TRY(pages_reserve(&runner->weights[parameter], (size_t)weight_bytes(runner, parameter)));
+    *values = runner->weights[parameter].data;
+    return NULL;
+}
+
 Error *runner_read_weight(Runner *runner, int parameter, const TensorRef *value) {
-    Pages *floats = &runner->weights[parameter];
-    int64_t count = shape_count(value->shape);
-    TRY(pages_reserve(floats, (size_t)float_bytes(count)));
-    return tensor_ref_read(value, 0, count, DTYPE_F32, floats->data);
+    float *floats;
+    TRY(runner_reserve_weight(runner, parameter, &floats));
+    return tensor_ref_read(value, 0, shape_count(value->shape), DTYPE_F32, floats);
+}
+
+static void send_weight(Runner *runner, int parameter) {
+    Mirror weight = {runner->device_weights[parameter], runner->weights[parameter].data};
+    mirror_upload(runner->device, weight, weight_bytes(runner, parameter));
+    if (runner->runs_often) device_freeze(runner->device, weight.device, weight_bytes(runner, parameter));
+}
+
+void runner_renew_weights(Runner *runner) {
+    for (int i = 0; i < runner->model->parameters.count; i++)
+        if (runner->device_weights[i].buffer) send_weight(runner, i);
+    device_finish(runner->device);
 }
 
 static Error *upload_weight(Runner *runner, int parameter) {
-    const TensorRef *value = &runner->model->parameters.items[parameter].value;
-    int64_t bytes = float_bytes(shape_count(value->shape));
     Mirror weight;
-    if (!runner->weights[parameter].data) TRY(runner_read_weight(runner, parameter, value));
-    TRY(mirror_around(runner->device, runner->weights[parameter].data, bytes, &weight));
-    mirror_upload(runner->device, weight, bytes);
-    if (runner->runs_often) device_freeze(runner->device, weight.device, bytes);
+    if (!runner->weights[parameter].data)
+        TRY(runner_read_weight(runner, parameter, &runner->model->parameters.items[parameter].value));
+    TRY(mirror_around(runner->device, runner->weights[parameter].data, weight_bytes(runner, parameter), &weight));
     runner->device_weights[parameter] = weight.device;
+    send_weight(runner, parameter);
     return NULL;
 }
 

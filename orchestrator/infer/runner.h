@@ -40,6 +40,9 @@ Error *runner_open(Runner *runner, const Model *model, int threads, bool runs_of
 void runner_close(Runner *runner);
 // Before the first program: reads a weight now, from `value`. Any other is read from the model when it is first used.
 Error *runner_read_weight(Runner *runner, int parameter, const TensorRef *value);
+// In its place: room for a weight's floats, which the caller writes. After writing any of them again, renew them.
+Error *runner_reserve_weight(Runner *runner, int parameter, float **values);
+void runner_renew_weights(Runner *runner);
 // Gives back all that the device keeps for programs, every one of which must have been freed. The weights stay.
 Error *runner_restart(Runner *runner);
 

@@ -75,6 +75,7 @@ typedef struct Job {
     Arena arena;
     const char *path;
     struct JobOrigins *origins;
+    bool skips_saved_weights; // set by a run that predicts while it trains, and has newer ones
     struct {
         const char *file, *weights;
         Strings frozen, trainable, stop_gradient, outputs;

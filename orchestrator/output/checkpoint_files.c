@@ -12,7 +12,7 @@
 
 #include "base/folder.h"
 
-const char CHECKPOINT_TENSORS[] = "tensors.bin";
+const char CHECKPOINT_TENSORS[] = "tensors.bin", CHECKPOINT_WRITES[] = "weights_written";
 static const char MANIFEST[] = "manifest.json";
 
 char *checkpoint_path(Arena *arena, const char *folder, int64_t step, bool whole) {
@@ -71,8 +71,35 @@ static Error *remove_checkpoint(Arena *arena, const char *folder, int64_t step) 
     return errno == ENOTEMPTY || errno == EEXIST ? remove_files(arena, whole) : file_write_error(hidden);
 }
 
+static const char REPLACED[] = ".replaced-";
+
+// Where a checkpoint waits while another of its step takes its name.
+static const char *replaced_path(Arena *arena, const char *folder, int64_t step) {
+    return path_join(arena, folder, arena_format(arena, "%s%s", REPLACED, checkpoint_path(arena, ".", step, true)));
+}
+
+static Error *settle_replacement(Arena *arena, const char *folder, const char *name) {
+    const char *replaced = path_join(arena, folder, name), *whole = path_join(arena, folder, name + strlen(REPLACED));
+    bool is_whole, has_successor;
+    TRY(path_look_up(path_join(arena, replaced, CHECKPOINT_TENSORS), &is_whole));
+    TRY(path_look_up(whole, &has_successor));
+    return is_whole && !has_successor ? file_rename(replaced, whole) : remove_files(arena, replaced);
+}
+
+Error *checkpoints_settle_replacements(const char *folder) {
+    Arena arena = {0};
+    Strings names = {0};
+    Error *error = folder_list(&arena, folder, &names);
+    for (int i = 0; i < names.count && !error; i++)
+        if (!strncmp(names.items[i], REPLACED, strlen(REPLACED)))
+            error = settle_replacement(&arena, folder, names.items[i]);
+    arena_free(&arena);
+    return error;
+}
+
 static Error *remove_after(Arena *arena, const char *folder, int64_t step) {
     Steps unfinished, whole;
+    TRY(checkpoints_settle_replacements(folder));
     TRY(list_steps(arena, folder, false, &unfinished));
     TRY(list_steps(arena, folder, true, &whole));
     for (int i = 0; i < unfinished.count; i++)
@@ -121,22 +148,26 @@ static json_t *hash_of(const json_t *manifest) {
 static Error *give_name(Arena *arena, const char *folder, int64_t step, json_t *manifest) {
     const char *hidden = checkpoint_path(arena, folder, step, false);
     const char *whole = checkpoint_path(arena, folder, step, true);
-    // An earlier try may have failed only after the renaming. Its checkpoint is whole, and has the same contents.
-    bool is_there;
+    // An earlier try may have failed only after the renaming. Its checkpoint is whole, and has the same contents,
+    // unless weights have been written since.
+    bool is_there, may_differ = json_object_get(manifest, CHECKPOINT_WRITES) != NULL;
     TRY(path_look_up(path_join(arena, whole, MANIFEST), &is_there));
-    if (is_there) return error_first(remove_files(arena, hidden), folder_sync(folder));
+    if (is_there && !may_differ) return error_first(remove_files(arena, hidden), folder_sync(folder));
     json_object_set_new(manifest, "manifest_hash", hash_of(manifest));
     char *text = json_dumps(manifest, JSON_INDENT(1));
     Error *error = file_write_whole(path_join(arena, hidden, MANIFEST), text, (int64_t)strlen(text));
     free(text);
+    if (!error && is_there) error = file_rename(whole, replaced_path(arena, folder, step));
     if (!error) error = file_rename(hidden, whole);
+    if (is_there) error = error_first(error, checkpoints_settle_replacements(folder));
     return error ? error_first(error, remove_files(arena, hidden)) : NULL;
 }
 
 static Error *keep_newest(Arena *arena, const char *folder, int64_t keep) {
     Steps steps;
     TRY(checkpoint_steps(arena, folder, &steps));
-    for (int64_t i = keep; i < steps.count; i++) TRY(remove_checkpoint(arena, folder, steps.items[i]));
+    for (int i = 0; i < steps.count; i++)
+        if (i >= keep) TRY(remove_checkpoint(arena, folder, steps.items[i]));
     return NULL;
 }
 

@@ -9,6 +9,8 @@
 enum { CHECKPOINT_FORMAT = 1, CHECKPOINT_BLOCK = 4096 };
 
 extern const char CHECKPOINT_TENSORS[];
+// The manifest's key for how often a program has written a weight. It is absent where none has.
+extern const char CHECKPOINT_WRITES[];
 
 typedef LIST(int64_t) Steps;
 
@@ -27,6 +29,8 @@ Error *checkpoints_prepare(const char *folder);
 Error *checkpoint_create(const char *folder, int64_t step, int64_t bytes);
 // Adds the manifest, gives the checkpoint its name, and only then removes all but the newest `keep`.
 Error *checkpoint_commit(const char *folder, int64_t step, json_t *manifest, int64_t keep);
+// A checkpoint makes way for another of its step in two renamings. This mends what a crash between them has left.
+Error *checkpoints_settle_replacements(const char *folder);
 // Removes the checkpoints after `step`, and any that were never finished.
 Error *checkpoints_remove_after(const char *folder, int64_t step);
 

@@ -230,6 +230,30 @@ Error *blueprint_open_model(Blueprint *blueprint, const Job *job, Warnings *warn
     return weights_describe(blueprint, &(const bool *){NULL});
 }
 
+Error *blueprint_check_weights(const Blueprint *blueprint, const Model *later) {
+    bool is_same = later->parameters.count == blueprint->weight_count;
+    for (int i = 0; i < blueprint->weight_count && is_same; i++) {
+        const Parameter *parameter = &later->parameters.items[i];
+        const Weight *weight = &blueprint->weights[i];
+        is_same = !strcmp(parameter->name, weight->name) && shape_equal(parameter->value.shape, weight->shape);
+    }
+    return is_same ? NULL : job_error(blueprint->job, "model.file", "the model has changed since the run was opened");
+}
+
+Error *blueprint_reopen_model(const Blueprint *blueprint, Model *model) {
+    Warnings known = {0}; // the run has given them already
+    Job job = *blueprint->job;
+    Blueprint again = {.job = &job, .purpose = PURPOSE_PREDICT, .terms = blueprint->terms, .warnings = &known};
+    Error *error = open_model(&again, &job);
+    if (!error) weights_list(&again);
+    job.data.streams.count = 0; // so that no input stays for the data's sake
+    if (!error) error = kept_outputs_narrow(&again, &job);
+    *model = again.model;
+    warnings_free(&known);
+    arena_free(&again.arena);
+    return error ? error : blueprint_check_weights(blueprint, model);
+}
+
 void blueprint_free_graphs(Blueprint *blueprint) {
     for (int i = 0; i < blueprint->variants.count; i++) compiled_free_graph(&blueprint->variants.items[i]->compiled);
     malloc_trim(0); // the heap would keep the pages, and tensors do not come from the heap

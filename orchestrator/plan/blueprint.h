@@ -77,7 +77,7 @@ typedef struct Blueprint {
 } Blueprint;
 
 // Borrows the job, and adds to the warnings. Close the blueprint even after an error. Once it is open, only
-// blueprint_free_graphs changes it.
+// blueprint_free_graphs changes it, and a program that writes a weight which no stage holds: that lives in `start`.
 Error *blueprint_open(Blueprint *blueprint, const Job *job, Purpose purpose, int ranks, Warnings *warnings);
 // The same for training that is only planned.
 Error *blueprint_open_forecast(Blueprint *blueprint, const Job *job, int ranks, Warnings *warnings);
@@ -87,6 +87,11 @@ Error *blueprint_open_model(Blueprint *blueprint, const Job *job, Warnings *warn
 void blueprint_close(Blueprint *blueprint);
 // Gives the memory of the compiled graphs back to the system. No stage can be planned afterwards.
 void blueprint_free_graphs(Blueprint *blueprint);
+
+// Opens the job's model once more, with the blueprint's inputs, outputs and parameters. Close it even after an error.
+Error *blueprint_reopen_model(const Blueprint *blueprint, Model *model);
+// Bad input unless a model that was read from the job's file later has the same parameters.
+Error *blueprint_check_weights(const Blueprint *blueprint, const Model *later);
 
 // Whether TUTTI_VERIFY is set, which has the compiler check its graph after every pass.
 static inline bool verification_is_on(void) { return getenv("TUTTI_VERIFY") != NULL; }

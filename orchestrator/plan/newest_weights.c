@@ -120,7 +120,7 @@ static Error *read_starting_weights(Blueprint *blueprint) {
 
 Error *newest_weights_read(Blueprint *blueprint) {
     const Job *job = blueprint->job;
-    if (!job->output.dir) return read_job_weights(blueprint);
+    if (!job->output.dir || job->skips_saved_weights) return read_job_weights(blueprint);
     bool has_average;
     TRY(path_look_up(in_run(blueprint, "ema.safetensors"), &has_average));
     const char *saved = in_run(blueprint, has_average ? "ema.safetensors" : "weights.safetensors");

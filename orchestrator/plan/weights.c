@@ -64,8 +64,7 @@ static void follow_first_rules(Blueprint *blueprint) {
                  change);
 }
 
-// A constant that a pattern names becomes a parameter too.
-static void list_weights(Blueprint *blueprint) {
+void weights_list(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     blueprint->model.ignores_detach = job->model.ignore_detach;
     blueprint->model.freezes_batchnorm = job->model.batchnorm == BATCHNORM_FROZEN;
@@ -159,7 +158,7 @@ static Error *check_rules(Blueprint *blueprint) {
 
 Error *weights_describe(Blueprint *blueprint, const bool **trainable) {
     const Job *job = blueprint->job;
-    list_weights(blueprint);
+    weights_list(blueprint);
     TRY(apply_patterns(blueprint, trainable));
     TRY(assign_rules(blueprint));
     for (int i = 0; i < job->model.grouped.count; i++) TRY(apply_grouping(blueprint, i));

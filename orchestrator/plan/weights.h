@@ -10,3 +10,6 @@ Error *weights_settle(Blueprint *blueprint);
 
 // How the replicas group themselves to train a set of weights.
 Grouping grouping_of_set(const Blueprint *blueprint, int set);
+// The first part of weights_describe, after which the model is as the job wants it. A constant that a pattern names
+// becomes a parameter too.
+void weights_list(Blueprint *blueprint);

@@ -67,6 +67,19 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
     }
 }
 
+void checkpointer_add_written(Checkpointer *checkpointer, int parameter, Mirror memory) {
+    Rank *rank = checkpointer->rank;
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    Span all = in_bytes((Span){.count = weight->count});
+    bool saves = rank->facts.replica == 0 && rank->facts.stage == max_int(weight->home, 0);
+    add_entry(checkpointer, (Entry){.name = arena_format(&rank->arena, "weight/%s", weight->name),
+                                    .dtype = DTYPE_F32,
+                                    .shape = weight->shape,
+                                    .held = all,
+                                    .written = saves ? all : (Span){0},
+                                    .memory = memory});
+}
+
 void checkpoint_download_slices(const Checkpointer *checkpointer) {
     Device *device = checkpointer->rank->device;
     for (int i = 0; i < checkpointer->entries.count; i++) {
@@ -183,7 +196,9 @@ bool checkpoint_is_busy(Checkpointer *checkpointer) {
 void checkpoint_start(Checkpointer *checkpointer) {
     Rank *rank = checkpointer->rank;
     checkpoint_finish(checkpointer);
-    if (checkpointer->saved_step == rank->facts.step && !group_sum(rank->world, checkpointer->has_failed)) return;
+    if (!rank->facts.step) return;
+    bool is_current = checkpointer->saved_step == rank->facts.step && !checkpoint_lacks_writes(checkpointer);
+    if (is_current && !group_sum(rank->world, checkpointer->has_failed)) return;
     checkpoint_wait_for_commit(checkpointer); // or this one could take the room that the last one's manifest needs
     anchors_settle(checkpointer->anchors);
     if (rank_leads(rank) && !rank->pending_error)
@@ -193,6 +208,7 @@ void checkpoint_start(Checkpointer *checkpointer) {
     checkpointer->saved_step = rank->facts.step;
     checkpointer->progress = rank->facts.progress;
     checkpointer->under_way = true;
+    checkpointer->saved_writes = rank->facts.weights_written;
     checkpointer->has_failed = false;
     background_post(checkpointer->thread, &checkpointer->write, true);
     background_post(checkpointer->thread, &checkpointer->sync, true);
@@ -238,5 +254,7 @@ void checkpoint_finish(Checkpointer *checkpointer) {
     }
     checkpointer->committing_step = checkpointer->saved_step;
     checkpointer->manifest = make_manifest(checkpointer, checksum);
+    if (checkpointer->saved_writes)
+        json_object_set_new(checkpointer->manifest, CHECKPOINT_WRITES, json_integer(checkpointer->saved_writes));
     background_post(checkpointer->thread, &checkpointer->commit, true);
 }

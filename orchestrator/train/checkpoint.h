@@ -34,10 +34,12 @@ typedef struct Checkpointer {
     json_t *identity; // on rank 0
     const char *folder;
     int64_t saved_step; // of the newest checkpoint that is whole or under way
-    // The steps after this one have all had the present settings and arithmetic, so they can be repeated.
+    // The steps after this one have all had the present settings and arithmetic, and no program has written a weight
+    // between them, so they can be repeated.
     int64_t unchanged_since;
     Progress progress; // as of saved_step
     bool under_way;
+    int64_t saved_writes; // RankFacts.weights_written, as that checkpoint has it
     // Whether the checkpoint of saved_step has failed. Rank 0 alone renames it at the end, so it alone knows if that
     // did.
     bool has_failed;
@@ -53,6 +55,10 @@ Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, c
                          const Optimizer *optimizer, Anchors *anchors);
 void checkpointer_close(Checkpointer *checkpointer);
 
+// Has later checkpoints hold a weight that training does not change, but a program has. `memory` is this rank's copy,
+// if it has one.
+void checkpointer_add_written(Checkpointer *checkpointer, int parameter, Mirror memory);
+
 // These two are collective. Failures become the rank's pending error.
 void checkpoint_start(Checkpointer *checkpointer);
 // Waits for the one under way, and has rank 0 give it its name in the background.
@@ -66,3 +72,8 @@ void checkpoint_wait_until_copied(Checkpointer *checkpointer);
 bool checkpoint_is_busy(Checkpointer *checkpointer);
 // Waits until the last checkpoint has its name.
 void checkpoint_wait_for_commit(Checkpointer *checkpointer);
+
+// Whether a program has written a weight since the newest checkpoint began.
+static inline bool checkpoint_lacks_writes(const Checkpointer *checkpointer) {
+    return checkpointer->saved_writes != checkpointer->rank->facts.weights_written;
+}

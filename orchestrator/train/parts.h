@@ -9,6 +9,7 @@
 #include "orchestrator/train/statistics.h"
 #include "orchestrator/train/step_totals.h"
 #include "orchestrator/train/tied_weights.h"
+#include "orchestrator/train/written_weights.h"
 
 struct Trainer {
     Blueprint blueprint;
@@ -29,6 +30,8 @@ struct Trainer {
     Statistics statistics;
     Anchors anchors;
     Checkpointer checkpointer;
+    WrittenWeights written;
+    Trainer *predictor; // opened when it is first needed
 };
 
 // A program may change its samples between steps, so then none is read ahead of its step.
@@ -49,3 +52,5 @@ const char *run_forward(Trainer *trainer, MicroBatch micro);
 
 // Releases what the readout held. `rows` is as in Readout.
 Error *readout_reserve(Readout *readout, DType dtype, int64_t rows, Shape row);
+// An unknown name is bad input, and the message offers the nearest.
+Error *find_weight_named(const Blueprint *blueprint, const char *name, int *parameter);

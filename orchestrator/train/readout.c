@@ -18,15 +18,18 @@ static Error *spread(Rank *rank, Readout *readout) {
     return NULL;
 }
 
-static Error *find_weight(const Blueprint *blueprint, const char *name, Readout *readout, int *parameter) {
+Error *find_weight_named(const Blueprint *blueprint, const char *name, int *parameter) {
+    *parameter = model_parameter(&blueprint->model, name);
+    if (*parameter >= 0) return NULL;
     Nearest nearest = {name};
-    for (*parameter = 0; *parameter < blueprint->weight_count; ++*parameter) {
-        const Weight *weight = &blueprint->weights[*parameter];
-        if (!strcmp(weight->name, name))
-            return readout_reserve(readout, DTYPE_F32, weight_is_grouped(weight) ? weight->copies : -1, weight->shape);
-        nearest_offer(&nearest, weight->name);
-    }
+    for (int i = 0; i < blueprint->weight_count; i++) nearest_offer(&nearest, blueprint->weights[i].name);
     return error_input("the model has no weight \"%s\"%s", name, nearest_hint(&nearest).chars);
+}
+
+static Error *find_weight(const Blueprint *blueprint, const char *name, Readout *readout, int *parameter) {
+    TRY(find_weight_named(blueprint, name, parameter));
+    const Weight *weight = &blueprint->weights[*parameter];
+    return readout_reserve(readout, DTYPE_F32, weight_is_grouped(weight) ? weight->copies : -1, weight->shape);
 }
 
 Error *trainer_read_weight(Trainer *trainer, const char *name, Readout *readout) {

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "orchestrator/output/checkpoint_files.h"
 #include "orchestrator/train/agreement.h"
 #include "orchestrator/train/constants.h"
 #include "orchestrator/train/parts.h"
@@ -136,6 +137,7 @@ Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *war
                                      .rank = group_rank(world),
                                      .ranks = group_size(world),
                                      .progress.best = NAN},
+                           .job = job, // until its batch is settled
                            .blueprint = &trainer->blueprint,
                            .plan = &trainer->plan,
                            .world = world,
@@ -152,6 +154,7 @@ void trainer_close(Trainer *trainer) {
     if (!trainer) return;
     Rank *rank = &trainer->rank;
     if (rank->device) device_finish(rank->device); // its queue may still use the memory that goes below
+    trainer_close(trainer->predictor);
     checkpointer_close(&trainer->checkpointer);
     anchors_close(&trainer->anchors);
     for (Split split = 0; split < SPLIT_COUNT; split++) loader_close(&trainer->loaders[split]);
@@ -184,17 +187,26 @@ void trainer_trace(Trainer *trainer, Trace *trace) {
     if (trace) trace->mark = rank->activity_began;
 }
 
-Error *trainer_restore(Trainer *trainer) { return checkpoint_restore(&trainer->checkpointer); }
+Error *trainer_restore(Trainer *trainer) {
+    Rank *rank = &trainer->rank;
+    const char *folder = trainer->checkpointer.folder;
+    TRY(group_agree(rank->world, rank_leads(rank) ? checkpoints_settle_replacements(folder) : NULL));
+    TRY(checkpoint_restore(&trainer->checkpointer));
+    TRY(written_weights_restore(trainer));
+    return written_weights_warn_of_lost(trainer);
+}
 
 Error *trainer_begin(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     TRY(group_agree(rank->world, rank_leads(rank) ? anchors_open_files(&trainer->anchors) : NULL));
+    TRY(written_weights_forget_lost(trainer));
     if (!trainer_is_fed(trainer))
         loader_start(&trainer->loaders[SPLIT_TRAIN], rank->facts.step + 1, trainer->blueprint.steps);
     return NULL;
 }
 
 Error *trainer_checkpoint(Trainer *trainer, CheckpointTiming timing) {
+    TRY(written_weights_outdate_results(trainer));
     checkpoint_start(&trainer->checkpointer);
     return timing == CHECKPOINT_NOW ? trainer_finish_checkpoint(trainer) : rank_agree(&trainer->rank);
 }

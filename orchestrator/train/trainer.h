@@ -30,6 +30,7 @@ typedef struct RankFacts {
     int64_t step; // the last that is done
     Progress progress;
     double seconds[ACTIVITY_COUNT];
+    int64_t weights_written; // calls of trainer_write_weight that went into the present state
 } RankFacts;
 
 // The run's length, or the present step once train.patience has run out.
@@ -44,7 +45,7 @@ Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *war
 void trainer_close(Trainer *trainer);
 const RankFacts *trainer_facts(const Trainer *trainer);
 
-// Goes on from the newest sound checkpoint in output.dir, if there is one. It changes no file.
+// Goes on from the newest sound checkpoint in output.dir, if there is one. It changes no file's contents.
 Error *trainer_restore(Trainer *trainer);
 // Before the first step: opens the anchors' files in output.dir, and starts reading samples.
 Error *trainer_begin(Trainer *trainer);
@@ -122,6 +123,16 @@ Error *trainer_read_weight(Trainer *trainer, const char *name, Readout *readout)
 Error *trainer_read_anchor(Trainer *trainer, const char *name, Readout *readout);
 // Runs the eval split, and gives this rank those samples' rows of one output.
 Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Readout *readout);
+
+// `values` are in memory, and count on rank 0; another rank gives the same, or NULL. A grouped weight takes one row for
+// each copy, or one copy for all. In training, the next checkpoint holds what was written, even of a frozen weight.
+Error *trainer_write_weight(Trainer *trainer, const char *name, const TensorRef *values);
+
+// The trainer itself if it was opened to predict. One that trains gives a second, which it owns, with the weights that
+// an evaluation would use now.
+Error *trainer_for_predicting(Trainer *trainer, Trainer **predictor);
+// Gives every rank those weights. `values` are by parameter, each with room for one copy.
+Error *trainer_copy_evaluated_weights(Trainer *trainer, float *const *values);
 
 typedef struct Fingerprint {
     char chars[17];

@@ -33,10 +33,11 @@ Error *trainer_begin_verifying(Trainer *trainer, int64_t *first, int64_t *last) 
         if (kept.items[i] >= since) *first = kept.items[i];
     if (*first < since)
         return error_input("the run's settings or tutti's arithmetic changed after step %" PRId64
-                           ", and %s has no checkpoint from then on to start from, "
-                           "but the last; raise output.keep_checkpoints, and train on",
+                           ", or a program wrote a weight just before it, and %s has no checkpoint from then on to "
+                           "start from, but the last; raise output.keep_checkpoints, and train on",
                            since, trainer->checkpointer.folder);
-    return *first ? checkpoint_load(&trainer->checkpointer, *first) : NULL;
+    if (*first) TRY(checkpoint_load(&trainer->checkpointer, *first));
+    return written_weights_restore(trainer);
 }
 
 static Error *compare_number(int64_t step, const char *what, double logged, double own) {

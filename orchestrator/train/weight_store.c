@@ -1,5 +1,7 @@
 #include "orchestrator/train/weight_store.h"
 
+#include <string.h>
+
 Mirror weight_store_values(const WeightStore *store, int parameter) {
     if (!weight_store_holds(store, parameter)) return (Mirror){0};
     const Weight *weight = &store->rank->blueprint->weights[parameter];
@@ -125,4 +127,20 @@ void weight_store_broadcast_first_copies(WeightStore *store) {
         group_broadcast(rank->replicas, 0, set->first_copy.host, bytes);
         mirror_upload(rank->device, set->first_copy, bytes);
     }
+}
+
+// Replicas may share the host side, so one of them writes it while none uses it.
+void weight_store_write(WeightStore *store, int parameter, const float *values) {
+    Rank *rank = store->rank;
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    Mirror own = weight_store_values(store, parameter);
+    int64_t bytes = weight_store_holds(store, parameter) ? float_bytes(weight->count) : 0;
+    bool is_shared = weight_is_trained(weight) && is_sharded(rank);
+    bool writes = !is_shared || group_rank(store->teams[weight->set].local) == 0;
+    rank_wait_for_device(rank);
+    group_barrier(rank->replicas);
+    if (writes && bytes) memcpy(own.host, values, (size_t)bytes);
+    group_barrier(rank->replicas);
+    mirror_upload(rank->device, own, bytes);
+    rank_wait_for_device(rank);
 }

@@ -41,3 +41,5 @@ DevicePointer weight_store_for_evaluation(const WeightStore *store, int paramete
 void weight_store_all_gather(WeightStore *store);
 // Collective, before an evaluation: every replica gets the first copy of each grouped weight.
 void weight_store_broadcast_first_copies(WeightStore *store);
+// Collective, between steps: replaces this rank's copy of a weight, if it holds one.
+void weight_store_write(WeightStore *store, int parameter, const float *values);

@@ -13,10 +13,11 @@
 typedef struct PackedMatrix {
     const float *source;
     int64_t rows, columns, row_stride, column_stride;
-    const float *packed; // NULL where there was no memory for it
+    float *packed; // NULL where there was no memory for it
+    bool is_current;
 } PackedMatrix;
 
-// Memory that never changes again.
+// Memory that does not change, unless it is frozen again.
 typedef struct Frozen {
     const char *start;
     int64_t bytes;

@@ -40,7 +40,9 @@ static int frozen_up_to(const Cpu *cpu, const void *address) {
 
 void cpu_freeze(Device *device, DevicePointer memory, int64_t bytes) {
     Cpu *cpu = (Cpu *)device;
-    Frozen frozen = {.start = cpu_address(memory), .bytes = bytes};
+    Frozen frozen = {.start = cpu_address(memory), .bytes = bytes}, *known = cpu_frozen_at(cpu, frozen.start);
+    for (int i = 0; known && i < known->matrices.count; i++) known->matrices.items[i].is_current = false;
+    if (known || !bytes) return;
     int place = frozen_up_to(cpu, frozen.start), later = cpu->frozen.count - place;
     LIST_PUSH(&cpu->arena, cpu->frozen, frozen);
     memmove(&cpu->frozen.items[place + 1], &cpu->frozen.items[place], (size_t)later * sizeof frozen);

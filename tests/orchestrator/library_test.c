@@ -115,6 +115,8 @@ Test(library, every_rank_reads_what_the_files_hold) {
         expect_dump("a2", rank, "8,2,131,\n", activation.values, activation.count);
         expect_dump("sum", rank, "131,3,\n", sum.values, sum.count);
         expect_dump("y", rank, arena_format(test_arena(), "%d,3,\n", (int)rows), y.values + 3L * rank, 3 * rows);
+        expect_dump("y-in-training", rank, arena_format(test_arena(), "%d,3,\n", (int)rows), y.values + 3L * rank,
+                    3 * rows);
     }
 }
 

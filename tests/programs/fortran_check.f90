@@ -62,7 +62,7 @@ program fortran_check
     call check(tutti_step(run))
     call check(tutti_evaluate(run))
     call check(tutti_save(run))
-    if (tutti_predict(run) /= TUTTI_BAD_INPUT) error stop "it predicted"
+    call check(tutti_predict(run))
 
     facts = tutti_about(run)
     if (facts%step /= 4 .or. facts%eval_samples /= 11 .or. facts%replicas /= ranks) error stop "wrong facts"
@@ -76,9 +76,31 @@ program fortran_check
         if (size(bits) /= 393) error stop "wrong size"
         if (any(bits /= transfer(tutti_floats(array), [0]))) error stop "wrong anchor"
     end block
+    call write_and_predict()
     call tutti_close(run)
     call MPI_Finalize()
 contains
+    ! With no last layer but its bias, the model gives that for any row.
+    subroutine write_and_predict()
+        real(c_float), target :: zeros(3, 131), y(3, 2)
+        real(c_double), target :: bias(3)
+        type(c_ptr) :: model
+        zeros = 0
+        bias = [1, 2, 3]
+        model = c_null_ptr
+        call check(tutti_write_weight(run, "w3", tutti_input(zeros)))
+        if (rank == 0) call check(tutti_write_weight(run, "b3", tutti_input(bias)))
+        if (rank /= 0) call check(tutti_write_weight(run, "b3"))
+        facts = tutti_about(run)
+        if (facts%weights_written /= 2) error stop "wrong count"
+        call check(tutti_read_output(run, "y", 5_c_int64_t, 1_c_int64_t, array))
+        if (any(nint(1000*tutti_floats(array)) /= [1000, 2000, 3000])) error stop "wrong output"
+        call check(tutti_copy_model(run, model))
+        if (tutti_model_run(model, x(:, :2), y) /= TUTTI_OK) error stop tutti_model_message(model)
+        if (any(nint(1000*y(:, 2)) /= [1000, 2000, 3000])) error stop "wrong copy"
+        call tutti_model_free(model)
+    end subroutine
+
     subroutine check(status)
         integer, intent(in) :: status
         if (status /= TUTTI_OK) error stop tutti_message(run)

@@ -171,7 +171,8 @@ static void reading(void) {
     REFUSED(run, tutti_read_weight(run, "W3", &array), "nearest is \"w3\"");
     REFUSED(run, tutti_read_anchor(run, "h1", &array), "no anchor \"h1\"");
     REFUSED(run, tutti_read_weight(run, rank == ranks - 1 ? NULL : "w3", &array), "NULL");
-    REFUSED(run, tutti_read_output(run, "y", 0, 1, &array), "opened to train");
+    OK(run, tutti_read_output(run, "y", rank, EVAL_SAMPLES - 2 * rank, &array));
+    dump("y-in-training", &array);
 
     tutti_run *second = create(); // while the first is open
     feed(second, TUTTI_SPLIT_EVAL, EVAL_SAMPLES);

@@ -81,23 +81,29 @@ static void matmul_task(const void *context, int64_t task, int thread) {
               task % plan->cut.count, cpu_thread_scratch(launch->cpu, thread));
 }
 
-// A b that never changes is packed at its first use, for all the kernels that read it. Any other gives NULL.
-static const float *packed_for_good(Cpu *cpu, const Product *product, Matrix b) {
-    Frozen *frozen = cpu_frozen_at(cpu, b.data);
-    if (!frozen) return NULL;
+static PackedMatrix *find_or_add_matrix(Cpu *cpu, Frozen *frozen, const Product *product, Matrix b) {
     for (int i = 0; i < frozen->matrices.count; i++) {
-        const PackedMatrix *known = &frozen->matrices.items[i];
+        PackedMatrix *known = &frozen->matrices.items[i];
         if (known->source == b.data && known->rows == product->depth && known->columns == product->columns &&
             known->row_stride == b.row_stride && known->column_stride == b.column_stride)
-            return known->packed;
+            return known;
     }
-    PackedMatrix matrix = {b.data, product->depth, product->columns, b.row_stride, b.column_stride};
     void *memory = NULL;
     int64_t bytes = float_bytes(packed_floats(product->depth, product->columns));
     error_free(cpu->device.ops->reserve_on_host(&cpu->device, bytes, &memory));
-    if (memory) matrix.packed = gemm_pack(b, product->depth, product->columns, memory).data;
-    LIST_PUSH(&cpu->arena, frozen->matrices, matrix);
-    return matrix.packed;
+    LIST_PUSH(&cpu->arena, frozen->matrices,
+              (PackedMatrix){b.data, product->depth, product->columns, b.row_stride, b.column_stride, memory});
+    return &frozen->matrices.items[frozen->matrices.count - 1];
+}
+
+// A frozen b is packed at its first use, for all the kernels that read it. Any other gives NULL.
+static const float *packed_for_good(Cpu *cpu, const Product *product, Matrix b) {
+    Frozen *frozen = cpu_frozen_at(cpu, b.data);
+    if (!frozen) return NULL;
+    PackedMatrix *matrix = find_or_add_matrix(cpu, frozen, product, b);
+    if (matrix->packed && !matrix->is_current) gemm_pack(b, product->depth, product->columns, matrix->packed);
+    matrix->is_current = true;
+    return matrix->packed;
 }
 
 typedef struct PackedRun {
