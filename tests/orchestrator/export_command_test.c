@@ -171,3 +171,42 @@ Test(export_command, the_shift_of_classes_is_not_undone) {
     succeed(1, "tutti export run --with-scaling --output out --set data.streams.label.shift=-1");
     cr_expect(test_same_files("out/model.onnx", "run/model.onnx"));
 }
+
+Test(export_command, the_averages_come_before_the_weights) {
+    test_job_files(&NORMALIZED_NETWORK);
+    test_train(2, "run", SET("optimizer.ema=0.5"));
+    double loss = test_metric("run", "eval_loss").items[1];
+    succeed(1, "tutti export run --output of_file");
+    succeed(1, "tutti predict run");
+    succeed(1, "mkdir saved");
+    succeed(1, "mv run/weights.safetensors run/ema.safetensors run/model.onnx run/summary.json run/predictions saved");
+    succeed(1, "tutti export run --output of_checkpoint");
+    succeed(1, "tutti eval run");
+    succeed(1, "tutti predict run");
+    cr_expect_not(test_same_files("saved/ema.safetensors", "saved/weights.safetensors"));
+    cr_expect(test_same_files("of_file/weights.safetensors", "saved/ema.safetensors"));
+    cr_expect(test_same_files("of_checkpoint/weights.safetensors", "saved/ema.safetensors"));
+    cr_expect(test_same_files("of_checkpoint/model.onnx", "saved/model.onnx"));
+    cr_expect(test_same_files("run/predictions/y.npy", "saved/predictions/y.npy"));
+    cr_expect_eq(test_json_number("run/eval.json", "eval_loss"), loss);
+}
+
+Test(export_command, each_output_takes_the_units_of_its_first_term) {
+    test_job_files(
+        &(TestJob){"m (float[N,4] x) => (float[N,3] y, float[N,3] z) <float[4,3] w> { y = MatMul(x, w)  z = Neg(y) }",
+                   {{"x", {1, {4}}}, {"t", {1, {3}}}, {"u", {1, {3}}}},
+                   "terms = ({ name = \"a\"; kind = \"huber\"; output = \"y\"; target = \"t\"; },"
+                   "         { name = \"b\"; kind = \"mse\"; output = \"y\"; target = \"u\"; },"
+                   "         { name = \"c\"; kind = \"l1\"; output = \"z\"; target = \"u\"; });"});
+    test_train(1, "run", SET("data.streams.t.scale=0.5") SET("data.streams.u.shift=3"));
+    succeed(1, "tutti predict run --set model.outputs=y");
+    cr_expect_not(file_exists(test_path("run/predictions/z.npy")));
+    succeed(1, "tutti export run --with-scaling --output out");
+    succeed(1, "tutti run out/model.onnx --input x=x-eval.npy --output ran");
+    Floats scaled = test_array("run/predictions/y.npy"), y = test_array("ran/y.npy"), z = test_array("ran/z.npy");
+    cr_assert(shape_equal(y.shape, scaled.shape));
+    for (int64_t i = 0; i < y.count; i++) {
+        cr_expect_float_eq(y.values[i], scaled.values[i] * 2, 1e-5);
+        cr_expect_float_eq(z.values[i], -scaled.values[i] - 3, 1e-5);
+    }
+}
