@@ -197,23 +197,25 @@ typedef struct Piece {
 } Piece;
 
 // The padding repeats a real row, so it can cause no fault of its own.
-static void copy_in(void *place, DType computed, RowArray input, int64_t elements, Piece piece) {
+static void give_input(Runner *runner, int index, RowArray input, int64_t elements, Piece piece) {
+    const Forward *forward = &piece.program->forward;
+    char *place = runner_input(runner, forward, index);
+    if (!place || !elements) return;
     const char *source = (const char *)input.values + piece.first * elements * dtype_size(input.type);
+    DType computed = forward->compiled.streams[index].dtype;
+    bool is_ready = input.type == computed && piece.count == piece.program->rows;
+    if (is_ready && runner_lend_input(runner, forward, source)) return;
     int64_t row_bytes = elements * dtype_size(computed);
     dtype_convert(place, computed, source, input.type, piece.count * elements);
     for (int64_t row = piece.count; row < piece.program->rows; row++)
-        memcpy((char *)place + row * row_bytes, place, (size_t)row_bytes);
+        memcpy(place + row * row_bytes, place, (size_t)row_bytes);
 }
 
 static Error *run_piece(const RowPrograms *all, Runner *runner, Piece piece, const RowArray *inputs,
                         const RowArray *outputs) {
-    Forward *forward = &piece.program->forward;
-    for (int i = 0; i < runner->model->inputs.count; i++) {
-        void *place = runner_input(runner, forward, i);
-        int64_t elements = shape_count(all->input_rows[i]);
-        if (place && elements) copy_in(place, forward->compiled.streams[i].dtype, inputs[i], elements, piece);
-    }
-    TRY(runner_run(runner, forward, piece.first));
+    for (int i = 0; i < runner->model->inputs.count; i++)
+        give_input(runner, i, inputs[i], shape_count(all->input_rows[i]), piece);
+    TRY(runner_run(runner, &piece.program->forward, piece.first));
     for (int i = 0; i < all->outputs.count; i++) {
         if (!outputs[i].values) continue;
         const Result *result = piece.program->results[i];

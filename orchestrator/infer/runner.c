@@ -129,6 +129,13 @@ void *runner_input(const Runner *runner, const Forward *forward, int input) {
     return offset < 0 ? NULL : mirror_at(runner->streams.mirror, offset).host;
 }
 
+bool runner_lend_input(Runner *runner, const Forward *forward, const void *values) {
+    Device *device = runner->device;
+    if (runner->model->inputs.count != 1 || forward->stage.stream_offsets[0] != 0 || !device->ops->borrow) return false;
+    runner->lent = device->ops->borrow(device, (void *)values); // programs never write to a stream
+    return true;
+}
+
 Error *runner_run(Runner *runner, Forward *forward, int64_t first_sample) {
     Device *device = runner->device;
     DevicePointer *slots = forward->executor.slots;
@@ -136,7 +143,8 @@ Error *runner_run(Runner *runner, Forward *forward, int64_t first_sample) {
     settings->random[RANDOM_FIRST_SAMPLE] = first_sample;
     slots[SLOT_SETTINGS] = runner->settings.mirror.device;
     slots[SLOT_FRAME] = runner->frame.mirror.device;
-    slots[SLOT_STREAMS] = runner->streams.mirror.device;
+    slots[SLOT_STREAMS] = runner->lent.buffer ? runner->lent : runner->streams.mirror.device;
+    runner->lent = (DevicePointer){0};
     slots[SLOT_RESULTS] = runner->results.mirror.device;
     mirror_upload(device, runner->settings.mirror, sizeof *settings);
     mirror_upload(device, runner->streams.mirror, forward->stage.stream_bytes);

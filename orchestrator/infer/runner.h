@@ -32,6 +32,7 @@ typedef struct Runner {
     Device *device;
     DevicePointer *device_weights; // by parameter, once a program uses it
     Area settings, frame, streams, results;
+    DevicePointer lent; // in place of the streams, for one run
 } Runner;
 
 // With 0 threads, it takes one for each core that this thread may use. Close it even after an error.
@@ -55,6 +56,8 @@ void runner_warm_up(Runner *runner, Forward *forward);
 
 // Where an input goes, row-major and in the type that programs compute it in. NULL if the program does not read it.
 void *runner_input(const Runner *runner, const Forward *forward, int input);
+// For the next run of a model with one input: has the device read it where it lies, if it can. Nothing is copied then.
+bool runner_lend_input(Runner *runner, const Forward *forward, const void *values);
 // Returns once the results are on the host. Random numbers go by `first_sample`, the number of the first row.
 Error *runner_run(Runner *runner, Forward *forward, int64_t first_sample);
 static inline const void *runner_result(const Runner *runner, const Result *result) {

@@ -239,6 +239,23 @@ Test(map, hard_values_give_the_reference_bits) {
         for (int to = 0; to < COUNT_OF(types); to++) check_bits_on_hard_values(MAP_COPY, types[from], types[to]);
 }
 
+// The CPU does these pairs in one go.
+Test(map, a_sum_and_its_activation_give_the_reference_bits) {
+    static const MapCode activations[] = {MAP_RELU, MAP_TANH};
+    const Shape shapes[] = {SHAPE(1, 5), SHAPE(24, 64), SHAPE(3, 1201)};
+    for (int i = 0; i < COUNT_OF(activations); i++) {
+        for (int round = 0; round < 2 * COUNT_OF(shapes); round++) {
+            Shape shape = shapes[round / 2];
+            MapParams formula = {2, {{MAP_ADD, {0, 1}}, {activations[i], {2}}}, {1}};
+            TestOperand operands[] = {test_hard_input(view_row_major(DTYPE_F32, shape)),
+                                      test_hard_input(FLOATS(shape.dims[1])),
+                                      test_output(view_row_major(DTYPE_F32, shape))};
+            if (round % 2) operands[2].lies_on = operands;
+            expect_kernel(&(KernelCase){"Map", &formula, 2, 1, operands, .only_bits = true}, "%d, round %d", i, round);
+        }
+    }
+}
+
 // See runtime/kernels/arithmetic.h.
 Test(map, products_near_the_smallest_normal_number) {
 #ifdef __aarch64__

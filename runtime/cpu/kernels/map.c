@@ -31,6 +31,7 @@ struct MapPlan {
     DType computed; // the type of every register
     int64_t dims[MAX_RANK];
     int64_t block_columns, block_rows, blocks, blocks_per_task;
+    bool adds_and_activates; // the whole formula is one for map_add_and_activate
     int prefetched_count;
     uint8_t prefetched[MAX_OPERANDS]; // the operands whose next block is prefetched while the operations run
     Operand operands[];               // the inputs, then the outputs
@@ -134,6 +135,14 @@ static bool has_contiguous_blocks(const MapPlan *plan, const Operand *operand) {
     return plan->block_columns == plan->dims[COLUMN_AXIS] && operand->strides[ROW_AXIS] == plan->dims[COLUMN_AXIS];
 }
 
+static bool adds_and_activates(const MapPlan *plan) {
+    const MapParams *formula = plan->formula;
+    if (formula->operation_count != 2 || plan->outputs != 1 || formula->results[0] != 1) return false;
+    const MapOperation *first = &formula->operations[0], *second = &formula->operations[1];
+    bool activates = second->code == MAP_RELU || second->code == MAP_TANH;
+    return first->code == MAP_ADD && activates && second->operands[0] == plan->inputs;
+}
+
 Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int inputs, int outputs, MapPlan **result) {
     MapPlan *plan = arena_allocate(&cpu->arena, sizeof *plan + (size_t)(inputs + outputs) * sizeof(Operand));
     *plan = (MapPlan){.cpu = cpu, .formula = formula, .inputs = inputs, .outputs = outputs, .computed = DTYPE_F32};
@@ -148,6 +157,7 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
         operand->is_dense = operand->dtype == plan->computed && has_contiguous_blocks(plan, operand);
     }
     plan_prefetches(plan, views);
+    plan->adds_and_activates = adds_and_activates(plan);
     *result = plan;
     return cpu_reserve_scratch(cpu, (int64_t)MAX_VALUES * MAP_BLOCK * dtype_size(plan->computed), 0);
 }
@@ -293,7 +303,7 @@ static int find_next_blocks(const MapRun *run, const Block *block, const float *
 static void run_block(const MapRun *run, const Block *block, Register *registers) {
     const MapPlan *plan = run->plan;
     const MapParams *formula = plan->formula;
-    int64_t count = block->rows * block->columns;
+    int64_t count = block->rows * block->columns, padded_count = round_up(count, VECTOR_FLOATS);
     // Operations work on whole vectors, so a block with a tail would overrun an operand that is used in place.
     bool whole_vectors = count % VECTOR_FLOATS == 0;
 
@@ -328,11 +338,12 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
             for (int j = 0; j < next_count; j++) prefetch_for_later(next[j] + at);
         const void *x[MAP_MAX_ARITY];
         for (int j = 0; j < MAP_MAX_ARITY; j++) x[j] = registers[formula->operations[i].operands[j]].value;
-        if (plan->computed == DTYPE_F32)
-            map_operate_on_floats(formula->operations[i].code, (void *)results[i].value, x,
-                                  round_up(count, VECTOR_FLOATS));
-        else
+        if (plan->computed != DTYPE_F32)
             map_operate_on_integers(formula->operations[i].code, (void *)results[i].value, x, count);
+        else if (!plan->adds_and_activates)
+            map_operate_on_floats(formula->operations[i].code, (void *)results[i].value, x, padded_count);
+        else if (i == 0)
+            map_add_and_activate(formula->operations[last].code, (void *)results[last].value, x, padded_count);
     }
 
     for (int i = 0, index = plan->inputs; i < plan->outputs; i++, index++) {
@@ -348,8 +359,10 @@ static void map_task(const void *context, int64_t task, int thread) {
     Register registers[MAX_VALUES];
     char *buffer = cpu_thread_scratch(plan->cpu, thread);
     const int64_t buffer_bytes = MAP_BLOCK * dtype_size(plan->computed);
-    for (int i = 0; i < MAX_VALUES; i++, buffer += buffer_bytes)
-        registers[i] = (Register){.buffer = buffer, .value = buffer};
+    for (int i = 0; i < MAX_VALUES; i++, buffer += buffer_bytes) {
+        registers[i].buffer = registers[i].value = buffer;
+        registers[i].loaded_from = NULL; // the other fields count only once it is set, and clearing them takes long
+    }
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
     Block block = block_at(plan, first);
     for (int64_t i = first; i < end; i++, next_block(plan, &block)) {

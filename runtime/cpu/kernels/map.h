@@ -7,6 +7,7 @@
 #define map_plan FOR_THIS_SET(map_plan)
 #define map_run FOR_THIS_SET(map_run)
 #define map_operate_on_floats FOR_THIS_SET(map_operate_on_floats)
+#define map_add_and_activate FOR_THIS_SET(map_add_and_activate)
 #define map_operate_on_integers FOR_THIS_SET(map_operate_on_integers)
 
 enum { MAP_BLOCK = 512 }; // the most elements in a block
@@ -21,3 +22,5 @@ void map_run(const MapPlan *plan, void *const *data);
 // y = one operation on the arrays x, over one block. For floats, `count` is a whole number of vectors. y may be any x.
 void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);
 void map_operate_on_integers(MapCode code, int64_t *y, const void *const x[MAP_MAX_ARITY], int64_t count);
+// MAP_ADD and then MAP_RELU or MAP_TANH, as a layer's bias and activation are, in the time of the second alone.
+void map_add_and_activate(MapCode activation, float *y, const void *const x[MAP_MAX_ARITY], int64_t count);

@@ -33,17 +33,20 @@ static bool has_huge_angle(const float *x, int64_t count) {
 }
 
 // In one loop, each vector's operations form so long a chain that the CPU cannot overlap enough vectors.
-static void tanh_in_passes(float *y, const float *x, int64_t count) {
-    Vec values[MAP_BLOCK / VECTOR_FLOATS], powers[MAP_BLOCK / VECTOR_FLOATS];
+// `addend` is added to x first, unless it is NULL.
+ALWAYS_INLINE void tanh_in_passes(float *y, const float *x, const float *addend, int64_t count) {
+    enum { MOST = MAP_BLOCK / VECTOR_FLOATS };
+    Vec inputs[MOST], values[MOST], powers[MOST];
     const int64_t vectors = count / VECTOR_FLOATS;
     for (int64_t i = 0; i < vectors; i++) {
-        Vec size = vec_abs(vec_load(x + i * VECTOR_FLOATS)), shifted = vec_exp_capped_shift(size + size);
+        Vec input = vec_load(x + i * VECTOR_FLOATS);
+        inputs[i] = addend ? input + vec_load(addend + i * VECTOR_FLOATS) : input;
+        Vec size = vec_abs(inputs[i]), shifted = vec_exp_capped_shift(size + size);
         values[i] = vec_exp_rest(size + size, shifted);
         powers[i] = vec_exp_power(shifted);
     }
     for (int64_t i = 0; i < vectors; i++) values[i] = vec_polynomial(values[i], EXP_TERMS) * powers[i];
-    for (int64_t i = 0; i < vectors; i++)
-        vec_store(y + i * VECTOR_FLOATS, vec_tanh_finish(vec_load(x + i * VECTOR_FLOATS), values[i]));
+    for (int64_t i = 0; i < vectors; i++) vec_store(y + i * VECTOR_FLOATS, vec_tanh_finish(inputs[i], values[i]));
 }
 
 // Each case below is one loop, which fills y and returns. In VECTORS, A to D are the current vectors of the operands.
@@ -75,7 +78,7 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_SQRT: VECTORS(vec_sqrt(A));
     case MAP_EXP: VECTORS(vec_exp(A));
     case MAP_LOG: VECTORS(vec_log(A));
-    case MAP_TANH: tanh_in_passes(y, a, count); return;
+    case MAP_TANH: tanh_in_passes(y, a, NULL, count); return;
     case MAP_SIGMOID: VECTORS(vec_sigmoid(A));
     case MAP_SOFTPLUS: VECTORS(vec_softplus(A));
     case MAP_ERF: VECTORS(vec_erf(A));
@@ -122,6 +125,15 @@ void map_operate_on_floats(MapCode code, float *y, const void *const x[MAP_MAX_A
     case MAP_FMOD: ELEMENTS(truncated_mod(a[i], b[i]));
     case MAP_CODE_COUNT: assert(!"not a code");
     }
+}
+
+void map_add_and_activate(MapCode activation, float *y, const void *const x[MAP_MAX_ARITY], int64_t count) {
+    const float *a = x[0], *b = x[1];
+    assert(b);
+    if (activation == MAP_RELU) {
+        VECTORS(vec_larger(vec_all(0), A + B));
+    }
+    tanh_in_passes(y, a, b, count);
 }
 
 // Integers wrap, and dividing by zero gives zero, so that no data can trap.
