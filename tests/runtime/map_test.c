@@ -284,8 +284,9 @@ Test(map, products_near_the_smallest_normal_number) {
 // One huge angle sends its whole block down the scalar path, so hard values seldom reach the vector one.
 Test(map, moderate_angles_give_the_reference_bits) {
     for (MapCode code = MAP_SIN; code <= MAP_TAN; code++) {
-        TestOperand operands[2] = {test_hard_input(FLOATS(4001))};
-        for (int i = 0; i < 4001; i++) operands->values[i] = fmod(operands->values[i], 0x1p20);
+        TestOperand angles = test_hard_input(FLOATS(4001));
+        for (int i = 0; i < 4001; i++) angles.values[i] = fmod(angles.values[i], 0x1p20);
+        TestOperand operands[2] = {angles};
         check_bits_of_step(code, operands, DTYPE_F32);
     }
 }
