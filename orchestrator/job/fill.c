@@ -124,6 +124,8 @@ static Error *fill_group(Job *job, Purpose purpose, const KeyGroup *group) {
 }
 
 static void complete_lists(Job *job) {
+    for (StreamSpec *s = job->data.streams.items; s < job->data.streams.items + job->data.streams.count; s++)
+        s->key = s->keys.count ? s->keys.items[0] : NULL;
     job->loss.plain.weight = 1;
     if (!job->loss.terms.count) LIST_PUSH(&job->arena, job->loss.terms, job->loss.plain);
     for (int i = 0; i < job->optimizer.groups.count; i++)

@@ -12,12 +12,15 @@
 #include "orchestrator/job/feed.h"
 #include "runtime/kernels/optimizer.h"
 
-typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS } FillKind;
+typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS, FILL_MASK } FillKind;
+typedef enum MissingKind { MISSING_REFUSED, MISSING_NUMBER, MISSING_SKIP } MissingKind;
+typedef enum ImagePart { IMAGE_NONE, IMAGE_PIXELS, IMAGE_CLASS } ImagePart;
 
 typedef struct StreamSpec {
     const char *name;
     const char *files[SPLIT_COUNT]; // a path or a pattern; NULL where absent
-    const char *key;
+    Strings keys;
+    const char *key; // the first of those, or NULL
     Strings columns;
     Numbers transpose;    // none, or for each axis of the sample, the stored axis that it is
     Numbers scale, shift; // none, one, or one for each entry of the sample's first axis
@@ -26,6 +29,19 @@ typedef struct StreamSpec {
     DType token_dtype;
     FillKind fill;
     double fill_number;
+    Numbers steps;
+    bool whole, normalize, categories;
+    MissingKind missing;
+    double missing_number;
+    const char *lengths, *like;
+    double pad;
+    ImagePart image;
+    struct {
+        bool flip;
+        int64_t pad;
+        Numbers crop;
+    } augment;
+    bool is_implicit;               // no key: tutti has added it, as the mask of a target's padding
     const Feed *feeds[SPLIT_COUNT]; // in place of `files`
 } StreamSpec;
 
@@ -89,6 +105,7 @@ typedef struct Job {
         LIST(StreamSpec) streams;
         bool shuffle, drop_last;
         double eval_fraction;
+        Numbers buckets;
     } data;
     struct {
         LossSpec plain;       // the keys of `loss` itself

@@ -75,11 +75,19 @@ static const Key model_keys[] = {
      .members = grouped_keys, .entry_size = sizeof(GroupedSpec)},
     {0}};
 
+static const char *const image_parts[] = {[IMAGE_PIXELS] = "pixels", [IMAGE_CLASS] = "class"};
+
+static const Key augment_keys[] = {
+    {"flip", KEY_BOOL, STREAM(augment.flip), "In training, mirrors half of the images left to right."},
+    {"pad", KEY_INTEGER, STREAM(augment.pad), "In training, adds this many zeros all round, and crops at random.", .range = {0, 1 << 14}},
+    {"crop", KEY_NUMBERS, STREAM(augment.crop), "In training, takes a random part, whose share of the area lies between these two.", .range = {0, 1}},
+    {0}};
+
 static const Key stream_keys[] = {
     {"name", KEY_STRING, STREAM(name), "An input of the model, or a target or the weights of the loss.", NEED_ALWAYS},
     {"train", KEY_FILES, STREAM(files[SPLIT_TRAIN]), "A file, or a pattern whose matches are read in sorted order."},
     {"eval", KEY_FILES, STREAM(files[SPLIT_EVAL]), "The same, for evaluation and prediction."},
-    {"key", KEY_STRING, STREAM(key), "The array of an .npz file, or the data set of an HDF5 file.",
+    {"key", KEY_STRINGS, STREAM(keys), "The array of an .npz, HDF5 or Zarr file. Several are stacked along a new first axis.",
      .derived = "the stream's name, or the only array"},
     {"columns", KEY_STRINGS, STREAM(columns), "The columns of a .csv or .tsv file, by their names in the header."},
     {"transpose", KEY_NUMBERS, STREAM(transpose), "Reorders a sample's axes: [2, 0, 1] moves channels to the front.",
@@ -93,7 +101,18 @@ static const Key stream_keys[] = {
     {"window", KEY_INTEGER, STREAM(window), "Reads the file as raw tokens, this many to a sample.", .range = POSITIVE},
     {"dtype", KEY_CHOICE, STREAM(token_dtype), "The type of raw tokens.",
      .fallback = DTYPE_U8, .derived = "uint8, which is plain text", .choices = CHOICES(token_types)},
-    {"fill", KEY_FILL, 0, "Stands in for a file: a number, or \"positions\" for 0, 1, 2, ...", .range = ANY_FLOAT},
+    {"fill", KEY_FILL, 0, "Stands in for a file: a number; \"positions\" for 0, 1, 2, ...; or \"mask\" for 1 on real rows and 0 on padding.", .range = ANY_FLOAT},
+    {"like", KEY_STRING, STREAM(like), "The stream with lengths whose rows this one fills."},
+    {"lengths", KEY_STRING, STREAM(lengths), "For samples of different sizes, stored end to end: the file's array of their numbers of rows."},
+    {"pad", KEY_NUMBER, STREAM(pad), "Fills the rows past a sample's length.", .range = ANY_FLOAT},
+    {"steps", KEY_NUMBERS, STREAM(steps), "Sample i stacks the rows i + k, for each k of these, along a new first axis.", .range = LENGTH_FROM(0)},
+    {"whole", KEY_BOOL, STREAM(whole), "The whole array is every sample, as for a land mask."},
+    {"normalize", KEY_BOOL, STREAM(normalize), "Sets scale and shift to give the training data mean 0 and deviation 1."},
+    {"missing", KEY_MISSING, 0, "Stands in for missing values: a number or, in a target, \"skip\" to leave them out.", .range = ANY_FLOAT},
+    {"categories", KEY_BOOL, STREAM(categories), "Numbers a table's text cells, in the bytewise order of each column's values."},
+    {"image", KEY_CHOICE, STREAM(image), "Reads a folder of images, with a subfolder for each class.", .derived = "no images",
+     .choices = CHOICES(image_parts)},
+    {"augment", KEY_GROUP, .members = augment_keys},
     {0}};
 
 static const Key data_keys[] = {
@@ -104,6 +123,7 @@ static const Key data_keys[] = {
      .fallback = true},
     {"eval_fraction", KEY_NUMBER, JOB(data.eval_fraction),
      "Holds out this share of the last training samples, where there are no eval files.", .range = BELOW_ONE},
+    {"buckets", KEY_NUMBERS, JOB(data.buckets), "The sizes that samples with lengths are padded to.", .derived = "chosen from the data", .range = POSITIVE},
     {0}};
 
 // The keys of a LossSpec that lies at that offset.

@@ -15,6 +15,7 @@ typedef enum KeyType {
     KEY_STRINGS, // Strings
     KEY_NUMBERS, // Numbers
     KEY_FILL,    // `fill` and `fill_number` of a StreamSpec
+    KEY_MISSING, // `missing` and `missing_number` of one
     KEY_GROUP,   // none: its members lie in the same record
     KEY_LIST     // a LIST of records
 } KeyType;

@@ -50,11 +50,18 @@ static void add_numbers(Text *text, const Numbers *numbers) {
     if (is_list) text_add(text, "]");
 }
 
+static void add_missing(Text *text, const StreamSpec *stream) {
+    if (stream->missing == MISSING_SKIP)
+        literal_add_string(text, "skip");
+    else
+        literal_add_number(text, stream->missing_number);
+}
+
 static void add_fill(Text *text, const StreamSpec *stream) {
     if (stream->fill == FILL_NUMBER)
         literal_add_number(text, stream->fill_number);
     else
-        literal_add_string(text, "positions");
+        literal_add_string(text, stream->fill == FILL_MASK ? "mask" : "positions");
 }
 
 void literal_add_value(Text *text, const Key *key, const void *field, const char *folder) {
@@ -67,6 +74,7 @@ void literal_add_value(Text *text, const Key *key, const void *field, const char
     case KEY_STRINGS: add_strings(text, field); break;
     case KEY_NUMBERS: add_numbers(text, field); break;
     case KEY_FILL: add_fill(text, field); break;
+    case KEY_MISSING: add_missing(text, field); break;
     default: add_path(text, key, *(const char *const *)field, folder);
     }
 }

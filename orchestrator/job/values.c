@@ -141,11 +141,23 @@ static Error *read_numbers(Arena *arena, const Key *key, const config_setting_t 
     return NULL;
 }
 
-static Error *read_fill(const Key *key, const config_setting_t *setting, StreamSpec *stream) {
-    stream->fill = config_setting_is_number(setting) ? FILL_NUMBER : FILL_POSITIONS;
-    if (stream->fill == FILL_NUMBER) return read_number(key, setting, &stream->fill_number);
+static bool is_word(const config_setting_t *setting, const char *word) {
     const char *typed = config_setting_get_string(setting);
-    return typed && !strcasecmp(typed, "positions") ? NULL : value_mismatch(setting, "a number or \"positions\"");
+    return typed && !strcasecmp(typed, word);
+}
+
+static Error *read_fill(const Key *key, const config_setting_t *setting, StreamSpec *stream) {
+    stream->fill = is_word(setting, "positions") ? FILL_POSITIONS : is_word(setting, "mask") ? FILL_MASK : FILL_NUMBER;
+    if (stream->fill != FILL_NUMBER) return NULL;
+    if (!config_setting_is_number(setting)) return value_mismatch(setting, "a number, \"mask\" or \"positions\"");
+    return read_number(key, setting, &stream->fill_number);
+}
+
+static Error *read_missing(const Key *key, const config_setting_t *setting, StreamSpec *stream) {
+    stream->missing = is_word(setting, "skip") ? MISSING_SKIP : MISSING_NUMBER;
+    if (stream->missing == MISSING_SKIP) return NULL;
+    if (!config_setting_is_number(setting)) return value_mismatch(setting, "a number or \"skip\"");
+    return read_number(key, setting, &stream->missing_number);
 }
 
 Error *value_read(Job *job, const Key *key, const config_setting_t *setting, void *field) {
@@ -158,6 +170,7 @@ Error *value_read(Job *job, const Key *key, const config_setting_t *setting, voi
     case KEY_STRINGS: return read_strings(&job->arena, setting, field);
     case KEY_NUMBERS: return read_numbers(&job->arena, key, setting, field);
     case KEY_FILL: return read_fill(key, setting, field);
+    case KEY_MISSING: return read_missing(key, setting, field);
     default: return read_path(job, key, setting, field);
     }
 }
@@ -178,6 +191,7 @@ bool value_is_default(const Key *key, const void *field) {
     case KEY_STRINGS: return !((const Strings *)field)->count;
     case KEY_NUMBERS: return !((const Numbers *)field)->count;
     case KEY_FILL: return ((const StreamSpec *)field)->fill == FILL_NONE;
+    case KEY_MISSING: return ((const StreamSpec *)field)->missing == MISSING_REFUSED;
     default: return !*(const char *const *)field;
     }
 }
