@@ -21,6 +21,8 @@ struct Dataset {
     FeedBuffer *buffers; // by stream; they serve those that have a feed
     int stream_count;
     int64_t first, count; // this split's part of the files' samples
+    int64_t step;
+    int threads;
 };
 
 static bool has_files(const Job *job, Split split) {
@@ -156,6 +158,7 @@ static Error *open_streams(Dataset *dataset, Split split, const bool *skipped) {
 Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **dataset) {
     Dataset *opened = allocate(1, sizeof *opened);
     opened->job = job;
+    opened->threads = 1;
     opened->allowance = START_ALLOWANCE;
     opened->files = holds_out(job) ? SPLIT_TRAIN : split;
     opened->stream_count = job->data.streams.count;
@@ -174,6 +177,9 @@ void dataset_close(Dataset *dataset) {
     arena_free(&dataset->arena);
     free(dataset);
 }
+
+void dataset_set_step(Dataset *dataset, int64_t step) { dataset->step = step; }
+void dataset_set_threads(Dataset *dataset, int threads) { dataset->threads = threads; }
 
 int64_t dataset_samples(const Dataset *dataset) { return dataset->count; }
 

@@ -15,6 +15,11 @@ bool dataset_has_split(const Job *job, Split split);
 Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **dataset);
 void dataset_close(Dataset *dataset); // accepts NULL
 
+// The training step that the next reads are for, which decides their augmentation. It starts as 0, which means none.
+void dataset_set_step(Dataset *dataset, int64_t step);
+// How many threads a read may decode images on. It starts as 1.
+void dataset_set_threads(Dataset *dataset, int threads);
+
 int64_t dataset_samples(const Dataset *dataset);
 // For a stream that a program feeds: where its rows must lie before they are read. Otherwise NULL.
 FeedBuffer *dataset_feed_buffer(const Dataset *dataset, int stream);

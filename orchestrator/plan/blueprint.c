@@ -269,6 +269,7 @@ void blueprint_close(Blueprint *blueprint) {
 Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
     Batch batch = {.split = split, .samples = blueprint->samples[split]};
     if (split == SPLIT_TRAIN) {
+        batch.step = step;
         batch.epoch = (step - 1) / blueprint->steps_per_epoch;
         batch.first = (step - 1) % blueprint->steps_per_epoch * blueprint->job->batch.global;
         batch.samples = min64(blueprint->job->batch.global, batch.samples - batch.first);

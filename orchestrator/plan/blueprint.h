@@ -109,6 +109,7 @@ bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step);
 // A run of samples: an optimizer step's, or all of the eval split.
 typedef struct Batch {
     Split split;
+    int64_t step;           // from 1; 0 for the eval split
     int64_t epoch;          // from 0
     int64_t first, samples; // positions in the epoch's order
     int64_t micro_batches;

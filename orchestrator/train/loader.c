@@ -33,6 +33,7 @@ static Error *read_stream(const Load *load, MicroBatch micro, int stream) {
     const Rank *rank = load->loader->rank;
     int64_t offset = plan_programs(rank->plan, micro.variant)->stream_offsets[stream];
     if (offset < 0) return NULL;
+    dataset_set_step(rank->blueprint->data[load->batch.split], load->batch.step);
     return dataset_read(rank->blueprint->data[load->batch.split], stream, load->loader->samples, micro.variant->samples,
                         mirror_at(load->streams, offset).host);
 }
@@ -147,6 +148,7 @@ Error *loader_open(Loader *loader, Rank *rank, Split split) {
                        .split = split,
                        .range = micro_batches_of(rank->blueprint, split, rank->facts.replica),
                        .depth = prefetch_depth(rank->plan)};
+    dataset_set_threads(rank->blueprint->data[split], rank->facts.threads);
     loader->loads = ARENA_NEW(&rank->arena, Load, loader->depth);
     loader->samples = ARENA_NEW(&rank->arena, int64_t, rank->job->batch.micro);
     int64_t counted = split == SPLIT_TRAIN && counts_any_term(rank) ? loader->range.end - loader->range.first : 1;
