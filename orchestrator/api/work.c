@@ -6,6 +6,7 @@
 #include "base/tensor_files.h"
 #include "orchestrator/api/model.h"
 #include "orchestrator/api/run.h"
+#include "orchestrator/plan/image_streams.h"
 #include "orchestrator/train/loop.h"
 
 _Static_assert(TUTTI_MAX_AXES == MAX_RANK + 1, "a readout may have one axis more than a tensor");
@@ -103,6 +104,7 @@ static Error *predict(tutti_run *run) {
         LIST_PUSH(&run->arena, paths, path_join(&run->arena, folder, file));
         if (!run->facts.rank) error = error_first(error, run_folder_claim(folder, file));
     }
+    if (!error && !run->facts.rank) error = image_streams_list_files(trainer_facts(run->trainer)->blueprint);
     LIST_PUSH(&run->arena, paths, NULL);
     run->facts.predictions = paths.items;
     return group_agree(run->world, error);

@@ -14,6 +14,9 @@ typedef struct Conversion {
 
 // The spec's lists must hold one number, or one for each entry of the format's first axis.
 Conversion conversion_new(Arena *arena, const StreamSpec *spec, const SampleFormat *format);
+static inline int64_t conversion_sample_bytes(const Conversion *conversion) {
+    return conversion->elements * dtype_size(conversion->format.dtype);
+}
 // Whether stored values need only checking, so that `values` and `stored` may be the same memory.
 bool conversion_keeps_bytes(const Conversion *conversion, DType dtype);
 // False where any value is bad. Both sides must be aligned for their types.

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/resource.h>
 
+#include "orchestrator/data/image_source.h"
 #include "orchestrator/data/stream.h"
 
 // Every rank reads this much of a dataset at the start, at most, so data of any size starts soon.
@@ -20,7 +21,9 @@ struct Dataset {
     Stream *streams;     // a skipped one has no spec
     FeedBuffer *buffers; // by stream; they serve those that have a feed
     int stream_count;
-    int64_t first, count; // this split's part of the files' samples
+    int64_t first, count;  // this split's part of the files' samples
+    int64_t spread_over;   // 0, or the files' samples, where the held-out ones lie evenly among them
+    Augmenter *augmenters; // by stream
     int64_t step;
     int threads;
 };
@@ -137,12 +140,28 @@ static Error *count_samples(Dataset *dataset) {
                      split_name(dataset->files));
 }
 
+static bool has_images(const Job *job) {
+    for (int i = 0; i < job->data.streams.count; i++)
+        if (job->data.streams.items[i].image) return true;
+    return false;
+}
+
+// Which of the files' samples is that one of the split. Images come class by class, so their last ones would be no
+// fair test: the files are cut into as many stretches as are held out, and each gives its last.
+static int64_t sample_in_files(const Dataset *dataset, int64_t sample) {
+    if (!dataset->spread_over) return dataset->first + sample;
+    bool is_held_out = dataset->first > 0;
+    if (is_held_out) return divide_up((sample + 1) * dataset->spread_over, dataset->count) - 1;
+    return sample * dataset->spread_over / dataset->count;
+}
+
 static Error *hold_out(Dataset *dataset, Split split) {
     double fraction = dataset->job->data.eval_fraction;
     int64_t held = max64(llround(fraction * (double)dataset->count), 1), kept = dataset->count - held;
     if (kept < 1)
         return job_error(dataset->job, "data.eval_fraction",
                          "%g of %" PRId64 " samples leaves none to train on; lower it", fraction, dataset->count);
+    if (has_images(dataset->job)) dataset->spread_over = dataset->count;
     dataset->first = split == SPLIT_EVAL ? kept : 0;
     dataset->count = split == SPLIT_EVAL ? held : kept;
     return NULL;
@@ -164,14 +183,24 @@ Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **
     opened->stream_count = job->data.streams.count;
     opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
     opened->buffers = ARENA_NEW(&opened->arena, FeedBuffer, opened->stream_count);
+    opened->augmenters = ARENA_NEW(&opened->arena, Augmenter, opened->stream_count);
     Error *error = open_streams(opened, split, skipped);
     if (error) dataset_close(opened);
     *dataset = error ? NULL : opened;
     return error;
 }
 
+// NULL unless the stream is one of pixels.
+static Source *pixels_of(const Stream *stream) {
+    return stream->file_count && stream->spec->image == IMAGE_PIXELS ? &stream->files[0].source : NULL;
+}
+
 void dataset_close(Dataset *dataset) {
     if (!dataset) return;
+    for (int i = 0; i < dataset->stream_count; i++) {
+        if (pixels_of(&dataset->streams[i])) images_close(pixels_of(&dataset->streams[i]));
+        augmenter_close(&dataset->augmenters[i]);
+    }
     for (int i = 0; i < dataset->stream_count; i++) stream_close(&dataset->streams[i]);
     scratch_close(&dataset->scratch);
     arena_free(&dataset->arena);
@@ -188,7 +217,11 @@ FeedBuffer *dataset_feed_buffer(const Dataset *dataset, int stream) {
 }
 
 int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample) {
-    return dataset->first + sample + dataset->streams[stream].spec->offset;
+    return sample_in_files(dataset, sample) + dataset->streams[stream].spec->offset;
+}
+
+const char *dataset_image_name(const Dataset *dataset, int stream, int64_t sample) {
+    return images_name(pixels_of(&dataset->streams[stream]), sample_in_files(dataset, sample));
 }
 
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape) {
@@ -218,12 +251,41 @@ Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
     const StreamSpec *spec = dataset->streams[stream].spec;
     TRY(blame_key(dataset, spec, "scale", check_per_channel(&spec->scale, format->shape)));
     TRY(blame_key(dataset, spec, "shift", check_per_channel(&spec->shift, format->shape)));
+    Shape stored = stream_shape(&dataset->streams[stream]);
+    TRY(blame_key(dataset, spec, "augment", augmenter_bind(&dataset->augmenters[stream], spec, stored, format)));
     return blame(dataset, spec, stream_bind(&dataset->streams[stream], &dataset->arena, format));
+}
+
+// Reads up to MOST_DECODED_AHEAD samples.
+static Error *read_and_augment(Dataset *dataset, int stream, const int64_t *samples, int count, char *values) {
+    Stream *read = &dataset->streams[stream];
+    Source *pixels = pixels_of(read);
+    bool augments = dataset->step && stream_augments(read->spec), crops = augments && read->spec->augment.crop.count;
+    int64_t rows[MOST_DECODED_AHEAD];
+    Draw draws[MOST_DECODED_AHEAD];
+    for (int i = 0; i < count; i++) {
+        rows[i] = sample_in_files(dataset, samples[i]);
+        draws[i] = augment_draw(dataset->job->train.seed, dataset->step, rows[i]);
+    }
+    if (pixels) images_decode_ahead(pixels, rows, crops ? draws : NULL, count, dataset->threads);
+    Error *error = stream_read(read, 0, rows, count, values);
+    if (pixels) images_forget(pixels);
+    if (error || !augments) return error;
+    for (int i = 0; i < count; i++)
+        augmenter_run(&dataset->augmenters[stream], draws[i], values + i * conversion_sample_bytes(&read->conversion));
+    return NULL;
 }
 
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values) {
     Stream *read = &dataset->streams[stream];
-    return blame(dataset, read->spec, stream_read(read, dataset->first, samples, count, values));
+    if (!dataset->spread_over && !pixels_of(read) && !stream_augments(read->spec))
+        return blame(dataset, read->spec, stream_read(read, dataset->first, samples, count, values));
+    for (int64_t done = 0; done < count; done += MOST_DECODED_AHEAD) {
+        int part = (int)min64(MOST_DECODED_AHEAD, count - done);
+        char *next = (char *)values + done * conversion_sample_bytes(&read->conversion);
+        TRY(blame(dataset, read->spec, read_and_augment(dataset, stream, samples + done, part, next)));
+    }
+    return NULL;
 }
 
 Error *dataset_read_to_hash(Dataset *dataset, int stream, int64_t sample, void *values) {

@@ -25,6 +25,8 @@ int64_t dataset_samples(const Dataset *dataset);
 FeedBuffer *dataset_feed_buffer(const Dataset *dataset, int stream);
 // The row of such a stream that a sample is.
 int64_t dataset_row(const Dataset *dataset, int stream, int64_t sample);
+// For a stream of pixels: the path of a sample's file, within its folder.
+const char *dataset_image_name(const Dataset *dataset, int stream, int64_t sample);
 // The type and shape of a sample as stored, after `transpose`. False for a `fill` stream, which takes any shape.
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape);
 
@@ -44,8 +46,8 @@ Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format);
 // Adds what is doubtful about the files, and about the formats that have been bound.
 void dataset_warn(const Dataset *dataset, Warnings *warnings);
 // Writes the samples one after another: reordered, scaled, shifted, cast and checked. A bad value is an error that
-// names the file and the sample, and so is a file that has changed. Allocates nothing. One thread at a time may read a
-// dataset.
+// names the file and the sample, and so is a file that has changed. Only images allocate memory. One thread at a time
+// may read a dataset.
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values);
 // One sample, with `scale` and `shift` applied in float32. The hashes in stored checkpoints are of such values.
 Error *dataset_read_to_hash(Dataset *dataset, int stream, int64_t sample, void *values);

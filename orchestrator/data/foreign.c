@@ -16,6 +16,7 @@ typedef struct Foreign {
 #define AS_TABLE "save its columns as .npy or .csv"
 #define AS_ARRAYS "load it, and save each array with numpy.save"
 #define AS_SHEET "save the sheet as CSV"
+#define AS_FOLDER "name the folder that holds the images, and give the stream `image = \"pixels\";`"
 #define AS_PIXELS "decode the images, and save them as one array with numpy.save"
 
 static const Foreign foreigners[] = {
@@ -41,8 +42,8 @@ static const Foreign foreigners[] = {
     {MAGIC("\x0E\x03\x13\x01"), {".hdf", ".h4"}, "is HDF4; convert it with `h4toh5`"},
     {MAGIC("GRIB"), {".grib", ".grib2", ".grb", ".grb2"}, "is a GRIB file; convert it with `cdo -f nc4 copy`"},
     {MAGIC("SIMPLE  ="), {".fits"}, "is a FITS file; " AS_ARRAYS},
-    {MAGIC("\x89PNG"), {".png"}, "is a PNG image; " AS_PIXELS},
-    {MAGIC("\xFF\xD8\xFF"), {".jpg", ".jpeg"}, "is a JPEG image; " AS_PIXELS},
+    {MAGIC("\x89PNG"), {".png"}, "is a PNG image; " AS_FOLDER},
+    {MAGIC("\xFF\xD8\xFF"), {".jpg", ".jpeg"}, "is a JPEG image; " AS_FOLDER},
     {MAGIC("II*\0"), {".tif", ".tiff"}, "is a TIFF image; " AS_PIXELS},
     {MAGIC("MM\0*"), {".tif", ".tiff"}, "is a TIFF image; " AS_PIXELS},
     {MAGIC("\x28\xB5\x2F\xFD"), {".zst"}, "is compressed with Zstandard; unpack it with unzstd"},

@@ -4,6 +4,7 @@
 
 #include "orchestrator/data/conventions.h"
 #include "orchestrator/data/formats.h"
+#include "orchestrator/data/image_source.h"
 
 static Error *open_in_place(Source *source) { return input_open(&source->file, source->path); }
 static void close_in_place(Source *source) { input_close(&source->file); }
@@ -56,6 +57,7 @@ Error *source_flatten_if_small(Source *source, Scratch *scratch) {
 Error *source_describe(Source *source, const char *path, const SourceContext *context) {
     *source = (Source){.path = path, .access = &access_in_place, .most_open = INT_MAX};
     if (context->buffer) return describe_feed_buffer(source, context);
+    if (context->spec->image) return describe_image_folder(source, context);
     TRY(stamps_add(&source->stamps, context->arena, path, &context->allowance->hashes));
     TRY(input_open(&source->file, path));
     Error *error = describe_any_file(source, context);

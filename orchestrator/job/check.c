@@ -49,6 +49,50 @@ static Error *check_stream(const Job *job, Arena *arena, const StreamSpec *strea
     return NULL;
 }
 
+// The first of the stream's keys that a folder of images has no use for, or NULL.
+static const char *rival_of_image(const StreamSpec *stream) {
+    const struct {
+        const char *key;
+        bool is_set;
+    } rivals[] = {{"fill", stream->fill},
+                  {"key", stream->keys.count},
+                  {"columns", stream->columns.count},
+                  {"window", stream->window},
+                  {"offset", stream->offset},
+                  {"steps", stream->steps.count},
+                  {"whole", stream->whole},
+                  {"categories", stream->categories},
+                  {"missing", stream->missing},
+                  {"normalize", stream->normalize && stream->image == IMAGE_CLASS}};
+    for (int i = 0; i < COUNT_OF(rivals); i++)
+        if (rivals[i].is_set) return rivals[i].key;
+    return NULL;
+}
+
+static Error *check_image(const Job *job, Arena *arena, const StreamSpec *stream) {
+    if (!stream->image) return NULL;
+    const char *key = stream_key(arena, stream, "image"), *rival = rival_of_image(stream);
+    if (rival)
+        return job_error(job, key, "cannot go together with %s; remove one of them", stream_key(arena, stream, rival));
+    if (stream->feeds[SPLIT_TRAIN] || stream->feeds[SPLIT_EVAL])
+        return job_error(job, key, "reads a folder, but the program feeds this stream; remove the key");
+    const double *axes = stream->transpose.items;
+    bool keeps_rows_first = stream->transpose.count == 3 && axes[0] < 2 && axes[1] == axes[0] + 1;
+    if (!stream->transpose.count || keeps_rows_first) return NULL;
+    return job_error(job, stream_key(arena, stream, "transpose"),
+                     "with %s it can only be [1, 2, 0], which puts the channels last", key);
+}
+
+static Error *check_augment(const Job *job, Arena *arena, const StreamSpec *stream) {
+    const Numbers *crop = &stream->augment.crop;
+    if (crop->count && (crop->count != 2 || crop->items[0] > crop->items[1] || crop->items[1] == 0))
+        return job_error(job, stream_key(arena, stream, "augment.crop"),
+                         "must be the least and then the greatest share of the area, such as [0.08, 1.0]");
+    if (!stream_augments(stream) || (!stream->fill && stream->image != IMAGE_CLASS)) return NULL;
+    return job_error(job, stream_key(arena, stream, "augment"), "cannot go together with %s%s; remove it",
+                     stream_key(arena, stream, stream->fill ? "fill" : "image"), stream->fill ? "" : " = \"class\"");
+}
+
 static Error *check_streams(const Job *job, Arena *arena) {
     Table seen = {0};
     bool reads_files = false;
@@ -59,6 +103,8 @@ static Error *check_streams(const Job *job, Arena *arena) {
                              "there are two streams named \"%s\"; remove or rename one", stream->name);
         table_put(arena, &seen, stream->name, stream);
         TRY(check_stream(job, arena, stream));
+        TRY(check_image(job, arena, stream));
+        TRY(check_augment(job, arena, stream));
         reads_files |= !stream->fill;
     }
     return reads_files ? NULL : job_error(job, "data.streams", "every stream has fill; at least one must read a file");

@@ -41,9 +41,18 @@ typedef struct StreamSpec {
         int64_t pad;
         Numbers crop;
     } augment;
+    struct {               // no keys: the blueprint takes them from the model and the run
+        Shape shape;       // of a sample before `transpose`, with -1 for an open size; or no axes
+        bool holds_labels; // its pixels are classes
+        Strings classes;   // by number; where there are none, each folder has its own
+    } images;
     bool is_implicit;               // no key: tutti has added it, as the mask of a target's padding
     const Feed *feeds[SPLIT_COUNT]; // in place of `files`
 } StreamSpec;
+
+static inline bool stream_augments(const StreamSpec *stream) {
+    return stream->augment.flip || stream->augment.pad || stream->augment.crop.count;
+}
 
 static inline bool stream_has_samples(const StreamSpec *stream, Split split) {
     return stream->files[split] || stream->feeds[split];

@@ -9,6 +9,7 @@
 #include "compiler/onnx/tensor_names.h"
 #include "orchestrator/job/metric_names.h"
 #include "orchestrator/plan/drawn_weights.h"
+#include "orchestrator/plan/image_streams.h"
 #include "orchestrator/plan/kept_outputs.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
@@ -195,6 +196,7 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     TRY(kept_outputs_narrow(blueprint, settled));
     TRY(streams_check_names(blueprint));
     TRY(check_absent_data(blueprint));
+    TRY(image_streams_settle(blueprint, settled));
     TRY(open_data(blueprint));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));

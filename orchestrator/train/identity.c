@@ -123,6 +123,7 @@ static void put_init(json_t *fixed, const Job *job) {
 // What a checkpoint had that was written before the key existed, or NULL where that cannot be told.
 static const char *value_before(const char *key) {
     if (!fnmatch("data.streams.*.transpose", key, 0)) return "none";
+    if (!fnmatch("data.streams.*.augment", key, 0)) return "none";
     if (!strcmp(key, "model.batchnorm")) return "as_exported";
     if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
@@ -139,6 +140,25 @@ static void put_transposes(json_t *fixed, const Job *job) {
         text_add(&key, "data.streams.%s.transpose", stream->name);
         put(fixed, key.chars, "%s", axes_move(order) ? axes_text(order, stream->transpose.count).chars : "none");
         text_free(&key);
+    }
+}
+
+static void put_augmentations(json_t *fixed, const Job *job) {
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        const Numbers *crop = &stream->augment.crop;
+        Text key = {0}, keys = {0};
+        text_add(&key, "data.streams.%s.augment", stream->name);
+        if (stream->augment.flip) text_add(&keys, " flip = true;");
+        if (stream->augment.pad) text_add(&keys, " pad = %" PRId64 ";", stream->augment.pad);
+        if (crop->count)
+            text_add(&keys, " crop = [%s, %s];", number_text(crop->items[0]).chars, number_text(crop->items[1]).chars);
+        if (keys.length)
+            put(fixed, key.chars, "{%s }", keys.chars);
+        else
+            put(fixed, key.chars, "none");
+        text_free(&key);
+        text_free(&keys);
     }
 }
 
@@ -215,6 +235,7 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put_loss(fixed, changeable, blueprint);
     put_stopped(fixed, job->model.stop_gradient);
     put_transposes(fixed, job);
+    put_augmentations(fixed, job);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");

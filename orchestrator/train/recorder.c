@@ -8,6 +8,7 @@
 #include "orchestrator/job/metric_names.h"
 #include "orchestrator/output/anchor_file.h"
 #include "orchestrator/output/best_weights.h"
+#include "orchestrator/plan/image_streams.h"
 
 // Whatever one rank decides by its own clock or signals reaches the others with the next step.
 enum { FLAG_STOP = 1, FLAG_CHECKPOINT = 2, FLAG_LOG = 4, FLAG_FAIL = 8 };
@@ -24,6 +25,7 @@ static void note_outcome(Recorder *recorder, Error *error) {
 
 static Error *prepare_folder(Recorder *recorder) {
     TRY(run_folder_rewind(&recorder->folder, recorder->job, recorder->facts->step));
+    TRY(image_streams_keep_classes(recorder->facts->blueprint));
     const char **anchor_files = anchor_file_names(&recorder->arena, recorder->job);
     for (int i = 0; i < recorder->job->anchors.count; i++)
         TRY(run_folder_claim(recorder->folder.path, anchor_files[i]));
