@@ -21,6 +21,9 @@ Conversion conversion_new(Arena *arena, const StreamSpec *spec, const SampleForm
         conversion.shift[i] = entry_or(&spec->shift, i, 0);
         conversion.is_scaled |= conversion.scale[i] != 1 || conversion.shift[i] != 0;
     }
+    conversion.replaces_nan = spec->missing != MISSING_REFUSED;
+    conversion.stand_in = spec->missing_number;
+    if (spec->missing == MISSING_SKIP) conversion.stand_in = format->has_exception ? (double)format->exception : NAN;
     return conversion;
 }
 
@@ -76,6 +79,16 @@ VECTOR_LOOPS bool all_finite(const float *x, int64_t count) {
     return !(carries >> 31);
 }
 
+// False where a value is infinite.
+static bool replace_nan(float *values, int64_t count, float stand_in) {
+    bool has_infinity = false;
+    for (int64_t i = 0; i < count; i++) {
+        has_infinity |= isinf(values[i]) != 0;
+        if (isnan(values[i])) values[i] = stand_in;
+    }
+    return !has_infinity;
+}
+
 // Works on top bits, since baseline x86 cannot compare 64-bit vectors.
 VECTOR_LOOPS bool all_in_range(const uint64_t *x, int64_t count, const SampleFormat *format) {
     uint64_t last = (uint64_t)format->limit - 1, allowed = format->has_exception ? (uint64_t)format->exception : 0;
@@ -112,6 +125,10 @@ static int64_t convert_through_doubles(const Conversion *conversion, char *value
         int64_t length = min64(CHUNK, count - first);
         dtype_convert(chunk, DTYPE_F64, stored + first * dtype_size(dtype), dtype, length);
         for (int64_t i = 0; i < length; i++) {
+            if (conversion->replaces_nan && isnan(chunk[i])) {
+                chunk[i] = conversion->stand_in;
+                continue;
+            }
             double value = scaled(conversion, chunk[i], first + i);
             if (fault_of(&conversion->format, chunk[i], value)) return first + i;
             chunk[i] = value;
@@ -135,7 +152,8 @@ bool conversion_run(const Conversion *conversion, void *values, const void *stor
             scale_to_floats(conversion, values, stored, dtype, count);
         else if (values != stored)
             cast_to_floats(values, stored, dtype, count);
-        return all_finite(values, count);
+        if (all_finite(values, count)) return true;
+        return conversion->replaces_nan && replace_nan(values, count, (float)conversion->stand_in);
     }
     if (format->dtype == DTYPE_I64 && !dtype_is_float(dtype) && dtype != DTYPE_U64 && !conversion->is_scaled) {
         if (values != stored) cast_to_integers(values, stored, dtype, count);
@@ -154,6 +172,21 @@ static void describe_fault(Text *text, const SampleFormat *format, Fault fault) 
     if (format->has_exception) text_add(text, ", or loss.ignore_index (%" PRId64 ")", format->exception);
 }
 
+Error *conversion_check_stand_in(const Conversion *conversion) {
+    const SampleFormat *format = &conversion->format;
+    double stand_in = conversion->stand_in;
+    if (!conversion->replaces_nan) return NULL;
+    if (isnan(stand_in))
+        return format->dtype == DTYPE_F32 ? NULL : error_input("this loss cannot skip labels; give a number");
+    Fault fault = fault_of(format, stand_in, stand_in);
+    if (!fault) return NULL;
+    Text text = {0};
+    describe_fault(&text, format, fault);
+    Error *error = error_input("is %.15g%s", stand_in, text.chars);
+    text_free(&text);
+    return error;
+}
+
 static void quote_value(Text *text, const void *stored, DType dtype, double value) {
     if (isnan(value))
         text_add(text, "NaN");
@@ -165,10 +198,14 @@ static void quote_value(Text *text, const void *stored, DType dtype, double valu
         text_add(text, "%.*g", dtype == DTYPE_F32 ? FLT_DIG + 2 : DBL_DIG, value);
 }
 
+int64_t conversion_first_fault(const Conversion *conversion, const void *stored, DType dtype, int64_t samples) {
+    int64_t count = samples * conversion->elements;
+    return min64(convert_through_doubles(conversion, NULL, stored, dtype, count), count - 1);
+}
+
 Error *conversion_explain(const Conversion *conversion, const void *stored, DType dtype, int64_t samples,
                           int64_t *sample) {
-    int64_t count = samples * conversion->elements;
-    int64_t index = min64(convert_through_doubles(conversion, NULL, stored, dtype, count), count - 1);
+    int64_t index = conversion_first_fault(conversion, stored, dtype, samples);
     const char *bad_value = (const char *)stored + index * dtype_size(dtype);
     double original;
     dtype_convert(&original, DTYPE_F64, bad_value, dtype, 1);
@@ -178,6 +215,7 @@ Error *conversion_explain(const Conversion *conversion, const void *stored, DTyp
     if (conversion->elements > 1) text_add(&text, " at element %" PRId64, index % conversion->elements);
     if (conversion->is_scaled && isfinite(original)) text_add(&text, " (%.15g after `scale` and `shift`)", value);
     describe_fault(&text, &conversion->format, fault_of(&conversion->format, original, value));
+    if (isnan(original)) text_add(&text, ", or give the stream `missing`");
     if (conversion->format.limit && value == (double)conversion->format.limit && !conversion->is_scaled)
         text_add(&text, "; if they count from 1, give the stream `shift = -1;`");
     Error *error = error_input("holds %s", text.chars);

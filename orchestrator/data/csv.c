@@ -1,5 +1,6 @@
 // CSV and TSV. The wanted columns are parsed once, into doubles in the scratch file.
 #include <inttypes.h>
+#include <math.h>
 #include <strings.h>
 
 #include "orchestrator/data/csv_marks.h"
@@ -11,6 +12,7 @@ enum { PENDING_VALUES = 8192 };
 typedef struct TableReader {
     Arena arena;
     const char *path;
+    const StreamSpec *spec;
     Strings columns;
     CsvHeader header;
     int64_t samples;
@@ -27,19 +29,29 @@ static Error *flush(TableReader *table) {
     return error_wrap(scratch_append(table->scratch, table->pending, bytes), "%s", table->path);
 }
 
-static Error *read_cell(TableReader *table, long line, int column, const char *text) {
-    CsvNumber number;
-    if (!csv_number_parse(text, &number))
-        return error_input("%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write a plain number "
-                           "there, or remove the row%s",
-                           table->path, line, table->samples, table->columns.items[column], text,
-                           *text ? "not a finite number" : "empty",
-                           *text && !table->samples
-                               ? ". If the column holds names, number them from 0, or leave it out of `columns`"
-                               : "");
-    column_marks_note(&table->marks[column], &table->arena, (CellPlace){.line = line, .text = text}, &number);
-    table->pending[table->pending_count++] = number.value;
+static Error *add_value(TableReader *table, double value) {
+    table->pending[table->pending_count++] = value;
     return table->pending_count == PENDING_VALUES ? flush(table) : NULL;
+}
+
+static Error *bad_cell(const TableReader *table, long line, int column, const char *text) {
+    const char *other_way = "";
+    if (csv_cell_is_missing(text))
+        other_way = ", or give the stream `missing`";
+    else if (!table->samples && !table->spec->categories)
+        other_way = ". If the column holds names, give the stream `categories = true;`, or leave it out of `columns`";
+    return error_input("%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write a plain number "
+                       "there, or remove the row%s",
+                       table->path, line, table->samples, table->columns.items[column], text,
+                       *text ? "not a finite number" : "empty", other_way);
+}
+
+static Error *read_cell(TableReader *table, long line, int column, const char *text) {
+    if (table->spec->missing && csv_cell_is_missing(text)) return add_value(table, NAN);
+    CsvNumber number;
+    if (!csv_number_parse(text, &number)) return bad_cell(table, line, column, text);
+    column_marks_note(&table->marks[column], &table->arena, (CellPlace){.line = line, .text = text}, &number);
+    return add_value(table, number.value);
 }
 
 static bool is_total(const char *label) {
@@ -95,7 +107,8 @@ static Error *read_table(TableReader *table, const SourceContext *context) {
 }
 
 Error *describe_csv(Source *source, const SourceContext *context) {
-    TableReader table = {.path = source->path, .columns = context->spec->columns, .scratch = context->scratch};
+    TableReader table = {
+        .path = source->path, .spec = context->spec, .columns = context->spec->columns, .scratch = context->scratch};
     if (!table.columns.count) LIST_PUSH(&table.arena, table.columns, context->spec->name);
     int64_t start = context->scratch->file.size;
     Error *error = read_table(&table, context);

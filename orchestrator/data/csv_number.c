@@ -47,6 +47,13 @@ static const char *copy_whole_part(const char *text, char **plain, CsvNumber *nu
     return rest;
 }
 
+bool csv_cell_is_missing(const char *cell) {
+    static const char *const words[] = {"", "NA", "N/A", "#N/A", "<NA>", "NaN", "null", "?"};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        if (!strcasecmp(cell, words[i])) return true;
+    return false;
+}
+
 bool csv_number_parse(const char *cell, CsvNumber *number) {
     *number = (CsvNumber){.value = !strcasecmp(cell, "true")};
     if (number->value || !strcasecmp(cell, "false")) return true;

@@ -11,5 +11,7 @@ typedef struct CsvNumber {
     bool is_ambiguous; // as 1,234 is: read with a decimal mark here, but it may be a thousands separator
 } CsvNumber;
 
+// Whether the cell is empty, or has one of the usual words for a missing value, such as NA.
+bool csv_cell_is_missing(const char *cell);
 // False for anything but a finite number, "true" or "false".
 bool csv_number_parse(const char *cell, CsvNumber *number);

@@ -51,9 +51,15 @@ static Error *blame_key(const Dataset *dataset, const StreamSpec *spec, const ch
     return error;
 }
 
+// One file of a `whole` stream serves both splits.
+static Split files_of(const Dataset *dataset, const StreamSpec *spec) {
+    if (!spec->whole || spec->files[dataset->files]) return dataset->files;
+    return spec->files[SPLIT_TRAIN] ? SPLIT_TRAIN : SPLIT_EVAL;
+}
+
 // Blames the key that the stream's values come from.
 static Error *blame(const Dataset *dataset, const StreamSpec *spec, Error *error) {
-    return blame_key(dataset, spec, !spec->fill ? split_name(dataset->files) : "fill", error);
+    return blame_key(dataset, spec, !spec->fill ? split_name(files_of(dataset, spec)) : "fill", error);
 }
 
 // Over all of a dataset's streams. A process holds two datasets, and needs descriptors for much else.
@@ -67,7 +73,7 @@ static int most_open_files(void) {
 static Error *open_stream(Dataset *dataset, int index) {
     const StreamSpec *spec = &dataset->job->data.streams.items[index];
     const Feed *feed = spec->feeds[dataset->files];
-    const char *pattern = feed ? "the fed data" : spec->files[dataset->files];
+    const char *pattern = feed ? "the fed data" : spec->files[files_of(dataset, spec)];
     dataset->buffers[index].feed = feed;
     dataset->streams[index].spec = spec;
     if (!pattern && spec->fill) return NULL;
@@ -82,9 +88,28 @@ static Error *open_stream(Dataset *dataset, int index) {
     return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, context));
 }
 
+static bool has_samples(const Stream *stream) { return stream->pattern && !stream->spec->whole; }
+
+// A stream with `steps` runs on from file to file, and so must each that has the same rows, to stay aligned with it.
+static void run_on_beside(Dataset *dataset, const Stream *sliding) {
+    int64_t rows = stream_rows(sliding);
+    for (Stream *stream = dataset->streams; stream < dataset->streams + dataset->stream_count; stream++)
+        if (has_samples(stream) && !stream->spec->window && stream_rows(stream) == rows) stream_run_on(stream);
+}
+
+// Streams that run on over the same rows share the shortest count.
+static int64_t shared_count(Dataset *dataset, Stream *stream) {
+    int64_t count = stream_number(stream);
+    if (!stream->runs_on) return count;
+    for (Stream *other = dataset->streams; other < dataset->streams + dataset->stream_count; other++)
+        if (other->runs_on && stream_rows(other) == stream_rows(stream)) count = min64(count, stream_number(other));
+    return count;
+}
+
 // Whether two streams go through their files in step: each pair is equally long before offsets, or is windows over
 // one file. An offset then costs both the same samples at the end of every file.
 static bool run_in_step(const Stream *a, const Stream *b) {
+    if (!has_samples(a) || !has_samples(b) || a->runs_on || b->runs_on) return false;
     if (a->file_count != b->file_count) return false;
     for (int i = 0; i < a->file_count; i++) {
         const Source *x = &a->files[i].source, *y = &b->files[i].source;
@@ -105,6 +130,11 @@ static Error *no_samples(const Dataset *dataset, const Stream *stream) {
     int64_t longest = 0;
     for (int i = 0; i < stream->file_count; i++) longest = max64(longest, source_rows(&stream->files[i].source));
     if (!longest) return blame(dataset, spec, error_input("%s holds no samples", stream->pattern));
+    if (stream->runs_on)
+        return blame(dataset, spec,
+                     error_input("%s is too short: it has %" PRId64 " rows in all, and one sample needs %" PRId64
+                                 " (`steps` and `offset` included)",
+                                 stream->pattern, stream_rows(stream), stack_reach(spec).last + 1));
     return blame(dataset, spec,
                  error_input("%s is too short: it has %" PRId64 " %s, and one sample needs %" PRId64
                              " (`offset` included)",
@@ -116,21 +146,26 @@ static Error *unequal_lengths(const Dataset *dataset, const Stream *stream, int6
     bool has_offset = stream->spec->offset || other->spec->offset;
     return blame(dataset, stream->spec,
                  error_input("%s gives %" PRId64 " samples, but %s (stream \"%s\") gives %" PRId64
-                             "; streams must be equally long%s",
+                             "; streams must be equally long%s%s",
                              stream->pattern, count, other->pattern, other->spec->name, dataset->count,
-                             has_offset ? ", and file by file where one has an `offset`" : ""));
+                             has_offset ? ", and file by file where one has an `offset`" : "",
+                             stream->spec->columns.count || stream->spec->window
+                                 ? ""
+                                 : "; an array that is the same for all samples needs `whole = true;`"));
 }
 
 static Error *count_samples(Dataset *dataset) {
     Stream *end = dataset->streams + dataset->stream_count, *leader = NULL;
     for (Stream *stream = dataset->streams; stream < end; stream++)
-        if (stream->pattern && !stream_number(stream)) return no_samples(dataset, stream);
+        if (stream->pattern && stream->spec->steps.count) run_on_beside(dataset, stream);
+    for (Stream *stream = dataset->streams; stream < end; stream++)
+        if (has_samples(stream) && !stream_number(stream)) return no_samples(dataset, stream);
     for (Stream *a = dataset->streams; a < end; a++)
         for (Stream *b = dataset->streams; b < end; b++)
             if (run_in_step(a, b)) share_shortest_counts(a, b);
     for (Stream *stream = dataset->streams; stream < end; stream++) {
-        if (!stream->pattern) continue;
-        int64_t count = stream_number(stream);
+        if (!has_samples(stream)) continue;
+        int64_t count = shared_count(dataset, stream);
         if (leader && count != dataset->count) return unequal_lengths(dataset, stream, count, leader);
         leader = leader ? leader : stream;
         dataset->count = count;
@@ -155,14 +190,31 @@ static int64_t sample_in_files(const Dataset *dataset, int64_t sample) {
     return sample * dataset->spread_over / dataset->count;
 }
 
+// Samples this near to each other may share a row, if only as the input of one and the target of the other.
+static int64_t overlap_of_samples(const Dataset *dataset) {
+    Reach all = {.first = INT64_MAX};
+    for (const Stream *stream = dataset->streams; stream < dataset->streams + dataset->stream_count; stream++) {
+        if (!stream->runs_on) continue;
+        Reach reach = stack_reach(stream->spec);
+        all = (Reach){min64(all.first, reach.first), max64(all.last, reach.last)};
+    }
+    return max64(all.last - all.first, 0);
+}
+
 static Error *hold_out(Dataset *dataset, Split split) {
     double fraction = dataset->job->data.eval_fraction;
-    int64_t held = max64(llround(fraction * (double)dataset->count), 1), kept = dataset->count - held;
+    int64_t held = max64(llround(fraction * (double)dataset->count), 1);
+    int64_t overlap = overlap_of_samples(dataset), kept = dataset->count - held - overlap;
+    if (kept < 1 && overlap)
+        return job_error(dataset->job, "data.eval_fraction",
+                         "%g of %" PRId64 " samples, and the %" PRId64
+                         " whose `steps` share rows with those, leave none to train on; lower it",
+                         fraction, dataset->count, overlap);
     if (kept < 1)
         return job_error(dataset->job, "data.eval_fraction",
                          "%g of %" PRId64 " samples leaves none to train on; lower it", fraction, dataset->count);
-    if (has_images(dataset->job)) dataset->spread_over = dataset->count;
-    dataset->first = split == SPLIT_EVAL ? kept : 0;
+    if (has_images(dataset->job) && !overlap) dataset->spread_over = dataset->count;
+    dataset->first = split == SPLIT_EVAL ? kept + overlap : 0;
     dataset->count = split == SPLIT_EVAL ? held : kept;
     return NULL;
 }
@@ -253,7 +305,8 @@ Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
     TRY(blame_key(dataset, spec, "shift", check_per_channel(&spec->shift, format->shape)));
     Shape stored = stream_shape(&dataset->streams[stream]);
     TRY(blame_key(dataset, spec, "augment", augmenter_bind(&dataset->augmenters[stream], spec, stored, format)));
-    return blame(dataset, spec, stream_bind(&dataset->streams[stream], &dataset->arena, format));
+    TRY(blame(dataset, spec, stream_bind(&dataset->streams[stream], &dataset->arena, format)));
+    return blame_key(dataset, spec, "missing", conversion_check_stand_in(&dataset->streams[stream].conversion));
 }
 
 // Reads up to MOST_DECODED_AHEAD samples.

@@ -77,7 +77,7 @@ Error *source_read(Source *source, int64_t first, int64_t count, void *rows) {
 }
 
 DType source_dtype(const Source *source) {
-    return conventions_pack(source->conventions) ? DTYPE_F64 : source->array.dtype;
+    return conventions_give_doubles(source->conventions) ? DTYPE_F64 : source->array.dtype;
 }
 
 void source_warn(const SourceContext *context, WarningKind kind, const char *format, ...) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/paths.h"
+#include "orchestrator/data/conventions.h"
 #include "orchestrator/data/csv_marks.h"
 
 // Small enough that samples are still in the cache when they are converted.
@@ -12,6 +13,8 @@ enum { STAGING_BYTES = 128 << 10 };
 #define MAX_SAMPLE_ELEMENTS ((int64_t)1 << 31)
 
 static int64_t rows_per_sample(const Stream *stream) { return max64(stream->spec->window, 1); }
+
+static int64_t offset_in_file(const Stream *stream) { return stream->runs_on ? 0 : stream->spec->offset; }
 
 // Files without rows have no say, since an empty array is often saved with no thought for its shape.
 static Error *settle_shape(Stream *stream) {
@@ -24,9 +27,10 @@ static Error *settle_shape(Stream *stream) {
                                source->path, shape_text(source_row_shape(source)).chars, leader->path,
                                shape_text(source_row_shape(leader)).chars);
     }
-    stream->dtype = source_dtype(leader);
+    stream->dtype = conventions_pack(leader->conventions) ? DTYPE_F64 : leader->array.dtype;
     stream->shape = source_row_shape(leader);
     if (stream->spec->window) stream->shape = shape_insert(stream->shape, 0, stream->spec->window);
+    TRY(stack_settle(stream));
     if (shape_is_valid(stream->shape) && shape_count(stream->shape) &&
         shape_count(stream->shape) <= MAX_SAMPLE_ELEMENTS)
         return NULL;
@@ -48,7 +52,8 @@ static Error *settle_order(Stream *stream) {
 // its file anew, so those for which that is slow are copied if they fit.
 static Error *assign_slots(Stream *stream, int most_open, const SourceContext *context) {
     int opened = 0;
-    for (StreamFile *file = stream->files; file < stream->files + stream->file_count; file++) {
+    const StreamFile *end = stream->files + (int64_t)stream->file_count * stack_keys(stream->spec);
+    for (StreamFile *file = stream->files; file < end; file++) {
         if (!file->source.access->open) continue;
         most_open = min_int(most_open, file->source.most_open);
         if (opened >= most_open && file->source.is_slow_to_open)
@@ -60,6 +65,28 @@ static Error *assign_slots(Stream *stream, int most_open, const SourceContext *c
     return NULL;
 }
 
+static Error *describe_files(Stream *stream, StreamFile *files, const Strings *paths, const SourceContext *context) {
+    for (int i = 0; i < paths->count; i++) {
+        StreamFile *file = &files[i];
+        TRY(source_describe(&file->source, paths->items[i], context));
+        if (stream->spec->missing) conventions_allow_missing(&file->source, context->arena);
+        file->whole = source_rows(&file->source) / rows_per_sample(stream);
+        file->count = max64(source_rows(&file->source) - stream->spec->offset, 0) / rows_per_sample(stream);
+    }
+    return NULL;
+}
+
+// A format's reader knows of one key, so each of a list gets a spec of its own.
+static Error *describe_keys(Stream *stream, const Strings *paths, SourceContext context) {
+    for (int key = 0; key < stack_keys(stream->spec); key++) {
+        StreamSpec *spec = arena_copy(context.arena, stream->spec, sizeof *spec);
+        if (spec->stacks_keys) spec->key = spec->keys.items[key];
+        context.spec = spec;
+        TRY(describe_files(stream, stream->files + (int64_t)key * paths->count, paths, &context));
+    }
+    return NULL;
+}
+
 Error *stream_open(Stream *stream, const char *pattern, int most_open, SourceContext context) {
     Strings paths = {0};
     SiblingTables tables = {0};
@@ -67,18 +94,24 @@ Error *stream_open(Stream *stream, const char *pattern, int most_open, SourceCon
     context.warnings = &stream->warnings;
     context.tables = &tables;
     TRY(paths_matching(context.arena, pattern, &paths));
-    stream->files = ARENA_NEW(context.arena, StreamFile, paths.count);
+    stream->files = ARENA_NEW(context.arena, StreamFile, (int64_t)paths.count * stack_keys(stream->spec));
     stream->firsts = ARENA_NEW(context.arena, int64_t, paths.count);
     stream->file_count = paths.count;
-    for (int i = 0; i < paths.count; i++) {
-        StreamFile *file = &stream->files[i];
-        TRY(source_describe(&file->source, paths.items[i], &context));
-        file->whole = source_rows(&file->source) / rows_per_sample(stream);
-        file->count = max64(source_rows(&file->source) - stream->spec->offset, 0) / rows_per_sample(stream);
-    }
+    TRY(describe_keys(stream, &paths, context));
     TRY(settle_shape(stream));
     TRY(settle_order(stream));
     return assign_slots(stream, most_open, &context);
+}
+
+int64_t stream_rows(const Stream *stream) {
+    int64_t rows = 0;
+    for (int i = 0; i < stream->file_count; i++) rows += source_rows(&stream->files[i].source);
+    return rows;
+}
+
+void stream_run_on(Stream *stream) {
+    stream->runs_on = true;
+    for (int i = 0; i < stream->file_count; i++) stream->files[i].count = stream->files[i].whole;
 }
 
 int64_t stream_number(Stream *stream) {
@@ -87,7 +120,7 @@ int64_t stream_number(Stream *stream) {
         stream->firsts[i] = total;
         total += stream->files[i].count;
     }
-    return total;
+    return stream->runs_on ? max64(total - stack_reach(stream->spec).last, 0) : total;
 }
 
 static int64_t delivered_bytes(const Stream *stream) {
@@ -144,6 +177,7 @@ Error *stream_bind(Stream *stream, Arena *arena, const SampleFormat *format) {
     stream->conversion = conversion_new(arena, stream->spec, format);
     pages_release(&stream->staging);
     pages_release(&stream->unordered);
+    stack_close(&stream->stack);
     if (!stream->pattern) return prepare_fill(stream);
     size_t bytes = (size_t)max64(STAGING_BYTES, stream->conversion.elements * (int64_t)sizeof(double));
     if (axes_move(stream->order)) TRY(pages_reserve(&stream->unordered, bytes));
@@ -162,11 +196,16 @@ static Error *keep_open(Stream *stream, StreamFile *file) {
     return NULL;
 }
 
+Error *stream_read_rows(Stream *stream, StreamFile *file, int64_t first, int64_t count, void *rows) {
+    TRY(keep_open(stream, file));
+    return source_read(&file->source, first, count, rows);
+}
+
 // Names a sample as the user would look it up: by its row or, for windows, by its number and first row.
 static Error *bad_sample(const Stream *stream, const Source *source, int64_t first, const void *stored, int64_t count) {
     int64_t sample;
     Error *fault = conversion_explain(&stream->conversion, stored, source_dtype(source), count, &sample), *error;
-    int64_t row = (first + sample) * rows_per_sample(stream) + stream->spec->offset;
+    int64_t row = (first + sample) * rows_per_sample(stream) + offset_in_file(stream);
     if (stream->spec->window)
         error = error_input("%s: sample %" PRId64 " (the window from position %" PRId64 ") %s", source->path,
                             first + sample, row, fault->message);
@@ -183,8 +222,8 @@ static Error *read_run(Stream *stream, StreamFile *file, int64_t first, int64_t 
     int64_t step = rows_per_sample(stream);
     void *stored = conversion_keeps_bytes(&stream->conversion, dtype) ? values : stream->staging.data;
     void *unordered = stream->unordered.data;
-    TRY(keep_open(stream, file));
-    TRY(source_read(source, first * step + stream->spec->offset, count * step, unordered ? unordered : stored));
+    TRY(stream_read_rows(stream, file, first * step + offset_in_file(stream), count * step,
+                         unordered ? unordered : stored));
     if (unordered) axes_reorder(stored, unordered, dtype, stream->shape, stream->order, count);
     if (conversion_run(&stream->conversion, values, stored, dtype, count)) return NULL;
     return bad_sample(stream, source, first, stored, count);
@@ -197,6 +236,12 @@ Error *stream_read(Stream *stream, int64_t base, const int64_t *samples, int64_t
         for (int64_t i = 0; i < count; i++) memcpy((char *)values + i * bytes, stream->staging.data, (size_t)bytes);
         return NULL;
     }
+    if (stack_is_needed(stream->spec)) {
+        for (int64_t i = 0; i < count; i++)
+            TRY(stack_read_sample(stream, base + samples[i], (char *)values + i * bytes));
+        return watch_check_if_due(&stream->watch);
+    }
+    if (stream->runs_on) base += stream->spec->offset;
     for (int64_t done = 0, run; done < count; done += run) {
         int index = part_holding(stream->firsts, stream->file_count, base + samples[done]);
         StreamFile *file = &stream->files[index];
@@ -217,5 +262,6 @@ void stream_close(Stream *stream) {
         if (stream->open[i]) stream->open[i]->access->close(stream->open[i]);
     pages_release(&stream->staging);
     pages_release(&stream->unordered);
+    stack_close(&stream->stack);
     warnings_free(&stream->warnings);
 }

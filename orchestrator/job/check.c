@@ -1,6 +1,7 @@
 // The checks that involve more than one key.
 #include <inttypes.h>
 #include <jansson.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/file.h"
@@ -93,6 +94,53 @@ static Error *check_augment(const Job *job, Arena *arena, const StreamSpec *stre
                      stream_key(arena, stream, stream->fill ? "fill" : "image"), stream->fill ? "" : " = \"class\"");
 }
 
+// `steps`, `whole`, `normalize`, `categories` and a list of keys.
+static Error *check_archive_rivals(const Job *job, Arena *arena, const StreamSpec *stream) {
+    bool has_steps = stream->steps.count, is_fed = stream->feeds[SPLIT_TRAIN] || stream->feeds[SPLIT_EVAL];
+    const struct {
+        const char *key;
+        bool is_set;
+        const char *rivals[8];
+    } keys[] = {{"steps", has_steps, {"fill", "window"}},
+                {"whole", stream->whole, {"fill", "window", "steps", "offset"}},
+                {"key", stream->stacks_keys},
+                {"normalize", stream->normalize, {"fill", "scale", "shift"}},
+                {"categories", stream->categories, {"fill", "window", "key"}}};
+    for (int i = 0; i < COUNT_OF(keys); i++) {
+        if (!keys[i].is_set) continue;
+        const char *key = stream_key(arena, stream, keys[i].key);
+        if (is_fed)
+            return job_error(job, key, "is for files, but the program feeds this stream; have it prepare the samples");
+        for (const char *const *name = keys[i].rivals; *name; name++) {
+            const char *rival = stream_key(arena, stream, *name);
+            bool is_default = !strcmp(*name, "offset") && !stream->offset; // as a stored job lists it
+            if (job_setting(job, rival) && !is_default)
+                return job_error(job, key, "cannot go together with %s; remove one of them", rival);
+        }
+    }
+    return NULL;
+}
+
+static Error *check_archive_keys(const Job *job, Arena *arena, const StreamSpec *stream) {
+    TRY(check_archive_rivals(job, arena, stream));
+    for (int i = 0; i < stream->steps.count; i++)
+        if (stream->steps.items[i] != floor(stream->steps.items[i]))
+            return job_error(job, stream_key(arena, stream, "steps"), "counts rows, so %g must be a whole number",
+                             stream->steps.items[i]);
+    if (stream->whole && !stream->files[SPLIT_TRAIN] && !stream->files[SPLIT_EVAL])
+        return job_error(job, stream_key(arena, stream, "train"), "this key is missing; `whole` needs a file");
+    const char *missing = stream_key(arena, stream, "missing");
+    if (stream->missing && stream->fill)
+        return job_error(job, missing, "cannot go together with %s; remove one of them",
+                         stream_key(arena, stream, "fill"));
+    if (stream->missing == MISSING_SKIP && !job_has_target(job, stream->name))
+        return job_error(job, missing,
+                         "\"skip\" is for a target of the loss, which \"%s\" is not; give the number that is to stand "
+                         "in for missing values, such as 0",
+                         stream->name);
+    return NULL;
+}
+
 static Error *check_streams(const Job *job, Arena *arena) {
     Table seen = {0};
     bool reads_files = false;
@@ -105,6 +153,7 @@ static Error *check_streams(const Job *job, Arena *arena) {
         TRY(check_stream(job, arena, stream));
         TRY(check_image(job, arena, stream));
         TRY(check_augment(job, arena, stream));
+        TRY(check_archive_keys(job, arena, stream));
         reads_files |= !stream->fill;
     }
     return reads_files ? NULL : job_error(job, "data.streams", "every stream has fill; at least one must read a file");
@@ -152,7 +201,7 @@ static Error *check_loss(const Job *job, Arena *arena) {
 static Error *require_files(const Job *job, Arena *arena, Purpose purpose, Split split, const char *reason) {
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamSpec *stream = &job->data.streams.items[i];
-        if (stream->fill || stream_has_samples(stream, split) ||
+        if (stream->fill || stream->whole || stream_has_samples(stream, split) ||
             (purpose == PURPOSE_PREDICT && job_loss_reads(job, stream->name)))
             continue;
         return job_error(job, stream_key(arena, stream, split_name(split)), "this key is missing; %s", reason);

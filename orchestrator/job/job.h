@@ -20,7 +20,8 @@ typedef struct StreamSpec {
     const char *name;
     const char *files[SPLIT_COUNT]; // a path or a pattern; NULL where absent
     Strings keys;
-    const char *key; // the first of those, or NULL
+    const char *key;  // the first of those, or NULL
+    bool stacks_keys; // they were given as a list, if only of one
     Strings columns;
     Numbers transpose;    // none, or for each axis of the sample, the stored axis that it is
     Numbers scale, shift; // none, one, or one for each entry of the sample's first axis
@@ -54,8 +55,9 @@ static inline bool stream_augments(const StreamSpec *stream) {
     return stream->augment.flip || stream->augment.pad || stream->augment.crop.count;
 }
 
+// A `whole` stream goes with any samples, and has none of its own.
 static inline bool stream_has_samples(const StreamSpec *stream, Split split) {
-    return stream->files[split] || stream->feeds[split];
+    return !stream->whole && (stream->files[split] || stream->feeds[split]);
 }
 
 typedef struct GroupedSpec {

@@ -87,7 +87,7 @@ static const Key stream_keys[] = {
     {"name", KEY_STRING, STREAM(name), "An input of the model, or a target or the weights of the loss.", NEED_ALWAYS},
     {"train", KEY_FILES, STREAM(files[SPLIT_TRAIN]), "A file, or a pattern whose matches are read in sorted order."},
     {"eval", KEY_FILES, STREAM(files[SPLIT_EVAL]), "The same, for evaluation and prediction."},
-    {"key", KEY_STRINGS, STREAM(keys), "The array of an .npz, HDF5 or Zarr file. Several are stacked along a new first axis.",
+    {"key", KEY_ARRAYS, 0, "The array of an .npz, HDF5 or Zarr file. A list of them is stacked along a new first axis.",
      .derived = "the stream's name, or the only array"},
     {"columns", KEY_STRINGS, STREAM(columns), "The columns of a .csv or .tsv file, by their names in the header."},
     {"transpose", KEY_NUMBERS, STREAM(transpose), "Reorders a sample's axes: [2, 0, 1] moves channels to the front.",

@@ -14,6 +14,7 @@ typedef enum KeyType {
     KEY_FILES,   // const char *: a path or a pattern
     KEY_STRINGS, // Strings
     KEY_NUMBERS, // Numbers
+    KEY_ARRAYS,  // `keys` and `stacks_keys` of a StreamSpec
     KEY_FILL,    // `fill` and `fill_number` of a StreamSpec
     KEY_MISSING, // `missing` and `missing_number` of one
     KEY_GROUP,   // none: its members lie in the same record

@@ -50,6 +50,13 @@ static void add_numbers(Text *text, const Numbers *numbers) {
     if (is_list) text_add(text, "]");
 }
 
+static void add_arrays(Text *text, const StreamSpec *stream) {
+    if (stream->stacks_keys)
+        add_strings(text, &stream->keys);
+    else
+        literal_add_string(text, stream->key);
+}
+
 static void add_missing(Text *text, const StreamSpec *stream) {
     if (stream->missing == MISSING_SKIP)
         literal_add_string(text, "skip");
@@ -73,6 +80,7 @@ void literal_add_value(Text *text, const Key *key, const void *field, const char
     case KEY_STRING: literal_add_string(text, *(const char *const *)field); break;
     case KEY_STRINGS: add_strings(text, field); break;
     case KEY_NUMBERS: add_numbers(text, field); break;
+    case KEY_ARRAYS: add_arrays(text, field); break;
     case KEY_FILL: add_fill(text, field); break;
     case KEY_MISSING: add_missing(text, field); break;
     default: add_path(text, key, *(const char *const *)field, folder);

@@ -60,8 +60,8 @@ static bool add_number_or_bool(config_setting_t *parent, const char *name, const
 
 // The key decides what an unquoted word is: output.dir=2024 is a string.
 static void add_word(Arena *arena, config_setting_t *parent, const char *name, const Key *key, const char *word) {
-    bool is_text = key->type == KEY_STRING || key->type == KEY_STRINGS || key->type == KEY_PATH ||
-                   key->type == KEY_FILES || key->type == KEY_CHOICE;
+    bool is_text = key->type == KEY_STRING || key->type == KEY_STRINGS || key->type == KEY_ARRAYS ||
+                   key->type == KEY_PATH || key->type == KEY_FILES || key->type == KEY_CHOICE;
     if (!is_text && add_number_or_bool(parent, name, word)) return;
     if (is_between(word, '\'', '\'')) word = arena_format(arena, "%.*s", (int)strlen(word) - 2, word + 1);
     config_setting_set_string(config_setting_add(parent, name, CONFIG_TYPE_STRING), word);
@@ -78,7 +78,7 @@ static void add_words(Arena *arena, config_setting_t *group, const Key *key, con
 }
 
 static Error *add_value(Arena *arena, config_setting_t *group, const Key *key, const char *value) {
-    bool takes_several = key->type == KEY_STRINGS || key->type == KEY_NUMBERS;
+    bool takes_several = key->type == KEY_STRINGS || key->type == KEY_ARRAYS || key->type == KEY_NUMBERS;
     bool is_list = takes_several && (is_between(value, '[', ']') || is_between(value, '(', ')'));
     bool has_quotes = takes_several ? strchr(value, '"') != NULL : is_between(value, '"', '"');
     if (key->members || has_quotes) return add_parsed(arena, group, key->name, value);

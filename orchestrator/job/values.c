@@ -141,6 +141,12 @@ static Error *read_numbers(Arena *arena, const Key *key, const config_setting_t 
     return NULL;
 }
 
+static Error *read_arrays(Arena *arena, const config_setting_t *setting, StreamSpec *stream) {
+    TRY(read_strings(arena, setting, &stream->keys));
+    stream->stacks_keys = config_setting_is_aggregate(setting) && stream->keys.count;
+    return NULL;
+}
+
 static bool is_word(const config_setting_t *setting, const char *word) {
     const char *typed = config_setting_get_string(setting);
     return typed && !strcasecmp(typed, word);
@@ -169,6 +175,7 @@ Error *value_read(Job *job, const Key *key, const config_setting_t *setting, voi
     case KEY_STRING: return read_string(&job->arena, setting, field);
     case KEY_STRINGS: return read_strings(&job->arena, setting, field);
     case KEY_NUMBERS: return read_numbers(&job->arena, key, setting, field);
+    case KEY_ARRAYS: return read_arrays(&job->arena, setting, field);
     case KEY_FILL: return read_fill(key, setting, field);
     case KEY_MISSING: return read_missing(key, setting, field);
     default: return read_path(job, key, setting, field);
@@ -190,6 +197,7 @@ bool value_is_default(const Key *key, const void *field) {
     case KEY_CHOICE: return *(const int *)field == (int)key->fallback;
     case KEY_STRINGS: return !((const Strings *)field)->count;
     case KEY_NUMBERS: return !((const Numbers *)field)->count;
+    case KEY_ARRAYS: return !((const StreamSpec *)field)->keys.count;
     case KEY_FILL: return ((const StreamSpec *)field)->fill == FILL_NONE;
     case KEY_MISSING: return ((const StreamSpec *)field)->missing == MISSING_REFUSED;
     default: return !*(const char *const *)field;

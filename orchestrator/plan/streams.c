@@ -26,6 +26,14 @@ Error *streams_check_names(Blueprint *blueprint) {
                 job, key_of(blueprint, i),
                 "\"%s\" is neither loss.target, loss.weights nor an input of the model, whose inputs are %s",
                 job->data.streams.items[i].name, input_names(blueprint));
+    for (int i = 0; i < job->data.streams.count; i++) {
+        const StreamSpec *stream = &job->data.streams.items[i];
+        if (stream->missing == MISSING_SKIP && model_input(model, stream->name) >= 0)
+            return job_error(job, arena_format(&blueprint->arena, "%s.missing", key_of(blueprint, i)),
+                             "is \"skip\", but the model reads \"%s\" too; give the target a stream of its own, and "
+                             "this one a number",
+                             stream->name);
+    }
     for (int i = 0; i < model->inputs.count; i++)
         if (job_stream(job, model->inputs.items[i].name) < 0)
             return job_error(job, "data.streams", "the model's input \"%s\" has no stream; add one with that name",

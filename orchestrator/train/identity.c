@@ -124,6 +124,8 @@ static void put_init(json_t *fixed, const Job *job) {
 static const char *value_before(const char *key) {
     if (!fnmatch("data.streams.*.transpose", key, 0)) return "none";
     if (!fnmatch("data.streams.*.augment", key, 0)) return "none";
+    if (!fnmatch("data.streams.*.steps", key, 0) || !fnmatch("data.streams.*.missing", key, 0)) return "none";
+    if (!fnmatch("data.streams.*.whole", key, 0)) return "false";
     if (!strcmp(key, "model.batchnorm")) return "as_exported";
     if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
@@ -160,6 +162,23 @@ static void put_augmentations(json_t *fixed, const Job *job) {
         text_free(&key);
         text_free(&keys);
     }
+}
+
+// The hash of the data sees only some samples, and could not name the key.
+static void put_archive_keys(json_t *fixed, const StreamSpec *stream) {
+    Arena arena = {0};
+    const char *path = arena_format(&arena, "data.streams.%s", stream->name), *missing = "none";
+    Text steps = {0};
+    for (int i = 0; i < stream->steps.count; i++) text_add(&steps, "%s%.0f", i ? ", " : "[", stream->steps.items[i]);
+    text_add(&steps, "%s", steps.length ? "]" : "none");
+    if (stream->missing == MISSING_SKIP) missing = "\"skip\"";
+    if (stream->missing == MISSING_NUMBER)
+        missing = arena_format(&arena, "%s", number_text(stream->missing_number).chars);
+    put(fixed, arena_format(&arena, "%s.steps", path), "%s", steps.chars);
+    put(fixed, arena_format(&arena, "%s.whole", path), "%s", stream->whole ? "true" : "false");
+    put(fixed, arena_format(&arena, "%s.missing", path), "%s", missing);
+    text_free(&steps);
+    arena_free(&arena);
 }
 
 static int count_undecayed(const Blueprint *blueprint) {
@@ -236,6 +255,7 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put_stopped(fixed, job->model.stop_gradient);
     put_transposes(fixed, job);
     put_augmentations(fixed, job);
+    for (int i = 0; i < job->data.streams.count; i++) put_archive_keys(fixed, &job->data.streams.items[i]);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");

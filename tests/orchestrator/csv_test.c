@@ -38,7 +38,7 @@ Test(csv, faults_are_located) {
     static const char *const cases[][3] = {
         {"a,Größe b\r\n\r\n1,2\r\n3,oops\r\n", "line 4 (sample 1), column \"Größe b\"", "\"oops\""},
         {"n,a,Größe b\n\"x\ny\",1,2\nz,,2\n", "line 4 (sample 1), column \"a\"", "empty"},
-        {"a,Größe b\nsetosa,2\n", "\"setosa\"", "number them from 0, or leave it out of `columns`"},
+        {"a,Größe b\nsetosa,2\n", "\"setosa\"", "`categories = true;`, or leave it out of `columns`"},
         {"a,Größe b\nNaN,2\n", "line 2", "\"NaN\""},
         {"a,Größe b\n1,5,2\n", "line 2", "3 cells"},
         {"a,n,Größe b,m\n1,2,3\n", "line 2", "3 cells"},
