@@ -22,6 +22,12 @@ static const char *guess_loss(const Model *model) {
 
 bool starter_job_takes_output_as_loss(const Model *model) { return !strcmp(guess_loss(model), "output"); }
 
+static bool takes_images(const Model *model) {
+    for (int i = 0; i < model->inputs.count; i++)
+        if (model->inputs.items[i].shape.rank == 4) return true;
+    return false;
+}
+
 static void add_stream(Text *text, const char *name, const char *file, bool is_last) {
     text_add(text, "    { name = ");
     literal_add_string(text, name);
@@ -42,6 +48,10 @@ void starter_job_write(const Model *model, Text *text) {
     text_add(text, "# Name your data files and check the loss. Paths are relative to this file.\nmodel = { file = ");
     literal_add_string(text, model->file->path);
     text_add(text, "; };\ndata = {\n");
+    if (takes_images(model))
+        text_add(text,
+                 "  # From a folder with a subfolder for each class: train = \"photos\"; image = \"pixels\"; and in "
+                 "the target, image = \"class\";\n");
     text_add(text, "  # From a table: train = \"table.csv\"; columns = [\"height\", \"weight\"];\n  streams = (\n");
     Strings names = {0};
     for (int i = 0; i < model->inputs.count; i++) LIST_PUSH(arena, names, model->inputs.items[i].name);

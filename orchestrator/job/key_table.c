@@ -122,7 +122,7 @@ static const Key data_keys[] = {
     {"drop_last", KEY_BOOL, JOB(data.drop_last), "With false, an epoch ends with a short step over what is left.",
      .fallback = true},
     {"eval_fraction", KEY_NUMBER, JOB(data.eval_fraction),
-     "Holds out this share of the last training samples, where there are no eval files.", .range = BELOW_ONE},
+     "Holds out this share of the training samples, where there are no eval files: the last ones, or evenly spaced images.", .range = BELOW_ONE},
     {"buckets", KEY_NUMBERS, JOB(data.buckets), "The sizes that samples with lengths are padded to.", .derived = "chosen from the data", .range = POSITIVE},
     {0}};
 

@@ -11,6 +11,7 @@ import math
 import struct
 import sys
 import zipfile
+import zlib
 from pathlib import Path
 
 Attribute = int | float | str | list[int] | bytes  # bytes are a graph
@@ -137,6 +138,36 @@ def write(path: Path, data: bytes) -> None:
     path.write_bytes(data)
 
 
+TURNED = b"MM\0*" + struct.pack(">IHHHIHHI", 8, 1, 0x112, 3, 1, 6, 0, 0)  # EXIF, with an orientation
+
+
+def png(colour_type: int, bits: int) -> bytes:
+    row = 1 + 4 * bits * {2: 3, 6: 4}.get(colour_type, 1) // 8
+    chunks = [
+        b"IHDR" + struct.pack(">2I5B", 4, 3, bits, colour_type, 0, 0, 0),
+        *([b"PLTE" + bytes(12)] if colour_type == 3 else []),
+        b"eXIf" + TURNED,
+        b"IDAT" + zlib.compress(bytes(3 * row)),
+        b"IEND",
+    ]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def jpeg(channels: int) -> bytes:
+    """A grey one, whose Huffman tables have one code each."""
+    table = bytes([1, *[0] * 16])
+    segments = [
+        (0xE1, b"Exif\0\0" + TURNED),
+        (0xDB, bytes([0, *[1] * 64])),
+        (0xC0, struct.pack(">BHHB", 8, 9, 20, channels) + b"".join(bytes([c, 0x11, 0]) for c in range(channels))),
+        (0xC4, b"\x00" + table + b"\x10" + table),
+        (0xDA, bytes([channels]) + b"".join(bytes([c, 0]) for c in range(channels)) + bytes([0, 63, 0])),
+    ]
+    framed = (struct.pack(">BBH", 0xFF, marker, len(body) + 2) + body for marker, body in segments)
+    return b"\xff\xd8" + b"".join(framed) + bytes(8) + b"\xff\xd9"
+
+
 def main(folder: Path) -> None:
     idx = [struct.pack(">4B3I", 0, 0, 8, 3, 2, 2, 2) + bytes(8), struct.pack(">4BI2f", 0, 0, 13, 1, 2, 1, 2)]
     examples = sorted(Path(__file__).parents[2].glob("configs/*/job.cfg"))
@@ -147,6 +178,7 @@ def main(folder: Path) -> None:
         "npz": [npz(how, *names) for how in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for names in ("x", "xy")],
         "idx": [*idx, *map(gzip.compress, idx)],
         "csv": [b"a,b\n1,2e-3\n", b'\xef\xbb\xbfTitle\r\n\r\n"A"; b ;c\r\n1,5;-2;"x""y"\r\n', b"b\ta\n1\t.5\n"],
+        "image": [png(0, 16), png(2, 8), png(3, 2), png(6, 8), jpeg(1), jpeg(3), jpeg(4)],
         "safetensors": [safetensors()],
     }
     for reader, files in seeds.items():
