@@ -89,7 +89,9 @@ static void cast_to(Chain *chain, int32_t element_type) {
 }
 
 // Broadcasting counts axes from the last. Where the rank is unknown, reversing them makes the second the last but one.
-static bool reverses_axes(const Chain *chain) { return chain->scaling->count > 1 && chain->rank < 0; }
+static bool reverses_axes(const Chain *chain) {
+    return chain->scaling->count > 1 && !chain->scaling->shape.rank && chain->rank < 0;
+}
 
 // A Constant node, so that the numbers are not taken for weights.
 static void apply(Chain *chain, char *op_type, const char *role, const double *numbers) {
@@ -99,13 +101,27 @@ static void apply(Chain *chain, char *op_type, const char *role, const double *n
     tensor->data_type = ELEMENT_DOUBLE;
     tensor->n_double_data = (size_t)count;
     tensor->double_data = arena_copy(chain->arena, numbers, (size_t)count * sizeof *numbers);
-    if (count > 1) tensor->n_dims = reverses_axes(chain) ? 2 : (size_t)chain->rank - 1;
+    Shape shape = chain->scaling->shape;
+    tensor->n_dims = (size_t)shape.rank;
+    if (count > 1 && !shape.rank) tensor->n_dims = reverses_axes(chain) ? 2 : (size_t)chain->rank - 1;
     tensor->dims = ARENA_NEW(chain->arena, int64_t, tensor->n_dims);
-    for (size_t i = 0; i < tensor->n_dims; i++) tensor->dims[i] = i ? 1 : count;
+    for (size_t i = 0; i < tensor->n_dims; i++) tensor->dims[i] = shape.rank ? shape.dims[i] : i ? 1 : count;
     Onnx__NodeProto *constant = add_node(chain, "Constant", role);
     give_attribute(chain, constant, "value", ONNX_ATTRIBUTE_TENSOR)->t = tensor;
     Onnx__NodeProto *node = extend(chain, op_type);
     node->input[node->n_input++] = constant->output[0];
+}
+
+static Error *check_broadcast(const Scaling *scaling, const Onnx__TensorShapeProto *declared) {
+    int64_t leading = (int64_t)declared->n_dim - scaling->shape.rank;
+    bool fits = leading > 0;
+    for (int64_t i = 0; i < scaling->shape.rank && fits; i++) {
+        int64_t size = declared->dim[leading + i]->dim_value;
+        fits = size <= 0 || scaling->shape.dims[i] == 1 || scaling->shape.dims[i] == size;
+    }
+    if (fits) return NULL;
+    return error_input("numbers of shape %s do not fit the last axes of \"%s\"", shape_text(scaling->shape).chars,
+                       scaling->tensor);
 }
 
 static Error *read_type(Chain *chain, const Onnx__ValueInfoProto *value) {
@@ -114,6 +130,7 @@ static Error *read_type(Chain *chain, const Onnx__ValueInfoProto *value) {
     chain->rank = type && type->shape ? (int64_t)type->shape->n_dim : -1;
     int count = chain->scaling->count;
     if (count == 1 || !type || !type->shape) return NULL;
+    if (chain->scaling->shape.rank) return check_broadcast(chain->scaling, type->shape);
     const Onnx__TensorShapeProto__Dimension *axis = chain->rank > 1 ? type->shape->dim[1] : NULL;
     if (axis && (axis->dim_value <= 0 || axis->dim_value == count)) return NULL;
     return error_input("%d numbers cannot go along the second axis of \"%s\", which has %" PRId64 " entries", count,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/arena.h"
+#include "base/shape.h"
 #include "onnx.pb-c.h"
 
 // The model computes with value * scale + shift, where its user has value. Each of the two holds `count` numbers: one,
@@ -10,6 +11,7 @@ typedef struct Scaling {
     const char *tensor;
     const double *scale, *shift;
     int count;
+    Shape shape; // unless {0}: the numbers are an array of this shape instead, which broadcasts over the last axes
 } Scaling;
 
 // The input or output keeps its name, type and shape. The new nodes compute in float64, and live in the arena.

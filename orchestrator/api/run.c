@@ -96,7 +96,9 @@ static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
     TRY(read_job(run, job_file));
     run->is_watched = liveness_start(world, run->job->parallel.timeout);
     if (mode == TUTTI_MODE_RESUME) TRY(keep_rules_of_run(run, job_file));
-    TRY(trainer_open(run->job, run->purpose, world, &run->warnings, &run->trainer));
+    Job *job = arena_copy(&run->arena, run->job, sizeof *job);
+    job->resumes = mode == TUTTI_MODE_RESUME;
+    TRY(trainer_open(job, run->purpose, world, &run->warnings, &run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return NULL;
     Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME
                     : mode == TUTTI_MODE_OVERWRITE ? INTENT_OVERWRITE

@@ -12,12 +12,23 @@ static bool is_among(Onnx__ValueInfoProto *const *values, size_t count, const ch
     return false;
 }
 
-// False where the stream's values stay as they are.
-static bool find_scaling(Arena *arena, const StreamSpec *stream, const char *tensor, Scaling *scaling) {
+// Leaves the count 0 where the stream's values stay as they are.
+static Error *find_scaling(Blueprint *blueprint, const StreamSpec *stream, const char *tensor, Scaling *scaling) {
+    Arena *arena = &blueprint->arena;
+    *scaling = (Scaling){.tensor = tensor};
+    if (stream->normalize) {
+        Normalization kept;
+        TRY(measured_read_normalization(blueprint, stream, &kept));
+        scaling->scale = normalization_spread(&kept, kept.scale, arena, &scaling->shape);
+        scaling->shift = normalization_spread(&kept, kept.shift, arena, &scaling->shape);
+        scaling->count = (int)shape_count(scaling->shape);
+        return NULL;
+    }
     Conversion conversion = conversion_new(arena, stream, &(SampleFormat){0});
-    *scaling = (Scaling){
-        .tensor = tensor, .scale = conversion.scale, .shift = conversion.shift, .count = (int)conversion.channels};
-    return conversion.is_scaled;
+    scaling->scale = conversion.scale;
+    scaling->shift = conversion.shift;
+    scaling->count = conversion.is_scaled ? (int)conversion.channels : 0;
+    return NULL;
 }
 
 static Error *blame_stream(Blueprint *blueprint, const StreamSpec *stream, Error *error) {
@@ -35,8 +46,13 @@ static void note_transpose(const StreamSpec *stream, const char *tensor, Text *a
 static Error *scale_input(Blueprint *blueprint, Onnx__ModelProto *graph, const StreamSpec *stream, Text *account) {
     if (!is_among(graph->graph->input, graph->graph->n_input, stream->name)) return NULL;
     note_transpose(stream, stream->name, account);
+    if (stream->categories)
+        text_add(account, "\"%s\" takes text as its numbers in the run's categories.json\n", stream->name);
+    if (stream->missing)
+        text_add(account, "\"%s\" takes no NaN: the stream's `missing` is not built in\n", stream->name);
     Scaling scaling;
-    if (!find_scaling(&blueprint->arena, stream, stream->name, &scaling)) return NULL;
+    TRY(find_scaling(blueprint, stream, stream->name, &scaling));
+    if (!scaling.count) return NULL;
     text_add(account, "the input \"%s\" takes the files' units\n", stream->name);
     return blame_stream(blueprint, stream, onnx_scale_input(&blueprint->arena, graph, &scaling));
 }
@@ -50,7 +66,8 @@ static bool estimates_its_target(const LossTerm *term) {
 static Error *unscale_output(Blueprint *blueprint, Onnx__ModelProto *graph, const StreamSpec *target,
                              const char *output, Text *account) {
     Scaling scaling;
-    bool is_scaled = find_scaling(&blueprint->arena, target, output, &scaling);
+    TRY(find_scaling(blueprint, target, output, &scaling));
+    bool is_scaled = scaling.count > 0;
     if (!is_among(graph->graph->output, graph->graph->n_output, output)) {
         if (is_scaled)
             text_add(account,

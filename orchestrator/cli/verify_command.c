@@ -14,6 +14,12 @@ static Error *read_job(const Arguments *arguments, Arena *arena, const Job **job
                        job_read(source.path, source.overrides.items, source.overrides.count, PURPOSE_TRAIN, job));
 }
 
+static const Job *as_resumed(const Job *job, Arena *arena) {
+    Job *resumed = arena_copy(arena, job, sizeof *job);
+    resumed->resumes = true;
+    return resumed;
+}
+
 static Error *verify(Trainer *trainer, Console *console) {
     const RankFacts *facts = trainer_facts(trainer);
     int64_t first = 0, last = 0;
@@ -35,7 +41,7 @@ Error *verify_command(const Arguments *arguments) {
     Console console = console_open(group_rank(world));
     Error *error = read_job(arguments, &arena, &job);
     bool is_watched = !error && liveness_start(world, job->parallel.timeout);
-    if (!error) error = trainer_open(job, PURPOSE_TRAIN, world, &warnings, &trainer);
+    if (!error) error = trainer_open(as_resumed(job, &arena), PURPOSE_TRAIN, world, &warnings, &trainer);
     if (!error) error = verify(trainer, &console);
     if (is_watched) liveness_stop();
     console_close(&console);

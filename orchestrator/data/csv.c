@@ -3,6 +3,7 @@
 #include <math.h>
 #include <strings.h>
 
+#include "orchestrator/data/categories.h"
 #include "orchestrator/data/csv_marks.h"
 #include "orchestrator/data/csv_rows.h"
 #include "orchestrator/data/formats.h"
@@ -40,14 +41,18 @@ static Error *bad_cell(const TableReader *table, long line, int column, const ch
         other_way = ", or give the stream `missing`";
     else if (!table->samples && !table->spec->categories)
         other_way = ". If the column holds names, give the stream `categories = true;`, or leave it out of `columns`";
-    return error_input("%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write a plain number "
-                       "there, or remove the row%s",
-                       table->path, line, table->samples, table->columns.items[column], text,
-                       *text ? "not a finite number" : "empty", other_way);
+    return error_input(
+        "%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write %s there, or remove the row%s",
+        table->path, line, table->samples, table->columns.items[column], text, *text ? "not a finite number" : "empty",
+        !*text && table->spec->categories ? "a value" : "a plain number", other_way);
 }
 
 static Error *read_cell(TableReader *table, long line, int column, const char *text) {
     if (table->spec->missing && csv_cell_is_missing(text)) return add_value(table, NAN);
+    const Categories *categories = table->spec->vocabularies;
+    if (categories && categories->columns[column].is_text)
+        return *text ? add_value(table, vocabulary_number(&categories->columns[column], text))
+                     : bad_cell(table, line, column, text);
     CsvNumber number;
     if (!csv_number_parse(text, &number)) return bad_cell(table, line, column, text);
     column_marks_note(&table->marks[column], &table->arena, (CellPlace){.line = line, .text = text}, &number);

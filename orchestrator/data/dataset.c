@@ -190,21 +190,22 @@ static int64_t sample_in_files(const Dataset *dataset, int64_t sample) {
     return sample * dataset->spread_over / dataset->count;
 }
 
-// Samples this near to each other may share a row, if only as the input of one and the target of the other.
-static int64_t overlap_of_samples(const Dataset *dataset) {
+// Over all the streams that run on, since a row may be the input of one sample and the target of another.
+static Reach reach_of_samples(const Dataset *dataset) {
     Reach all = {.first = INT64_MAX};
     for (const Stream *stream = dataset->streams; stream < dataset->streams + dataset->stream_count; stream++) {
         if (!stream->runs_on) continue;
         Reach reach = stack_reach(stream->spec);
         all = (Reach){min64(all.first, reach.first), max64(all.last, reach.last)};
     }
-    return max64(all.last - all.first, 0);
+    return all.first <= all.last ? all : (Reach){0};
 }
 
 static Error *hold_out(Dataset *dataset, Split split) {
     double fraction = dataset->job->data.eval_fraction;
     int64_t held = max64(llround(fraction * (double)dataset->count), 1);
-    int64_t overlap = overlap_of_samples(dataset), kept = dataset->count - held - overlap;
+    Reach reach = reach_of_samples(dataset);
+    int64_t overlap = reach.last - reach.first, kept = dataset->count - held - overlap;
     if (kept < 1 && overlap)
         return job_error(dataset->job, "data.eval_fraction",
                          "%g of %" PRId64 " samples, and the %" PRId64
@@ -306,6 +307,8 @@ Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
     Shape stored = stream_shape(&dataset->streams[stream]);
     TRY(blame_key(dataset, spec, "augment", augmenter_bind(&dataset->augmenters[stream], spec, stored, format)));
     TRY(blame(dataset, spec, stream_bind(&dataset->streams[stream], &dataset->arena, format)));
+    const Normalization *known = dataset->streams[stream].normalization;
+    if (known) TRY(dataset_normalize(dataset, stream, known));
     return blame_key(dataset, spec, "missing", conversion_check_stand_in(&dataset->streams[stream].conversion));
 }
 
@@ -327,6 +330,23 @@ static Error *read_and_augment(Dataset *dataset, int stream, const int64_t *samp
     for (int i = 0; i < count; i++)
         augmenter_run(&dataset->augmenters[stream], draws[i], values + i * conversion_sample_bytes(&read->conversion));
     return NULL;
+}
+
+Error *dataset_measure(Dataset *dataset, int stream, Shape sample, int64_t most_bytes, Arena *arena,
+                       Normalization *normalization) {
+    Stream *measured = &dataset->streams[stream];
+    MeasuredPart part = {.end = INT64_MAX, .spread_over = dataset->spread_over, .most_bytes = most_bytes};
+    if (holds_out(dataset->job)) {
+        Reach reach = reach_of_samples(dataset);
+        part.end = dataset->count + (measured->runs_on && !part.spread_over ? reach.last : 0);
+    }
+    return blame(dataset, measured->spec, normalization_measure(measured, sample, part, arena, normalization));
+}
+
+Error *dataset_normalize(Dataset *dataset, int stream, const Normalization *normalization) {
+    Stream *scaled = &dataset->streams[stream];
+    scaled->normalization = normalization;
+    return blame_key(dataset, scaled->spec, "normalize", normalization_apply(normalization, scaled));
 }
 
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values) {

@@ -4,6 +4,7 @@
 
 #include "base/shape.h"
 #include "orchestrator/data/feed_buffer.h"
+#include "orchestrator/data/normalize.h"
 #include "orchestrator/job/job.h"
 
 typedef struct Dataset Dataset;
@@ -43,6 +44,12 @@ typedef struct SampleFormat {
 
 // Checks that the stream can be delivered so, and remembers the format. May be called again with another.
 Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format);
+// Measures a stream of the training split, without its held-out rows, for a model that takes samples of that shape.
+// It stops after about `most_bytes`.
+Error *dataset_measure(Dataset *dataset, int stream, Shape sample, int64_t most_bytes, Arena *arena,
+                       Normalization *normalization);
+// Scales a bound stream so from now on. The numbers must outlive the dataset.
+Error *dataset_normalize(Dataset *dataset, int stream, const Normalization *normalization);
 // Adds what is doubtful about the files, and about the formats that have been bound.
 void dataset_warn(const Dataset *dataset, Warnings *warnings);
 // Writes the samples one after another: reordered, scaled, shifted, cast and checked. A bad value is an error that

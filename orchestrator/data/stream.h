@@ -28,6 +28,7 @@ typedef struct Stream {
     Shape shape;     // of a stored sample
     AxisOrder order; // what `transpose` makes of that
     Conversion conversion;
+    const Normalization *normalization; // NULL until it is known
     Pages staging;   // stored samples on their way to conversion or, for `fill`, the one finished sample
     Pages unordered; // stored samples on their way to `staging`, where their axes move
     Source **open;

@@ -47,8 +47,9 @@ typedef struct StreamSpec {
         bool holds_labels; // its pixels are classes
         Strings classes;   // by number; where there are none, each folder has its own
     } images;
-    bool is_implicit;               // no key: tutti has added it, as the mask of a target's padding
-    const Feed *feeds[SPLIT_COUNT]; // in place of `files`
+    bool is_implicit;                      // no key: tutti has added it, as the mask of a target's padding
+    const struct Categories *vocabularies; // no key: for `categories`, once a blueprint has found them
+    const Feed *feeds[SPLIT_COUNT];        // in place of `files`
 } StreamSpec;
 
 static inline bool stream_augments(const StreamSpec *stream) {
@@ -102,6 +103,7 @@ typedef struct Job {
     Arena arena;
     const char *path;
     struct JobOrigins *origins;
+    bool resumes;             // no key: set for training that goes on from, or repeats, the run in output.dir
     bool skips_saved_weights; // set by a run that predicts while it trains, and has newer ones
     struct {
         const char *file, *weights;

@@ -8,6 +8,7 @@
 #include "base/folder.h"
 #include "base/shards.h"
 #include "orchestrator/output/checkpoint_files.h"
+#include "orchestrator/output/measured_files.h"
 #include "orchestrator/output/run_lock.h"
 
 static const char CLAIMS[] = ".written", METRICS[] = "metrics.jsonl", WEIGHTS[] = "weights.safetensors";
@@ -63,6 +64,24 @@ static Error *check_not_a_source(const char *source, const char *path) {
     return same ? error_input("the run would write over %s, which it starts from; choose another folder", path) : NULL;
 }
 
+static Error *foreign_file(const char *path) {
+    return error_input("the run would write over %s, which is not from an earlier run; choose another folder", path);
+}
+
+static Error *check_absent(RunFolder *folder, const char *name) {
+    bool exists;
+    TRY(has_file(folder, name, &exists));
+    return exists ? foreign_file(run_folder_file(folder, name)) : NULL;
+}
+
+static Error *check_no_measured_files(RunFolder *folder, const Job *job) {
+    for (int i = 0; i < job->data.streams.count; i++) {
+        if (job->data.streams.items[i].normalize) TRY(check_absent(folder, NORMALIZATION_FILE));
+        if (job->data.streams.items[i].categories) TRY(check_absent(folder, CATEGORIES_FILE));
+    }
+    return NULL;
+}
+
 static Error *check_contents(RunFolder *folder, const Job *job) {
     Contents contents;
     Shards shards = {0};
@@ -75,10 +94,9 @@ static Error *check_contents(RunFolder *folder, const Job *job) {
         if (!exists) continue;
         TRY(check_not_a_source(job->model.file, path));
         for (int j = 0; j < shards.paths.count; j++) TRY(check_not_a_source(shards.paths.items[j], path));
-        if (!contents.is_a_run)
-            return error_input("the run would write over %s, which is not from an earlier run; choose another folder",
-                               path);
+        if (!contents.is_a_run) return foreign_file(path);
     }
+    if (!contents.is_a_run) TRY(check_no_measured_files(folder, job));
     if (!contents.has_work || folder->intent != INTENT_NEW) return NULL;
     return error_input(
         "%s holds a run; add --resume to continue it or --overwrite to replace it, or choose another folder",

@@ -59,10 +59,9 @@ static const bool *streams_to_skip(Blueprint *blueprint) {
     return skipped;
 }
 
-static Error *open_data(Blueprint *blueprint) {
+static Error *open_data(Blueprint *blueprint, const bool *unread) {
     const Job *job = blueprint->job;
     bool trains = blueprint->purpose == PURPOSE_TRAIN, predicts = blueprint->purpose == PURPOSE_PREDICT;
-    const bool *unread = predicts ? streams_to_skip(blueprint) : NULL;
     if (!trains && !dataset_has_split(job, SPLIT_EVAL))
         return job_error(job, "data.streams",
                          "there is nothing to %s: give each stream an `eval` file, or set data.eval_fraction",
@@ -197,9 +196,12 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     TRY(streams_check_names(blueprint));
     TRY(check_absent_data(blueprint));
     TRY(image_streams_settle(blueprint, settled));
-    TRY(open_data(blueprint));
+    const bool *unread = blueprint->purpose == PURPOSE_PREDICT ? streams_to_skip(blueprint) : NULL;
+    TRY(measured_find_categories(blueprint, settled, unread));
+    TRY(open_data(blueprint, unread));
     TRY(count_steps(blueprint));
     TRY(compile_variants(blueprint, trainable));
+    TRY(measured_normalize(blueprint, unread));
     TRY(progress_check(blueprint));
     blueprint->micro_shapes_result = objective_check(blueprint);
     if (blueprint->purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
@@ -264,6 +266,7 @@ void blueprint_free_graphs(Blueprint *blueprint) {
 void blueprint_close(Blueprint *blueprint) {
     for (int i = 0; i < blueprint->variants.count; i++) compiled_free(&blueprint->variants.items[i]->compiled);
     for (Split split = 0; split < SPLIT_COUNT; split++) dataset_close(blueprint->data[split]);
+    measured_free(&blueprint->measured);
     model_close(&blueprint->model);
     arena_free(&blueprint->arena);
 }

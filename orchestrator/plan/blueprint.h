@@ -10,6 +10,7 @@
 #include "orchestrator/data/dataset.h"
 #include "orchestrator/plan/layout.h"
 #include "orchestrator/plan/loss_terms.h"
+#include "orchestrator/plan/measured.h"
 
 // The model, compiled for one mode and one size of micro-batch. Shapes are static, so a short last micro-batch needs a
 // variant of its own. All variants use the same weights.
@@ -65,6 +66,7 @@ typedef struct Blueprint {
     uint64_t checkpoint_checksum; // of such a checkpoint, for the ranks to verify between them
     Dataset *data[SPLIT_COUNT];
     int64_t samples[SPLIT_COUNT];
+    Measured measured;
     LossTerms terms;
     int64_t steps, steps_per_epoch;
     LaneTree tree;

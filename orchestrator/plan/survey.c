@@ -59,7 +59,8 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
     static const double LARGE = 100;
     const StreamSpec *spec = &blueprint->job->data.streams.items[stream];
     bool only_weighs = model_input(&blueprint->model, spec->name) < 0 && !job_has_target(blueprint->job, spec->name);
-    if (only_weighs || spec->scale.count || spec->shift.count || !is_table(blueprint, stream, DTYPE_F32, WIDEST_ROW))
+    if (only_weighs || spec->normalize || spec->scale.count || spec->shift.count ||
+        !is_table(blueprint, stream, DTYPE_F32, WIDEST_ROW))
         return;
     Survey survey = survey_stream(blueprint, arena, SPLIT_TRAIN, stream);
     Text scales = {0}, shifts = {0};
@@ -70,11 +71,12 @@ static void warn_if_unscaled(Blueprint *blueprint, Arena *arena, int stream) {
         add_standardisation(&scales, &shifts, spread);
     }
     if (size > LARGE)
-        warnings_add(blueprint->warnings, WARNING_UNSCALED_VALUES,
-                     "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
-                     "`scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
-                     spec->name, size, scales.chars, shifts.chars,
-                     job_has_target(blueprint->job, spec->name) ? " (predictions are then scaled too)" : "");
+        warnings_add(
+            blueprint->warnings, WARNING_UNSCALED_VALUES,
+            "the stream \"%s\" has values of about %.2g, and networks learn best from ones near 1; give it "
+            "`normalize = true;` or `scale = [%s]; shift = [%s];`%s, or `scale = 1;` if the model sees to that",
+            spec->name, size, scales.chars, shifts.chars,
+            job_has_target(blueprint->job, spec->name) ? " (predictions are then scaled too)" : "");
     text_free(&scales);
     text_free(&shifts);
 }

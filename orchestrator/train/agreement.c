@@ -6,11 +6,26 @@
 
 #include "source_hash.h"
 
+static uint64_t hash_measured(const Blueprint *blueprint) {
+    uint64_t sum = 0;
+    for (int i = 0; i < blueprint->job->data.streams.count; i++) {
+        const char *name = blueprint->job->data.streams.items[i].name;
+        sum += measured_hash(blueprint->measured.normalization, name) +
+               measured_hash(blueprint->measured.categories, name);
+    }
+    return sum;
+}
+
 Error *agree_on_job(const Rank *rank) {
-    enum { BUILD, JOB, WEIGHTS, MODEL, SAMPLES, DATA, KINDS };
+    enum { BUILD, JOB, WEIGHTS, MODEL, SAMPLES, DATA, MEASURED, KINDS };
     if (rank->facts.ranks == 1) return NULL;
-    const char *const what[KINDS] = {"version of tutti",    rank->job->path,     "newest checkpoint",
-                                     rank->job->model.file, "number of samples", "version of the training data"};
+    const char *const what[KINDS] = {"version of tutti",
+                                     rank->job->path,
+                                     "newest checkpoint",
+                                     rank->job->model.file,
+                                     "number of samples",
+                                     "version of the training data",
+                                     "normalization or list of categories"};
     const int64_t *samples = rank->blueprint->samples;
     Text job = {0};
     job_write(rank->job, &job);
@@ -19,7 +34,8 @@ Error *agree_on_job(const Rank *rank) {
                            [WEIGHTS] = rank->blueprint->checkpoint_checksum ^ rank->blueprint->weights_origin,
                            [MODEL] = rank->identity.model,
                            [SAMPLES] = XXH3_64bits(samples, SPLIT_COUNT * sizeof *samples),
-                           [DATA] = rank->identity.data},
+                           [DATA] = rank->identity.data,
+                           [MEASURED] = hash_measured(rank->blueprint)},
              first[KINDS];
     text_free(&job);
     group_broadcast(rank->world, 0, memcpy(first, own, sizeof own), sizeof first);

@@ -126,6 +126,7 @@ static const char *value_before(const char *key) {
     if (!fnmatch("data.streams.*.augment", key, 0)) return "none";
     if (!fnmatch("data.streams.*.steps", key, 0) || !fnmatch("data.streams.*.missing", key, 0)) return "none";
     if (!fnmatch("data.streams.*.whole", key, 0)) return "false";
+    if (!fnmatch("data.streams.*.normalize", key, 0) || !fnmatch("data.streams.*.categories", key, 0)) return "false";
     if (!strcmp(key, "model.batchnorm")) return "as_exported";
     if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
@@ -164,8 +165,13 @@ static void put_augmentations(json_t *fixed, const Job *job) {
     }
 }
 
+static void put_measured(json_t *fixed, const char *key, uint64_t hash) {
+    put(fixed, key, "false");
+    if (hash) put(fixed, key, "true, with measurements of the hash %016" PRIx64, hash);
+}
+
 // The hash of the data sees only some samples, and could not name the key.
-static void put_archive_keys(json_t *fixed, const StreamSpec *stream) {
+static void put_archive_keys(json_t *fixed, const Measured *measured, const StreamSpec *stream) {
     Arena arena = {0};
     const char *path = arena_format(&arena, "data.streams.%s", stream->name), *missing = "none";
     Text steps = {0};
@@ -177,6 +183,9 @@ static void put_archive_keys(json_t *fixed, const StreamSpec *stream) {
     put(fixed, arena_format(&arena, "%s.steps", path), "%s", steps.chars);
     put(fixed, arena_format(&arena, "%s.whole", path), "%s", stream->whole ? "true" : "false");
     put(fixed, arena_format(&arena, "%s.missing", path), "%s", missing);
+    put_measured(fixed, arena_format(&arena, "%s.normalize", path),
+                 measured_hash(measured->normalization, stream->name));
+    put_measured(fixed, arena_format(&arena, "%s.categories", path), measured_hash(measured->categories, stream->name));
     text_free(&steps);
     arena_free(&arena);
 }
@@ -255,7 +264,8 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put_stopped(fixed, job->model.stop_gradient);
     put_transposes(fixed, job);
     put_augmentations(fixed, job);
-    for (int i = 0; i < job->data.streams.count; i++) put_archive_keys(fixed, &job->data.streams.items[i]);
+    for (int i = 0; i < job->data.streams.count; i++)
+        put_archive_keys(fixed, &blueprint->measured, &job->data.streams.items[i]);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");

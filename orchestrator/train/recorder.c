@@ -26,6 +26,7 @@ static void note_outcome(Recorder *recorder, Error *error) {
 static Error *prepare_folder(Recorder *recorder) {
     TRY(run_folder_rewind(&recorder->folder, recorder->job, recorder->facts->step));
     TRY(image_streams_keep_classes(recorder->facts->blueprint));
+    TRY(measured_write(&recorder->facts->blueprint->measured, recorder->folder.path));
     const char **anchor_files = anchor_file_names(&recorder->arena, recorder->job);
     for (int i = 0; i < recorder->job->anchors.count; i++)
         TRY(run_folder_claim(recorder->folder.path, anchor_files[i]));
