@@ -5,7 +5,7 @@ find_package(MPI REQUIRED COMPONENTS C)
 pkg_check_modules(BASE REQUIRED IMPORTED_TARGET jansson libxxhash)
 pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
-pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib libzip libisal libjpeg libpng libexif)
+pkg_check_modules(ORCHESTRATOR REQUIRED IMPORTED_TARGET libconfig zlib libzip libisal blosc libzstd libjpeg libpng libexif)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET hdf5-serial hdf5)
 find_path(CSV_INCLUDE_DIR csv.h REQUIRED) # libcsv ships no pkg-config file
 find_library(CSV_LIBRARY csv REQUIRED)

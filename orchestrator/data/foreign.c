@@ -15,6 +15,7 @@ typedef struct Foreign {
 #define ZIP MAGIC("PK\3\4")
 #define AS_TABLE "save its columns as .npy or .csv"
 #define AS_ARRAYS "load it, and save each array with numpy.save"
+#define ZIPPED_ZARR "is a zipped Zarr store; unpack it with unzip, and name the folder"
 #define AS_SHEET "save the sheet as CSV"
 #define AS_FOLDER "name the folder that holds the images, and give the stream `image = \"pixels\";`"
 #define AS_PIXELS "decode the images, and save them as one array with numpy.save"
@@ -32,6 +33,10 @@ static const Foreign foreigners[] = {
     {MAGIC("\xD0\xCF\x11\xE0"), {".xls"}, "is an Excel 97 workbook; " AS_SHEET},
     {ZIP, {".ods"}, "is an OpenDocument spreadsheet; " AS_SHEET, .shares_magic = true, .marker = "opendocument"},
     {ZIP, {".pt", ".pth"}, "is a PyTorch file; " AS_ARRAYS, .shares_magic = true, .marker = "/data.pkl"},
+    {ZIP, {0}, ZIPPED_ZARR, .shares_magic = true, .marker = "zarr.json"},
+    {ZIP, {0}, ZIPPED_ZARR, .shares_magic = true, .marker = ".zarr/"},
+    {ZIP, {0}, ZIPPED_ZARR, .shares_magic = true, .marker = ".zgroup"},
+    {ZIP, {0}, ZIPPED_ZARR, .shares_magic = true, .marker = ".zarray"},
     {MAGIC("\x80\x02\x8A\x0A\x6C\xFC"), {".pt", ".pth"}, "is a PyTorch file; " AS_ARRAYS},
     {MAGIC("\x80"), {".pkl", ".pickle", ".joblib"}, "is a Python pickle; " AS_ARRAYS},
     {MAGIC(""), {".safetensors"}, "is a safetensors file; " AS_ARRAYS, .shares_magic = true},

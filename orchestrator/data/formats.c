@@ -88,16 +88,15 @@ static Error *recognise(const InputFile *file, const StreamSpec *spec, Describe 
     // IDX's magic number is too short to overrule a name.
     if (!format || (format->describe == describe_idx && (named || is_table))) format = named;
     if (!format && !is_table)
-        return error_input("%s is not a .npy, .npz, IDX, HDF5 or NetCDF-4 file; for a table give `columns`, and for "
+        return error_input("%s is not a .npy, .npz, IDX, HDF5 or NetCDF-4 file, nor a Zarr folder; for a table give "
+                           "`columns`, and for "
                            "text or raw tokens give `dtype` and `window`",
                            file->path);
     *describe = format ? format->describe : describe_csv;
     return NULL;
 }
 
-Error *describe_any_file(Source *source, const SourceContext *context) {
-    Describe *describe = describe_npy;
-    TRY(recognise(&source->file, context->spec, &describe));
+static Error *describe_with(Describe *describe, Source *source, const SourceContext *context) {
     if (context->spec->columns.count && describe != describe_csv)
         return error_input("%s is not a CSV or TSV file, so `columns` cannot pick from it; remove that key, or save "
                            "the table as CSV",
@@ -106,6 +105,19 @@ Error *describe_any_file(Source *source, const SourceContext *context) {
     if (!source->array.shape.rank)
         return error_input("%s holds a single number, not an array with a row for each sample", source->path);
     return NULL;
+}
+
+Error *describe_any_file(Source *source, const SourceContext *context) {
+    Describe *describe = describe_npy;
+    TRY(recognise(&source->file, context->spec, &describe));
+    return describe_with(describe, source, context);
+}
+
+Error *describe_folder(Source *source, const SourceContext *context) {
+    int length = (int)strlen(source->path);
+    while (length > 1 && source->path[length - 1] == '/') length--;
+    source->path = arena_format(context->arena, "%.*s", length, source->path);
+    return describe_with(describe_zarr, source, context);
 }
 
 void list_names(Text *text, const char *const *names, int count) {

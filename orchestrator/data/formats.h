@@ -8,7 +8,9 @@ typedef Error *Describe(Source *source, const SourceContext *context);
 
 // Recognises the format by the stream's keys, the first bytes and the extension, and calls its reader.
 Describe describe_any_file;
-Describe describe_feed_buffer, describe_npz, describe_idx, describe_csv, describe_hdf5;
+// The same for a folder, which leaves source->file closed.
+Describe describe_folder;
+Describe describe_feed_buffer, describe_npz, describe_idx, describe_csv, describe_hdf5, describe_zarr;
 
 // What a format is recognised by.
 typedef struct FileStart {

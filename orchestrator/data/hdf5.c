@@ -129,6 +129,7 @@ static void plan_chunk_cache(Source *source, Hdf5Array *array, hid_t layout) {
     hsize_t chunk[MAX_RANK] = {0};
     H5Pget_chunk(layout, MAX_RANK, chunk);
     source->is_slow_to_shuffle = chunk[0] > 1;
+    if (source->is_slow_to_shuffle || H5Pget_nfilters(layout) > 0) source->band_rows = (int64_t)chunk[0];
     double bytes = source->is_slow_to_shuffle ? 2 * (double)chunk[0] * (double)dtype_size(source->array.dtype) : 0;
     for (int i = 1; i < source->array.shape.rank; i++)
         bytes *= (double)round_up(source->array.shape.dims[i], max64((int64_t)chunk[i], 1));

@@ -47,9 +47,14 @@ static Error *create(Scratch *scratch) {
 Error *scratch_append(Scratch *scratch, const void *data, int64_t bytes) {
     if (!scratch->file.path) TRY(create(scratch));
     TRY(scratch_check_room(scratch, bytes));
+    // An append that failed half-way has left the position beyond the end.
+    if (lseek(scratch->file.descriptor, scratch->file.size, SEEK_SET) < 0) return file_write_error(scratch->file.path);
     TRY(descriptor_write(scratch->file.descriptor, scratch->file.path, data, bytes));
     scratch->file.size += bytes;
     return NULL;
 }
 
-void scratch_close(Scratch *scratch) { input_close(&scratch->file); }
+void scratch_close(Scratch *scratch) {
+    input_close(&scratch->file);
+    arena_free(&scratch->arena);
+}

@@ -6,6 +6,7 @@
 // Starts as {0}; the first append creates the file, in TMPDIR. One serves all of a dataset's files.
 typedef struct Scratch {
     InputFile file;
+    Arena arena; // for notes of what lies where
 } Scratch;
 
 // Refuses `bytes` more if they would pass the limit or the disk's free space.

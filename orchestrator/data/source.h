@@ -9,6 +9,7 @@
 
 typedef struct Source Source;
 typedef struct Conventions Conventions;
+typedef struct BandCache BandCache;
 
 // How rows are fetched. A stream opens and closes its sources as it goes, to spare descriptors. Those that need none
 // have only `read`.
@@ -25,6 +26,8 @@ struct Source {
     int most_open; // how many such sources one stream should keep open
     bool is_slow_to_open;
     bool is_slow_to_shuffle;        // one row costs nearly as much as many consecutive ones
+    int64_t band_rows;              // that share their chunks; 0 where there is nothing to unpack
+    BandCache *cache;               // NULL where rows are always read by `access`
     InputFile file;                 // the user's file, or the scratch file
     void *state;                    // of an Access that needs more
     const Conventions *conventions; // NULL where the stored values mean themselves

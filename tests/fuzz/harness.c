@@ -42,8 +42,11 @@ static Error *read_both_ends(Dataset *dataset) {
 }
 
 void fuzz_stream(const char *path, const char *keys, const uint8_t *data, size_t size) {
+    fuzz_stream_in_place(fuzz_file(path, data, size), keys);
+}
+
+void fuzz_stream_in_place(const char *path, const char *keys) {
     static const Job *job;
-    fuzz_file(path, data, size);
     if (!job) job = job_of_stream(path, keys);
     Dataset *dataset = NULL;
     Error *error = dataset_open(job, SPLIT_EVAL, NULL, &dataset);

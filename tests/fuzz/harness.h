@@ -17,3 +17,5 @@ const char *fuzz_file(const char *path, const void *data, size_t size);
 // Reads the first and the last samples of the file as a stream, which may have more `keys`. The path and the keys must
 // be the same in every call.
 void fuzz_stream(const char *path, const char *keys, const uint8_t *data, size_t size);
+// The same, for a file or folder that is written already.
+void fuzz_stream_in_place(const char *path, const char *keys);

@@ -133,6 +133,18 @@ def safetensors() -> bytes:
     return struct.pack("<Q", len(header)) + header + bytes(10)
 
 
+def zarr_arrays() -> list[bytes]:
+    with zipfile.ZipFile(Path(__file__).parents[1] / "fixtures" / "zarr_stores.zip") as archive:
+        files = {Path(name): archive.read(name) for name in archive.namelist()}
+    layouts = [(".zarray", ".zattrs", "0.0.0"), ("zarr.json", ".zattrs", "c/0/0/0")]
+    return [
+        b"\0".join(files.get(path.parent / name, b"{}") for name in names)
+        for names in layouts
+        for path in files
+        if path.name == names[0] and path.parent / names[2] in files
+    ]
+
+
 def write(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(data)
@@ -180,6 +192,7 @@ def main(folder: Path) -> None:
         "csv": [b"a,b\n1,2e-3\n", b'\xef\xbb\xbfTitle\r\n\r\n"A"; b ;c\r\n1,5;-2;"x""y"\r\n', b"b\ta\n1\t.5\n"],
         "image": [png(0, 16), png(2, 8), png(3, 2), png(6, 8), jpeg(1), jpeg(3), jpeg(4)],
         "safetensors": [safetensors()],
+        "zarr": zarr_arrays(),
     }
     for reader, files in seeds.items():
         for number, data in enumerate(files):
