@@ -40,6 +40,43 @@ static void add_stream(Text *text, const char *name, const char *file, bool is_l
     text_add(text, "; }%s\n", is_last ? "" : ",");
 }
 
+static bool has_open_axis(Shape shape) {
+    for (int axis = 1; axis < shape.rank; axis++)
+        if (shape.dims[axis] < 0) return true;
+    return false;
+}
+
+static bool is_colours(int64_t size) { return size == 1 || size == 3; }
+
+// The keys that an input's shape suggests.
+static void add_hints(Text *text, const ModelInput *input) {
+    Shape shape = input->shape;
+    if (!input->has_shape) return;
+    bool is_grid = shape.rank == 4 && dtype_is_float(input->dtype);
+    if (is_grid && (is_colours(shape.dims[1]) || is_colours(shape.dims[3])))
+        text_add(text,
+                 "    # From a folder of pictures, with a subfolder for each class: train = \"photos\"; image = "
+                 "\"pixels\";\n"
+                 "    #  %s normalize = true; augment = { flip = true; }; and in the target, image = \"class\";\n",
+                 is_colours(shape.dims[1]) ? "" : " transpose = [1, 2, 0];");
+    else if (strstr(input->name, "mask") && has_open_axis(shape))
+        text_add(text,
+                 "    # Where another stream has lengths, this needs no file: fill = \"mask\"; like = \"ITS NAME\";\n");
+    else if (!strcmp(input->name, "position_ids") && has_open_axis(shape))
+        text_add(text, "    # Where another stream has lengths, add: like = \"ITS NAME\";\n");
+    else if (has_open_axis(shape))
+        text_add(text, "    # For samples of different sizes, stored end to end: train = \"data.npz\"; lengths = "
+                       "\"counts\"; pad = 0;\n");
+}
+
+static void add_general_hints(Text *text) {
+    text_add(text, "  # From a table: train = \"table.csv\"; columns = [\"height\", \"town\"]; categories = true;\n"
+                   "  # From NetCDF, HDF5 or Zarr: train = \"year-*.nc\"; key = [\"u\", \"v\"]; steps = [0, 1];\n"
+                   "  # For a field that is the same in every sample: whole = true;\n"
+                   "  # For mean 0 and deviation 1: normalize = true;\n"
+                   "  # For gaps in the data: missing = 0; or, in the target, missing = \"skip\";\n");
+}
+
 void starter_job_write(const Model *model, Text *text) {
     Arena *arena = &model->file->arena;
     const char *loss = guess_loss(model), *target = "target";
@@ -52,12 +89,16 @@ void starter_job_write(const Model *model, Text *text) {
         text_add(text,
                  "  # From a folder with a subfolder for each class: train = \"photos\"; image = \"pixels\"; and in "
                  "the target, image = \"class\";\n");
-    text_add(text, "  # From a table: train = \"table.csv\"; columns = [\"height\", \"weight\"];\n  streams = (\n");
+    add_general_hints(text);
+    text_add(text, "  streams = (\n");
     Strings names = {0};
     for (int i = 0; i < model->inputs.count; i++) LIST_PUSH(arena, names, model->inputs.items[i].name);
     if (has_target) LIST_PUSH(arena, names, target);
     const char **files = paths_for_tensors(arena, "data", names.items, names.count);
-    for (int i = 0; i < names.count; i++) add_stream(text, names.items[i], files[i], i + 1 == names.count);
+    for (int i = 0; i < names.count; i++) {
+        if (i < model->inputs.count) add_hints(text, &model->inputs.items[i]);
+        add_stream(text, names.items[i], files[i], i + 1 == names.count);
+    }
     text_add(text, "  );\n  eval_fraction = 0.1; # the last tenth of the samples\n};\nloss = { kind = \"%s\";", loss);
     if (has_target) text_add(text, " target = \"%s\";", target);
     text_add(text, " };\noptimizer = { kind = \"adamw\"; lr = 3e-4; };\n");

@@ -91,6 +91,22 @@ Test(inspect, the_starter_job_trains) {
         0);
 }
 
+Test(inspect, the_starter_job_suggests_keys_by_the_shapes_of_inputs) {
+    static const struct {
+        const char *input, *suggested, *absent;
+    } cases[] = {{"float[N,3,8,8] x", "image = \"pixels\"", "transpose"},
+                 {"float[N,8,8,3] x", "transpose = [1, 2, 0]", "lengths"},
+                 {"float[N,T,4] x", "lengths = ", "image"},
+                 {"float[N,4] x", "normalize = true", "lengths"}};
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *model = arena_format(test_arena(), "m (%s) => (y) <float[1] w> { y = Mul(x, w) }", cases[i].input);
+        test_job_files(&(TestJob){model, {{"x", {1, {4}}}}, "kind = \"output\";"});
+        Outcome outcome = test_run(1, "tutti inspect model.onnx --cfg");
+        assert_status(outcome, 0);
+        cr_expect(strstr(outcome.out, cases[i].suggested) && !strstr(outcome.out, cases[i].absent), "%s", outcome.out);
+    }
+}
+
 Test(inspect, an_unshifted_target_is_named) {
     test_job_files(&(TestJob){"m (int64[N,5] x) => (y) <float[7,7] table> { y = Gather(table, x) }",
                               {{"x", {1, {5}}, 7}, {"next", {1, {5}}, 7}},
