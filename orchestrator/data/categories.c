@@ -1,5 +1,6 @@
 #include "orchestrator/data/categories.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,21 +10,33 @@
 #include "orchestrator/data/csv_number.h"
 #include "orchestrator/data/csv_rows.h"
 
+typedef struct Tally {
+    int64_t numbers, texts;
+    bool has_fraction;
+} Tally;
+
 typedef struct Census {
     Arena *arena;
     const StreamSpec *spec;
     Strings columns;
     Categories *categories;
+    Tally *tallies; // by column
 } Census;
 
-typedef void CellVisitor(const Census *census, Vocabulary *vocabulary, const char *cell);
+typedef void CellVisitor(const Census *census, int column, const char *cell);
 
-static void note_text(const Census *census __attribute__((unused)), Vocabulary *vocabulary, const char *cell) {
-    if (!vocabulary->is_text && !csv_cell_is_missing(cell))
-        vocabulary->is_text = !csv_number_parse(cell, &(CsvNumber){0});
+static void tally_cell(const Census *census, int column, const char *cell) {
+    if (csv_cell_is_missing(cell)) return;
+    Tally *tally = &census->tallies[column];
+    CsvNumber number;
+    bool is_number = csv_number_parse(cell, &number);
+    tally->numbers += is_number;
+    tally->texts += !is_number;
+    tally->has_fraction |= is_number && number.value != floor(number.value);
 }
 
-static void note_value(const Census *census, Vocabulary *vocabulary, const char *cell) {
+static void note_value(const Census *census, int column, const char *cell) {
+    Vocabulary *vocabulary = &census->categories->columns[column];
     bool is_missing = !*cell || (census->spec->missing && csv_cell_is_missing(cell));
     if (!vocabulary->is_text || is_missing || table_get(&vocabulary->places, cell)) return;
     char *value = arena_copy(census->arena, cell, strlen(cell) + 1);
@@ -38,8 +51,7 @@ static Error *visit_rows(const Census *census, CsvRows *rows, const CsvHeader *h
         if (!row.count) return NULL;
         if (row.line <= header->line) continue;
         for (int i = 0; i < census->columns.count; i++)
-            if (header->places[i] < row.count)
-                visit(census, &census->categories->columns[i], row.cells[header->places[i]]);
+            if (header->places[i] < row.count) visit(census, i, row.cells[header->places[i]]);
     }
 }
 
@@ -79,20 +91,27 @@ Categories *categories_new(Arena *arena, const StreamSpec *spec) {
     return categories;
 }
 
+// A stray "#DIV/0!" must not turn measurements into categories. It is refused when it is read as a number.
+static bool holds_text(Tally tally) {
+    enum { NUMBERS_FOR_A_STRAY = 10 };
+    return tally.texts && tally.numbers <= tally.texts * (tally.has_fraction ? 1 : NUMBERS_FOR_A_STRAY);
+}
+
 // Beside text, a column of numbers is a measurement. With no text at all, the numbers must be what is to be numbered.
-static void settle_kinds(Categories *categories) {
-    for (int i = 0; i < categories->count; i++)
-        if (categories->columns[i].is_text) return;
-    for (int i = 0; i < categories->count; i++) categories->columns[i].is_text = true;
+static void settle_kinds(Categories *categories, const Tally *tallies) {
+    bool has_text = false;
+    for (int i = 0; i < categories->count; i++) has_text |= holds_text(tallies[i]);
+    for (int i = 0; i < categories->count; i++) categories->columns[i].is_text = holds_text(tallies[i]) || !has_text;
 }
 
 Error *categories_find(Arena *arena, const StreamSpec *spec, Categories *categories) {
     Census census = {.arena = arena, .spec = spec, .categories = categories};
+    census.tallies = ARENA_NEW(arena, Tally, categories->count);
     Strings paths = {0};
     for (int i = 0; i < categories->count; i++) LIST_PUSH(arena, census.columns, categories->columns[i].column);
     TRY(paths_matching(arena, spec->files[SPLIT_TRAIN], &paths));
-    TRY(visit_tables(&census, &paths, note_text));
-    settle_kinds(categories);
+    TRY(visit_tables(&census, &paths, tally_cell));
+    settle_kinds(categories, census.tallies);
     TRY(visit_tables(&census, &paths, note_value));
     for (int i = 0; i < categories->count; i++) {
         Strings *values = &categories->columns[i].values;

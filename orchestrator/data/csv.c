@@ -39,7 +39,10 @@ static Error *bad_cell(const TableReader *table, long line, int column, const ch
     const char *other_way = "";
     if (csv_cell_is_missing(text))
         other_way = ", or give the stream `missing`";
-    else if (!table->samples && !table->spec->categories)
+    else if (table->spec->categories)
+        other_way =
+            ". The column is mostly numbers, so it is not numbered; if it holds names, give it a stream of its own";
+    else if (!table->samples)
         other_way = ". If the column holds names, give the stream `categories = true;`, or leave it out of `columns`";
     return error_input(
         "%s: line %ld (sample %" PRId64 "), column \"%s\": \"%.80s\" is %s; write %s there, or remove the row%s",

@@ -191,6 +191,11 @@ def main(folder: Path) -> None:
         "idx": [*idx, *map(gzip.compress, idx)],
         "csv": [b"a,b\n1,2e-3\n", b'\xef\xbb\xbfTitle\r\n\r\n"A"; b ;c\r\n1,5;-2;"x""y"\r\n', b"b\ta\n1\t.5\n"],
         "image": [png(0, 16), png(2, 8), png(3, 2), png(6, 8), jpeg(1), jpeg(3), jpeg(4)],
+        "measured": [
+            b'{"x": {"mean": [0, 1], "deviation": [1, 2], "scale": [1, 0.5], "shift": [0, -0.5], '
+            b'"sample": [4, 3], "stride": 3}}',
+            b'{"x": {"a": ["b", "c"], "d": null}}',
+        ],
         "safetensors": [safetensors()],
         "zarr": zarr_arrays(),
     }

@@ -24,6 +24,7 @@ static const TestJob ONE_LAYER = {
 // Each of some thousand launches would otherwise verify its graphs, and look at the host's cores.
 static void fail_each_call(int ranks, const char *arguments) {
     test_job_files(&ONE_LAYER);
+    shell("sed -i \"/x.npy/s/train =/normalize = true; &/\" job.cfg && grep -q normalize job.cfg");
     assert_status(test_run(ranks, "-u TUTTI_VERIFY HWLOC_SYNTHETIC=pu:2 " OWN_MPI "file_faults_check %s", arguments),
                   0);
 }

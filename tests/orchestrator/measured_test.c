@@ -65,6 +65,16 @@ Test(measured, text_is_numbered_bytewise_and_numbers_beside_it_stay) {
     expect_numbered(spec, (float[]){0, 1, 0, 1}, 4);
 }
 
+Test(measured, a_stray_word_does_not_make_categories_of_measurements) {
+    StreamSpec spec = {.files = {test_text_file("d.csv", "town,area\nOslo,1.5\nAlta,#DIV/0!\nOslo,2\n")},
+                       .columns = {(const char *[]){"town", "area"}, 2},
+                       .categories = true};
+    Categories *categories = categories_new(test_arena(), &spec);
+    assert_ok(categories_find(test_arena(), &spec, categories));
+    spec.vocabularies = categories;
+    expect_refusal(stream_error(spec), "line 3", "#DIV/0!", "mostly numbers");
+}
+
 static void write_table_job(void) {
     test_job_files(&(TestJob){"m (float[N,2] x) => (float[N,1] y) <float[2,1] w> { y = MatMul(x, w) }",
                               {{"x", {1, {2}}}, {"t", {1, {1}}}},
