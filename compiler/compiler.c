@@ -23,6 +23,7 @@ static const Pass model_passes[] = {
     {"place-noise", place_noise},
     {"join-reshapes", join_reshapes}, // after the gradients, which an anchor may want of the shape in between
     {"remove-dead-nodes", remove_dead_nodes},
+    {"keep-lookups-sparse", keep_lookups_sparse},
     {"fold-constants", fold_constants},
     {"remove-dead-nodes", remove_dead_nodes},
     {"lower-precision", lower_precision},

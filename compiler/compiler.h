@@ -32,7 +32,9 @@ typedef struct TermUse {
 typedef struct ParameterUse {
     bool *on_stage;                          // whether each stage reads it
     int gradient_stage[GRADIENT_KIND_COUNT]; // -1 where there is no such gradient
-    int finished;                            // orders the gradients by when the backward pass finishes them
+    bool is_sparse; // its gradient is a list of rows, which the host gets from gradient_stage[GRADIENT_DENSE] and
+                    // perhaps others
+    int finished;   // orders the gradients by when the backward pass finishes them
 } ParameterUse;
 
 typedef struct Compiled {

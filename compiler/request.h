@@ -32,9 +32,11 @@ typedef struct LossSpec {
     const char *target; // a stream; NULL for LOSS_OUTPUT
     int64_t axis, ignore_index;
     double label_smoothing;
-    int64_t shift;       // position t of the output is scored against position t + shift of the target
-    double delta;        // Huber's
-    const char *weights; // a stream that weighs the elements' losses, or NULL
+    int64_t shift;            // position t of the output is scored against position t + shift of the target
+    double delta;             // Huber's
+    const char *weights;      // a stream that weighs the elements' losses, or NULL
+    const char *padding_mask; // for a target of different sizes: a stream with 1 for each of its real rows
+    bool skips_missing;       // a float target's NaNs are left out
     Numbers class_weights;
     const char *name; // NULL for a loss that is not a list of terms
     double weight;    // of the term in the sum; with 0 it gets no gradient
@@ -52,6 +54,7 @@ typedef struct StreamInput {
     const char *name;
     Shape shape;
     const TensorRef *value; // if set, the input is this constant
+    bool marks_rows;        // it has one number for each row of another stream, so it goes along the first axis
     bool holds_floats;      // as stored; only of a stream that the model does not read
 } StreamInput;
 
@@ -64,6 +67,8 @@ typedef struct GraphRequest {
     int loss_count;
     bool metrics[EVAL_METRIC_COUNT]; // which to find, for the first term that has a target
     const bool *trainable;           // by parameter
+    const bool *may_be_sparse;       // by parameter, or NULL: whether its optimizer can do with a list of rows
+    int64_t micro_batches;           // in a step
     Strings stop_gradient;           // patterns of tensors through which no gradient flows back
     const char *const *anchors;      // tensors, or "grad:" and a tensor; NULL for one that the compiler is to skip
     int anchor_count;

@@ -35,13 +35,17 @@ typedef enum ResultKind {
     RESULT_SCORE, // its index is a score_index
     RESULT_OUTPUT,
     RESULT_ANCHOR,
+    // The two halves of a table's sparse gradient, for each of its lookups.
+    RESULT_ROW_NUMBERS,
+    RESULT_ROW_GRADIENTS,
     RESULT_STATISTIC, // left untouched where its node did not run
 } ResultKind;
 
 // A row-major tensor that each micro-batch leaves in SLOT_RESULTS of one stage.
 typedef struct Result {
     ResultKind kind;
-    int index; // of the loss's term, the output, the anchor, or the parameter that a statistic is for
+    int index;  // of the loss's term, the output, the anchor, or the parameter
+    int lookup; // the table's lookups count from 0, in the order in which their gradients are added
     DType dtype, declared;
     float momentum;
     int stage;

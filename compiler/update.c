@@ -2,6 +2,7 @@
 
 #include "runtime/kernels/map.h"
 #include "runtime/kernels/product.h"
+#include "runtime/kernels/sparse.h"
 
 // Of Muon's Newton-Schulz iteration: X = a X + (b A + c A A) X, where A = X X'.
 enum { COEFFICIENT_A, COEFFICIENT_B, COEFFICIENT_C, ITERATIONS = 5 };
@@ -104,6 +105,39 @@ void update_add_piece(UpdatePrograms *programs, const UpdatePiece *piece) {
     append(programs, &programs->descend,
            make_launch(executable, piece->name, (Kernel){.name = "Descend", .input_count = 2, .output_count = 1},
                        descend));
+}
+
+static Operand typed(Address address, DType dtype, Shape shape) {
+    return (Operand){.address = address, .view = view_row_major(dtype, shape)};
+}
+
+void update_add_table(UpdatePrograms *programs, const SparsePiece *piece) {
+    Executable *executable = &programs->executable;
+    Shape list = SHAPE(piece->most_rows, piece->width), table = SHAPE(piece->table_rows, piece->width);
+    Operand sums = tensor_at(piece->sums, 0, list), rows = typed(piece->rows, DTYPE_I64, SHAPE(piece->most_rows));
+    Operand sum[] = {[SUM_ROWS_VALUES] = tensor_at(piece->values, 0, list),
+                     [SUM_ROWS_TERMS] = typed(piece->terms, DTYPE_I64, SHAPE(piece->most_rows, 2)),
+                     [SUM_ROWS_STARTS] = typed(piece->starts, DTYPE_I64, SHAPE(piece->most_rows + 1)),
+                     [SUM_ROWS_SUMS] = sums};
+    Operand squares[] = {[ROW_SQUARES_SUMS] = sums,
+                         [ROW_SQUARES_ROWS] = rows,
+                         [ROW_SQUARES_TOTAL] = typed(piece->squares, DTYPE_F64, SHAPE(1))};
+    Operand update[] = {[UPDATE_ROWS_SETTINGS] = floats(piece->settings, 0, sizeof(UpdateSettings) / sizeof(float)),
+                        [UPDATE_ROWS_SUMS] = sums,
+                        [UPDATE_ROWS_ROWS] = rows,
+                        [UPDATE_ROWS_WEIGHT] = tensor_at(piece->weight, 0, table),
+                        [UPDATE_ROWS_STATE] =
+                            tensor_at(piece->state, 0, optimizer_state_count(&piece->params) ? table : SHAPE(0))};
+    Kernel updating = {.name = "UpdateRows",
+                       .params = arena_copy(&executable->arena, &piece->params, sizeof piece->params),
+                       .input_count = 3,
+                       .output_count = 2};
+    append(programs, &programs->sum_squares,
+           make_launch(executable, piece->name, (Kernel){.name = "SumRows", .input_count = 3, .output_count = 1}, sum));
+    append(programs, &programs->sum_squares,
+           make_launch(executable, piece->name, (Kernel){.name = "RowSquares", .input_count = 2, .output_count = 1},
+                       squares));
+    append(programs, &programs->apply, make_launch(executable, piece->name, updating, update));
 }
 
 // The last operand is the output.

@@ -43,6 +43,14 @@ typedef struct AveragedPiece {
     Address share; // one float
 } AveragedPiece;
 
+// A table whose gradient is a list of rows. See runtime/kernels/sparse.h for the operands.
+typedef struct SparsePiece {
+    const char *name;
+    int64_t table_rows, width, most_rows;
+    Address values, terms, starts, rows, sums, squares, weight, state, settings;
+    UpdateParams params;
+} SparsePiece;
+
 // How many values of state the optimizer keeps for each weight.
 int optimizer_state_count(const UpdateParams *params);
 static inline bool optimizer_finds_direction(OptimizerKind kind) {
@@ -53,5 +61,7 @@ int64_t muon_scratch_floats(int64_t rows, int64_t columns);
 // All slots but SLOT_CONSTANTS are the caller's, below `slot_count`.
 void update_begin(UpdatePrograms *programs, int slot_count);
 void update_add_piece(UpdatePrograms *programs, const UpdatePiece *piece);
+// Its sums are made in `sum_squares`, too.
+void update_add_table(UpdatePrograms *programs, const SparsePiece *piece);
 void update_add_matrix(UpdatePrograms *programs, const MuonMatrix *matrix);
 void update_add_average(UpdatePrograms *programs, const AveragedPiece *piece);

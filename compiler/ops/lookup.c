@@ -46,7 +46,7 @@ static void scatter_add_gradient(Builder *b, const Node *node, Tensor *const dy[
     dx[0] = emit_gather(b, dy[0], node->inputs[1], ((const LookupParams *)node->params)->axis);
 }
 
-static const Op op_scatter_add = {"ScatterAdd", .infer = infer_scatter_add, .gradient = scatter_add_gradient};
+const Op op_scatter_add = {"ScatterAdd", .infer = infer_scatter_add, .gradient = scatter_add_gradient};
 
 Tensor *emit_scatter_add(Builder *b, Tensor *updates, Tensor *indices, int64_t axis, int64_t size) {
     LookupParams params = {axis, size};

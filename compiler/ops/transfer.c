@@ -16,7 +16,8 @@ static void infer_store(Builder *b, Node *node) {
 }
 
 static void describe_store(const Node *node, Text *text) {
-    static const char *const kinds[] = {"loss", "score", "output", "anchor", "statistic"};
+    static const char *const kinds[] = {"loss",        "score",         "output",   "anchor",
+                                        "row numbers", "row gradients", "statistic"};
     text_add(text, "%s", kinds[((const Result *)node->params)->kind]);
 }
 
@@ -68,6 +69,11 @@ void emit_loss_store(Builder *b, Tensor *losses, int term, Tensor *const *stream
     for (int i = 0; i < stream_count; i++) inputs[i] = streams[i];
     inputs[stream_count] = losses;
     emit_store(b, inputs, stream_count + 1, (Result){.kind = RESULT_LOSS, .index = term});
+}
+
+void emit_sparse_gradient(Builder *b, Tensor *numbers, Tensor *gradients, int parameter, int lookup) {
+    emit_store(b, &numbers, 1, (Result){.kind = RESULT_ROW_NUMBERS, .index = parameter, .lookup = lookup});
+    emit_store(b, &gradients, 1, (Result){.kind = RESULT_ROW_GRADIENTS, .index = parameter, .lookup = lookup});
 }
 
 void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum) {

@@ -19,3 +19,5 @@ void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum);
 void emit_accumulate(Builder *b, Tensor *gradient, int parameter, GradientKind kind);
 // A RESULT_LOSS, whose stage is also made to load those streams, so that its host can count the term's items in them.
 void emit_loss_store(Builder *b, Tensor *losses, int term, Tensor *const *streams, int stream_count);
+// In place of emit_accumulate, for one lookup of a table: the rows that it read, and their gradients.
+void emit_sparse_gradient(Builder *b, Tensor *numbers, Tensor *gradients, int parameter, int lookup);

@@ -15,6 +15,11 @@ void list_parameter_uses(Builder *b, void *place_work) {
             const Tensor *source = tensor_viewed(node->inputs[i]);
             if (source->kind == TENSOR_VARIABLE) uses[source->index].on_stage[node->origin.stage] = true;
         }
+        const Result *result = node->op == &op_host_store ? node->params : NULL;
+        if (result && result->kind == RESULT_ROW_GRADIENTS && result->lookup == 0) {
+            uses[result->index].is_sparse = true;
+            uses[result->index].gradient_stage[GRADIENT_DENSE] = node->origin.stage;
+        }
         if (node->op != &op_accumulate) continue;
         int slot = (int)node->outputs[0]->address.slot;
         ParameterUse *use = &uses[parameter_of_slot(slot)];

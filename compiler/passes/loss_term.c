@@ -58,6 +58,27 @@ Tensor *emit_sums_by_sample(Builder *b, const Term *term, Tensor *x) {
     return emit_reshape(b, emit_reduce(b, REDUCE_SUM, rows, 1U << 1), SHAPE(samples));
 }
 
+// Of that shape, whose samples each start with their rows: false for padding. NULL for a target of one size.
+static Tensor *real_rows(Builder *b, const Term *term, Shape shape) {
+    const char *name = term->spec->padding_mask;
+    if (!name) return NULL;
+    Shape stored = term->compiled->request.streams[stream_index(term, name)].shape;
+    Tensor *mask = find_stream(b, term, name);
+    if (!mask) mask = add_stream(b, term, name, DTYPE_BOOL, stored);
+    int64_t rows = shape_count(stored);
+    REQUIRE(b, shape_count(shape) % rows == 0,
+            "the target \"%s\" is padded to %" PRId64
+            " rows, which do not fit the output's %s; it must have the lengths of its output",
+            term->spec->target, stored.dims[1], shape_text(shape).chars);
+    return emit_reshape(
+        b, emit_expand(b, emit_reshape(b, mask, SHAPE(rows, 1)), SHAPE(rows, shape_count(shape) / rows)), shape);
+}
+
+// 0 takes the place of what is missing or padding, so that no NaN reaches a gradient.
+static Tensor *known_part(Builder *b, const Term *term, Tensor *x) {
+    return term->is_known ? MAP(b, WHERE, term->is_known, x, emit_float(b, 0)) : x;
+}
+
 // Moves each sequence's values toward its start, and fills the positions that are left over at its end. Cutting the
 // logits instead would copy the largest tensor of a language model.
 static Tensor *shifted(Builder *b, const Term *term, Tensor *x, Tensor *filler) {
@@ -76,6 +97,8 @@ static Tensor *read_labels(Builder *b, const Term *term) {
     StreamUse *use = &term->compiled->streams[stream_index(term, spec->target)];
     use->limit = use->limit ? min64(use->limit, term->use->classes) : term->use->classes;
     use->counted = "classes";
+    Tensor *is_real = real_rows(b, term, labels->shape);
+    if (is_real) labels = MAP(b, WHERE, is_real, labels, emit_integer(b, spec->ignore_index));
     if (!spec->shift) return labels;
     int64_t positions = labels->shape.rank > 1 ? tensor_dim(labels, -1) : tensor_count(labels) / samples_of(term);
     REQUIRE(b, spec->shift < positions,
@@ -133,6 +156,11 @@ static Tensor *losses_of_distributions(Builder *b, Term *term, Shape as_output) 
     REQUIRE(b, !spec->shift, "loss.shift moves labels, but loss.target \"%s\" has a share for each class",
             spec->target);
     Tensor *shares = term->target = emit_move_axis(b, target_as(b, term, DTYPE_F32, as_output), spec->axis, -1);
+    REQUIRE(
+        b, !spec->skips_missing,
+        "the target \"%s\" has a share for each class, so missing = \"skip\" cannot leave one out; use loss.weights",
+        spec->target);
+    term->is_known = real_rows(b, term, shape_remove(shares->shape, shares->shape.rank - 1));
     if (spec->label_smoothing != 0)
         shares = emit_shifted(b, emit_scaled(b, shares, 1 - spec->label_smoothing),
                               spec->label_smoothing / (double)term->use->classes);
@@ -172,7 +200,13 @@ static Tensor *norms(Builder *b, const Term *term, Tensor *x) {
 }
 
 static Tensor *distances(Builder *b, Term *term) {
-    Tensor *y = term->output, *target = term->target = target_as(b, term, DTYPE_F32, y->shape);
+    Tensor *given = target_as(b, term, DTYPE_F32, term->output->shape);
+    term->is_known = real_rows(b, term, given->shape);
+    if (term->spec->skips_missing) {
+        Tensor *is_there = MAP(b, NOT, MAP(b, IS_NAN, given));
+        term->is_known = term->is_known ? MAP(b, AND, term->is_known, is_there) : is_there;
+    }
+    Tensor *y = term->output = known_part(b, term, term->output), *target = term->target = known_part(b, term, given);
     LossKind kind = term->spec->kind;
     if (kind == LOSS_BINARY_CROSS_ENTROPY)
         return MAP(b, ADD, MAP(b, MUL, y, MAP(b, SUB, emit_float(b, 1), target)), MAP(b, SOFTPLUS, MAP(b, NEG, y)));
@@ -218,6 +252,10 @@ static Tensor *read_weights(Builder *b, const Term *term, Shape losses) {
     Tensor *stream = find_stream(b, term, name);
     if (!stream) stream = add_stream(b, term, name, DTYPE_F32, stored);
     term->use->weights = shape_remove(stream->shape, 0);
+    bool goes_along_rows =
+        term->compiled->request.streams[stream_index(term, name)].marks_rows && term->use->weights.rank == 1;
+    while (goes_along_rows && term->use->weights.rank < term->use->losses.rank)
+        term->use->weights = shape_insert(term->use->weights, term->use->weights.rank, 1);
     REQUIRE(b, align_weights(&term->use->weights, term->use->losses),
             "loss.weights \"%s\" has samples of %s, which do not broadcast against a sample's losses, %s", name,
             shape_text(shape_remove(stream->shape, 0)).chars, shape_text(term->use->losses).chars);
@@ -228,10 +266,11 @@ static Tensor *read_weights(Builder *b, const Term *term, Shape losses) {
 }
 
 static void store_losses(Builder *b, const Term *term) {
-    Tensor *counted[2];
+    Tensor *counted[3];
     int count = 0;
-    if (term->use->has_labels) counted[count++] = find_stream(b, term, term->spec->target);
-    if (term->weights) counted[count++] = find_stream(b, term, term->spec->weights);
+    if (term->use->has_labels || term->spec->skips_missing) counted[count++] = find_stream(b, term, term->spec->target);
+    if (term->spec->weights) counted[count++] = find_stream(b, term, term->spec->weights);
+    if (term->spec->padding_mask) counted[count++] = find_stream(b, term, term->spec->padding_mask);
     emit_loss_store(b, term->sums, term->index, counted, count);
 }
 
@@ -254,6 +293,8 @@ void emit_term_losses(Builder *b, Term *term) {
                 "the output %s has no classes for each sample; see loss.axis", shape_text(y->shape).chars);
         term->use->losses = shape_remove(with_axis_of_samples(term, losses->shape), 0);
         if (term->spec->weights) term->weights = read_weights(b, term, losses->shape);
+        if (term->is_known && term->spec->kind != LOSS_RELATIVE_L2)
+            term->weights = known_part(b, term, term->weights ? term->weights : emit_float(b, 1));
         term->sums = emit_sums_by_sample(b, term, term->weights ? MAP(b, MUL, losses, term->weights) : losses);
     }
     store_losses(b, term);

@@ -13,7 +13,8 @@ typedef struct Term {
     Tensor *output, *target; // a cross entropy's have their classes last
     Tensor *labels;          // in place of `target`, and shifted
     Tensor *hits;            // for labels, when evaluating
-    Tensor *weights;         // of the losses' shape
+    Tensor *is_known;        // bools for the elements of the labels or the target, or NULL where all are
+    Tensor *weights;         // of the losses' shape, and 0 for what is not known
     Tensor *sums;            // of each sample's weighted losses
 } Term;
 

@@ -21,6 +21,7 @@ void find_statistics(Builder *b, void *unused);
 void place_noise(Builder *b, void *model_work);
 void join_reshapes(Builder *b, void *unused);
 void remove_dead_nodes(Builder *b, void *unused);
+void keep_lookups_sparse(Builder *b, void *model_work);
 void fold_constants(Builder *b, void *unused);
 void lower_precision(Builder *b, void *model_work);
 void describe_streams(Builder *b, void *model_work);

@@ -91,6 +91,8 @@ static void score_distances(Builder *b, const Term *term) {
         weights = emit_unsqueeze(b, weights, 1);
         miss = emit_reshape(b, miss, SHAPE(tensor_count(weights), tensor_count(miss) / tensor_count(weights)));
     }
+    if (term->is_known)
+        weights = MAP(b, WHERE, emit_reshape(b, term->is_known, miss->shape), weights, emit_float(b, 0));
     store_sums(b, term, SCORE_ITEMS, emit_expand(b, weights, miss->shape));
     store_sums(b, term, SCORE_ABSOLUTE_ERROR, MAP(b, MUL, MAP(b, ABS, miss), weights));
     store_sums(b, term, SCORE_SQUARED_ERROR, MAP(b, MUL, MAP(b, MUL, miss, miss), weights));

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/folder.h"
-#include "base/tensor_files.h"
 #include "orchestrator/api/model.h"
 #include "orchestrator/api/run.h"
 #include "orchestrator/plan/image_streams.h"
@@ -96,11 +95,10 @@ static Error *predict(tutti_run *run) {
     Trainer *predictor;
     TRY(trainer_for_predicting(run->trainer, &predictor));
     TRY(create_folder(run));
-    TRY(trainer_predict(predictor, path_join(&run->arena, folder, "predictions"), &run->arena, &names));
+    TRY(trainer_predict(predictor, &run->arena, &names));
     Error *error = NULL;
-    const char **files = paths_for_tensors(&run->arena, "predictions", names.items, names.count);
     for (int i = 0; i < names.count; i++) {
-        const char *file = files[i];
+        const char *file = names.items[i];
         LIST_PUSH(&run->arena, paths, path_join(&run->arena, folder, file));
         if (!run->facts.rank) error = error_first(error, run_folder_claim(folder, file));
     }

@@ -72,12 +72,20 @@ static void print_timetable(const Forecast *forecast) {
     printf("idle share: %.1f%%\n\n", 100 * simulation->idle_share);
 }
 
+static void print_buckets(const Blueprint *blueprint) {
+    Text sizes = {0};
+    buckets_describe(&blueprint->buckets[SPLIT_TRAIN], &sizes);
+    if (sizes.length) printf("buckets: %s rows; the work below is that of the largest\n", sizes.chars);
+    text_free(&sizes);
+}
+
 static void print_text(const Forecast *forecast, int ranks, int suggested) {
     const Blueprint *blueprint = &forecast->blueprint;
     const Job *job = blueprint->job;
     printf("layout: replicas %d x stages %d\n", blueprint->layout.replicas, blueprint->layout.stages);
     printf("%" PRId64 " steps, each of %" PRId64 " micro-batches of %" PRId64 " in %" PRId64 " lanes\n",
            blueprint->steps, blueprint->tree.micro_batches, job->batch.micro, blueprint->tree.lanes);
+    print_buckets(blueprint);
     print_ranks(forecast, ranks);
     if (blueprint->layout.stages > 1) print_timetable(forecast);
     if (suggested)

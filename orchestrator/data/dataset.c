@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 
 #include "orchestrator/data/image_source.h"
+#include "orchestrator/data/ragged.h"
 #include "orchestrator/data/stream.h"
 
 // Every rank reads this much of a dataset at the start, at most, so data of any size starts soon.
@@ -20,6 +21,7 @@ struct Dataset {
     Allowance allowance;
     Stream *streams;     // a skipped one has no spec
     FeedBuffer *buffers; // by stream; they serve those that have a feed
+    Ragged *ragged;      // by stream; only those of different sizes have a spec
     int stream_count;
     int64_t first, count;  // this split's part of the files' samples
     int64_t spread_over;   // 0, or the files' samples, where the held-out ones lie evenly among them
@@ -70,12 +72,21 @@ static int most_open_files(void) {
     return limit.rlim_cur / SHARE < MOST ? (int)(limit.rlim_cur / SHARE) : MOST;
 }
 
+static Error *open_ragged(Dataset *dataset, int index, const char *pattern, int most_open, SourceContext context) {
+    SourceContext of_lengths = context;
+    of_lengths.spec = ragged_lengths_spec(&dataset->arena, context.spec);
+    TRY(blame_key(dataset, context.spec, "lengths", stream_open(&dataset->streams[index], pattern, 1, of_lengths)));
+    return blame(dataset, context.spec,
+                 ragged_open(&dataset->ragged[index], &dataset->streams[index], most_open, context));
+}
+
 static Error *open_stream(Dataset *dataset, int index) {
     const StreamSpec *spec = &dataset->job->data.streams.items[index];
     const Feed *feed = spec->feeds[dataset->files];
     const char *pattern = feed ? "the fed data" : spec->files[files_of(dataset, spec)];
     dataset->buffers[index].feed = feed;
     dataset->streams[index].spec = spec;
+    if (stream_is_ragged(spec)) dataset->ragged[index].spec = spec;
     if (!pattern && spec->fill) return NULL;
     if (!pattern) return blame(dataset, spec, error_input("missing; give this stream a file, or `fill`"));
     SourceContext context = {.spec = spec,
@@ -85,6 +96,7 @@ static Error *open_stream(Dataset *dataset, int index) {
                              .buffer = dataset_feed_buffer(dataset, index),
                              .allowance = &dataset->allowance};
     int most_open = max_int(most_open_files() / dataset->stream_count, 1);
+    if (spec->lengths) return open_ragged(dataset, index, pattern, most_open, context);
     return blame(dataset, spec, stream_open(&dataset->streams[index], pattern, most_open, context));
 }
 
@@ -237,6 +249,7 @@ Error *dataset_open(const Job *job, Split split, const bool *skipped, Dataset **
     opened->streams = ARENA_NEW(&opened->arena, Stream, opened->stream_count);
     opened->buffers = ARENA_NEW(&opened->arena, FeedBuffer, opened->stream_count);
     opened->augmenters = ARENA_NEW(&opened->arena, Augmenter, opened->stream_count);
+    opened->ragged = ARENA_NEW(&opened->arena, Ragged, opened->stream_count);
     Error *error = open_streams(opened, split, skipped);
     if (error) dataset_close(opened);
     *dataset = error ? NULL : opened;
@@ -255,6 +268,7 @@ void dataset_close(Dataset *dataset) {
         augmenter_close(&dataset->augmenters[i]);
     }
     for (int i = 0; i < dataset->stream_count; i++) stream_close(&dataset->streams[i]);
+    for (int i = 0; i < dataset->stream_count; i++) ragged_close(&dataset->ragged[i]);
     scratch_close(&dataset->scratch);
     arena_free(&dataset->arena);
     free(dataset);
@@ -279,9 +293,22 @@ const char *dataset_image_name(const Dataset *dataset, int stream, int64_t sampl
 
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape) {
     if (!dataset->streams[stream].pattern) return false;
-    *dtype = dataset->streams[stream].dtype;
-    *shape = stream_shape(&dataset->streams[stream]);
+    const Stream *stored = dataset->ragged[stream].spec ? &dataset->ragged[stream].rows : &dataset->streams[stream];
+    *dtype = stored->dtype;
+    *shape = stream_shape(stored);
     return true;
+}
+
+// The stream that gives this one its lengths.
+static const Ragged *sized_by(const Dataset *dataset, int stream) {
+    const char *like = dataset->ragged[stream].spec->like;
+    return &dataset->ragged[like ? job_stream(dataset->job, like) : stream];
+}
+
+bool dataset_has_lengths(const Dataset *dataset, int stream) { return dataset->ragged[stream].spec != NULL; }
+
+int64_t dataset_length(const Dataset *dataset, int stream, int64_t sample) {
+    return ragged_length(sized_by(dataset, stream), sample_in_files(dataset, sample));
 }
 
 static Error *check_per_channel(const Numbers *numbers, Shape shape) {
@@ -294,13 +321,33 @@ static Error *check_per_channel(const Numbers *numbers, Shape shape) {
 
 void dataset_warn(const Dataset *dataset, Warnings *warnings) {
     for (int i = 0; i < dataset->stream_count; i++) {
-        const Warnings *own = &dataset->streams[i].warnings;
+        const Warnings *own =
+            dataset->ragged[i].spec ? &dataset->ragged[i].rows.warnings : &dataset->streams[i].warnings;
         for (int j = 0; j < own->list.count; j++)
             warnings_add(warnings, own->list.items[j].kind, "%s", own->list.items[j].message);
     }
 }
 
+static Error *bind_ragged(Dataset *dataset, Ragged *ragged, const SampleFormat *format) {
+    Shape scaled = ragged->spec->like ? (Shape){0} : ragged_row_shape(format);
+    TRY(blame_key(dataset, ragged->spec, "scale", check_per_channel(&ragged->spec->scale, scaled)));
+    TRY(blame_key(dataset, ragged->spec, "shift", check_per_channel(&ragged->spec->shift, scaled)));
+    return blame(dataset, ragged->spec, ragged_bind(ragged, &dataset->arena, format));
+}
+
+Error *dataset_read_padded(Dataset *dataset, int stream, const int64_t *samples, int64_t count, int64_t rows,
+                           void *values) {
+    Ragged *ragged = &dataset->ragged[stream];
+    for (int64_t i = 0; i < count; i++) {
+        void *sample = (char *)values + i * rows * ragged->row_bytes;
+        TRY(blame(dataset, ragged->spec,
+                  ragged_read(ragged, sized_by(dataset, stream), sample_in_files(dataset, samples[i]), rows, sample)));
+    }
+    return NULL;
+}
+
 Error *dataset_bind(Dataset *dataset, int stream, const SampleFormat *format) {
+    if (dataset->ragged[stream].spec) return bind_ragged(dataset, &dataset->ragged[stream], format);
     const StreamSpec *spec = dataset->streams[stream].spec;
     TRY(blame_key(dataset, spec, "scale", check_per_channel(&spec->scale, format->shape)));
     TRY(blame_key(dataset, spec, "shift", check_per_channel(&spec->shift, format->shape)));
@@ -350,6 +397,8 @@ Error *dataset_normalize(Dataset *dataset, int stream, const Normalization *norm
 }
 
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values) {
+    if (dataset->ragged[stream].spec)
+        return dataset_read_padded(dataset, stream, samples, count, dataset->ragged[stream].bound_rows, values);
     Stream *read = &dataset->streams[stream];
     if (!dataset->spread_over && !pixels_of(read) && !stream_augments(read->spec))
         return blame(dataset, read->spec, stream_read(read, dataset->first, samples, count, values));

@@ -31,6 +31,11 @@ const char *dataset_image_name(const Dataset *dataset, int stream, int64_t sampl
 // The type and shape of a sample as stored, after `transpose`. False for a `fill` stream, which takes any shape.
 bool dataset_stored_as(const Dataset *dataset, int stream, DType *dtype, Shape *shape);
 
+// For samples of different sizes, that shape is a row's, and this is a sample's number of rows. Any thread may ask.
+int64_t dataset_length(const Dataset *dataset, int stream, int64_t sample);
+// Whether they were read: not for samples of one size, nor for a stream that was skipped.
+bool dataset_has_lengths(const Dataset *dataset, int stream);
+
 // What a stream's consumer wants.
 typedef struct SampleFormat {
     DType dtype; // F32, I64 or BOOL
@@ -40,6 +45,7 @@ typedef struct SampleFormat {
     bool has_exception;
     int64_t exception; // allowed outside that range: loss.ignore_index
     Shape declared;    // for advice: `shape` as the model declares it, with -1 for any size; or {0}
+    int64_t rows;      // for samples of different sizes: how many rows `shape` has room for
 } SampleFormat;
 
 // Checks that the stream can be delivered so, and remembers the format. May be called again with another.
@@ -56,5 +62,8 @@ void dataset_warn(const Dataset *dataset, Warnings *warnings);
 // names the file and the sample, and so is a file that has changed. Only images allocate memory. One thread at a time
 // may read a dataset.
 Error *dataset_read(Dataset *dataset, int stream, const int64_t *samples, int64_t count, void *values);
+// The same for samples of different sizes, padded to `rows` in place of the format's own, which are no fewer.
+Error *dataset_read_padded(Dataset *dataset, int stream, const int64_t *samples, int64_t count, int64_t rows,
+                           void *values);
 // One sample, with `scale` and `shift` applied in float32. The hashes in stored checkpoints are of such values.
 Error *dataset_read_to_hash(Dataset *dataset, int stream, int64_t sample, void *values);

@@ -123,6 +123,19 @@ static Error *fill_group(Job *job, Purpose purpose, const KeyGroup *group) {
     return NULL;
 }
 
+// What the loss must leave out of a target.
+static void complete_term(Job *job, LossSpec *term) {
+    int target = job_stream(job, term->target);
+    if (target < 0) return;
+    term->skips_missing = job->data.streams.items[target].missing == MISSING_SKIP;
+    if (!stream_is_ragged(&job->data.streams.items[target])) return;
+    const char *like = job->data.streams.items[target].like;
+    term->padding_mask = arena_format(&job->arena, "(real rows of %s)", term->target);
+    StreamSpec mask = {
+        .name = term->padding_mask, .fill = FILL_MASK, .like = like ? like : term->target, .is_implicit = true};
+    if (job_stream(job, mask.name) < 0) LIST_PUSH(&job->arena, job->data.streams, mask);
+}
+
 static void complete_lists(Job *job) {
     for (StreamSpec *s = job->data.streams.items; s < job->data.streams.items + job->data.streams.count; s++)
         s->key = s->keys.count ? s->keys.items[0] : NULL;
@@ -136,5 +149,7 @@ static void complete_lists(Job *job) {
 Error *job_fill(Job *job, Purpose purpose) {
     TRY(fill_group(job, purpose, &(KeyGroup){&job_root, "", config_root_setting(&job->origins->config), (char *)job}));
     complete_lists(job);
+    if (purpose == PURPOSE_PREDICT) return NULL;
+    for (int i = 0; i < job->loss.terms.count; i++) complete_term(job, &job->loss.terms.items[i]);
     return NULL;
 }

@@ -89,7 +89,9 @@ bool job_has_target(const Job *job, const char *stream) {
 
 bool job_loss_reads(const Job *job, const char *stream) {
     for (int i = 0; i < job->loss.terms.count; i++)
-        if (is_named(job->loss.terms.items[i].weights, stream)) return true;
+        if (is_named(job->loss.terms.items[i].weights, stream) ||
+            is_named(job->loss.terms.items[i].padding_mask, stream))
+            return true;
     return job_has_target(job, stream);
 }
 

@@ -61,6 +61,9 @@ static inline bool stream_has_samples(const StreamSpec *stream, Split split) {
     return !stream->whole && (stream->files[split] || stream->feeds[split]);
 }
 
+// Whether its samples differ in their number of rows.
+static inline bool stream_is_ragged(const StreamSpec *stream) { return stream->lengths || stream->like; }
+
 typedef struct GroupedSpec {
     const char *name; // a pattern
     int64_t size, stride;
@@ -200,7 +203,7 @@ const char *loss_kind_name(LossKind kind);
 const char *loss_key(Arena *arena, const LossSpec *term, const char *key);
 // The index of the stream with that name, or -1. The name may be NULL.
 int job_stream(const Job *job, const char *name);
-// Whether a term of the loss has that stream as its target; and as its target or its weights.
+// Whether a term of the loss has that stream as its target; and as its target, its weights or its mask.
 bool job_has_target(const Job *job, const char *stream);
 bool job_loss_reads(const Job *job, const char *stream);
 

@@ -10,5 +10,9 @@ Error *job_override(Job *job, const char *assignment);
 Error *job_fill(Job *job, Purpose purpose);
 // Checks keys against each other.
 Error *job_check(const Job *job, Purpose purpose);
+// The part of job_check that is about data.streams.
+Error *job_check_streams(const Job *job, Arena *arena);
+// As in "data.streams.x.offset".
+const char *stream_key(Arena *arena, const StreamSpec *stream, const char *key);
 // As far as batch.micro and batch.lanes are known.
 Error *job_check_batch(const Job *job);

@@ -19,6 +19,8 @@ static void write_members(Writer *writer, const Key *group, const char *path, co
 static void write_list(Writer *writer, const Key *key, const char *path, const void *field, int indent) {
     Entries entries;
     memcpy(&entries, field, sizeof entries);
+    if (field == &writer->job->data.streams) // tutti's own come last
+        while (entries.count && writer->job->data.streams.items[entries.count - 1].is_implicit) entries.count--;
     if (!entries.count) return;
     text_add(writer->text, "%*s%s = (\n", indent, "", key->name);
     for (int i = 0; i < entries.count; i++) {

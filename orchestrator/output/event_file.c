@@ -167,7 +167,7 @@ Error *event_file_add_step(const EventFile *file, const StepReport *report, doub
                         {"speed/step_ms", 1e3 * seconds},
                         {"speed/samples_per_s", (double)report->samples / fmax(seconds, 1e-9)}};
     TRY(write_scalars(file, report->step, scalars, COUNT_OF(scalars)));
-    return write_extra_fields(file, report->step, "train", &report->terms);
+    return write_extra_fields(file, report->step, "train", &report->more);
 }
 
 Error *event_file_add_scores(const EventFile *file, int64_t step, const Scores *scores) {

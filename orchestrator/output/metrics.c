@@ -110,7 +110,7 @@ Error *metrics_add_step(Metrics *metrics, const StepReport *report, double secon
     line->length = 0;
     text_add(line, "{\"step\": %" PRId64 ", \"epoch\": %" PRId64 ", \"loss\": %s", report->step, report->epoch,
              number(report->loss).chars);
-    add_extra_fields(line, &report->terms);
+    add_extra_fields(line, &report->more);
     text_add(line, ", \"lr\": %s, \"grad_norm\": %s, \"step_ms\": %.4f, \"samples_per_s\": %.6g}\n",
              number(report->learning_rate).chars, number(report->gradient_norm).chars, 1e3 * seconds,
              (double)report->samples / fmax(seconds, 1e-9));

@@ -7,7 +7,6 @@
 
 #include "compiler/onnx/diagnosis.h"
 #include "compiler/onnx/tensor_names.h"
-#include "orchestrator/job/metric_names.h"
 #include "orchestrator/plan/drawn_weights.h"
 #include "orchestrator/plan/image_streams.h"
 #include "orchestrator/plan/kept_outputs.h"
@@ -15,6 +14,7 @@
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/progress_check.h"
 #include "orchestrator/plan/streams.h"
+#include "orchestrator/plan/variants.h"
 #include "orchestrator/plan/weights.h"
 
 // Bad input unless the name, or with `is_pattern` the pattern, fits one of the model's tensors.
@@ -56,6 +56,10 @@ static const bool *streams_to_skip(Blueprint *blueprint) {
         bool holds_out = !has_eval_files && stream_has_samples(stream, SPLIT_TRAIN);
         skipped[i] = model_input(&blueprint->model, stream->name) < 0 && !holds_out;
     }
+    for (int i = 0; i < job->data.streams.count; i++) {
+        int like = job_stream(job, job->data.streams.items[i].like);
+        if (like >= 0 && !skipped[i]) skipped[like] = false;
+    }
     return skipped;
 }
 
@@ -96,80 +100,6 @@ static Error *count_steps(Blueprint *blueprint) {
     blueprint->steps = job->train.steps;
     if (!job->train.steps && __builtin_mul_overflow(job->train.epochs, blueprint->steps_per_epoch, &blueprint->steps))
         return job_error(job, "train.epochs", "%" PRId64 " epochs have too many steps to count", job->train.epochs);
-    return NULL;
-}
-
-// Anchors on weights are gathered after the step, and the compiler never hears of them.
-static const char **graph_anchors(Blueprint *blueprint) {
-    const char **names = ARENA_NEW(&blueprint->arena, const char *, blueprint->job->anchors.count);
-    for (int i = 0; i < blueprint->job->anchors.count; i++) {
-        bool gradient;
-        const char *name = blueprint->job->anchors.items[i].name;
-        if (model_parameter(&blueprint->model, anchor_subject(name, &gradient)) < 0) names[i] = name;
-    }
-    return names;
-}
-
-static Mode mode_for(const Blueprint *blueprint, Split split) {
-    if (split == SPLIT_TRAIN) return MODE_TRAIN;
-    return blueprint->purpose == PURPOSE_PREDICT ? MODE_PREDICT : MODE_EVALUATE;
-}
-
-static Error *add_variant(Blueprint *blueprint, Split split, int64_t samples, const bool *trainable) {
-    const Job *job = blueprint->job;
-    Variant *variant = ARENA_NEW(&blueprint->arena, Variant, 1);
-    *variant = (Variant){
-        .index = blueprint->variants.count, .split = split, .mode = mode_for(blueprint, split), .samples = samples};
-    GraphRequest request = {.mode = variant->mode,
-                            .samples = samples,
-                            .stream_count = job->data.streams.count,
-                            .losses = job->loss.terms.items,
-                            .loss_count = blueprint->terms.count,
-                            .trainable = trainable,
-                            .stop_gradient = job->model.stop_gradient,
-                            .anchors = graph_anchors(blueprint),
-                            .anchor_count = split == SPLIT_TRAIN ? job->anchors.count : 0,
-                            .bf16 = job->train.precision == PRECISION_BF16,
-                            .verify = verification_is_on()};
-    for (EvalMetric m = 0; m < EVAL_METRIC_COUNT; m++) request.metrics[m] = job_wants_metric(job, m);
-    Placement placement = {.stages = blueprint->layout.stages,
-                           .rules = job->parallel.placement.items,
-                           .rule_count = job->parallel.placement.count,
-                           .like = blueprint->variants.count ? blueprint_main(blueprint) : NULL};
-    TRY(streams_shape(blueprint, split, samples, &request.streams));
-    LIST_PUSH(&blueprint->arena, blueprint->variants, variant);
-    TRY(compile_model(&blueprint->model, &request, &variant->compiled));
-    TRY(error_wrap(compile_place(&variant->compiled, &placement), "%s", job->path));
-    return samples == job->batch.micro ? streams_bind(blueprint, split, &variant->compiled) : NULL;
-}
-
-// A padded sample is left out of the loss, which is enough unless samples affect each other.
-static Error *check_padding(const Blueprint *blueprint, Split split, int64_t left) {
-    const Variant *variant = blueprint_variant(blueprint, split, left);
-    const Compiled *compiled = &variant->compiled;
-    bool mixes = false;
-    for (int i = 0; i < blueprint->terms.count; i++) mixes |= compiled->terms[i].is_one_number;
-    for (int i = 0; i < compiled->results.count; i++) mixes |= compiled->results.items[i].kind == RESULT_STATISTIC;
-    if (!mixes) return NULL;
-    return job_error(
-        blueprint->job, split == SPLIT_TRAIN ? "data.drop_last" : "data.streams",
-        "the last micro-batch has %" PRId64 " samples, but the model's batch size is fixed at %" PRId64
-        " and its samples affect each other, so it cannot be padded; export the model with a dynamic batch axis",
-        left, blueprint->model.fixed_batch);
-}
-
-static Error *compile_variants(Blueprint *blueprint, const bool *trainable) {
-    int64_t micro = blueprint->job->batch.micro;
-    for (Split split = 0; split < SPLIT_COUNT; split++) {
-        if (!blueprint->data[split]) continue;
-        int64_t left = split == SPLIT_TRAIN && blueprint->job->data.drop_last ? 0 : blueprint->samples[split] % micro;
-        TRY(add_variant(blueprint, split, micro, trainable));
-        if (!left) continue;
-        if (blueprint->model.fixed_batch)
-            TRY(check_padding(blueprint, split, left));
-        else
-            TRY(add_variant(blueprint, split, left, trainable));
-    }
     return NULL;
 }
 
@@ -269,38 +199,4 @@ void blueprint_close(Blueprint *blueprint) {
     measured_free(&blueprint->measured);
     model_close(&blueprint->model);
     arena_free(&blueprint->arena);
-}
-
-Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step) {
-    Batch batch = {.split = split, .samples = blueprint->samples[split]};
-    if (split == SPLIT_TRAIN) {
-        batch.step = step;
-        batch.epoch = (step - 1) / blueprint->steps_per_epoch;
-        batch.first = (step - 1) % blueprint->steps_per_epoch * blueprint->job->batch.global;
-        batch.samples = min64(blueprint->job->batch.global, batch.samples - batch.first);
-    }
-    batch.micro_batches = divide_up(batch.samples, blueprint->job->batch.micro);
-    return batch;
-}
-
-bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step) {
-    int64_t every = blueprint->job->train.eval_every ? blueprint->job->train.eval_every : blueprint->steps_per_epoch;
-    return blueprint->data[SPLIT_EVAL] && step > 0 && step % every == 0;
-}
-
-const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples) {
-    const Variant *smallest = NULL;
-    for (int i = 0; i < blueprint->variants.count; i++) {
-        const Variant *variant = blueprint->variants.items[i];
-        if (variant->split != split || variant->samples < samples) continue;
-        if (!smallest || variant->samples < smallest->samples) smallest = variant;
-    }
-    return smallest;
-}
-
-MicroBatch blueprint_micro_batch(const Blueprint *blueprint, const Batch *batch, int64_t index) {
-    int64_t micro = blueprint->job->batch.micro, samples = min64(micro, batch->samples - index * micro);
-    return (MicroBatch){.variant = blueprint_variant(blueprint, batch->split, samples),
-                        .first = batch->first + index * micro,
-                        .samples = samples};
 }

@@ -8,6 +8,7 @@
 #include "comm/lanes.h"
 #include "compiler/compiler.h"
 #include "orchestrator/data/dataset.h"
+#include "orchestrator/plan/buckets.h"
 #include "orchestrator/plan/layout.h"
 #include "orchestrator/plan/loss_terms.h"
 #include "orchestrator/plan/measured.h"
@@ -19,6 +20,7 @@ typedef struct Variant {
     Split split;
     Mode mode;
     int64_t samples;
+    const int64_t *rows; // by stream: what its samples are padded to, or 0 where they have one size
     Compiled compiled;
 } Variant;
 
@@ -44,12 +46,19 @@ typedef struct Weight {
 } Weight;
 
 static inline bool weight_is_trained(const Weight *weight) { return weight->use.gradient_stage[GRADIENT_DENSE] >= 0; }
+// A trained weight lies in its set, unless its gradient is sparse: see orchestrator/train/sparse_tables.h.
+static inline bool weight_is_in_set(const Weight *weight) {
+    return weight_is_trained(weight) && !weight->use.is_sparse;
+}
 static inline bool weight_is_grouped(const Weight *weight) { return weight->set != ORDINARY_SET; }
 // As users get it: a grouped weight has a first axis for its copies.
 static inline Shape weight_whole_shape(const Weight *weight) {
     return weight_is_grouped(weight) ? shape_insert(weight->shape, 0, weight->copies) : weight->shape;
 }
-static inline int64_t weight_blocks(const Weight *weight) { return divide_up(weight->count, NORM_BLOCK); }
+// A sparse gradient's squares come as one sum.
+static inline int64_t weight_blocks(const Weight *weight) {
+    return weight->use.is_sparse ? 1 : divide_up(weight->count, NORM_BLOCK);
+}
 
 // Where the weights come from. Training always opens with the starting ones, and a resume then loads its checkpoint.
 typedef enum WeightsOrigin { WEIGHTS_OF_START, WEIGHTS_OF_RUN, WEIGHTS_OF_CHECKPOINT } WeightsOrigin;
@@ -72,7 +81,9 @@ typedef struct Blueprint {
     LaneTree tree;
     bool micro_shapes_result; // the model mixes its samples, so another batch.micro would train something else
     LIST(Variant *) variants;
-    Weight *weights; // by parameter
+    Buckets buckets[SPLIT_COUNT];
+    const Variant **by_buckets[SPLIT_COUNT]; // for a full micro-batch, by combination
+    Weight *weights;                         // by parameter
     int weight_count;
     int64_t norm_blocks;
     Warnings *warnings; // the caller's, and only while the blueprint is being opened
@@ -102,11 +113,17 @@ static inline bool verification_is_on(void) { return getenv("TUTTI_VERIFY") != N
 static inline const Compiled *blueprint_main(const Blueprint *blueprint) {
     return &blueprint->variants.items[0]->compiled;
 }
-// The smallest variant that has room for that many samples of the split.
+// The variant with the least room that is enough for that many samples of the split, and with the largest buckets.
 const Variant *blueprint_variant(const Blueprint *blueprint, Split split, int64_t samples);
 // Whether the job asks for an evaluation after that step. One also follows the last step, but a longer run would not
 // have it.
 bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step);
+
+// A step's samples, sorted by size. Each thread needs its own.
+typedef struct BatchOrder {
+    int64_t epoch, first; // of the batch that it was last used for
+    SizedSample *samples; // NULL where the samples have one size
+} BatchOrder;
 
 // A run of samples: an optimizer step's, or all of the eval split.
 typedef struct Batch {
@@ -115,6 +132,7 @@ typedef struct Batch {
     int64_t epoch;          // from 0
     int64_t first, samples; // positions in the epoch's order
     int64_t micro_batches;
+    const BatchOrder *order; // see blueprint_sort_batch
 } Batch;
 
 typedef struct MicroBatch {
@@ -124,4 +142,14 @@ typedef struct MicroBatch {
 
 // `step` counts from 1, and means nothing for the eval split.
 Batch blueprint_batch(const Blueprint *blueprint, Split split, int64_t step);
+BatchOrder batch_order_make(const Blueprint *blueprint, Arena *arena);
+// Sorts a step's samples, if they differ in size. The batch then borrows the order. Do this before asking for its
+// samples.
+void blueprint_sort_batch(const Blueprint *blueprint, Batch *batch, BatchOrder *order);
+// The sample at that position of the batch's epoch.
+int64_t blueprint_sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position);
 MicroBatch blueprint_micro_batch(const Blueprint *blueprint, const Batch *batch, int64_t index);
+// The smallest combination of buckets that holds the samples from that position on.
+int blueprint_buckets_for(const Blueprint *blueprint, const Batch *batch, int64_t first, int64_t samples);
+// The share of the batch's rows that are padding.
+double blueprint_padding(const Blueprint *blueprint, const Batch *batch);

@@ -1,5 +1,7 @@
 #include "orchestrator/plan/loss_terms.h"
 
+#include <math.h>
+
 LossTerms loss_terms_of(Arena *arena, const Job *job) {
     LossTerms terms = {0};
     for (int i = 0; i < job->loss.terms.count; i++) {
@@ -7,7 +9,8 @@ LossTerms loss_terms_of(Arena *arena, const Job *job) {
         LossTerm term = {.index = i,
                          .spec = spec,
                          .target = job_stream(job, spec->target),
-                         .weights = job_stream(job, spec->weights)};
+                         .weights = job_stream(job, spec->weights),
+                         .padding_mask = job_stream(job, spec->padding_mask)};
         if (spec->name) {
             term.field = arena_format(arena, "loss/%s", spec->name);
             term.eval_field = arena_format(arena, "eval_loss/%s", spec->name);
@@ -18,7 +21,8 @@ LossTerms loss_terms_of(Arena *arena, const Job *job) {
 }
 
 bool term_is_counted_from(const LossTerm *term, const Compiled *compiled, int stream) {
-    return stream == term->weights || (stream == term->target && compiled->terms[term->index].has_labels);
+    bool reads_target = compiled->terms[term->index].has_labels || term->spec->skips_missing;
+    return stream == term->weights || stream == term->padding_mask || (stream == term->target && reads_target);
 }
 
 // A stream that the model reads too has the model's type.
@@ -45,12 +49,22 @@ static double label_weight(const LossSpec *spec, double label) {
     return has_weight ? (float)spec->class_weights.items[(int64_t)label] : 1;
 }
 
-static double count_labels(const LossTerm *term, const Compiled *compiled, int64_t labels, CountedValues values) {
+// Whether the loss of that number is of a real row. Each row has equally many.
+static bool is_real(const LossTerm *term, const Compiled *compiled, const void *mask, int64_t loss) {
+    const StreamUse *use = &compiled->streams[term->padding_mask];
+    int64_t rows = shape_count(use->shape) / compiled->request.samples;
+    return value_at(use, mask, loss / (shape_count(compiled->terms[term->index].losses) / rows)) != 0;
+}
+
+static double count_one_by_one(const LossTerm *term, const Compiled *compiled, int64_t losses, CountedValues values) {
     const TermUse *use = &compiled->terms[term->index];
     double count = 0;
-    for (int64_t i = 0; i < labels; i++) {
+    for (int64_t i = 0; i < losses; i++) {
         if (term->spec->shift && i % use->positions < term->spec->shift) continue;
-        double weight = label_weight(term->spec, value_at(&compiled->streams[term->target], values.targets, i));
+        if (term->padding_mask >= 0 && !is_real(term, compiled, values.padding_mask, i)) continue;
+        double target = values.targets ? value_at(&compiled->streams[term->target], values.targets, i) : 0;
+        if (isnan(target)) continue;
+        double weight = use->has_labels ? label_weight(term->spec, target) : 1;
         if (term->weights >= 0)
             weight *= value_at(&compiled->streams[term->weights], values.weights, index_of_weight(use, i));
         count += weight;
@@ -62,7 +76,9 @@ double term_count(const LossTerm *term, const Compiled *compiled, int64_t sample
     const TermUse *use = &compiled->terms[term->index];
     if (use->is_one_number) return 1;
     int64_t losses = samples * shape_count(use->losses);
-    if (use->has_labels) return count_labels(term, compiled, losses, values);
+    // A relative error is one for the whole sample, whatever is left out of it.
+    bool leaves_out = term->spec->kind != LOSS_RELATIVE_L2 && (term->padding_mask >= 0 || term->spec->skips_missing);
+    if (use->has_labels || leaves_out) return count_one_by_one(term, compiled, losses, values);
     if (term->weights < 0) return (double)losses;
     double sum = 0;
     for (int64_t i = 0, count = samples * shape_count(use->weights); i < count; i++)

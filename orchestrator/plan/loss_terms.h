@@ -9,7 +9,7 @@
 typedef struct LossTerm {
     int index;
     const LossSpec *spec;
-    int target, weights; // their streams, or -1
+    int target, weights, padding_mask; // their streams, or -1
     // Its fields in the metrics, or NULL for a loss that is not a list of terms.
     const char *field, *eval_field;
 } LossTerm;
@@ -20,13 +20,14 @@ LossTerms loss_terms_of(Arena *arena, const Job *job);
 
 // Otherwise the shapes tell.
 static inline bool term_is_counted_from_data(const LossTerm *term, const Compiled *compiled) {
-    return compiled->terms[term->index].has_labels || term->weights >= 0;
+    return compiled->terms[term->index].has_labels || term->weights >= 0 || term->padding_mask >= 0 ||
+           term->spec->skips_missing;
 }
 bool term_is_counted_from(const LossTerm *term, const Compiled *compiled, int stream);
 
 // A micro-batch's values of the streams that a term is counted from. The others may be NULL.
 typedef struct CountedValues {
-    const void *targets, *weights;
+    const void *targets, *weights, *padding_mask;
 } CountedValues;
 
 // The term's items among a micro-batch's first `samples`.

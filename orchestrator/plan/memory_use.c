@@ -19,6 +19,16 @@ enum {
 // A trained weight is padded to whole blocks, and so are its gradients and its state. Not all of that is touched.
 static const double PADDING_COPIES = 2.5;
 
+// Every rank gathers a step's rows. One that holds the table also sums them, and has all of its state.
+static void count_sparse_table(const StagePlan *plan, int parameter, MemoryUse *use) {
+    enum { BOOKKEEPING_BYTES = 64 }; // for each row
+    const Weight *weight = &plan->blueprint->weights[parameter];
+    int64_t rows = plan->blueprint->tree.micro_batches * rows_read_of(plan->blueprint, parameter);
+    use->bytes[MEMORY_GRADIENTS] += rows * (2 * weight->count / weight->shape.dims[0] * FLOAT + BOOKKEEPING_BYTES);
+    if (plan->places[parameter].offset >= 0)
+        use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * weight->count * FLOAT;
+}
+
 static void count_weights(const StagePlan *plan, int replica, int local_replicas, MemoryUse *use) {
     const Blueprint *blueprint = plan->blueprint;
     bool sharded = blueprint->job->parallel.shard_optimizer;
@@ -28,7 +38,8 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
         const Place *place = &plan->places[i];
         int64_t bytes = place->offset < 0 ? 0 : weight->count * FLOAT;
         use->bytes[MEMORY_WEIGHTS] += bytes;
-        if (!weight_is_trained(weight)) continue;
+        if (weight->use.is_sparse) count_sparse_table(plan, i, use);
+        if (!weight_is_in_set(weight)) continue;
         int arrays = blueprint->job->optimizer.ema > 0 ? 2 : 1; // the averages are kept as the weights are
         use->bytes[MEMORY_OPTIMIZER] += (arrays - 1) * bytes;
         if (sharded && !weight_is_grouped(weight)) use->shared += arrays * (bytes - bytes / local_replicas);
@@ -44,7 +55,7 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
     // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.
     int64_t borrowed = summed - summed / local_replicas;
     int64_t received = blueprint->layout.replicas > local_replicas ? summed / local_replicas : 0;
-    use->bytes[MEMORY_GRADIENTS] =
+    use->bytes[MEMORY_GRADIENTS] +=
         lane_buffers(blueprint->tree, replica, blueprint->layout.replicas) * summed + borrowed + received;
     use->shared += borrowed;
 }
@@ -83,7 +94,7 @@ static int64_t prepared_bytes(const StagePlan *plan) {
     }
     for (int i = 0; i < plan->blueprint->weight_count; i++) {
         const Weight *weight = &plan->blueprint->weights[i];
-        if (plan->places[i].offset < 0 || !weight_is_trained(weight)) continue;
+        if (plan->places[i].offset < 0 || !weight_is_in_set(weight)) continue;
         int64_t padding = (weight_blocks(weight) * NORM_BLOCK - weight->count) * FLOAT;
         bytes += UPDATE_BYTES + (int64_t)(PADDING_COPIES * (double)padding);
     }

@@ -31,7 +31,7 @@ static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective)
     Probe probe = {blueprint, blueprint->purpose == PURPOSE_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL, samples};
     GraphRequest request = blueprint_main(blueprint)->request;
     request.samples = samples;
-    Error *error = streams_shape(blueprint, probe.split, samples, &request.streams);
+    Error *error = streams_shape(blueprint, probe.split, samples, blueprint->variants.items[0]->rows, &request.streams);
     if (!error)
         error = objective_examine(&blueprint->model, &request, (SampleReader){read_spread_samples, &probe},
                                   &blueprint->arena, objective);

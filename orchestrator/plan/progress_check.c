@@ -18,8 +18,9 @@ static Error *check_auc(const Blueprint *blueprint) {
     const Job *job = blueprint->job;
     if (blueprint->purpose == PURPOSE_PREDICT || !job_wants_metric(job, EVAL_AUC)) return NULL;
     int term = first_term_with_target(job->loss.terms.items, job->loss.terms.count);
-    double items =
-        (double)blueprint->samples[SPLIT_EVAL] * (double)shape_count(blueprint_main(blueprint)->terms[term].losses);
+    if (!blueprint->data[SPLIT_EVAL]) return NULL;
+    const Variant *largest = blueprint_variant(blueprint, SPLIT_EVAL, job->batch.micro);
+    double items = (double)blueprint->samples[SPLIT_EVAL] * (double)shape_count(largest->compiled.terms[term].losses);
     if (items <= MOST_ITEMS) return NULL;
     return job_error(job, "train.metrics",
                      "\"auc\" would rank %.0f values, and the most is %d; evaluate on fewer samples", items,

@@ -35,6 +35,20 @@ int optimizer_states_of(const Weight *weight) {
     return optimizer_state_count(&params);
 }
 
+int64_t rows_read_of(const Blueprint *blueprint, int parameter) {
+    int64_t most = 0;
+    for (int v = 0; v < blueprint->variants.count; v++) {
+        const Compiled *compiled = &blueprint->variants.items[v]->compiled;
+        int64_t rows = 0;
+        for (int i = 0; i < compiled->results.count; i++) {
+            const Result *result = &compiled->results.items[i];
+            if (result->kind == RESULT_ROW_NUMBERS && result->index == parameter) rows += shape_count(result->shape);
+        }
+        most = max64(most, rows);
+    }
+    return most;
+}
+
 int64_t muon_scratch_of(const Weight *weight) {
     if (weight->rule->kind != OPTIMIZER_MUON) return 0;
     return muon_scratch_floats(weight->shape.dims[0], weight->count / weight->shape.dims[0]);
@@ -148,7 +162,7 @@ static void place_weights(StagePlan *plan) {
         const Weight *weight = &blueprint->weights[i];
         plan->places[i] = (Place){.offset = -1, .gradient_offsets = {-1, -1}};
         if (!weight->use.on_stage[plan->stage]) continue;
-        if (weight_is_trained(weight)) {
+        if (weight_is_in_set(weight)) {
             LIST_PUSH(&plan->arena, trained, weight);
         } else {
             plan->places[i].offset = plan->fixed_elements;

@@ -8,7 +8,7 @@
 
 // Where a weight lies on this stage. Offsets count floats.
 typedef struct Place {
-    int64_t offset; // of a trained weight within its set, and of any other among the fixed ones; -1 where not held
+    int64_t offset; // of a weight within its set, if it lies there, or else among the fixed ones; -1 where not held
     int64_t gradient_offsets[GRADIENT_KIND_COUNT]; // within the set; -1 where this stage does not sum that gradient
     int bucket, gradient_buckets[GRADIENT_KIND_COUNT];
 } Place;
@@ -62,3 +62,5 @@ UpdateParams update_params(const Weight *weight);
 int optimizer_states_of(const Weight *weight);
 // The floats that Muon works in; 0 for another optimizer.
 int64_t muon_scratch_of(const Weight *weight);
+// The most rows that one micro-batch reads of a table whose gradient is sparse.
+int64_t rows_read_of(const Blueprint *blueprint, int parameter);

@@ -89,11 +89,34 @@ static bool is_whole_input(Shape input, Shape stored) {
     return !fits_entry && axes_line_up(stored, input);
 }
 
-static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, const ModelInput *input, Shape *sample) {
+// As dataset_stored_as, with an axis for the rows of a sample that is padded.
+static bool stored_as(const Blueprint *blueprint, Split split, int stream, int64_t rows, DType *dtype, Shape *shape) {
+    bool has_file = dataset_stored_as(blueprint->data[split], stream, dtype, shape);
+    if (rows && shape->rank < MAX_RANK) *shape = shape_insert(*shape, 0, rows);
+    return has_file;
+}
+
+// Its one open axis is that of the rows.
+static Error *shape_like(Blueprint *blueprint, int stream, int64_t rows, Shape *sample) {
+    int open = 0;
+    for (int i = 0; i < sample->rank; i++) {
+        if (sample->dims[i] >= 0) continue;
+        sample->dims[i] = rows;
+        open++;
+    }
+    return open <= 1
+               ? NULL
+               : job_error(blueprint->job, key_of(blueprint, stream),
+                           "`like` gives the size of one axis, but the model's input has %d open ones beside the batch",
+                           open);
+}
+
+static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, int64_t rows, const ModelInput *input,
+                              Shape *sample) {
     const Job *job = blueprint->job;
     DType dtype;
     Shape stored = {0};
-    bool has_file = dataset_stored_as(blueprint->data[split], stream, &dtype, &stored);
+    bool has_file = stored_as(blueprint, split, stream, rows, &dtype, &stored);
     if (input->has_shape && (!input->shape.rank || (has_file && is_whole_input(input->shape, stored))))
         return no_batch_axis(blueprint, stream, input);
     if (input->has_shape && input->shape.dims[0] > 0 && input->shape.dims[0] != job->batch.micro)
@@ -102,6 +125,12 @@ static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, con
                          " samples; each input needs the same batch axis first",
                          shape_text(input->shape).chars, job->batch.micro);
     *sample = input->has_shape ? shape_remove(input->shape, 0) : stored;
+    if (rows && !has_file) return shape_like(blueprint, stream, rows, sample);
+    if (!has_file && !shape_is_valid(*sample) && blueprint->buckets[split].axis_count)
+        return job_error(job, key_of(blueprint, stream),
+                         "the model leaves the size of %s open, and samples differ in size; name the stream that it "
+                         "follows in `like`",
+                         shape_text(input->shape).chars);
     if (sample->rank < MAX_RANK && (has_file ? fit_sample(sample, stored) : borrow_sample(blueprint, split, sample)))
         return NULL;
     if (!has_file)
@@ -114,10 +143,11 @@ static Error *shape_of_sample(Blueprint *blueprint, Split split, int stream, con
 }
 
 // For a stream that only the loss reads, and that predicting may not have opened.
-static Error *describe_stored(Blueprint *blueprint, Split split, int index, int64_t samples, StreamInput *stream) {
+static Error *describe_stored(Blueprint *blueprint, Split split, int index, int64_t samples, int64_t rows,
+                              StreamInput *stream) {
     DType dtype = DTYPE_U8;
     Shape sample = {0};
-    if (blueprint->purpose != PURPOSE_PREDICT) dataset_stored_as(blueprint->data[split], index, &dtype, &sample);
+    if (blueprint->purpose != PURPOSE_PREDICT) stored_as(blueprint, split, index, rows, &dtype, &sample);
     if (sample.rank == MAX_RANK)
         return job_error(blueprint->job, key_of(blueprint, index), "a sample has %d axes, and the most is %d", MAX_RANK,
                          MAX_RANK - 1);
@@ -126,16 +156,18 @@ static Error *describe_stored(Blueprint *blueprint, Split split, int index, int6
     return NULL;
 }
 
-Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const StreamInput **result) {
+Error *streams_shape(Blueprint *blueprint, Split split, int64_t samples, const int64_t *rows,
+                     const StreamInput **result) {
     StreamInput *streams = ARENA_NEW(&blueprint->arena, StreamInput, blueprint->job->data.streams.count);
     for (int i = 0; i < blueprint->job->data.streams.count; i++) {
         streams[i].name = blueprint->job->data.streams.items[i].name;
+        streams[i].marks_rows = blueprint->job->data.streams.items[i].like != NULL;
         int input = model_input(&blueprint->model, streams[i].name);
         if (input < 0) {
-            TRY(describe_stored(blueprint, split, i, samples, &streams[i]));
+            TRY(describe_stored(blueprint, split, i, samples, rows[i], &streams[i]));
             continue;
         }
-        TRY(shape_of_sample(blueprint, split, i, &blueprint->model.inputs.items[input], &streams[i].shape));
+        TRY(shape_of_sample(blueprint, split, i, rows[i], &blueprint->model.inputs.items[input], &streams[i].shape));
         streams[i].shape = shape_insert(streams[i].shape, 0, samples);
     }
     *result = streams;
@@ -157,7 +189,65 @@ static Error *find_labelled_term(Blueprint *blueprint, const Compiled *compiled,
     return NULL;
 }
 
-Error *streams_bind(Blueprint *blueprint, Split split, const Compiled *compiled) {
+static int64_t sample_elements(const Variant *variant, int stream) {
+    return shape_count(variant->compiled.streams[stream].shape) / variant->samples;
+}
+
+// Rows are padded at the end, so theirs must be the first axis that is longer than 1.
+static bool has_rows_first(Shape sample, int64_t rows) {
+    for (int i = 0; i < sample.rank; i++)
+        if (sample.dims[i] != 1) return sample.dims[i] % rows == 0;
+    return rows == 1;
+}
+
+static Error *check_size(Blueprint *blueprint, const Variant *variant, const Variant *largest, int stream) {
+    const StreamUse *use = &variant->compiled.streams[stream];
+    int64_t rows = variant->rows[stream];
+    Shape wanted = shape_remove(use->shape, 0), stored = {0};
+    DType dtype;
+    if (!rows && sample_elements(variant, stream) != sample_elements(largest, stream))
+        return job_error(blueprint->job, key_of(blueprint, stream),
+                         "its samples have one size, but the model needs %s of it or %s, by the lengths of the other "
+                         "streams; give it `lengths` too",
+                         shape_text(shape_remove(largest->compiled.streams[stream].shape, 0)).chars,
+                         shape_text(wanted).chars);
+    if (!rows) return NULL;
+    bool has_file = stored_as(blueprint, variant->split, stream, rows, &dtype, &stored);
+    int64_t row_elements =
+        has_file ? shape_count(stored) / rows : sample_elements(largest, stream) / largest->rows[stream];
+    if (shape_count(wanted) == rows * row_elements && has_rows_first(wanted, rows)) return NULL;
+    return job_error(
+        blueprint->job, key_of(blueprint, stream),
+        "its samples are padded to %s here, but the model needs %s; the rows must be the first axis of a sample, "
+        "and a target must have the lengths of its output",
+        shape_text(stored).chars, shape_text(wanted).chars);
+}
+
+// It would count the padding.
+static Error *check_own_loss(Blueprint *blueprint, const Variant *variant, const Variant *largest,
+                             const LossTerm *term) {
+    if (term->spec->kind != LOSS_OUTPUT || term->spec->weights) return NULL;
+    if (shape_count(variant->compiled.terms[term->index].losses) ==
+        shape_count(largest->compiled.terms[term->index].losses))
+        return NULL;
+    return job_error(blueprint->job, loss_key(&blueprint->arena, term->spec, "weights"),
+                     "this key is missing: the tensor that is averaged has rows for the padding too; name a stream "
+                     "with fill = \"mask\"");
+}
+
+Error *streams_check_sizes(Blueprint *blueprint, const Variant *variant, const Variant *largest) {
+    if (!blueprint->buckets[variant->split].axis_count) return NULL;
+    for (int i = 0; i < blueprint->job->data.streams.count; i++)
+        if (variant->compiled.streams[i].used) TRY(check_size(blueprint, variant, largest ? largest : variant, i));
+    if (!largest) return NULL;
+    for (int i = 0; i < blueprint->terms.count; i++)
+        TRY(check_own_loss(blueprint, variant, largest, &blueprint->terms.items[i]));
+    return NULL;
+}
+
+Error *streams_bind(Blueprint *blueprint, const Variant *variant) {
+    const Compiled *compiled = &variant->compiled;
+    Split split = variant->split;
     const Job *job = blueprint->job;
     for (int i = 0; i < job->data.streams.count; i++) {
         const StreamUse *use = &compiled->streams[i];
@@ -166,6 +256,7 @@ Error *streams_bind(Blueprint *blueprint, Split split, const Compiled *compiled)
         TRY(find_labelled_term(blueprint, compiled, i, &labelled));
         SampleFormat format = {.dtype = use->dtype,
                                .shape = shape_remove(use->shape, 0),
+                               .rows = variant->rows[i],
                                .limit = use->limit,
                                .counted = use->counted,
                                .has_exception = labelled != NULL,

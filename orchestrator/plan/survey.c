@@ -28,7 +28,7 @@ static Survey survey_stream(Blueprint *blueprint, Arena *arena, Split split, int
 static bool is_table(const Blueprint *blueprint, int stream, DType dtype, int64_t widest) {
     const StreamSpec *spec = &blueprint->job->data.streams.items[stream];
     const StreamUse *use = &blueprint_main(blueprint)->streams[stream];
-    return spec->files[SPLIT_TRAIN] && use->used && use->dtype == dtype && use->shape.rank <= 2 &&
+    return spec->files[SPLIT_TRAIN] && !spec->lengths && use->used && use->dtype == dtype && use->shape.rank <= 2 &&
            shape_count(shape_remove(use->shape, 0)) <= widest;
 }
 

@@ -196,9 +196,12 @@ static Error *check_gradients_of(const Blueprint *blueprint, const Variant *vari
     if (variant->mode != MODE_TRAIN) return NULL;
     for (int i = 0; i < blueprint->weight_count; i++)
         for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
-            if (variant->compiled.parameters[i].gradient_stage[kind] != blueprint->weights[i].use.gradient_stage[kind])
+            if (variant->compiled.parameters[i].gradient_stage[kind] !=
+                    blueprint->weights[i].use.gradient_stage[kind] ||
+                variant->compiled.parameters[i].is_sparse != blueprint->weights[i].use.is_sparse)
                 return job_error(blueprint->job, "data.drop_last",
-                                 "a short micro-batch would use \"%s\" in another way than a full one; set it to true",
+                                 "a smaller micro-batch would use \"%s\" in another way than a full one; set it to "
+                                 "true, and give data.buckets one size if there are lengths",
                                  blueprint->weights[i].name);
     return NULL;
 }

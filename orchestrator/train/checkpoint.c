@@ -59,7 +59,8 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
                        .dtype = DTYPE_F32,
                        .shape = weight->shape,
                        .written = values.written};
-        if (is_at_home) {
+        // Each stage that holds a sparse table updates it.
+        if (is_at_home || (weight->use.is_sparse && weight_store_holds(store, parameter))) {
             state.memory = optimizer->states[parameter].parts[i];
             state.held = in_bytes(updated_slice(rank, store->teams, parameter));
         }

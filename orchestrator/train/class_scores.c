@@ -59,7 +59,8 @@ void class_scores_add(ClassScores *scores, MicroBatch micro, const char *results
     if (!scores->counts && !scores->ranked) return;
     const Item *predictions = items_of(scores, micro, results, SCORE_PREDICTIONS),
                *margins = items_of(scores, micro, results, SCORE_MARGINS);
-    for (int64_t i = 0; i < micro.samples * scores->per_sample; i++) {
+    int64_t items = micro.samples * shape_count(micro.variant->compiled.terms[scores->term].losses);
+    for (int64_t i = 0; i < items; i++) {
         if (scores->ranked && margins && is_class(scores, margins[i].label))
             scores->ranked[micro.first * scores->per_sample + i] = sort_key(margins[i]);
         if (!scores->counts || !predictions) continue;

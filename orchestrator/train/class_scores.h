@@ -7,7 +7,8 @@
 typedef struct ClassScores {
     const Rank *rank;
     int term;
-    int64_t classes, per_sample;
+    int64_t classes;
+    int64_t per_sample;         // the most items that one has
     struct ClassCounts *counts; // by class, for F1
     uint64_t *ranked;           // by item, for AUC
 } ClassScores;

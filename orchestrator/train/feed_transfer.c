@@ -87,7 +87,8 @@ static int64_t list_wanted(FeedTransfer *transfer, const Batch *batch, int repli
     for (int64_t m = range.first; m < min64(range.end, batch->micro_batches); m += range.stride) {
         MicroBatch micro = blueprint_micro_batch(blueprint, batch, m);
         for (int64_t position = micro.first; position < micro.first + micro.samples; position++)
-            rows[count++] = dataset_row(transfer->dataset, transfer->stream, sample_at(blueprint, batch, position));
+            rows[count++] =
+                dataset_row(transfer->dataset, transfer->stream, blueprint_sample_at(blueprint, batch, position));
     }
     return count;
 }

@@ -131,7 +131,7 @@ static const char *value_before(const char *key) {
     if (!strcmp(key, "model.init")) return "0 entries (0000000000000000)";
     if (!strcmp(key, "loss.shift")) return "0";
     if (!strcmp(key, "train.best")) return "eval_loss";
-    if (NAME_IS(key, "loss.weights", "loss.terms", "optimizer.groups", "optimizer.ema")) return "none";
+    if (NAME_IS(key, "data.buckets", "loss.weights", "loss.terms", "optimizer.groups", "optimizer.ema")) return "none";
     return !strcmp(key, "model.stop_gradient") ? "0 patterns (0000000000000000)" : NULL;
 }
 
@@ -188,6 +188,13 @@ static void put_archive_keys(json_t *fixed, const Measured *measured, const Stre
     put_measured(fixed, arena_format(&arena, "%s.categories", path), measured_hash(measured->categories, stream->name));
     text_free(&steps);
     arena_free(&arena);
+}
+
+static void put_buckets(json_t *fixed, const Buckets *buckets) {
+    Text sizes = {0};
+    buckets_describe(buckets, &sizes);
+    put(fixed, "data.buckets", "%s", sizes.length ? sizes.chars : "none");
+    text_free(&sizes);
 }
 
 static int count_undecayed(const Blueprint *blueprint) {
@@ -266,6 +273,7 @@ json_t *job_identity(const Blueprint *blueprint, Identity identity) {
     put_augmentations(fixed, job);
     for (int i = 0; i < job->data.streams.count; i++)
         put_archive_keys(fixed, &blueprint->measured, &job->data.streams.items[i]);
+    put_buckets(fixed, &blueprint->buckets[SPLIT_TRAIN]);
     put(fixed, "data.streams", "%" PRId64 " samples (%016" PRIx64 ")", blueprint->samples[SPLIT_TRAIN], identity.data);
     put(fixed, "data.shuffle", "%s", job->data.shuffle ? "true" : "false");
     put(fixed, "data.drop_last", "%s", job->data.drop_last ? "true" : "false");

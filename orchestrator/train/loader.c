@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/folder.h"
-#include "orchestrator/data/shuffle.h"
 
 MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int replica) {
     if (split == SPLIT_EVAL)
@@ -14,17 +13,13 @@ MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int re
     return (MicroBatchRange){.first = share.first, .end = share.first + share.count, .stride = 1};
 }
 
-int64_t sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position) {
-    if (batch->split == SPLIT_EVAL || !blueprint->job->data.shuffle) return position;
-    return shuffled_sample(blueprint->job->train.seed, batch->epoch, blueprint->samples[SPLIT_TRAIN], position);
-}
-
 // Sets the loader's samples, repeating the last to fill a model of fixed batch size.
 static MicroBatch choose_samples(const Load *load, int64_t index) {
     const Blueprint *blueprint = load->loader->rank->blueprint;
     MicroBatch micro = blueprint_micro_batch(blueprint, &load->batch, index);
     for (int64_t i = 0; i < micro.variant->samples; i++)
-        load->loader->samples[i] = sample_at(blueprint, &load->batch, micro.first + min64(i, micro.samples - 1));
+        load->loader->samples[i] =
+            blueprint_sample_at(blueprint, &load->batch, micro.first + min64(i, micro.samples - 1));
     return micro;
 }
 
@@ -34,6 +29,10 @@ static Error *read_stream(const Load *load, MicroBatch micro, int stream) {
     int64_t offset = plan_programs(rank->plan, micro.variant)->stream_offsets[stream];
     if (offset < 0) return NULL;
     dataset_set_step(rank->blueprint->data[load->batch.split], load->batch.step);
+    if (micro.variant->rows[stream])
+        return dataset_read_padded(rank->blueprint->data[load->batch.split], stream, load->loader->samples,
+                                   micro.variant->samples, micro.variant->rows[stream],
+                                   mirror_at(load->streams, offset).host);
     return dataset_read(rank->blueprint->data[load->batch.split], stream, load->loader->samples, micro.variant->samples,
                         mirror_at(load->streams, offset).host);
 }
@@ -58,7 +57,8 @@ static Error *count_items(const Load *load, MicroBatch micro, double *counts) {
         const LossTerm *term = &rank->blueprint->terms.items[i];
         if (!counts_term(rank, micro.variant, term)) continue;
         CountedValues values = {.targets = values_for(load, micro, term, term->target),
-                                .weights = values_for(load, micro, term, term->weights)};
+                                .weights = values_for(load, micro, term, term->weights),
+                                .padding_mask = values_for(load, micro, term, term->padding_mask)};
         int64_t negative = term_find_negative_weight(term, compiled, micro.samples, values.weights);
         if (negative >= 0)
             return error_input("the stream \"%s\" weighs the loss, but its %s sample %" PRId64 " has a value below 0",
@@ -106,6 +106,7 @@ static bool counts_any_term(const Rank *rank) {
 static Error *load_micro_batch(void *context) {
     Load *load = context;
     const Rank *rank = load->loader->rank;
+    blueprint_sort_batch(rank->blueprint, &load->batch, &load->loader->order);
     bool starts_step = load->batch.split == SPLIT_TRAIN && load->index == load->loader->range.first;
     if (starts_step && counts_any_term(rank)) TRY(count_ahead(load));
     MicroBatch micro = choose_samples(load, load->index);
@@ -152,6 +153,7 @@ Error *loader_open(Loader *loader, Rank *rank, Split split) {
     loader->loads = ARENA_NEW(&rank->arena, Load, loader->depth);
     loader->samples = ARENA_NEW(&rank->arena, int64_t, rank->job->batch.micro);
     int64_t counted = split == SPLIT_TRAIN && counts_any_term(rank) ? loader->range.end - loader->range.first : 1;
+    loader->order = batch_order_make(rank->blueprint, &rank->arena);
     Mirror ring;
     TRY(mirror_reserve(rank->device, loader->depth * rank->plan->stream_bytes, &ring));
     for (int i = 0; i < loader->depth; i++)

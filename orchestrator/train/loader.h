@@ -11,8 +11,6 @@ typedef struct MicroBatchRange {
 
 // A replica trains on consecutive micro-batches of each step. In evaluating, micro-batch m goes to replica m mod R.
 MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int replica);
-// The sample at that position of the batch's epoch.
-int64_t sample_at(const Blueprint *blueprint, const Batch *batch, int64_t position);
 
 // One buffer of the ring, and the micro-batch that it holds.
 typedef struct Load {
@@ -38,6 +36,7 @@ typedef struct Loader {
     // Loads are numbered as they are posted to the IO thread. Load n uses buffer n % depth.
     int64_t posted, released;
     int64_t *samples; // the IO thread's room for a micro-batch's sample numbers
+    BatchOrder order; // the IO thread's
 } Loader;
 
 Error *loader_open(Loader *loader, Rank *rank, Split split);

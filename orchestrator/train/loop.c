@@ -49,9 +49,10 @@ static void run_micro_batches(Trainer *trainer, const Batch *batch) {
 }
 
 // Leaves each rank with the whole batch's gradient, for the elements that it is to update.
-static void sum_over_ranks(Trainer *trainer) {
+static void sum_over_ranks(Trainer *trainer, const Batch *batch) {
     rank_switch_activity(&trainer->rank, TIME_COMMUNICATION);
     gradient_stack_reduce_scatter(&trainer->gradients);
+    sparse_tables_gather(&trainer->optimizer.tables, &trainer->share, batch);
     tied_weights_add_lookups(&trainer->tied);
     if (!trainer->rank.job->parallel.shard_optimizer) gradient_stack_all_gather(&trainer->gradients);
 }
@@ -79,7 +80,7 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
     share_upload_settings(&trainer->share, batch, report->step, totals->counts);
     run_micro_batches(trainer, batch);
     step_totals_add_losses(totals, &trainer->share, batch);
-    sum_over_ranks(trainer);
+    sum_over_ranks(trainer, batch);
     optimizer_sum_squares(&trainer->optimizer, totals->squares);
 
     checkpoint_wait_until_copied(&trainer->checkpointer); // an earlier step's, which the update must not change
@@ -90,6 +91,7 @@ static Error *find_gradient(Trainer *trainer, const Batch *batch, StepReport *re
 
     warn_of_empty_step(trainer, report->step);
     step_totals_report_losses(totals, batch, report);
+    if (batch->order) extra_fields_add(&report->more, "padding", blueprint_padding(rank->blueprint, batch));
     report->gradient_norm = gradient_norm(rank->blueprint, totals->squares);
     report->flags = totals->signals->flags;
     return NULL;
@@ -130,6 +132,7 @@ Error *loop_take_step(Trainer *trainer, uint64_t flags, StepReport *report) {
     Rank *rank = &trainer->rank;
     int64_t step = rank->facts.step + 1;
     Batch batch = blueprint_batch(rank->blueprint, SPLIT_TRAIN, step);
+    blueprint_sort_batch(rank->blueprint, &batch, &trainer->order);
     *report = (StepReport){.step = step,
                            .epoch = batch.epoch + 1,
                            .samples = batch.samples,

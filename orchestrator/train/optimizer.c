@@ -12,6 +12,9 @@ enum {
     SLOT_AVERAGE_SHARE,
     SLOT_GRADIENTS,
     SLOT_STATE,
+    SLOT_GATHERED_ROWS,
+    SLOT_ROW_PLAN,
+    SLOT_ROW_SUMS,
     SLOT_FIRST_WEIGHT, // then each weight's average, and the next weight
 };
 
@@ -39,6 +42,11 @@ static int index_of_rule(const Job *job, const UpdateRule *rule) {
     return rule == &job->optimizer.base ? 0 : 1 + (int)(rule - job->optimizer.groups.items);
 }
 
+static Address settings_of(const Job *job, const Weight *weight) {
+    return (Address){.slot = SLOT_SETTINGS,
+                     .offset = index_of_rule(job, weight->rule) * (int64_t)sizeof(UpdateSettings)};
+}
+
 static int64_t settings_bytes(const Job *job) { return rule_count(job) * (int64_t)sizeof(UpdateSettings); }
 static int64_t squares_bytes(const Rank *rank) { return rank->blueprint->norm_blocks * (int64_t)sizeof(double); }
 static int64_t scales_bytes(const Rank *rank) {
@@ -47,7 +55,7 @@ static int64_t scales_bytes(const Rank *rank) {
 
 static bool updates(const Rank *rank, int parameter) {
     const Weight *weight = &rank->blueprint->weights[parameter];
-    return weight_is_trained(weight) && weight->home == rank->facts.stage;
+    return weight_is_in_set(weight) && weight->home == rank->facts.stage;
 }
 
 static int64_t first_block_of(const Optimizer *optimizer, int parameter) {
@@ -63,7 +71,9 @@ static Address gradient_at(const Rank *rank, int parameter, int64_t element) {
 
 // The room for one value of a weight's state.
 static int64_t state_floats(const Optimizer *optimizer, int parameter) {
-    if (!updates(optimizer->rank, parameter)) return 0;
+    const Rank *rank = optimizer->rank;
+    bool holds_sparse = rank->blueprint->weights[parameter].use.is_sparse && rank->plan->places[parameter].offset >= 0;
+    if (!updates(rank, parameter) && !holds_sparse) return 0;
     return round_up(updated_slice(optimizer->rank, optimizer->teams, parameter).count, CACHE_LINE / sizeof(float));
 }
 
@@ -74,26 +84,46 @@ static void add_piece(Optimizer *optimizer, int parameter, Mirror state, int64_t
     Span updated = updated_slice(rank, optimizer->teams, parameter),
          owned = owned_slice(rank, optimizer->teams, parameter);
     int64_t block = first_block_of(optimizer, parameter) + owned.first / NORM_BLOCK;
-    UpdatePiece piece = {
-        .name = weight->name,
-        .count = updated.count,
-        .weight = float_at(weight_slot(parameter), updated.first),
-        .gradient = gradient_at(rank, parameter, updated.first),
-        .settings = {.slot = SLOT_SETTINGS,
-                     .offset = index_of_rule(rank->job, weight->rule) * (int64_t)sizeof(UpdateSettings)},
-        .params = update_params(weight),
-        .measured_first = owned.first - updated.first,
-        .measured_count = owned.count,
-        .gradient_squares = double_at(SLOT_SQUARES, block),
-        .weight_squares = double_at(SLOT_DIRECTION_SQUARES, block),
-        .direction_squares = double_at(SLOT_DIRECTION_SQUARES, rank->blueprint->norm_blocks + block),
-        .rate = scale_at(parameter, offsetof(DirectionScale, rate))};
+    UpdatePiece piece = {.name = weight->name,
+                         .count = updated.count,
+                         .weight = float_at(weight_slot(parameter), updated.first),
+                         .gradient = gradient_at(rank, parameter, updated.first),
+                         .settings = settings_of(rank->job, weight),
+                         .params = update_params(weight),
+                         .measured_first = owned.first - updated.first,
+                         .measured_count = owned.count,
+                         .gradient_squares = double_at(SLOT_SQUARES, block),
+                         .weight_squares = double_at(SLOT_DIRECTION_SQUARES, block),
+                         .direction_squares = double_at(SLOT_DIRECTION_SQUARES, rank->blueprint->norm_blocks + block),
+                         .rate = scale_at(parameter, offsetof(DirectionScale, rate))};
     for (int i = 0; i < MOST_STATES; i++) piece.states[i] = float_at(SLOT_STATE, 0);
     for (int i = 0; i < optimizer_states_of(weight); i++) {
         piece.states[i] = float_at(SLOT_STATE, state_start + i * state_floats(optimizer, parameter));
         optimizer->states[parameter].parts[i] = mirror_at(state, piece.states[i].offset);
     }
     update_add_piece(&optimizer->programs, &piece);
+}
+
+// Its sums lie where its values do, but in a buffer of their own.
+static void add_table(Optimizer *optimizer, const SparseTable *table, Mirror state, int64_t state_start) {
+    const Weight *weight = &optimizer->rank->blueprint->weights[table->parameter];
+    if (optimizer_states_of(weight))
+        optimizer->states[table->parameter].parts[0] = mirror_at(state, float_bytes(state_start));
+    update_add_table(&optimizer->programs,
+                     &(SparsePiece){.name = weight->name,
+                                    .table_rows = weight->shape.dims[0],
+                                    .width = table->width,
+                                    .most_rows = table->entries,
+                                    .values = {.slot = SLOT_GATHERED_ROWS, .offset = table->values},
+                                    .sums = {.slot = SLOT_ROW_SUMS, .offset = table->values},
+                                    .terms = {.slot = SLOT_ROW_PLAN, .offset = table->terms},
+                                    .starts = {.slot = SLOT_ROW_PLAN, .offset = table->starts},
+                                    .rows = {.slot = SLOT_ROW_PLAN, .offset = table->rows},
+                                    .squares = double_at(SLOT_SQUARES, weight->first_block),
+                                    .weight = float_at(weight_slot(table->parameter), 0),
+                                    .state = float_at(SLOT_STATE, state_start),
+                                    .settings = settings_of(optimizer->rank->job, weight),
+                                    .params = update_params(weight)});
 }
 
 static Error *add_pieces(Optimizer *optimizer, Mirror *state) {
@@ -103,10 +133,16 @@ static Error *add_pieces(Optimizer *optimizer, Mirror *state) {
         floats += optimizer_states_of(&blueprint->weights[i]) * state_floats(optimizer, i);
     TRY(mirror_reserve(optimizer->rank->device, float_bytes(floats), state));
     int64_t start = 0;
+    const SparseTable *next_table = optimizer->tables.all.items;
     for (int i = 0; i < blueprint->weight_count; i++) {
-        if (!updates(optimizer->rank, i)) continue;
-        optimizer->has_directions |= optimizer_finds_direction(blueprint->weights[i].rule->kind);
-        if (state_floats(optimizer, i)) add_piece(optimizer, i, *state, start);
+        const Weight *weight = &blueprint->weights[i];
+        const SparseTable *table = weight->use.is_sparse ? next_table++ : NULL;
+        optimizer->has_directions |= updates(optimizer->rank, i) && optimizer_finds_direction(weight->rule->kind);
+        if (!state_floats(optimizer, i)) continue;
+        if (table)
+            add_table(optimizer, table, *state, start);
+        else
+            add_piece(optimizer, i, *state, start);
         start += optimizer_states_of(&blueprint->weights[i]) * state_floats(optimizer, i);
     }
     return NULL;
@@ -153,6 +189,7 @@ static Error *reserve_slots(Optimizer *optimizer, int64_t scratch_floats) {
     TRY(device_reserve(rank->device, float_bytes(scratch_floats), &slots[SLOT_SCRATCH]));
     TRY(device_reserve(rank->device, squares_bytes(rank), &slots[SLOT_SQUARES]));
     TRY(device_reserve(rank->device, 2 * squares_bytes(rank), &slots[SLOT_DIRECTION_SQUARES]));
+    TRY(device_reserve(rank->device, optimizer->tables.gathered_bytes, &slots[SLOT_ROW_SUMS]));
     TRY(device_reserve(rank->device, scales_bytes(rank), &slots[SLOT_SCALES]));
     TRY(device_reserve(rank->device, sizeof(float), &slots[SLOT_AVERAGE_SHARE]));
     device_upload(rank->device, slots[SLOT_AVERAGE_SHARE], &optimizer->average_share, sizeof(float));
@@ -175,6 +212,7 @@ Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const We
                              .average_share = (float)(1 - rank->job->optimizer.ema),
                              .direction_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
                              .scales = ARENA_NEW(&rank->arena, DirectionScale, weight_count)};
+    TRY(sparse_tables_open(&optimizer->tables, rank));
     muon_open(&optimizer->muon, gradients);
     update_begin(&optimizer->programs, weight_slot(weight_count));
     Mirror state;
@@ -187,6 +225,8 @@ Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const We
     DevicePointer *slots = optimizer->executor.slots;
     slots[SLOT_GRADIENTS] = gradients->buffers.device;
     slots[SLOT_STATE] = state.device;
+    slots[SLOT_GATHERED_ROWS] = optimizer->tables.gathered.device;
+    slots[SLOT_ROW_PLAN] = optimizer->tables.plan.device;
     for (int i = 0; i < weight_count; i++) {
         slots[weight_slot(i)] = weight_store_values(weights, i).device;
         if (averages) slots[average_slot(i)] = weight_store_values(averages, i).device;

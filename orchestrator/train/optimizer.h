@@ -4,6 +4,7 @@
 #include "compiler/update.h"
 #include "orchestrator/job/schedule.h"
 #include "orchestrator/train/muon.h"
+#include "orchestrator/train/sparse_tables.h"
 #include "orchestrator/train/weight_store.h"
 #include "runtime/executor.h"
 
@@ -20,6 +21,7 @@ typedef struct Optimizer {
     UpdatePrograms programs;
     Executor executor;
     Muon muon;
+    SparseTables tables;
     WeightState *states; // by parameter
     // On the host, and as of the last step.
     UpdateSettings *settings; // by rule: the optimizer's own, and then each group's

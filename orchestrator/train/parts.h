@@ -25,6 +25,7 @@ struct Trainer {
     WeightStore averages; // under optimizer.ema; a replica keeps only its own slices up to date
     GradientStack gradients;
     TiedWeights tied;
+    BatchOrder order;
     StepTotals totals;
     Optimizer optimizer;
     Statistics statistics;

@@ -1,84 +1,66 @@
 // The model's outputs for the eval split, a row for each sample: into files, or into the caller's memory.
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/tensor_files.h"
 #include "comm/message.h"
+#include "orchestrator/output/prediction_file.h"
+#include "orchestrator/plan/output_rows.h"
 #include "orchestrator/train/collect.h"
 #include "orchestrator/train/parts.h"
 
-// Why tutti cannot compute the output, or NULL.
-static const char *refusal_of(const Blueprint *blueprint, int output) {
-    const char *name = blueprint->model.outputs.items[output];
-    for (int i = 0; i < blueprint->variants.count; i++) {
-        const char *reason = table_get(&blueprint->variants.items[i]->compiled.refused_outputs, name);
-        if (reason) return reason;
-    }
-    return NULL;
-}
-
-// False for an output that tutti cannot compute, or that has no row for each sample, such as the model's own loss.
-static bool find_row_shape(const Blueprint *blueprint, int output, Shape *row) {
-    if (refusal_of(blueprint, output)) return false;
-    int64_t micro = blueprint->job->batch.micro;
-    *row = compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, output)->shape;
-    if (!row->rank || row->dims[0] % micro) return false;
-    row->dims[0] /= micro;
-    if (row->dims[0] == 1) *row = shape_remove(*row, 0);
-    for (int i = 0; i < blueprint->variants.count; i++) {
-        const Variant *variant = blueprint->variants.items[i];
-        if (shape_count(compiled_result(&variant->compiled, RESULT_OUTPUT, output)->shape) !=
-            shape_count(*row) * variant->samples)
-            return false;
-    }
-    return true;
-}
-
 // The first replica of an output's stage writes its file, so that a pipeline never waits for its first stage.
 typedef struct Prediction {
-    const char *path, *temporary;
     int stage;
-    int64_t row_elements;
+    OutputRows rows;
     DType stored;
-    NpyWriter *writer;
+    PredictionFile file;
     void *received, *converted;
 } Prediction;
 
 // A model may list an output twice, and then the first counts.
-static bool is_written(const Blueprint *blueprint, int output) {
+static bool is_written(const Blueprint *blueprint, int output, OutputRows *rows) {
     int first = -1;
     error_free(model_find_output(&blueprint->model, blueprint->model.outputs.items[output], &first));
-    return output == first && find_row_shape(blueprint, output, &(Shape){0});
+    return output == first && output_find_rows(blueprint, output, rows);
 }
 
 static Error *open_prediction(Trainer *trainer, Arena *arena, const char *path, int index, Prediction *prediction) {
     Rank *rank = &trainer->rank;
     const Result *result = compiled_result(blueprint_main(rank->blueprint), RESULT_OUTPUT, index);
-    Shape row = {0};
-    find_row_shape(rank->blueprint, index, &row);
-    *prediction = (Prediction){path, arena_format(arena, "%s.part", path), result->stage, shape_count(row),
-                               result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared};
+    prediction->stage = result->stage;
+    prediction->stored = result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared;
     if (rank->facts.replica || rank->facts.stage != result->stage) return NULL;
     prediction->received = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(result->dtype));
     prediction->converted = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(prediction->stored));
-    TRY(folder_create(path_folder(arena, path)));
-    return npy_writer_open(prediction->temporary, prediction->stored, row.dims, (int)row.rank, &prediction->writer);
+    return prediction_file_open(&prediction->file, arena, path, prediction->stored, prediction->rows.row,
+                                prediction->rows.stream >= 0);
+}
+
+// Leaves the padding out.
+static Error *write_converted(const Blueprint *blueprint, Prediction *prediction, MicroBatch micro) {
+    int stream = prediction->rows.stream;
+    if (stream < 0) return prediction_file_add(&prediction->file, prediction->converted, micro.samples);
+    int64_t sample_bytes =
+        micro.variant->rows[stream] * shape_count(prediction->rows.row) * dtype_size(prediction->stored);
+    for (int64_t i = 0; i < micro.samples; i++)
+        TRY(prediction_file_add(&prediction->file, (char *)prediction->converted + i * sample_bytes,
+                                dataset_length(blueprint->data[SPLIT_EVAL], stream, micro.first + i)));
+    return NULL;
 }
 
 static void pass_on(Trainer *trainer, Prediction *prediction, int index, MicroBatch micro, int from) {
     Rank *rank = &trainer->rank;
     const Result *result = compiled_result(&micro.variant->compiled, RESULT_OUTPUT, index);
-    int64_t count = micro.samples * prediction->row_elements, bytes = count * dtype_size(result->dtype);
+    int64_t count = shape_count(result->shape) / micro.variant->samples * micro.samples,
+            bytes = count * dtype_size(result->dtype);
     const void *values = from ? prediction->received : share_results(&trainer->share, 0) + result->offset;
     if (from && from == rank->facts.replica)
         message_send(rank->replicas, 0, TAG_COLLECT, share_results(&trainer->share, 0) + result->offset, bytes);
     if (rank->facts.replica) return;
     if (from) message_receive(rank->replicas, from, TAG_COLLECT, prediction->received, bytes);
     dtype_convert(prediction->converted, prediction->stored, values, result->dtype, count);
-    if (!rank->pending_error)
-        rank_defer_error(rank, npy_writer_append(prediction->writer, prediction->converted, micro.samples));
+    if (!rank->pending_error) rank_defer_error(rank, write_converted(rank->blueprint, prediction, micro));
 }
 
 static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) {
@@ -96,7 +78,7 @@ static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) 
 }
 
 static void warn_of_unwritten(const Blueprint *blueprint, int output, Warnings *warnings) {
-    const char *name = blueprint->model.outputs.items[output], *reason = refusal_of(blueprint, output);
+    const char *name = blueprint->model.outputs.items[output], *reason = output_refusal(blueprint, output);
     if (reason)
         warnings_add(warnings, WARNING_UNWRITTEN_OUTPUT, "the output \"%s\" is not written: %s", name, reason);
     else
@@ -104,57 +86,70 @@ static void warn_of_unwritten(const Blueprint *blueprint, int output, Warnings *
                      "the output \"%s\" has no row for each sample, and is not written", name);
 }
 
-static Error *write_predictions(Trainer *trainer, Arena *arena, const char *folder, Strings names) {
+// As paths from the run folder, for the outputs that are written.
+static Strings name_files(const Blueprint *blueprint, Arena *arena) {
+    Strings names = {0};
+    LIST(bool) has_lengths = {0};
+    for (int i = 0; i < blueprint->model.outputs.count; i++) {
+        OutputRows rows;
+        if (!is_written(blueprint, i, &rows)) continue;
+        LIST_PUSH(arena, names, blueprint->model.outputs.items[i]);
+        LIST_PUSH(arena, has_lengths, rows.stream >= 0);
+    }
+    const char **files = paths_for_tensors(arena, "predictions", names.items, names.count);
+    for (int i = 0; i < names.count; i++)
+        names.items[i] = has_lengths.items[i]
+                             ? arena_format(arena, "%.*s.npz", (int)(strlen(files[i]) - strlen(".npy")), files[i])
+                             : files[i];
+    return names;
+}
+
+static Error *write_predictions(Trainer *trainer, Arena *arena, Strings files) {
     Rank *rank = &trainer->rank;
-    int count = rank->blueprint->model.outputs.count;
+    int count = rank->blueprint->model.outputs.count, opened = 0;
     Prediction *predictions = ARENA_NEW(arena, Prediction, count);
-    const char **next_path = paths_for_tensors(arena, folder, names.items, names.count);
     for (int i = 0; i < count; i++) {
         predictions[i].stage = -1;
-        if (is_written(rank->blueprint, i))
-            rank_defer_error(rank, open_prediction(trainer, arena, *next_path++, i, &predictions[i]));
+        if (!is_written(rank->blueprint, i, &predictions[i].rows)) continue;
+        const char *path = path_join(arena, rank->job->output.dir, files.items[opened++]);
+        rank_defer_error(rank, open_prediction(trainer, arena, path, i, &predictions[i]));
     }
-    if (!names.count)
+    if (!files.count)
         rank_defer_error(rank, error_input("%s: no output has a row for each sample", rank->job->model.file));
     Error *error = rank_agree(rank);
     if (!error) {
         for (int i = 0; i < count; i++)
-            if (!is_written(rank->blueprint, i)) warn_of_unwritten(rank->blueprint, i, rank->warnings);
+            if (predictions[i].stage < 0) warn_of_unwritten(rank->blueprint, i, rank->warnings);
         error = predict_all(trainer, predictions, count);
     }
-    for (const Prediction *p = predictions; p < predictions + count; p++) {
-        if (!p->writer) continue;
-        error = error_first(error, npy_writer_close(p->writer));
-        if (!error && rename(p->temporary, p->path)) error = file_write_error(p->path);
-        if (error) unlink(p->temporary);
-    }
+    for (int i = 0; i < count; i++) error = prediction_file_close(&predictions[i].file, error);
     return group_agree(rank->world, error);
 }
 
-Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written) {
+Error *trainer_predict(Trainer *trainer, Arena *for_names, Strings *written) {
     Arena arena = {0};
-    for (int i = 0; i < trainer->blueprint.model.outputs.count; i++)
-        if (is_written(&trainer->blueprint, i))
-            LIST_PUSH(for_names, *written, trainer->blueprint.model.outputs.items[i]);
-    Error *error = write_predictions(trainer, &arena, folder, *written);
+    *written = name_files(&trainer->blueprint, for_names);
+    Error *error = write_predictions(trainer, &arena, *written);
     arena_free(&arena);
     return error;
 }
 
 static Error *find_output(const Blueprint *blueprint, const char *name, Span samples, int *output, Readout *readout) {
     TRY(model_find_output(&blueprint->model, name, output));
-    const char *reason = refusal_of(blueprint, *output);
+    const char *reason = output_refusal(blueprint, *output);
     if (reason) return error_input("the output \"%s\" cannot be computed: %s", name, reason);
-    Shape row;
-    if (!find_row_shape(blueprint, *output, &row))
+    OutputRows rows;
+    if (!output_find_rows(blueprint, *output, &rows))
         return error_input("the output \"%s\" has no row for each sample", name);
+    if (rows.stream >= 0)
+        return error_input("the output \"%s\" differs in size from sample to sample; tutti_predict writes it", name);
     int64_t all = blueprint->samples[SPLIT_EVAL];
     if (samples.first < 0 || samples.count < 0 || samples.count > all - samples.first)
         return error_input("%" PRId64 " rows from row %" PRId64 " are asked for, but there are %" PRId64
                            " eval samples",
                            samples.count, samples.first, all);
     return readout_reserve(readout, compiled_result(blueprint_main(blueprint), RESULT_OUTPUT, *output)->dtype,
-                           samples.count, row);
+                           samples.count, rows.row);
 }
 
 // Moves what a rank has asked for of micro-batch m. `made` has the maker's own micro-batches, one after another.

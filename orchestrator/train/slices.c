@@ -37,13 +37,21 @@ ExchangeSpec team_exchange_spec(const Team *team) {
                           .bucket_count = team->plan->buckets.count};
 }
 
+// The part of a slice that lies in a weight of `count` elements at that offset, as elements of the weight.
+static Span clipped(Span slice, int64_t offset, int64_t count) {
+    int64_t first = max64(slice.first - offset, 0), end = min64(slice.first + slice.count - offset, count);
+    return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
+}
+
 static Span owned_by(const Rank *rank, const Team *teams, int parameter, int member) {
     const Weight *weight = &rank->blueprint->weights[parameter];
+    if (weight->use.is_sparse) // it has no bucket, and owning is only about who saves what
+        return clipped(exchange_slice((Span){.count = round_up(weight->count, NORM_BLOCK)}, NORM_BLOCK, member,
+                                      rank->layout.replicas, 1),
+                       0, weight->count);
     const Place *place = &rank->plan->places[parameter];
     Span slice = slice_of_member(&teams[weight->set], place->bucket, member);
-    int64_t first = max64(slice.first - place->offset, 0);
-    int64_t end = min64(slice.first + slice.count - place->offset, weight->count);
-    return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
+    return clipped(slice, place->offset, weight->count);
 }
 
 static int own_member(const Rank *rank, const Team *teams, int parameter) {
@@ -55,7 +63,8 @@ Span owned_slice(const Rank *rank, const Team *teams, int parameter) {
 }
 
 Span slice_updated_by(const Rank *rank, const Team *teams, int parameter, int member) {
-    if (rank->job->parallel.shard_optimizer) return owned_by(rank, teams, parameter, member);
+    if (rank->job->parallel.shard_optimizer && !rank->blueprint->weights[parameter].use.is_sparse)
+        return owned_by(rank, teams, parameter, member);
     return (Span){.count = rank->blueprint->weights[parameter].count};
 }
 

@@ -80,13 +80,13 @@ void step_totals_all_reduce(StepTotals *totals) {
 void step_totals_report_losses(const StepTotals *totals, const Batch *batch, StepReport *report) {
     const LossTerms *terms = &totals->rank->blueprint->terms;
     report->loss = 0;
-    report->terms.count = 0;
+    report->more.count = 0;
     for (int i = 0; i < terms->count; i++) {
         const LossTerm *term = &terms->items[i];
         double sum = 0;
         for (int64_t m = 0; m < batch->micro_batches; m++) sum += totals->losses[m * terms->count + i];
         double mean = mean_of(sum, totals->counts[i]);
         if (term->spec->weight != 0) report->loss += term->spec->weight * mean;
-        if (term->field) extra_fields_add(&report->terms, term->field, mean);
+        if (term->field) extra_fields_add(&report->more, term->field, mean);
     }
 }

@@ -9,7 +9,7 @@ Error *tied_weights_open(TiedWeights *tied, const WeightStore *weights, const Gr
     int64_t most_received = 0;
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         const Weight *weight = &rank->blueprint->weights[i];
-        if (!weight_store_holds(weights, i) || !weight_is_trained(weight) || !weight_is_tied(rank->blueprint, weight))
+        if (!weight_store_holds(weights, i) || !weight_is_in_set(weight) || !weight_is_tied(rank->blueprint, weight))
             continue;
         LIST_PUSH(&rank->arena, tied->parameters, i);
         int lookup_stage = weight->use.gradient_stage[GRADIENT_LOOKUP];

@@ -82,6 +82,7 @@ static Error *open_programs(Trainer *trainer) {
 // What training needs after the gradient is found.
 static Error *open_update(Trainer *trainer) {
     const WeightStore *averages = trainer_averages(trainer) ? &trainer->averages : NULL;
+    trainer->order = batch_order_make(&trainer->blueprint, &trainer->rank.arena);
     step_totals_open(&trainer->totals, &trainer->rank);
     TRY(tied_weights_open(&trainer->tied, &trainer->weights, &trainer->gradients));
     TRY(optimizer_open(&trainer->optimizer, &trainer->weights, averages, &trainer->gradients));

@@ -67,8 +67,8 @@ static inline void extra_fields_add(ExtraFields *extra, const char *field, doubl
 typedef struct StepReport {
     int64_t step, epoch, samples; // the first two from 1
     double loss, learning_rate, gradient_norm;
-    ExtraFields terms; // each one's loss, unweighted
-    uint64_t flags;    // the bitwise OR of every rank's
+    ExtraFields more; // each term's loss, unweighted, and the share of padding
+    uint64_t flags;   // the bitwise OR of every rank's
 } StepReport;
 
 typedef enum CheckpointTiming {
@@ -105,8 +105,9 @@ Error *trainer_evaluate(Trainer *trainer, Scores *scores);
 void trainer_note_progress(Trainer *trainer, const Scores *scores);
 // Evaluates and does that, if the run is steered by its Progress and that lacks the present step.
 Error *trainer_catch_up_progress(Trainer *trainer);
-// Writes FOLDER/NAME.npy for each of the model's outputs that has a row for each sample, and lists their names.
-Error *trainer_predict(Trainer *trainer, const char *folder, Arena *for_names, Strings *written);
+// Writes a file for each of the model's outputs that has a row for each sample, and lists them as paths from
+// output.dir.
+Error *trainer_predict(Trainer *trainer, Arena *for_names, Strings *written);
 
 // A copy for the caller, who starts it as {0} and releases its values. Each read replaces what it held.
 typedef struct Readout {

@@ -5,7 +5,7 @@
 Mirror weight_store_values(const WeightStore *store, int parameter) {
     if (!weight_store_holds(store, parameter)) return (Mirror){0};
     const Weight *weight = &store->rank->blueprint->weights[parameter];
-    Mirror array = weight_is_trained(weight) ? store->sets[weight->set].values : store->fixed;
+    Mirror array = weight_is_in_set(weight) ? store->sets[weight->set].values : store->fixed;
     return mirror_at(array, float_bytes(store->rank->plan->places[parameter].offset));
 }
 
@@ -47,7 +47,7 @@ static Error *read_weight(const WeightStore *store, int parameter) {
     const Weight *weight = &store->rank->blueprint->weights[parameter];
     const Team *team = &store->teams[weight->set];
     int parts = 1, part = 0;
-    if (weight_is_trained(weight) && is_sharded(store->rank)) {
+    if (weight_is_in_set(weight) && is_sharded(store->rank)) {
         parts = group_size(team->local);
         part = group_rank(team->local);
     }
@@ -57,11 +57,11 @@ static Error *read_weight(const WeightStore *store, int parameter) {
     return tensor_ref_read(&weight->start, copy * weight->count + first, end - first, DTYPE_F32, values + first);
 }
 
-static Error *read_weights(const WeightStore *store, bool are_trained) {
+static Error *read_weights(const WeightStore *store, bool are_in_sets) {
     const Blueprint *blueprint = store->rank->blueprint;
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
-        if (weight_store_holds(store, i) && weight->count && weight_is_trained(weight) == are_trained)
+        if (weight_store_holds(store, i) && weight->count && weight_is_in_set(weight) == are_in_sets)
             TRY(read_weight(store, i));
     }
     return NULL;
@@ -73,7 +73,7 @@ static Error *open_sets(WeightStore *store) {
     store->sets = ARENA_NEW(&rank->arena, StoredSet, plan->set_count);
     for (int i = 0; i < plan->set_count; i++)
         TRY(group_agree(rank->world, reserve_set(rank, &store->teams[i], &store->sets[i])));
-    TRY(group_agree(rank->world, read_weights(store, /* are_trained = */ true)));
+    TRY(group_agree(rank->world, read_weights(store, /* are_in_sets = */ true)));
     for (int i = 0; i < plan->set_count; i++)
         mirror_upload(rank->device, store->sets[i].values, float_bytes(plan->sets[i].elements));
     device_finish(rank->device);
@@ -83,7 +83,7 @@ static Error *open_sets(WeightStore *store) {
 static Error *open_fixed(WeightStore *store) {
     Rank *rank = store->rank;
     TRY(mirror_reserve(rank->device, float_bytes(rank->plan->fixed_elements), &store->fixed));
-    TRY(read_weights(store, /* are_trained = */ false));
+    TRY(read_weights(store, /* are_in_sets = */ false));
     mirror_upload(rank->device, store->fixed, float_bytes(rank->plan->fixed_elements));
     return NULL;
 }
@@ -135,7 +135,7 @@ void weight_store_write(WeightStore *store, int parameter, const float *values) 
     const Weight *weight = &rank->blueprint->weights[parameter];
     Mirror own = weight_store_values(store, parameter);
     int64_t bytes = weight_store_holds(store, parameter) ? float_bytes(weight->count) : 0;
-    bool is_shared = weight_is_trained(weight) && is_sharded(rank);
+    bool is_shared = weight_is_in_set(weight) && is_sharded(rank);
     bool writes = !is_shared || group_rank(store->teams[weight->set].local) == 0;
     rank_wait_for_device(rank);
     group_barrier(rank->replicas);

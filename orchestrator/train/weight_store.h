@@ -21,7 +21,7 @@ typedef struct WeightStore {
     Rank *rank;
     const Team *teams;
     StoredSet *sets;
-    Mirror fixed; // the weights that have no gradient
+    Mirror fixed; // the weights that lie in no set: those that have no gradient, or a sparse one
 } WeightStore;
 
 // Collective. Allocates, and loads the starting weights. Close it even after an error.

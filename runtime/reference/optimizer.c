@@ -26,22 +26,25 @@ static float direction_of(const UpdateParams *params, const UpdateSettings *sett
 
 static int64_t length_of(const CpuLaunch *launch, int operand) { return launch->views[operand].shape.dims[0]; }
 
+void reference_update(const UpdateParams *params, const UpdateSettings *settings, float *gradient, float *w, float *m,
+                      float *v) {
+    bool decays_direction = params->kind == OPTIMIZER_ADAMW || params->kind == OPTIMIZER_LAMB;
+    float g = *gradient * (settings->clip * (float)params->gradient_scale);
+    if (!decays_direction && params->kind != OPTIMIZER_MUON) g = fmaf(*w, (float)params->weight_decay, g);
+    float direction = direction_of(params, settings, g, m, v);
+    if (decays_direction) direction = fmaf(*w, (float)params->weight_decay, direction);
+    if (params->kind == OPTIMIZER_LAMB || params->kind == OPTIMIZER_MUON) *gradient = direction;
+    if (params->kind == OPTIMIZER_MUON) direction = *w * (float)params->weight_decay;
+    if (params->kind != OPTIMIZER_LAMB) *w = fmaf(direction, -settings->rate, *w);
+}
+
 static void update(const CpuLaunch *launch) {
-    const UpdateParams *params = launch->params;
-    const UpdateSettings *settings = launch->data[UPDATE_SETTINGS];
     float *gradient = launch->data[UPDATE_GRADIENT], *w = launch->data[UPDATE_WEIGHT];
     float *first = launch->data[UPDATE_FIRST_STATE], *second = launch->data[UPDATE_SECOND_STATE];
-    bool decays_direction = params->kind == OPTIMIZER_ADAMW || params->kind == OPTIMIZER_LAMB;
     for (int64_t i = 0; i < length_of(launch, UPDATE_GRADIENT); i++) {
         float missing = 0, *m = length_of(launch, UPDATE_FIRST_STATE) ? &first[i] : &missing;
         float *v = length_of(launch, UPDATE_SECOND_STATE) ? &second[i] : &missing;
-        float g = gradient[i] * (settings->clip * (float)params->gradient_scale);
-        if (!decays_direction && params->kind != OPTIMIZER_MUON) g = fmaf(w[i], (float)params->weight_decay, g);
-        float direction = direction_of(params, settings, g, m, v);
-        if (decays_direction) direction = fmaf(w[i], (float)params->weight_decay, direction);
-        if (params->kind == OPTIMIZER_LAMB || params->kind == OPTIMIZER_MUON) gradient[i] = direction;
-        if (params->kind == OPTIMIZER_MUON) direction = w[i] * (float)params->weight_decay;
-        if (params->kind != OPTIMIZER_LAMB) w[i] = fmaf(direction, -settings->rate, w[i]);
+        reference_update(launch->params, launch->data[UPDATE_SETTINGS], &gradient[i], &w[i], m, v);
     }
 }
 

@@ -9,6 +9,7 @@
 
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/arithmetic.h"
+#include "runtime/kernels/optimizer.h"
 
 // clang-format off
 #define REFERENCE_FAMILIES(X) \
@@ -23,7 +24,8 @@
     X(product) \
     X(random) \
     X(reduce) \
-    X(rows)
+    X(rows) \
+    X(sparse)
 // clang-format on
 
 #define DECLARE_REFERENCE_FAMILY(name) extern const CpuKernel reference_##name##_kernels[];
@@ -61,3 +63,7 @@ void blocked_sum_add_product(BlockedSum *sum, float a, float b);
 float blocked_sum_result(BlockedSum *sum);
 // The same before it is rounded to float32.
 double blocked_sum_unrounded(BlockedSum *sum);
+
+// "Update" on one element, with the states m and v.
+void reference_update(const UpdateParams *params, const UpdateSettings *settings, float *gradient, float *w, float *m,
+                      float *v);

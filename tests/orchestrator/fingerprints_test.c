@@ -82,6 +82,11 @@ static const TestJob NOISE = {
     FITS_T,
 };
 
+static const TestJob LARGE_TABLE = {
+    "g (int64[N,3] ids) => (y) <float[4000,5] table> { rows = Gather(table, ids)  y = Tanh(rows) }",
+    {{"ids", SHAPE(3), .classes = 20}, {"t", SHAPE(3, 5)}},
+    "kind = \"mse\"; target = \"t\";"};
+
 typedef struct PinnedJob {
     const char *name;
     const TestJob *job;
@@ -116,6 +121,7 @@ static const PinnedJob pinned[] = {
      SET("optimizer.groups=({weights=[\"w*\"]; kind=\"muon\";})") SET("optimizer.ema=0.5")
          SET("loss.class_weights=[0.3, 1.0, 2.0]") SET("optimizer.schedule={kind=\"exponential\"; min_lr=1e-4;}"),
      "4754036a3398717d"},
+    {"sparse", &LARGE_TABLE, SET("optimizer.kind=adagrad"), "5ec53221d7cfaf99"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

@@ -129,8 +129,8 @@ static void write_overshooting_job(void) {
 }
 #define OVERSHOOTS                                                                                                     \
     SET("data.streams.x.shift=1")                                                                                      \
-    SET("data.streams.t.shift=1") SET("optimizer={kind=\"sgd\"; lr=0.1;}") SET("train.eval_every=1")                   \
-        SET("train.steps=9")
+    SET("data.streams.t.shift=1")                                                                                      \
+    SET("optimizer={kind=\"sgd\"; lr=0.1;}") SET("train.eval_every=1") SET("train.steps=9")
 
 Test(progress, patience_ends_a_run_with_its_files_until_it_is_raised) {
     write_overshooting_job();

@@ -20,7 +20,8 @@
     X(random) \
     X(reduce) \
     X(scatter) \
-    X(softmax)
+    X(softmax) \
+    X(sparse)
 // clang-format on
 
 #define KERNEL_FAMILY(name) FOR_THIS_SET(name##_kernels)

@@ -71,10 +71,13 @@ ALWAYS_INLINE Vec vec_tanh_finish(Vec x, Vec exponential) {
 }
 
 ALWAYS_INLINE Vec vec_sigmoid(Vec x) { return 1 / (1 + vec_exp(-x)); }
-ALWAYS_INLINE Vec vec_softplus(Vec x) { return vec_larger(vec_all(0), x) + vec_log1p_near_zero(vec_exp_of_negative(-vec_abs(x))); }
+ALWAYS_INLINE Vec vec_softplus(Vec x) {
+    return vec_larger(vec_all(0), x) + vec_log1p_near_zero(vec_exp_of_negative(-vec_abs(x)));
+}
 
 ALWAYS_INLINE Vec vec_erf(Vec x) {
-    Vec size = vec_abs(x), away_from_zero = 1 - vec_exp_of_negative(vec_polynomial(size - ERF_NEAR_ZERO, LOG_ERFC_TERMS));
+    Vec size = vec_abs(x),
+        away_from_zero = 1 - vec_exp_of_negative(vec_polynomial(size - ERF_NEAR_ZERO, LOG_ERFC_TERMS));
     return vec_where(size < ERF_NEAR_ZERO, x * vec_polynomial(x * x, ERF_TERMS), vec_with_sign(away_from_zero, x));
 }
 
@@ -92,7 +95,9 @@ ALWAYS_INLINE Vec vec_gelu_slope(Vec x) {
     return vec_fma(x * bell, vec_all(INVERSE_SQRT_2PI), vec_normal_cdf(x, bell));
 }
 
-ALWAYS_INLINE Vec vec_gelu_odds(Vec x) { return vec_exp(x * vec_fma(x * x, vec_all(-GELU_CUBIC), vec_all(-GELU_LINEAR))); }
+ALWAYS_INLINE Vec vec_gelu_odds(Vec x) {
+    return vec_exp(x * vec_fma(x * x, vec_all(-GELU_CUBIC), vec_all(-GELU_LINEAR)));
+}
 ALWAYS_INLINE Vec vec_gelu_tanh(Vec x) { return x / (1 + vec_gelu_odds(x)); }
 
 ALWAYS_INLINE Vec vec_gelu_tanh_slope(Vec x) {

@@ -3,6 +3,7 @@
 
 #include "runtime/cpu/kernels/blocked_sum.h"
 #include "runtime/cpu/kernels/families.h"
+#include "runtime/kernels/sparse.h"
 
 // The params and this step's settings, as the floats that the formulas use.
 typedef struct Rule {
@@ -66,23 +67,26 @@ ALWAYS_INLINE void update_range(OptimizerKind kind, const CpuLaunch *launch, Rul
     }
 }
 
+static Rule rule_of(const UpdateParams *params, const UpdateSettings *settings) {
+    return (Rule){.rate = settings->rate,
+                  .gradient_scale = settings->clip * (float)params->gradient_scale,
+                  .weight_decay = (float)params->weight_decay,
+                  .momentum = (float)params->momentum,
+                  .eps = (float)params->eps,
+                  .beta1 = (float)params->beta1,
+                  .beta2 = (float)params->beta2,
+                  .one_minus_beta1 = (float)(1 - params->beta1),
+                  .one_minus_beta2 = (float)(1 - params->beta2),
+                  .first_scale = 1 / settings->first_correction,
+                  .second_scale = 1 / sqrtf(settings->second_correction),
+                  .nesterov = params->nesterov};
+}
+
 static void update_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const CpuLaunch *launch = context;
     const UpdateParams *params = launch->params;
-    const UpdateSettings *settings = launch->data[UPDATE_SETTINGS];
-    Rule rule = {.rate = settings->rate,
-                 .gradient_scale = settings->clip * (float)params->gradient_scale,
-                 .weight_decay = (float)params->weight_decay,
-                 .momentum = (float)params->momentum,
-                 .eps = (float)params->eps,
-                 .beta1 = (float)params->beta1,
-                 .beta2 = (float)params->beta2,
-                 .one_minus_beta1 = (float)(1 - params->beta1),
-                 .one_minus_beta2 = (float)(1 - params->beta2),
-                 .first_scale = 1 / settings->first_correction,
-                 .second_scale = 1 / sqrtf(settings->second_correction),
-                 .nesterov = params->nesterov};
+    Rule rule = rule_of(params, launch->data[UPDATE_SETTINGS]);
     // With the kind a constant, each optimizer gets a loop of its own.
     switch (params->kind) {
     case OPTIMIZER_SGD: update_range(OPTIMIZER_SGD, launch, rule, task); break;
@@ -93,6 +97,43 @@ static void update_task(const void *context, int64_t task, int thread) {
     case OPTIMIZER_RMSPROP: update_range(OPTIMIZER_RMSPROP, launch, rule, task); break;
     case OPTIMIZER_ADAGRAD: update_range(OPTIMIZER_ADAGRAD, launch, rule, task); break;
     }
+}
+
+ALWAYS_INLINE void update_row(OptimizerKind kind, const CpuLaunch *launch, const Rule *rule, int64_t index,
+                              int64_t row) {
+    int64_t width = launch->views[UPDATE_ROWS_SUMS].shape.dims[1];
+    for (int64_t i = 0; i < width; i += VECTOR_FLOATS) {
+        float *weight = floats_at(launch, UPDATE_ROWS_WEIGHT, row * width + i);
+        float *state = kind == OPTIMIZER_ADAGRAD ? floats_at(launch, UPDATE_ROWS_STATE, row * width + i) : NULL;
+        Elements e = {.weight = vec_load_upto(weight, width - i),
+                      .gradient = vec_load_upto(floats_at(launch, UPDATE_ROWS_SUMS, index * width + i), width - i)};
+        if (kind == OPTIMIZER_ADAGRAD) e.first = vec_load_upto(state, width - i);
+        Vec direction = find_direction(kind, rule, &e);
+        vec_store_upto(weight, vec_fma(direction, vec_all(-rule->rate), e.weight), width - i);
+        if (kind == OPTIMIZER_ADAGRAD) vec_store_upto(state, e.first, width - i);
+    }
+}
+
+static void update_rows_task(const void *context, int64_t task, int thread) {
+    (void)thread;
+    const CpuLaunch *launch = context;
+    const UpdateParams *params = launch->params;
+    const int64_t *rows = launch->data[UPDATE_ROWS_ROWS];
+    Rule rule = rule_of(params, launch->data[UPDATE_ROWS_SETTINGS]);
+    Shape shape = launch->views[UPDATE_ROWS_SUMS].shape;
+    int64_t count = rows_per_task(shape.dims[1]), end = min64(shape.dims[0], (task + 1) * count);
+    for (int64_t i = task * count; i < end; i++) {
+        if (rows[i] < 0) return;
+        if (params->kind == OPTIMIZER_ADAGRAD)
+            update_row(OPTIMIZER_ADAGRAD, launch, &rule, i, rows[i]);
+        else
+            update_row(OPTIMIZER_SGD, launch, &rule, i, rows[i]);
+    }
+}
+
+static void run_update_rows(const CpuLaunch *launch) {
+    Shape shape = launch->views[UPDATE_ROWS_SUMS].shape;
+    pool_run(launch->cpu->pool, divide_up(shape.dims[0], rows_per_task(shape.dims[1])), update_rows_task, launch);
 }
 
 static void descend_task(const void *context, int64_t task, int thread) {
@@ -138,6 +179,7 @@ static void run_squares(const CpuLaunch *launch) { run_over(launch, BLOCK_SQUARE
 
 const CpuKernel KERNEL_FAMILY(optimizer)[] = {
     {.name = "Update", .run = run_update},
+    {.name = "UpdateRows", .run = run_update_rows},
     {.name = "Descend", .run = run_descend},
     {.name = "BlockSquares", .run = run_squares},
     {0},
