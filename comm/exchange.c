@@ -47,9 +47,9 @@ struct Exchange {
     Arena arena;
     ExchangeSpec spec;
     int replica, local_replicas, round_count;
-    Progress *buckets;
+    Progress *parcels;
     int under_way;
-    // Each local replica's: how often it has started each bucket, and then how often it has gathered.
+    // Each local replica's: how often it has started each parcel, and then how often it has gathered.
     SharedMemory counters;
     Request *requests; // for gathering
 };
@@ -181,19 +181,19 @@ static Error *plan_round(Exchange *exchange, Round *round, bool shared, float *h
     return NULL;
 }
 
-static Error *plan_bucket(Exchange *exchange, int index) {
+static Error *plan_parcel(Exchange *exchange, int index) {
     const ExchangeSpec *spec = &exchange->spec;
-    const Bucket *bucket = &spec->buckets[index];
-    Progress *progress = &exchange->buckets[index];
+    const Parcel *parcel = &spec->parcels[index];
+    Progress *progress = &exchange->parcels[index];
     Division divisions[MOST_ROUNDS];
     float *held[DEEPEST_STACK] = {0};
-    exchange->round_count = plan_divisions(bucket->span, spec->block, exchange->replica, group_size(spec->replicas),
+    exchange->round_count = plan_divisions(parcel->span, spec->block, exchange->replica, group_size(spec->replicas),
                                            exchange->local_replicas, divisions);
     progress->round = IDLE;
     for (int i = 0; i < exchange->round_count; i++) progress->rounds[i].division = divisions[i];
-    if (!exchange->round_count || !bucket->reduces || !spec->stacks) return NULL;
+    if (!exchange->round_count || !parcel->reduces || !spec->stacks) return NULL;
     int subtrees = subtrees_of(exchange, &divisions[0], divisions[0].own).count;
-    for (int i = 0; i < subtrees; i++) held[i] = own_stack(exchange) + i * spec->stride + bucket->span.first;
+    for (int i = 0; i < subtrees; i++) held[i] = own_stack(exchange) + i * spec->stride + parcel->span.first;
     for (int i = 0; i < exchange->round_count; i++)
         TRY(plan_round(exchange, &progress->rounds[i], is_shared(exchange, i), held));
     return NULL;
@@ -204,19 +204,19 @@ Error *exchange_open(const ExchangeSpec *spec, Exchange **result) {
     exchange->spec = *spec;
     exchange->replica = group_rank(spec->replicas);
     exchange->local_replicas = group_size(spec->local);
-    exchange->buckets = ARENA_NEW(&exchange->arena, Progress, spec->bucket_count);
+    exchange->parcels = ARENA_NEW(&exchange->arena, Progress, spec->parcel_count);
     exchange->requests =
-        ARENA_NEW(&exchange->arena, Request, 2 * (int64_t)spec->bucket_count * group_size(spec->replicas));
+        ARENA_NEW(&exchange->arena, Request, 2 * (int64_t)spec->parcel_count * group_size(spec->replicas));
     if (exchange->local_replicas > 1)
-        TRY(shared_open(&exchange->counters, spec->local, (spec->bucket_count + 1) * (int64_t)sizeof(atomic_long)));
-    for (int i = 0; i < spec->bucket_count; i++) TRY(plan_bucket(exchange, i));
+        TRY(shared_open(&exchange->counters, spec->local, (spec->parcel_count + 1) * (int64_t)sizeof(atomic_long)));
+    for (int i = 0; i < spec->parcel_count; i++) TRY(plan_parcel(exchange, i));
     return NULL;
 }
 
 void exchange_close(Exchange *exchange) {
     if (!exchange) return;
-    for (int i = 0; i < exchange->spec.bucket_count; i++)
-        for (int j = 0; j < exchange->round_count; j++) pages_release(&exchange->buckets[i].rounds[j].received);
+    for (int i = 0; i < exchange->spec.parcel_count; i++)
+        for (int j = 0; j < exchange->round_count; j++) pages_release(&exchange->parcels[i].rounds[j].received);
     shared_close(&exchange->counters);
     arena_free(&exchange->arena);
     free(exchange);
@@ -234,30 +234,30 @@ static bool all_have_counted(const Exchange *exchange, int index) {
     return true;
 }
 
-static void begin_next_round(Exchange *exchange, int bucket) {
-    Progress *progress = &exchange->buckets[bucket];
+static void begin_next_round(Exchange *exchange, int parcel) {
+    Progress *progress = &exchange->parcels[parcel];
     progress->round++;
     if (progress->round == exchange->round_count) {
         exchange->under_way--;
         return;
     }
-    if (is_shared(exchange, progress->round)) atomic_fetch_add(counter(exchange, exchange->replica, bucket), 1);
+    if (is_shared(exchange, progress->round)) atomic_fetch_add(counter(exchange, exchange->replica, parcel), 1);
     const Round *round = &progress->rounds[progress->round];
     for (int i = 0; i < round->transfers.count; i++) {
         Transfer *t = &round->transfers.items[i];
         int64_t bytes = t->count * (int64_t)sizeof(float);
-        int tag = bucket;
+        int tag = parcel;
         t->request = t->sends ? message_start_send(exchange->spec.replicas, t->peer, tag, t->data, bytes)
                               : message_start_receive(exchange->spec.replicas, t->peer, tag, t->data, bytes);
     }
 }
 
 // Makes the round's additions if all that they need has arrived, and says whether it had.
-static bool finish_round(Exchange *exchange, int bucket) {
-    int index = exchange->buckets[bucket].round;
+static bool finish_round(Exchange *exchange, int parcel) {
+    int index = exchange->parcels[parcel].round;
     if (index == IDLE || index == exchange->round_count) return false;
-    const Round *round = &exchange->buckets[bucket].rounds[index];
-    if (is_shared(exchange, index) && !all_have_counted(exchange, bucket)) return false;
+    const Round *round = &exchange->parcels[parcel].rounds[index];
+    if (is_shared(exchange, index) && !all_have_counted(exchange, parcel)) return false;
     for (int i = 0; i < round->transfers.count; i++)
         if (!request_done(&round->transfers.items[i].request)) return false;
     int64_t count = part_of(&round->division, exchange->spec.block, round->division.own).count;
@@ -268,33 +268,33 @@ static bool finish_round(Exchange *exchange, int bucket) {
     return true;
 }
 
-void reduce_scatter_start(Exchange *exchange, int bucket) {
-    if (exchange->buckets[bucket].round != IDLE || !exchange->spec.buckets[bucket].reduces) return;
+void reduce_scatter_start(Exchange *exchange, int parcel) {
+    if (exchange->parcels[parcel].round != IDLE || !exchange->spec.parcels[parcel].reduces) return;
     exchange->under_way++;
-    begin_next_round(exchange, bucket);
+    begin_next_round(exchange, parcel);
 }
 
 void reduce_scatter_poll(Exchange *exchange) {
     if (!exchange->under_way) return;
-    for (int i = 0; i < exchange->spec.bucket_count; i++)
+    for (int i = 0; i < exchange->spec.parcel_count; i++)
         while (finish_round(exchange, i)) begin_next_round(exchange, i);
 }
 
 void reduce_scatter_finish(Exchange *exchange) {
-    for (int i = 0; i < exchange->spec.bucket_count; i++) reduce_scatter_start(exchange, i);
+    for (int i = 0; i < exchange->spec.parcel_count; i++) reduce_scatter_start(exchange, i);
     int polls = 0;
     while (exchange->under_way) {
         reduce_scatter_poll(exchange);
         wait_alive(&polls);
     }
-    for (int i = 0; i < exchange->spec.bucket_count; i++) exchange->buckets[i].round = IDLE;
+    for (int i = 0; i < exchange->spec.parcel_count; i++) exchange->parcels[i].round = IDLE;
 }
 
 static void gather_by_messages(Exchange *exchange, int round, float *array) {
     const ExchangeSpec *spec = &exchange->spec;
     Request *next = exchange->requests;
-    for (int i = 0; i < spec->bucket_count; i++) {
-        const Division *division = &exchange->buckets[i].rounds[round].division;
+    for (int i = 0; i < spec->parcel_count; i++) {
+        const Division *division = &exchange->parcels[i].rounds[round].division;
         Span own = part_of(division, spec->block, division->own);
         for (int j = 0; j < division->factor; j++) {
             Span part = part_of(division, spec->block, j);
@@ -313,12 +313,12 @@ static void gather_by_messages(Exchange *exchange, int round, float *array) {
 
 static void gather_from_local_replicas(Exchange *exchange, float *const *arrays, float *array) {
     const ExchangeSpec *spec = &exchange->spec;
-    atomic_fetch_add(counter(exchange, exchange->replica, spec->bucket_count), 1);
+    atomic_fetch_add(counter(exchange, exchange->replica, spec->parcel_count), 1);
     int polls = 0;
-    while (!all_have_counted(exchange, spec->bucket_count)) wait_alive(&polls);
-    for (int i = 0; i < spec->bucket_count; i++) {
+    while (!all_have_counted(exchange, spec->parcel_count)) wait_alive(&polls);
+    for (int i = 0; i < spec->parcel_count; i++) {
         for (int j = 0; j < exchange->local_replicas; j++) {
-            Span part = part_of(&exchange->buckets[i].rounds[0].division, spec->block, j);
+            Span part = part_of(&exchange->parcels[i].rounds[0].division, spec->block, j);
             if (arrays[j] != array)
                 memcpy(array + part.first, arrays[j] + part.first, (size_t)part.count * sizeof(float));
         }

@@ -31,17 +31,17 @@ typedef struct Span {
 } Span;
 
 // A part of the array that is exchanged on its own, so that it can leave as soon as it is ready.
-typedef struct Bucket {
+typedef struct Parcel {
     Span span;    // whole blocks
     bool reduces; // false for one that is only ever gathered
-} Bucket;
+} Parcel;
 
 typedef struct ExchangeSpec {
     Group *replicas;
     Group *local;  // the run of replicas that share memory with this one, which may be just itself
     int64_t block; // slices end on multiples of this
-    const Bucket *buckets;
-    int bucket_count;
+    const Parcel *parcels;
+    int parcel_count;
     // The rest is for reduce-scatter. An exchange that only gathers leaves it out.
     const int64_t *first_lanes; // of each replica, and then the number of lanes
     float *const *stacks;       // each local replica's buffer 0
@@ -59,11 +59,11 @@ void exchange_close(Exchange *exchange);
 // The slice of a span that a replica ends up with. It needs no exchange, so a plan can ask it too.
 Span exchange_slice(Span span, int64_t block, int replica, int replicas, int local_replicas);
 
-// The bucket's finished subtrees are on the stack. Buckets may start in any order.
-void reduce_scatter_start(Exchange *exchange, int bucket);
-// Takes the started buckets as far as they can go without waiting.
+// The parcel's finished subtrees are on the stack. Parcels may start in any order.
+void reduce_scatter_start(Exchange *exchange, int parcel);
+// Takes the started parcels as far as they can go without waiting.
 void reduce_scatter_poll(Exchange *exchange);
-// Starts the buckets that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum. The
+// Starts the parcels that are left, and waits until this replica's slice of each, in buffer 0, holds the whole sum. The
 // rest of the stack is spoiled.
 void reduce_scatter_finish(Exchange *exchange);
 

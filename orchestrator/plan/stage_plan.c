@@ -115,16 +115,16 @@ bool weight_is_tied(const Blueprint *blueprint, const Weight *weight) {
     return holders > 1 || weight->use.gradient_stage[GRADIENT_LOOKUP] >= 0;
 }
 
-static void start_bucket(StagePlan *plan, SetPlan *set) {
-    LIST_PUSH(&plan->arena, set->buckets, (Bucket){.span.first = set->elements});
+static void start_parcel(StagePlan *plan, SetPlan *set) {
+    LIST_PUSH(&plan->arena, set->parcels, (Parcel){.span.first = set->elements});
 }
 
-// Makes room for a weight or a gradient at the end of the set's last bucket, and returns its offset.
+// Makes room for a weight or a gradient at the end of the set's last parcel, and returns its offset.
 static int64_t append_blocks(SetPlan *set, const Weight *weight, bool reduces) {
-    Bucket *bucket = &set->buckets.items[set->buckets.count - 1];
+    Parcel *parcel = &set->parcels.items[set->parcels.count - 1];
     int64_t offset = set->elements, elements = weight_blocks(weight) * NORM_BLOCK;
-    bucket->span.count += elements;
-    bucket->reduces |= reduces;
+    parcel->span.count += elements;
+    parcel->reduces |= reduces;
     set->elements += elements;
     return offset;
 }
@@ -136,15 +136,15 @@ static void place_trained(StagePlan *plan, const Weight *weight) {
     const int *stages = weight->use.gradient_stage;
     bool sums_dense = stages[GRADIENT_DENSE] == plan->stage, sums_lookups = stages[GRADIENT_LOOKUP] == plan->stage;
     place->offset = append_blocks(set, weight, sums_dense || sums_lookups);
-    place->bucket = set->buckets.count - 1;
+    place->parcel = set->parcels.count - 1;
     if (sums_dense) {
         place->gradient_offsets[GRADIENT_DENSE] = place->offset;
-        place->gradient_buckets[GRADIENT_DENSE] = place->bucket;
+        place->gradient_parcels[GRADIENT_DENSE] = place->parcel;
     }
     if (!sums_lookups) return;
-    if (sums_dense) start_bucket(plan, set);
+    if (sums_dense) start_parcel(plan, set);
     place->gradient_offsets[GRADIENT_LOOKUP] = sums_dense ? append_blocks(set, weight, true) : place->offset;
-    place->gradient_buckets[GRADIENT_LOOKUP] = set->buckets.count - 1;
+    place->gradient_parcels[GRADIENT_LOOKUP] = set->parcels.count - 1;
 }
 
 static int by_set_and_finish(const void *left, const void *right) {
@@ -155,8 +155,8 @@ static int by_set_and_finish(const void *left, const void *right) {
 
 static void place_weights(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
-    // Enough that a bucket's slices are even and its messages long, yet small enough to leave during the backward pass.
-    const int64_t full_bucket = max64(1 << 20, (int64_t)blueprint->layout.replicas * 16 * NORM_BLOCK);
+    // Enough that a parcel's slices are even and its messages long, yet small enough to leave during the backward pass.
+    const int64_t full_parcel = max64(1 << 20, (int64_t)blueprint->layout.replicas * 16 * NORM_BLOCK);
     LIST(const Weight *) trained = {0};
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
@@ -173,10 +173,10 @@ static void place_weights(StagePlan *plan) {
     for (int i = 0; i < trained.count; i++) {
         const Weight *weight = trained.items[i], *previous = i ? trained.items[i - 1] : NULL;
         SetPlan *set = &plan->sets[weight->set];
-        bool has_room = set->buckets.count && set->buckets.items[set->buckets.count - 1].span.count < full_bucket;
+        bool has_room = set->parcels.count && set->parcels.items[set->parcels.count - 1].span.count < full_parcel;
         bool joins_previous =
             previous && has_room && !weight_is_tied(blueprint, previous) && !weight_is_tied(blueprint, weight);
-        if (!joins_previous) start_bucket(plan, set);
+        if (!joins_previous) start_parcel(plan, set);
         place_trained(plan, weight);
     }
 }

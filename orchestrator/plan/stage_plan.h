@@ -10,15 +10,15 @@
 typedef struct Place {
     int64_t offset; // of a weight within its set, if it lies there, or else among the fixed ones; -1 where not held
     int64_t gradient_offsets[GRADIENT_KIND_COUNT]; // within the set; -1 where this stage does not sum that gradient
-    int bucket, gradient_buckets[GRADIENT_KIND_COUNT];
+    int parcel, gradient_parcels[GRADIENT_KIND_COUNT];
 } Place;
 
 // The trained weights of one set, as one array in which each starts on a block. Their gradients form an array of the
-// same shape. It is cut into buckets, in the order in which the backward pass finishes them. A tied weight gets buckets
+// same shape. It is cut into parcels, in the order in which the backward pass finishes them. A tied weight gets parcels
 // of its own, so that its slices are the same on every stage.
 typedef struct SetPlan {
     Grouping grouping;
-    LIST(Bucket) buckets;
+    LIST(Parcel) parcels;
     int64_t first, elements; // its place in a buffer of the gradient stack, which has every set
 } SetPlan;
 

@@ -27,7 +27,7 @@ static Error *open_set(GradientStack *stack, int index) {
     int size = group_size(team->replicas), local = group_size(team->local);
     LaneTree tree = index == ORDINARY_SET ? rank->blueprint->tree : (LaneTree){.micro_batches = size, .lanes = size};
     set->subtrees = finished_subtrees(tree, group_rank(team->replicas), size);
-    set->buckets = ARENA_NEW(&rank->arena, BucketProgress, team->plan->buckets.count);
+    set->parcels = ARENA_NEW(&rank->arena, ParcelProgress, team->plan->parcels.count);
     if (!team->plan->elements) return NULL;
     set->leaves_early = index == ORDINARY_SET && !team_is_alone(team);
 
@@ -93,14 +93,14 @@ void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation) {
     collapse(stack, accumulation.target, top, all);
 }
 
-static void download_bucket(GradientStack *stack, int set, int bucket) {
+static void download_parcel(GradientStack *stack, int set, int parcel) {
     const SetPlan *plan = stack->teams[set].plan;
-    Span span = plan->buckets.items[bucket].span;
+    Span span = plan->parcels.items[parcel].span;
     for (int buffer = 0; buffer < stack->sets[set].subtrees; buffer++)
         mirror_download(stack->rank->device, element_at(stack, buffer, plan->first + span.first),
                         float_bytes(span.count));
-    BucketProgress *progress = &stack->sets[set].buckets[bucket];
-    progress->state = BUCKET_DOWNLOADING;
+    ParcelProgress *progress = &stack->sets[set].parcels[parcel];
+    progress->state = PARCEL_DOWNLOADING;
     progress->downloaded = device_mark(stack->rank->device);
 }
 
@@ -108,11 +108,11 @@ void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientK
     const StagePlan *plan = stack->rank->plan;
     const Weight *weight = &plan->blueprint->weights[parameter];
     if (!stack->sets[weight->set].leaves_early) return;
-    int bucket = plan->places[parameter].gradient_buckets[kind];
-    BucketProgress *progress = &stack->sets[weight->set].buckets[bucket];
+    int parcel = plan->places[parameter].gradient_parcels[kind];
+    ParcelProgress *progress = &stack->sets[weight->set].parcels[parcel];
     progress->done_elements += weight_blocks(weight) * NORM_BLOCK;
-    if (progress->done_elements < plan->sets[weight->set].buckets.items[bucket].span.count) return;
-    download_bucket(stack, weight->set, bucket);
+    if (progress->done_elements < plan->sets[weight->set].parcels.items[parcel].span.count) return;
+    download_parcel(stack, weight->set, parcel);
     gradient_stack_poll(stack);
 }
 
@@ -120,12 +120,12 @@ void gradient_stack_poll(GradientStack *stack) {
     for (int i = 0; i < stack->rank->plan->set_count; i++) {
         GradientSet *set = &stack->sets[i];
         if (!set->leaves_early) continue;
-        for (int bucket = 0; bucket < stack->teams[i].plan->buckets.count; bucket++) {
-            BucketProgress *progress = &set->buckets[bucket];
-            if (progress->state != BUCKET_DOWNLOADING) continue;
+        for (int parcel = 0; parcel < stack->teams[i].plan->parcels.count; parcel++) {
+            ParcelProgress *progress = &set->parcels[parcel];
+            if (progress->state != PARCEL_DOWNLOADING) continue;
             if (!device_has_reached(stack->rank->device, progress->downloaded)) continue;
-            progress->state = BUCKET_EXCHANGING;
-            reduce_scatter_start(set->exchange, bucket);
+            progress->state = PARCEL_EXCHANGING;
+            reduce_scatter_start(set->exchange, parcel);
         }
         reduce_scatter_poll(set->exchange);
     }
@@ -140,15 +140,15 @@ static void reduce_scatter_set(GradientStack *stack, int index) {
     if (index != ORDINARY_SET) // a grouped set sends one sum: see open_set
         collapse(stack, set->subtrees - 1, stack->subtrees - 1, (Span){.first = plan->first, .count = plan->elements});
     if (team_is_alone(team)) return;
-    for (int i = 0; i < plan->buckets.count; i++)
-        if (plan->buckets.items[i].reduces && set->buckets[i].state == BUCKET_FILLING) download_bucket(stack, index, i);
+    for (int i = 0; i < plan->parcels.count; i++)
+        if (plan->parcels.items[i].reduces && set->parcels[i].state == PARCEL_FILLING) download_parcel(stack, index, i);
     rank_wait_for_device(rank);
     reduce_scatter_finish(set->exchange);
-    for (int i = 0; i < plan->buckets.count; i++) {
+    for (int i = 0; i < plan->parcels.count; i++) {
         Span slice = team_slice(team, i);
-        if (plan->buckets.items[i].reduces)
+        if (plan->parcels.items[i].reduces)
             mirror_upload(rank->device, element_at(stack, 0, plan->first + slice.first), float_bytes(slice.count));
-        set->buckets[i] = (BucketProgress){.state = BUCKET_FILLING};
+        set->parcels[i] = (ParcelProgress){.state = PARCEL_FILLING};
     }
 }
 

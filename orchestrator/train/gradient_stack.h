@@ -7,24 +7,24 @@
 #include "comm/shared.h"
 #include "orchestrator/train/slices.h"
 
-typedef enum BucketState {
-    BUCKET_FILLING,     // micro-batches are still adding to it
-    BUCKET_DOWNLOADING, // until the device reaches its mark
-    BUCKET_EXCHANGING,
-} BucketState;
+typedef enum ParcelState {
+    PARCEL_FILLING,     // micro-batches are still adding to it
+    PARCEL_DOWNLOADING, // until the device reaches its mark
+    PARCEL_EXCHANGING,
+} ParcelState;
 
-typedef struct BucketProgress {
-    BucketState state;
+typedef struct ParcelProgress {
+    ParcelState state;
     int64_t done_elements; // that the replica's last micro-batch has added to
     DeviceMark downloaded;
-} BucketProgress;
+} ParcelProgress;
 
 typedef struct GradientSet {
     Exchange *exchange;
     float **host_arrays; // where the set starts, in each local replica's buffer 0
     int subtrees;        // how many of this replica's buffers go into the exchange
     bool leaves_early;   // during the backward pass; a grouped set cannot, since its buffers are added up first
-    BucketProgress *buckets;
+    ParcelProgress *parcels;
 } GradientSet;
 
 typedef struct GradientStack {
@@ -51,10 +51,10 @@ static inline int64_t gradient_stack_buffer_offset(const GradientStack *stack, i
 // A micro-batch that a short step lacks still has its place in the tree, as zeros.
 void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation);
 
-// The replica's last micro-batch has added this gradient. If that completes a bucket, the bucket starts on its way
+// The replica's last micro-batch has added this gradient. If that completes a parcel, the parcel starts on its way
 // while the backward pass goes on.
 void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientKind kind);
-// Takes such buckets as far as they can go without waiting.
+// Takes such parcels as far as they can go without waiting.
 void gradient_stack_poll(GradientStack *stack);
 
 // Collective: leaves the whole step's gradient of this replica's own slices in buffer 0.

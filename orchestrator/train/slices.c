@@ -22,19 +22,19 @@ void teams_close(const Rank *rank, Team *teams) {
     }
 }
 
-static Span slice_of_member(const Team *team, int bucket, int member) {
-    return exchange_slice(team->plan->buckets.items[bucket].span, NORM_BLOCK, member, group_size(team->replicas),
+static Span slice_of_member(const Team *team, int parcel, int member) {
+    return exchange_slice(team->plan->parcels.items[parcel].span, NORM_BLOCK, member, group_size(team->replicas),
                           group_size(team->local));
 }
 
-Span team_slice(const Team *team, int bucket) { return slice_of_member(team, bucket, group_rank(team->replicas)); }
+Span team_slice(const Team *team, int parcel) { return slice_of_member(team, parcel, group_rank(team->replicas)); }
 
 ExchangeSpec team_exchange_spec(const Team *team) {
     return (ExchangeSpec){.replicas = team->replicas,
                           .local = team->local,
                           .block = NORM_BLOCK,
-                          .buckets = team->plan->buckets.items,
-                          .bucket_count = team->plan->buckets.count};
+                          .parcels = team->plan->parcels.items,
+                          .parcel_count = team->plan->parcels.count};
 }
 
 // The part of a slice that lies in a weight of `count` elements at that offset, as elements of the weight.
@@ -45,12 +45,12 @@ static Span clipped(Span slice, int64_t offset, int64_t count) {
 
 static Span owned_by(const Rank *rank, const Team *teams, int parameter, int member) {
     const Weight *weight = &rank->blueprint->weights[parameter];
-    if (weight->use.is_sparse) // it has no bucket, and owning is only about who saves what
+    if (weight->use.is_sparse) // it has no parcel, and owning is only about who saves what
         return clipped(exchange_slice((Span){.count = round_up(weight->count, NORM_BLOCK)}, NORM_BLOCK, member,
                                       rank->layout.replicas, 1),
                        0, weight->count);
     const Place *place = &rank->plan->places[parameter];
-    Span slice = slice_of_member(&teams[weight->set], place->bucket, member);
+    Span slice = slice_of_member(&teams[weight->set], place->parcel, member);
     return clipped(slice, place->offset, weight->count);
 }
 
@@ -74,8 +74,8 @@ Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
 
 void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays) {
     if (team_is_alone(team)) return;
-    for (int bucket = 0; bucket < team->plan->buckets.count; bucket++) {
-        Span slice = team_slice(team, bucket);
+    for (int parcel = 0; parcel < team->plan->parcels.count; parcel++) {
+        Span slice = team_slice(team, parcel);
         mirror_download(rank->device, mirror_at(array, float_bytes(slice.first)), float_bytes(slice.count));
     }
     rank_wait_for_device(rank);

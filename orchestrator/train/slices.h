@@ -1,6 +1,6 @@
 // orchestrator/train/slices.h: which part of each trained weight is whose.
 //
-// The replicas that train a set of weights together divide each of its buckets into slices. A replica OWNS one slice:
+// The replicas that train a set of weights together divide each of its parcels into slices. A replica OWNS one slice:
 // it gets that part of the summed gradient, adds up its squares for the norm, and saves that part of the weights in a
 // checkpoint. With parallel.shard_optimizer it also updates only that part.
 #pragma once
@@ -21,8 +21,8 @@ Team *teams_open(Rank *rank);
 void teams_close(const Rank *rank, Team *teams); // accepts NULL
 
 static inline bool team_is_alone(const Team *team) { return group_size(team->replicas) == 1; }
-// The part of a bucket that this replica owns, as elements of the set.
-Span team_slice(const Team *team, int bucket);
+// The part of a parcel that this replica owns, as elements of the set.
+Span team_slice(const Team *team, int parcel);
 // A spec for all-gather, which reduce-scatter can complete.
 ExchangeSpec team_exchange_spec(const Team *team);
 

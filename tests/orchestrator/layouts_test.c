@@ -138,7 +138,7 @@ Test(layouts, lanes_of_several_micro_batches) {
                    {6, STAGES(2) SCHEDULE("zero_bubble")}, {4, STAGES(2) UNSHARDED});
 }
 
-Test(layouts, weights_in_several_buckets) {
+Test(layouts, weights_in_several_parcels) {
     test_job_files(&(TestJob){"g (float[N,3] x) => (y) <float[3,1030] a, float[1030,1030] b, float[1030,2] c> {"
                               "  h = MatMul(x, a)  i = Tanh(h)  j = MatMul(i, b)  k = Softsign(j)  y = MatMul(k, c) }",
                               {{"x", SHAPE(3)}, {"t", SHAPE(2)}},

@@ -12,11 +12,11 @@
 enum { BLOCK = 4, ELEMENTS = 600 * BLOCK, STEPS = 2 };
 
 // With fewer blocks than ranks, one that is only gathered, and one that is too long for MPI to send eagerly.
-static const Bucket uneven_buckets[] = {{{0, 1L * BLOCK}, true},
+static const Parcel uneven_parcels[] = {{{0, 1L * BLOCK}, true},
                                         {{1L * BLOCK, 5L * BLOCK}, true},
                                         {{6L * BLOCK, 11L * BLOCK}, false},
                                         {{17L * BLOCK, 583L * BLOCK}, true}};
-static const Bucket one_bucket[] = {{{0, ELEMENTS}, true}};
+static const Parcel one_parcel[] = {{{0, ELEMENTS}, true}};
 
 static struct { int64_t messages, bytes; } sent;
 
@@ -34,8 +34,8 @@ typedef struct Trial {
     Group *world;
     int rank, ranks, local_count;
     LaneTree tree;
-    const Bucket *buckets;
-    int bucket_count;
+    const Parcel *parcels;
+    int parcel_count;
     Exchange *exchange;
     float **stacks, *stack;
 } Trial;
@@ -70,17 +70,17 @@ static void check_span(const Trial *trial, int step, Span span, const char *when
               when, (int)trial->tree.micro_batches, (int)trial->tree.lanes, trial->local_count);
 }
 
-// Each rank starts some of the buckets, in an order of its own, and leaves the rest to reduce_scatter_finish.
+// Each rank starts some of the parcels, in an order of its own, and leaves the rest to reduce_scatter_finish.
 static void take_step(const Trial *trial, int step) {
     accumulate_own_gradients(trial, step);
-    for (int i = 0; i < (trial->rank + step) % (trial->bucket_count + 1); i++) {
-        reduce_scatter_start(trial->exchange, (trial->rank + (trial->rank % 2 ? i : 3 * i)) % trial->bucket_count);
+    for (int i = 0; i < (trial->rank + step) % (trial->parcel_count + 1); i++) {
+        reduce_scatter_start(trial->exchange, (trial->rank + (trial->rank % 2 ? i : 3 * i)) % trial->parcel_count);
         reduce_scatter_poll(trial->exchange);
     }
     reduce_scatter_finish(trial->exchange);
-    for (const Bucket *bucket = trial->buckets; bucket < trial->buckets + trial->bucket_count; bucket++) {
-        Span own = exchange_slice(bucket->span, BLOCK, trial->rank, trial->ranks, trial->local_count);
-        for (int64_t i = own.first; i < own.first + own.count && !bucket->reduces; i++)
+    for (const Parcel *parcel = trial->parcels; parcel < trial->parcels + trial->parcel_count; parcel++) {
+        Span own = exchange_slice(parcel->span, BLOCK, trial->rank, trial->ranks, trial->local_count);
+        for (int64_t i = own.first; i < own.first + own.count && !parcel->reduces; i++)
             trial->stack[i] = expected_sum(trial, step, i);
         check_span(trial, step, own, "reduction");
     }
@@ -102,8 +102,8 @@ static void run_trial(Trial trial) {
     ExchangeSpec spec = {.replicas = trial.world,
                          .local = local,
                          .block = BLOCK,
-                         .buckets = trial.buckets,
-                         .bucket_count = trial.bucket_count,
+                         .parcels = trial.parcels,
+                         .parcel_count = trial.parcel_count,
                          .first_lanes = first_lanes,
                          .stacks = trial.stacks,
                          .stride = ELEMENTS,
@@ -122,8 +122,8 @@ static void run_trial(Trial trial) {
 static void check_traffic(Trial trial) {
     int hosts = trial.ranks / trial.local_count, rounds = __builtin_ctz((unsigned)hosts);
     trial.tree = (LaneTree){4L * trial.ranks, 2L * trial.ranks};
-    trial.buckets = one_bucket;
-    trial.bucket_count = 1;
+    trial.parcels = one_parcel;
+    trial.parcel_count = 1;
     sent.messages = sent.bytes = 0;
     run_trial(trial);
     int64_t least = (int64_t)sizeof(float[ELEMENTS]) / trial.ranks * (hosts - 1);
@@ -142,8 +142,8 @@ int main(int argc, char **argv) {
                        group_rank(world),
                        ranks,
                        count_local_replicas(world, world),
-                       .buckets = uneven_buckets,
-                       COUNT_OF(uneven_buckets)};
+                       .parcels = uneven_parcels,
+                       COUNT_OF(uneven_parcels)};
         int most = (int)min64(strtol(argv[i], NULL, 10), ranks);
         while (ranks % most) most--;
         CHECK(trial.local_count == most, "%d local replicas with a limit of %s", trial.local_count, argv[i]);
