@@ -1,5 +1,6 @@
 // Turns each node that has a kernel into an instruction, and gathers the constants. The executable points to nothing
 // in the graph, which can then be freed.
+#include <assert.h>
 #include <string.h>
 
 #include "compiler/ops/primitives.h"
@@ -137,7 +138,9 @@ static Program add_events(Lowering *lowering, Program draft) {
     for (int i = 0; i < draft.instructions.count; i++) {
         Instruction instruction = draft.instructions.items[i];
         LIST_PUSH(lowering->scratch, program.instructions, instruction);
-        if (instruction.kind != INSTRUCTION_LAUNCH || !lowering->accumulates.items[instruction.kernel]) continue;
+        if (instruction.kind != INSTRUCTION_LAUNCH) continue;
+        assert(lowering->accumulates.items);
+        if (!lowering->accumulates.items[instruction.kernel]) continue;
         int output = lowering->executable->kernels.items[instruction.kernel].input_count;
         LIST_PUSH(lowering->scratch, program.instructions,
                   (Instruction){.kind = INSTRUCTION_EVENT,

@@ -1,5 +1,6 @@
 #include "orchestrator/plan/buckets.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 
@@ -154,6 +155,7 @@ typedef LIST(Candidate) Candidates;
 
 // After a first one that holds nothing, evenly spaced among the needs. The last is the longest sample's.
 static Candidates list_candidates(Lengths needs, int64_t least, int64_t longest, Arena *arena) {
+    assert(needs.items);
     qsort(needs.items, (size_t)needs.count, sizeof *needs.items, ascending);
     Candidates candidates = {0};
     LIST_PUSH(arena, candidates, (Candidate){0});

@@ -6,7 +6,7 @@
 
 static bool holds_nan_or_infinity(Device *device, DevicePointer tensor, int64_t count) {
     enum { CHUNK = 1 << 14 };
-    float values[CHUNK];
+    float values[CHUNK] = {0};
     for (int64_t first = 0; first < count; first += CHUNK) {
         int64_t length = min64(CHUNK, count - first);
         device_read(device, values, device_at(tensor, float_bytes(first)), float_bytes(length));

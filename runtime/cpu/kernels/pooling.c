@@ -58,6 +58,7 @@ ALWAYS_INLINE void sum_gradient_vector(const Walk *walk, Pixel pixel, int64_t ch
 }
 
 ALWAYS_INLINE void max_gradient_vector(const Walk *walk, Pixel pixel, int64_t channel, int64_t left) {
+    if (!pixel.winners) __builtin_unreachable();
     add_gradient(walk, pixel, channel, left, true);
 }
 
