@@ -83,7 +83,7 @@ CASES: dict[str, Case] = {
     "views": lambda x, z: z.permute(-1, 0, 1)[None, ..., -1].squeeze(0).t().unsqueeze(-1).expand(-1, -1, 3).flip(-2),
     "joins": lambda x, z: torch.stack([*z.split(3, -2), *torch.cat([x, z], -1)[..., 3:10].chunk(2, 1)], -1),
     "moves": lambda x, z: F.pad(z.roll(3) + z.roll(1, -1), (1, 2)).repeat(1, 2, 1)[..., torch.arange(3) * 2],
-    "choices": lambda x, z: torch.where(x > 0, z, x) + z.masked_fill(x < 0, 1j) + torch.ones_like(z) + z.new_zeros(7),
+    "choices": lambda x, z: torch.where(x > 0, z, -z) + z.masked_fill(x < 0, 1j) + torch.ones_like(z) + z.new_zeros(7),
     "casts": lambda x, z: torch.view_as_complex(torch.view_as_real(z).flip(-1)) * x.to(torch.cfloat),
     "writes": writes,
     "derivative": derivative,

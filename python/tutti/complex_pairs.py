@@ -252,7 +252,7 @@ def _squeeze(z: Complex, dim: Any = None) -> Tensor:
     return z.pairs.squeeze() if dim is None else z.pairs.squeeze(_axes(dim))
 
 
-# The operands have the names of the operator's schema. A rule gives a Complex, or the tensor that stands for the result.
+# Operands are named as in the operator's schema. A rule gives a Complex, or the tensor that stands for its result.
 RULES: dict[str, Callable[..., Any]] = {
     "view_as_real": lambda z: aten.alias(z.pairs),
     "view_as_complex": aten.alias,
