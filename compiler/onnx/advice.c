@@ -33,6 +33,7 @@ const char *advise_open_batch(Arena *arena, Exporter exporter, const char *input
     case EXPORTER_JAX2ONNX: return "name the first axis, as in jax2onnx.to_onnx(model, [(\"B\", ...)])";
     case EXPORTER_SKL2ONNX: return "convert with initial_types=[(\"x\", FloatTensorType([None, ...]))]";
     case EXPORTER_PADDLE: return "export with input_spec=[paddle.static.InputSpec([None, ...])]";
+    case EXPORTER_TUTTI: return "in forward, do not loop over the samples, or use their number as a Python int";
     default: return "export the model with the first axis of each input left open";
     }
 }

@@ -60,6 +60,7 @@ static void read_folding(Clues *clues, const Onnx__ValueInfoProto *info) {
 
 static Exporter guess_exporter(const Clues *clues) {
     const Onnx__ModelProto *model = clues->file->model;
+    if (NAME_IS(model->producer_name, "tutti.export")) return EXPORTER_TUTTI;
     if (clues->members.count) return EXPORTER_DYNAMO;
     if (NAME_IS(model->producer_name, "tf2onnx") || NAME_IS(model->graph->name, "tf2onnx")) return EXPORTER_TF2ONNX;
     if (NAME_IS(model->producer_name, "jax2onnx")) return EXPORTER_JAX2ONNX;
@@ -88,7 +89,7 @@ const char *exporter_name(Exporter exporter) {
         [EXPORTER_OTHER] = "unknown",         [EXPORTER_TORCHSCRIPT] = "pytorch-torchscript",
         [EXPORTER_DYNAMO] = "pytorch-dynamo", [EXPORTER_TF2ONNX] = "tf2onnx",
         [EXPORTER_JAX2ONNX] = "jax2onnx",     [EXPORTER_SKL2ONNX] = "skl2onnx",
-        [EXPORTER_PADDLE] = "paddle2onnx",
+        [EXPORTER_PADDLE] = "paddle2onnx",    [EXPORTER_TUTTI] = "tutti",
     };
     return names[exporter];
 }
@@ -137,6 +138,7 @@ Error *clues_gather(OnnxFile *file, Clues *clues) {
 }
 
 bool clues_is_anonymous(const Clues *clues, const char *name) {
+    if (clues->exporter == EXPORTER_TUTTI) return name[0] == '/';
     if (clues->members.count) return !table_get(&clues->members_by_name, name);
     if (exporter_is_pytorch(clues->exporter) && !name[strspn(name, "0123456789")]) return true;
     return NAME_IS(name, "onnx::*", "val_[0-9]*", "_v_[0-9]*", "*_output_[0-9]*", "*lifted_tensor_[0-9]*",

@@ -16,6 +16,7 @@ typedef enum Exporter {
     EXPORTER_JAX2ONNX,
     EXPORTER_SKL2ONNX,
     EXPORTER_PADDLE,
+    EXPORTER_TUTTI, // the Python package, which marks all that is to be known, and has checked it
 } Exporter;
 
 static inline bool exporter_is_pytorch(Exporter exporter) {

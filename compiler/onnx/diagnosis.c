@@ -241,19 +241,23 @@ static void check_batch(Examination *e) {
                 advise_open_batch(e->arena, e->clues->exporter, e->model->inputs.items[0].name));
 }
 
+static void look_for_damage(Examination *e) {
+    message_visit(&e->model->file->model->base, &onnx__node_proto__descriptor, examine_node, e);
+    check_batchnorm(e);
+    check_merging(e);
+    check_keras_merging(e);
+    check_names(e);
+    check_dropout(e); // after the damage that points to an export for inference
+    check_keras_biases(e);
+    check_detach(e);
+    check_buffers(e);
+    check_loss_factors(e);
+    check_constants(e);
+}
+
 Findings model_diagnose(const Model *model, const bool *trained) {
     Examination e = {.model = model, .clues = &model->clues, .trained = trained, .arena = &model->file->arena};
-    message_visit(&model->file->model->base, &onnx__node_proto__descriptor, examine_node, &e);
-    check_batchnorm(&e);
-    check_merging(&e);
-    check_keras_merging(&e);
-    check_names(&e);
-    check_dropout(&e); // after the damage that points to an export for inference
-    check_keras_biases(&e);
-    check_detach(&e);
-    check_buffers(&e);
-    check_loss_factors(&e);
-    check_constants(&e);
+    if (model->clues.exporter != EXPORTER_TUTTI) look_for_damage(&e);
     check_batch(&e);
     const char *newer = coverage_opset_warning(model);
     if (newer) LIST_PUSH(e.arena, e.findings, (Finding){.kind = WARNING_NEWER_OPSET, .message = newer});

@@ -38,6 +38,7 @@ static Error *list_parameters(Model *model) {
 
 // What dynamo recorded as a parameter stays one, and so do factors that are all that the model has to learn.
 void model_fix_loss_factors(Model *model, const char *output) {
+    if (model->clues.exporter == EXPORTER_TUTTI) return;
     Initializers factors = find_loss_factors(&model->clues, output);
     for (int i = 0; i < factors.count; i++) factors.items[i]->is_loss_factor = true;
     LIST(Parameter *) unrecorded = {0};

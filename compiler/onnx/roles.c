@@ -1,6 +1,7 @@
 #include "compiler/onnx/roles.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/elementary.h"
 #include "compiler/onnx/literals.h"
@@ -89,6 +90,12 @@ static bool weighs_classes(const Initializer *initializer) {
     return initializer->uses.count > 0;
 }
 
+static Role marked_role(const Initializer *initializer) {
+    const char *mark = METADATA(initializer->proto, "tutti.role");
+    if (!mark) return ROLE_CONSTANT;
+    return strcmp(mark, "frozen") == 0 ? ROLE_FIXED : ROLE_WEIGHT;
+}
+
 // What is fixed could be compiled in like a constant. But stored runs hold values for it, which must go on counting.
 Error *initializer_role(const Clues *clues, const Initializer *initializer, Role *role) {
     bool constant = false;
@@ -97,6 +104,8 @@ Error *initializer_role(const Clues *clues, const Initializer *initializer, Role
     } else if (initializer->readings & READ_AS_STATISTIC ||
                NAME_IS(initializer->proto->name, "*running_mean", "*running_var")) {
         *role = ROLE_STATISTIC;
+    } else if (clues->exporter == EXPORTER_TUTTI) {
+        *role = marked_role(initializer);
     } else {
         TRY(is_constant(clues, initializer, &constant));
         *role = constant ? ROLE_CONSTANT : ROLE_WEIGHT;

@@ -6,7 +6,7 @@
 typedef enum Role {
     ROLE_WEIGHT,
     ROLE_STATISTIC,   // saved, and changed by BatchNormalization alone
-    ROLE_FIXED,       // saved, and trained only if a job names it: a literal, or the class weights of a loss
+    ROLE_FIXED,       // saved, and trained only if a job names it: a literal, class weights, a frozen weight
     ROLE_LOSS_FACTOR, // the same, for a factor of the job's loss; see model_fix_loss_factors
     ROLE_CONSTANT,    // a mask, a table of positions, a scalar of some formula; a job may ask to train it
     ROLE_SETTING,     // a constant that is needed when compiling

@@ -40,6 +40,7 @@ static bool is_autograds_own(const Clues *clues, const Onnx__NodeProto *detach) 
 
 bool node_stops_gradient(const Clues *clues, const Onnx__NodeProto *node) {
     if (!node_is(node, "Identity") || node->n_output != 1) return false;
+    if (METADATA(node, "tutti.gradient")) return true;
     if (clues->exporter == EXPORTER_JAX2ONNX) return NAME_IS(node->output[0], "stop_out_[0-9]*");
     if (clues->exporter == EXPORTER_TF2ONNX) return NAME_IS(node->name, "*StopGradient", "*StopGradient_[0-9]*");
     return node_is_aten_detach(node) && !is_autograds_own(clues, node);

@@ -1,5 +1,6 @@
 // Layer and batch normalisation.
 #include "compiler/onnx/import.h"
+#include "compiler/onnx/proto.h"
 #include "compiler/ops/families.h"
 #include "compiler/ops/transfer.h"
 
@@ -91,6 +92,10 @@ enum { SCALE = 1, BIAS, RUNNING_MEAN, RUNNING_VARIANCE }; // BatchNormalization'
 
 // Its further outputs are the new running mean and variance, and then the batch's own.
 static void give_statistics(Builder *b, OnnxNode *node, Moments moments) {
+    // ONNX's running variance follows the batch's own, and PyTorch's an unbiased estimate from it.
+    int64_t values = tensor_count(onnx_input(node, 0)) / max64(tensor_count(moments.variance), 1);
+    if (METADATA(node->proto, "tutti.running_variance") && normalizes_by_batch(node) && values > 1)
+        moments.variance = emit_scaled(b, moments.variance, (double)values / (double)(values - 1));
     float momentum = onnx_float(node, "momentum", 0.9F);
     for (int i = 0; i < 2; i++) {
         Tensor *running = onnx_input(node, RUNNING_MEAN + i);
