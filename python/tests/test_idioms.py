@@ -91,14 +91,27 @@ class Idioms(ExportCase):
             score = m.critic(x.requires_grad_())
             return torch.autograd.grad(score.sum(), x, create_graph=True)[0].flatten(1).norm(dim=1)
 
-        critic = nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.LeakyReLU(0.2), nn.Conv2d(3, 2, 3, 1, 1), nn.GELU(), nn.AvgPool2d(2))
-        self.export(formula, torch.randn(2, 2, 8, 8), critic=critic)
+        critic = nn.Sequential(
+            nn.Conv2d(2, 3, 3, 2, 1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(3, 2, 3, 1, 1),
+            nn.GELU(),
+            nn.BatchNorm2d(2),
+            nn.GroupNorm(1, 2),
+            nn.MaxPool2d(2),
+            nn.AvgPool2d(2),
+        )
+        self.export(formula, torch.randn(2, 2, 16, 16), critic=critic)
 
     def test_scatters(self):
         def formula(m, x):
             h, bins = m.a(x), (x > 0).long()
             pairs = (1 - torch.eye(4)).nonzero()
-            reduced = [m.b(x).scatter_reduce(1, bins, h, kind, include_self=own) for kind in ("sum", "mean", "amax") for own in (False, True)]
+            reduced = [
+                m.b(x).scatter_reduce(1, bins, h, kind, include_self=own)
+                for kind in ("sum", "mean", "amax")
+                for own in (False, True)
+            ]
             added = torch.zeros_like(h).index_add_(1, pairs[:, 0], h[:, pairs[:, 1]], alpha=2)
             put = m.b(x)
             put[:, [3, 0]] = h[:, :2]
@@ -114,15 +127,29 @@ class Idioms(ExportCase):
                 h = m.a(h)
             noisy = h + m.b(x) * torch.randn_like(h) + torch.empty_like(h).uniform_(-2, 1) + torch.normal(h, 0.1)
             dropped = F.dropout(noisy, 0.3, m.training) + F.dropout1d(h[..., None], 0.2, m.training)[..., 0]
-            return dropped, h * h.sigmoid().bernoulli(), F.gumbel_softmax(h, hard=True), h * torch.randint(1, 9, h.shape)
+            return (
+                dropped,
+                h * h.sigmoid().bernoulli(),
+                F.gumbel_softmax(h, hard=True),
+                h * torch.randint(1, 9, h.shape),
+            )
 
         self.export(formula)
 
     def test_layers(self):
         layers = nn.Sequential(
             *(nn.Conv2d(2, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(inplace=True), nn.MaxPool2d(2)),
-            *(nn.BatchNorm2d(4).eval(), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4, affine=True), nn.Upsample(scale_factor=2, mode="bilinear")),
-            *(nn.utils.parametrizations.weight_norm(nn.ConvTranspose2d(4, 4, 2, 2)), nn.BatchNorm2d(4, affine=False), nn.AdaptiveAvgPool2d(2)),
+            *(
+                nn.BatchNorm2d(4).eval(),
+                nn.GroupNorm(2, 4),
+                nn.InstanceNorm2d(4, affine=True),
+                nn.Upsample(scale_factor=2, mode="bilinear"),
+            ),
+            *(
+                nn.utils.parametrizations.weight_norm(nn.ConvTranspose2d(4, 4, 2, 2)),
+                nn.BatchNorm2d(4, affine=False),
+                nn.AdaptiveAvgPool2d(2),
+            ),
         )
         self.export(lambda m, x: m.layers(x), torch.randn(2, 2, 6, 6), layers=layers)
 
@@ -142,4 +169,8 @@ class Idioms(ExportCase):
         self.export(lambda m, x: m.gru(m.lstm(x)[0])[0], torch.randn(2, 2, 4), {"x": range(1, 4)}, **parts)
 
     def test_functions_whose_backward_is_the_derivative(self):
-        self.export(lambda m, x: checkpoint(m.b, Swish.apply(m.a(x)), use_reentrant=True) + checkpoint(m.b, x, use_reentrant=False))
+        self.export(
+            lambda m, x: (
+                checkpoint(m.b, Swish.apply(m.a(x)), use_reentrant=True) + checkpoint(m.b, x, use_reentrant=False)
+            )
+        )

@@ -41,6 +41,8 @@ _FUNCTIONS = [
     "Bernoulli (chance) => (y) { y = Identity(chance) }",
     """Dropout (x, ratio, trains) => (y, kept) {
         y = Identity(x)  yes = Constant<value = bool {1}>()  shape = Shape(x)  kept = Expand(yes, shape) }""",
+    """Nothing (x) => (y) {
+        zero = Constant<value_float = 0.0>()  total = ReduceSum<keepdims = 0>(x)  y = Mul(total, zero) }""",
     f"""Probe (x) => (clipped, total) {{
         high = Constant<value_float = {LARGEST}>()  low = Neg(high)  floats = Cast<to = 1>(x)
         clipped = Clip(floats, low, high)  factors = check.RandomNormalLike(x)  terms = Mul(clipped, factors)
@@ -135,6 +137,9 @@ class Check:
             graph.node.append(
                 onnx.helper.make_node("Probe", [output.name], [f"y{index}", totals[index]], domain="check")
             )
+        for weight in self.plain.values():  # so that it has a gradient even if no other reaches it
+            totals.append(f"nothing_{weight}")
+            graph.node.append(onnx.helper.make_node("Nothing", [weight], totals[-1:], domain="check"))
         graph.node.append(onnx.helper.make_node("Sum", totals, ["sum"]))
         del graph.output[:]
         graph.output.add(name="sum")

@@ -28,7 +28,7 @@ def draw(
 ) -> Tensor | None:
     """`coin` takes the chances of a 1. None for an operator that has no formula here."""
     given, kind = _named(op, args, kwargs), op._opname.removesuffix("_").removesuffix("_like")
-    dtype = given.get("dtype") or getattr(
+    dtype = kwargs.get("dtype") or getattr(
         given.get("self"), "dtype", torch.int64 if kind == "randint" else torch.float32
     )
     if dtype.is_complex:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from tutti import draws
+from tutti import derivatives, draws
 from tutti.errors import ExportError
 from tutti.module_state import as_real, single_precision
 from tutti.recording import stop_gradient
@@ -130,6 +130,8 @@ RESTATED: dict[Any, Callable[..., Any]] = {
     aten.index_put.default: _index_put,
     aten.index_put_.default: _in_place(_index_put),
     aten.roll.default: _roll,
+    aten.unbind.int: lambda x, axis=0: [x.select(axis, index) for index in range(x.shape[axis])],
+    **derivatives.RESTATED,
 }
 
 
@@ -143,9 +145,9 @@ def _draw(node: torch.fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if _is_dropout_mask(node):  # as a Dropout, it is off in evaluations
         chance = args[1] if args[1:] else 0.5
         return args[0].copy_(aten.native_dropout(torch.full_like(args[0], chance), 1 - chance, True)[0])
-    values = draws.draw(
-        node.target, args, kwargs, torch.rand_like, torch.randn_like, lambda p: stop_gradient(p).bernoulli()
-    )
+    if not node.target._opname.endswith("_"):  # no gradient reaches a distribution's mean or chance
+        args = pytree.tree_map_only(Tensor, stop_gradient, args)
+    values = draws.draw(node.target, args, kwargs, torch.rand_like, torch.randn_like, torch.bernoulli)
     if values is None:
         raise NotImplementedError("make it from torch.rand or torch.randn")
     return values
@@ -168,10 +170,19 @@ class Lowering(torch.fx.Interpreter):
         attributes = graph.graph.find_nodes(op="get_attr")
         self.constants = {node.target: as_real(single_precision(self.fetch_attr(node.target))) for node in attributes}
 
+    def write_through(self, view: torch.fx.Node, values: Tensor) -> Tensor:
+        """For a diagonal or other strided view, which the exporter cannot write to."""
+        (base, *args), kwargs = self.fetch_args_kwargs_from_env(view)
+        numbers = view.target(torch.arange(base.numel()).view(base.shape), *args, **kwargs)
+        base.copy_(base.flatten().scatter(0, numbers.flatten(), values.flatten()).view(base.shape))
+        return self.env[view]
+
     def lower(self, node: torch.fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op = node.target
         if _has_complex(node) and op.namespace == "aten" and op is not aten.detach.default:
             raise NotImplementedError("it has complex numbers")
+        if op._opname.endswith("_") and node.args[0].target in (aten.diagonal.default, aten.as_strided.default):
+            return self.write_through(node.args[0], op(args[0].clone(), *args[1:], **kwargs))
         if op in RESTATED:
             return RESTATED[op](*args, **kwargs)
         if torch.Tag.nondeterministic_seeded in op.tags and op is not aten.native_dropout.default:

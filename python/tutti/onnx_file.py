@@ -136,6 +136,16 @@ def _strip(model: onnx.ModelProto) -> Lines:
     return lines
 
 
+def _restore_training_mode(graph: onnx.GraphProto) -> None:
+    """The exporter switches off a BatchNormalization whose new statistics nothing reads."""
+    for node in graph.node:
+        if any(entry.key == "tutti.running_variance" for entry in node.metadata_props):
+            kept = [attribute for attribute in node.attribute if attribute.name != "training_mode"]
+            del node.attribute[:]
+            node.attribute.extend([*kept, onnx.helper.make_attribute("training_mode", 1)])
+            node.output[1:] = [f"{node.output[0]}_mean", f"{node.output[0]}_variance"]
+
+
 def _remove_unread(graph: onnx.GraphProto) -> set[str]:
     """Returns the tensors that are read."""
     read = {output.name for output in graph.output}
@@ -176,6 +186,7 @@ def build(
             raise ExportError(f'the output "{name}" has the name of an input or a weight; rename it')
     model = _translate(trace, inputs, state)
     graph, lines = model.graph, _strip(model)
+    _restore_training_mode(graph)
     model.producer_name, model.producer_version = "tutti.export", "1"
     rename(graph, dict(zip((value.name for value in graph.input), (*inputs, *state), strict=True)), prefix="/")
     for output, name in zip(graph.output, trace.outputs, strict=True):

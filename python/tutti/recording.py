@@ -149,6 +149,8 @@ class Recorder(TorchDispatchMode):
         if op is aten.add_.Tensor and self.names.get(_storage(args[0]), "").endswith("num_batches_tracked"):
             self.constants.overwritten.add(_storage(args[0]))
             return args[0]
+        if op is aten._efficientzerotensor.default:  # sums with one would bypass autograd, and fix the batch size
+            op = aten.zeros.default
         self.check_operands(op, args, kwargs)
         if op in (aten.index.Tensor, aten.index_put_.default, aten.index_put.default):
             args = (args[0], [axis for index in args[1] for axis in self.without_mask(index)], *args[2:])

@@ -82,7 +82,11 @@ def trace(module: nn.Module, inputs: Tensors, state: Tensors, open_axes: list[Ax
 
     constant_buffers = [name for name, _ in module.named_buffers() if not is_statistic(name)]
     try:
-        with fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True), enable_python_dispatcher():
+        with (
+            fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True),
+            enable_python_dispatcher(),
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # its LSTM cannot be exported
+        ):
             fakes = []
             for name, tensor in inputs.items():
                 leading = [sizes[BATCH], sizes[name]] if name in sizes else [sizes[BATCH]]
