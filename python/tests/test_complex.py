@@ -1,17 +1,19 @@
 """Complex operators on pairs give PyTorch's values and gradients."""
 
+import tempfile
 import unittest
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, fft
+from torch import Tensor, fft, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
 from tutti.complex_pairs import run_on_pairs
+from tutti.exporting import export
 
 Case = Callable[[Tensor, Tensor], Tensor]  # of a real and a complex tensor, both [2, 6, 7]
 
@@ -27,7 +29,7 @@ class OnPairs(torch.fx.Interpreter):
     def run_node(self, node: torch.fx.Node) -> Any:
         traced = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
         if hasattr(node.target, "overloadpacket") and any(torch.is_tensor(x) and x.is_complex() for x in traced):
-            return run_on_pairs(node, *self.fetch_args_kwargs_from_env(node))
+            return run_on_pairs(node, *self.fetch_args_kwargs_from_env(node), restated={})
         return super().run_node(node)
 
 
@@ -130,3 +132,38 @@ class Pairs(unittest.TestCase):
     def test_an_operator_without_a_rule_is_named(self) -> None:
         with self.assertRaisesRegex(NotImplementedError, "tanh"):
             on_pairs(lambda x, z: z.tanh(), *operands())()
+
+
+class Spectral(nn.Module):
+    def __init__(self, formula: Case) -> None:
+        super().__init__()
+        self.formula, (self.x, self.z) = formula, map(nn.Parameter, operands())
+
+    def forward(self, signal: Tensor) -> Tensor:
+        return self.formula(signal * self.x[0, 0, 0], self.z)
+
+
+class Exports(unittest.TestCase):
+    """An export raises an error unless tutti's outputs and gradients are PyTorch's."""
+
+    def check(self, formula: Case, shape: tuple[int, ...], **lengths: range) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            export(Spectral(formula), {"signal": torch.randn(shape)}, f"{folder}/model.onnx", lengths=lengths)
+
+    def test_few_modes_and_conjugates(self) -> None:
+        def formula(x: Tensor, z: Tensor) -> Tensor:
+            spectrum = fft.fftshift(fft.rfft2(x), dim=1)
+            mixed = torch.zeros_like(spectrum)
+            mixed[:, 2:5, :2] = spectrum[:, -4:-1, :2] * z[0, :3, :2].conj()
+            mixed[:, ::3, -1:] = z[1, :2, :1]
+            return fft.irfft2(mixed, s=(6, 7)) * z[1].conj().imag
+
+        self.check(formula, (2, 6, 7))
+
+    def test_long_and_varying_lengths(self) -> None:
+        def formula(x: Tensor, z: Tensor) -> Tensor:
+            slope = fft.ifft(1j * fft.fftfreq(601) * fft.fft(x)).real
+            damped = fft.rfft(slope, dim=1, norm="ortho") * fft.rfftfreq(x.shape[1], 0.5)[:, None] * z[0, 0, 0]
+            return fft.irfft(damped, x.shape[1], dim=1)
+
+        self.check(formula, (2, 6, 601), signal=range(2, 20))

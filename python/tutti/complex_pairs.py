@@ -4,7 +4,7 @@ A complex tensor is held as pairs: float32 with a last axis of 2, as torch.view_
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +13,10 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import hint_int
 
-from . import fourier
+from tutti import fourier
 
 aten = torch.ops.aten
+Restated = Mapping[Any, Callable[..., Any]]  # what to call in place of the real operators that export wrongly
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Complex:
         return self.pairs.select(-1, 1)
 
 
-def run_on_pairs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def run_on_pairs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], restated: Restated) -> Any:
     """Runs a node that takes or gives complex tensors. Raises NotImplementedError for an operator that has no rule."""
     operator: Any = node.target
     name = operator.overloadpacket.__name__
@@ -46,10 +47,12 @@ def run_on_pairs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
 
     if name.endswith("_") and name not in REARRANGEMENTS:
         name = name.removesuffix("_")
-        result = _compute(name, getattr(aten, name, None), operands, node.meta["val"])
+        overloads = getattr(aten, name, None)
+        functional = getattr(overloads, operator._overloadname, overloads)
+        result = _compute(name, functional, operands, node.meta["val"], restated)
         # A traced graph uses what an operator such as squeeze_ returns, so the old tensor may keep its shape.
         return result if torch.Tag.inplace_view in operator.tags else args[0].copy_(result)
-    result = _compute(name, operator, operands, node.meta.get("val"))
+    result = _compute(name, operator, operands, node.meta.get("val"), restated)
     is_new = isinstance(result, Tensor) and operator._schema.returns[0].alias_info is None
     return _laid_out_like(result, node.meta["val"]) if is_new else result
 
@@ -61,7 +64,7 @@ def _marked(value: Any, traced: Any) -> Any:
     return Complex(value) if is_complex else value
 
 
-def _compute(name: str, operator: Any, operands: dict[str, Any], traced: Any) -> Any:
+def _compute(name: str, operator: Any, operands: dict[str, Any], traced: Any, restated: Restated) -> Any:
     if "out" in operands or name not in REARRANGEMENTS | RULES.keys():
         raise NotImplementedError(f"aten.{name} of complex numbers")
     if name == "_to_copy" or (name == "copy_" and not isinstance(operands["self"], Complex)):
@@ -76,7 +79,7 @@ def _compute(name: str, operator: Any, operands: dict[str, Any], traced: Any) ->
     first = traced[0] if isinstance(traced, list | tuple) else traced
     if isinstance(first, Tensor) and not first.is_complex():  # such as zeros_like(z, dtype=torch.float32)
         return operator(operands.pop("self").real, **operands)
-    return _rearrange(name, operator, operands)
+    return _rearrange(name, restated.get(operator, operator), operands)
 
 
 def _laid_out_like(result: Tensor, traced: Tensor) -> Tensor:
@@ -107,17 +110,17 @@ def _rearrange(name: str, operator: Any, operands: dict[str, Any]) -> Any:
         if _pairs(source).dim() == 1:
             return _pairs(source).clone()
         operator = aten.sum.dim_IntList if name == "sum" else aten.mean.dim
-        operands["dim"] = list(range(_pairs(source).dim() - 1))
+        operands = {"self": source, "dim": None} | operands | {"dim": list(range(_pairs(source).dim() - 1))}
     if name == "roll" and not operands.get("dims"):
-        return _pairs(source).reshape(-1, 2).roll(operands["shifts"], 0).reshape(_pairs(source).shape)
+        return operator(_pairs(source).reshape(-1, 2), operands["shifts"], [0]).reshape(_pairs(source).shape)
     if name == "constant_pad_nd" and operands.get("value"):
         raise NotImplementedError("padding of complex numbers with anything but zero")
     adapted = {key: ARGUMENTS[key](value) if key in ARGUMENTS else value for key, value in operands.items()}
     adapted.pop("memory_format", None)
     if name == "permute":
         adapted["dims"].append(-1)
-    leading = [adapted.pop(key) for key in ("condition", "self") if key in adapted]
-    return operator(*leading, **adapted)
+    keywords = {key: adapted.pop(key) for key in ("alpha", "device", "dtype", "layout", "pin_memory") if key in adapted}
+    return operator(*adapted.values(), **keywords)
 
 
 def _axes(axes: Any) -> Any:

@@ -53,6 +53,15 @@ def transform(node: Node, x: Tensor, axes: Sequence[int], normalization: int, op
     return x.squeeze(-1) if to_real else x
 
 
+def frequencies_of(length: int, spacing: float = 1.0, **placement: Any) -> Tensor:
+    entries = torch.arange(length)
+    return torch.where(2 * entries < length, entries, entries - length) / (length * spacing)
+
+
+def one_sided_frequencies_of(length: int, spacing: float = 1.0, **placement: Any) -> Tensor:
+    return torch.arange(length // 2 + 1) / (length * spacing)
+
+
 def _for_product(entries: set[int] | None, size: int, length: int) -> Frequencies:
     """The frequencies for a product to compute, or None if the fast transform should compute all."""
     if not isinstance(length, int) or not isinstance(size, int) or length > LONGEST_SIGNAL:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from tutti import derivatives, draws
+from tutti import complex_pairs, derivatives, draws, fourier
 from tutti.errors import ExportError
 from tutti.module_state import as_real, single_precision
 from tutti.recording import stop_gradient
@@ -114,6 +114,7 @@ RESTATED: dict[Any, Callable[..., Any]] = {
     aten.detach.default: lambda x: x,  # the recorder has marked where gradients stop
     aten.view.default: aten.reshape,  # strides may differ from those of the trace
     aten._unsafe_view.default: aten.reshape,
+    aten._neg_view.default: aten.neg,  # the imaginary part of a conjugate
     aten.native_batch_norm.default: _batch_norm,
     aten._native_batch_norm_legit.default: _batch_norm,
     aten._native_batch_norm_legit.no_stats: lambda x, scale, bias, *rest: _batch_norm(
@@ -129,6 +130,8 @@ RESTATED: dict[Any, Callable[..., Any]] = {
     aten.scatter_reduce_.two: _in_place(_scatter_reduce),
     aten.index_put.default: _index_put,
     aten.index_put_.default: _in_place(_index_put),
+    aten.fft_fftfreq.default: fourier.frequencies_of,
+    aten.fft_rfftfreq.default: fourier.one_sided_frequencies_of,
     aten.roll.default: _roll,
     aten.unbind.int: lambda x, axis=0: [x.select(axis, index) for index in range(x.shape[axis])],
     **derivatives.RESTATED,
@@ -180,7 +183,7 @@ class Lowering(torch.fx.Interpreter):
     def lower(self, node: torch.fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         op = node.target
         if _has_complex(node) and op.namespace == "aten" and op is not aten.detach.default:
-            raise NotImplementedError("it has complex numbers")
+            return complex_pairs.run_on_pairs(node, args, kwargs, RESTATED)
         if op._opname.endswith("_") and node.args[0].target in (aten.diagonal.default, aten.as_strided.default):
             return self.write_through(node.args[0], op(args[0].clone(), *args[1:], **kwargs))
         if op in RESTATED:

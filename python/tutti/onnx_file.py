@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import onnx
 import torch
 from onnxscript import opset18 as op
+from onnxscript.function_libs.torch_lib.ops.core import aten_slice_scatter
 from torch import Tensor, nn
 
 from tutti.errors import ExportError
@@ -36,6 +38,16 @@ def _batch_norm(x: Any, scale: Any, bias: Any, mean: Any, variance: Any, momentu
 
 def _bernoulli(self: Any) -> Any:
     return op.Bernoulli(self)
+
+
+def _slice_scatter(self: Any, src: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+    """An assignment to a slice as a Concat. The exporter's ScatterND between transposes is several times as slow."""
+    if step != 1 or not isinstance(start, int | None):
+        return aten_slice_scatter(self, src, dim, start, end, step)
+    axis, first, stop, last = (op.Constant(value_ints=[value]) for value in (dim, 0, start or 0, sys.maxsize))
+    before = op.Slice(self, first, stop, axis)
+    resume = op.Gather(op.Add(op.Shape(before), op.Shape(src)), axis)
+    return op.Concat(before, src, op.Slice(self, resume, last, axis), axis=dim)
 
 
 class _Lowered(nn.Module):
@@ -84,6 +96,7 @@ def _translate(trace: Trace, inputs: Tensors, state: Tensors) -> onnx.ModelProto
         torch.ops.tutti.stop_gradient.default: _stop_gradient,
         torch.ops.tutti.batch_norm.default: _batch_norm,
         torch.ops.aten.bernoulli.default: _bernoulli,
+        torch.ops.aten.slice_scatter.default: _slice_scatter,
     }
     trace.graph.graph.eliminate_dead_code()
     try:

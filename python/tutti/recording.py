@@ -112,10 +112,11 @@ class Recorder(TorchDispatchMode):
         self.names = {_storage(tensor): name for name, tensor in state.items()}
         self.trained = {id(tensor) for tensor in state.values() if tensor.requires_grad}
         self.from_weights = {_storage(tensor) for tensor in state.values() if tensor.requires_grad}
+        self.resolved: dict[int, Tensor] = {}  # copies that PyTorch makes of lazy conjugates, unseen by autograd
         self.own_functions: dict[str | None, None] = {}  # their lines, in order
 
     def has_history(self, tensor: Tensor) -> bool:
-        return id(tensor) in self.trained or tensor.grad_fn is not None
+        return id(tensor) in self.trained or id(tensor) in self.resolved or tensor.grad_fn is not None
 
     def cut(self, operand: Tensor) -> Tensor:
         flows = torch.is_grad_enabled() and self.has_history(operand)
@@ -166,6 +167,8 @@ class Recorder(TorchDispatchMode):
         result = op(*args, **kwargs)
         if op.namespace == "prim" or not _tensors(result):
             return result
+        if op is aten.clone.default and (args[0].is_conj() or args[0].is_neg()) and self.has_history(args[0]):
+            self.resolved[id(result)] = result
         if not reads_shape_only and any(_storage(x) in self.from_weights for x in _tensors(args, kwargs)):
             self.from_weights.update(_storage(x) for x in _tensors(result) if x.is_floating_point() or x.is_complex())
         self.constants.note(op, args, kwargs, result)
