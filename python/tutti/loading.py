@@ -1,0 +1,133 @@
+"""A run's weights, back into a module."""
+
+import contextlib
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from .command import call
+from .errors import Error
+
+Tensors = dict[str, torch.Tensor]
+
+
+def load(module: nn.Module, run: str | os.PathLike[str], *, best: bool = False, strict: bool = True) -> None:
+    """Gives the module the weights that `tutti export` would take from a run, or those of a safetensors file.
+
+    With `best` they are those of the best evaluation. Without `strict`, the run may lack some of the module's
+    trainable weights. After an error the module is as it was.
+    """
+    path = Path(run).expanduser().absolute()
+    with _weights_file(path, best) as file:
+        saved = _read(file)
+    module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper shares its weights
+    own = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
+    values = {name.removeprefix("_orig_mod."): value for name, value in saved.items()}
+    values = {name: _fitted(path, name, value, own) for name, value in values.items()}
+    given = {id(own[name]) for name in values}
+    for name, weight in module.named_parameters():
+        if strict and weight.requires_grad and id(weight) not in given:
+            raise Error(f'{path} is of another module: it has no weight "{name}"; strict=False loads the others')
+    _count_batches(module, own, values, _micro_batches(path))
+    _assign(module, own, values)
+
+
+def trained_weights(run: str | os.PathLike[str], *, best: bool = False) -> Tensors:
+    """What a run changed, without the frozen weights: for a LoRA run, its adapter. `load` takes a file of them."""
+    folder = Path(run).expanduser().absolute()
+    manifests = sorted(folder.glob("checkpoints/step-*/manifest.json"))
+    if not manifests:
+        raise Error(f"{folder} has no checkpoint, which would tell the trained weights from the frozen ones")
+    trained = {tensor["name"] for tensor in json.loads(manifests[-1].read_bytes())["tensors"]}
+    with _weights_file(folder, best) as file:
+        return {name: value.clone() for name, value in _read(file).items() if f"weight/{name}" in trained}
+
+
+@contextlib.contextmanager
+def _weights_file(run: Path, best: bool) -> Iterator[Path]:
+    if not run.exists():
+        raise Error(f"there is no run at {run}")
+    if run.is_file():
+        yield run
+    elif best:
+        if not (run / "best.safetensors").exists():
+            raise Error(f"{run} has no best weights, since it has not been evaluated")
+        yield run / "best.safetensors"
+    elif (run / "ema.safetensors").exists():
+        yield run / "ema.safetensors"
+    elif (run / "weights.safetensors").exists():
+        yield run / "weights.safetensors"
+    else:  # it is stopped or still training, and only the command reads checkpoints
+        with tempfile.TemporaryDirectory() as folder:
+            call("export", str(run), "--output", ".", cwd=Path(folder))
+            yield Path(folder) / "weights.safetensors"
+
+
+def _read(file: Path) -> Tensors:
+    try:
+        tensors: Tensors = safetensors.torch.load_file(file)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise Error(f"{file} cannot be read as safetensors: {error}") from None
+    return tensors
+
+
+def _fitted(run: Path, name: str, value: torch.Tensor, own: Mapping[str, torch.Tensor]) -> torch.Tensor:
+    if name not in own:
+        raise Error(f'{run} is of another module: this one has no weight "{name}"')
+    if own[name].is_complex() and value.is_floating_point() and value.shape[-1:] == (2,):
+        value = torch.view_as_complex(value.float().contiguous())
+    if value.shape != own[name].shape or value.is_complex() != own[name].is_complex():
+        raise Error(
+            f'{run} is of another module: "{name}" is {value.dtype} {list(value.shape)} there, '
+            f"and {own[name].dtype} {list(own[name].shape)} here"
+        )
+    return value
+
+
+def _is_unchanged(tensor: torch.Tensor, value: torch.Tensor) -> bool:
+    return not tensor.is_meta and bool(torch.equal(tensor.detach().to("cpu", value.dtype), value))
+
+
+def _micro_batches(run: Path) -> int:
+    """How many a run has trained on, with a short last step counted as a whole one."""
+    try:
+        job = (run / "job.cfg").read_text("utf-8", "replace")
+        last_line = (run / "metrics.jsonl").read_bytes().split(b"\n")[-2]
+        whole, micro = (int(re.findall(rf"\b{key} = (\d+)", job)[-1]) for key in ("global", "micro"))
+    except (OSError, IndexError):  # weights alone
+        return 0
+    return int(json.loads(last_line)["step"]) * (whole // micro)
+
+
+def _count_batches(module: nn.Module, own: Tensors, values: Tensors, batches: int) -> None:
+    """Adds num_batches_tracked to `values`, as PyTorch would have counted it in each BatchNorm that has moved."""
+    for name, counter in module.named_buffers():
+        prefix = name.removesuffix("num_batches_tracked")
+        mean = f"{prefix}running_mean"
+        if prefix != name and name not in values and mean in values and not _is_unchanged(own[mean], values[mean]):
+            values[name] = torch.tensor(batches + (0 if counter.is_meta else int(counter)))
+
+
+def _assign(module: nn.Module, own: Tensors, values: Tensors) -> None:
+    """In place, so that optimizers and ties hold. A meta tensor has no place, so its owners all get one new tensor."""
+    made = {}
+    with torch.no_grad():
+        for name, value in values.items():
+            tensor = own[name]
+            if tensor.is_meta:
+                real = value.to(tensor.dtype, copy=True)
+                made[id(tensor)] = nn.Parameter(real, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else real
+            elif not _is_unchanged(tensor, value):  # a frozen float64 weight keeps the digits that the file lacks
+                tensor.copy_(value)
+    for name, tensor in own.items():
+        if id(tensor) in made:
+            owner, _, attribute = name.rpartition(".")
+            setattr(module.get_submodule(owner), attribute, made[id(tensor)])
