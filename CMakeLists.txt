@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.19)
+include(cmake/missing.cmake)
 project(tutti VERSION 0.1.0 LANGUAGES C)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -58,4 +58,12 @@ foreach(folder configs examples) # the manual links to them
   install(FILES ${made}/${folder} TYPE DOC)
 endforeach()
 
+# pip's wheel has only these. The package keeps a command of its own, since the PATH may lead to another release's.
+if(SKBUILD)
+  install(TARGETS tutti DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel EXCLUDE_FROM_ALL)
+  install(TARGETS tutti DESTINATION tutti/bin COMPONENT wheel EXCLUDE_FROM_ALL)
+  install(PROGRAMS ${source}/launch/train ${source}/launch/packages ${source}/launch/slurm.sbatch
+    DESTINATION tutti/launch COMPONENT wheel EXCLUDE_FROM_ALL)
+endif()
+
 include(deb.cmake)

@@ -3,17 +3,17 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from .errors import Error, ExportError
-from .runs import Run
+from tutti.errors import Error, ExportError
+from tutti.runs import Run
 
 __all__ = ["Error", "ExportError", "Run", "export", "fit", "load", "prepare", "trained_weights"]
 
 # These need PyTorch, which takes seconds to import, so they are imported on first use.
 if TYPE_CHECKING:
-    from .exporting import export
-    from .fitting import fit
-    from .loading import load, trained_weights
-    from .preparing import prepare
+    from tutti.exporting import export
+    from tutti.fitting import fit
+    from tutti.loading import load, trained_weights
+    from tutti.preparing import prepare
 else:
     _HOMES = {
         "export": "exporting",

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .errors import Error
+from tutti.errors import Error
 
 BLOCK_BYTES = 16 << 20
 HEADER_BYTES = 256  # kept free at the start of the .npy file, whose shape is known last

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from . import job_file
-from .columns import Column
-from .errors import Error
-from .job_file import Job
-from .streams import Stream
+from tutti import job_file
+from tutti.columns import Column
+from tutti.errors import Error
+from tutti.job_file import Job
+from tutti.streams import Stream
 
 
 def batch_size(job: Job) -> int:

@@ -14,11 +14,11 @@ from typing import Any
 import onnx
 from torch import nn
 
-from . import job_file, launching, preparing
-from .errors import Error
-from .loading import load
-from .progress import Progress
-from .runs import Run
+from tutti import job_file, launching, preparing
+from tutti.errors import Error
+from tutti.loading import load
+from tutti.progress import Progress
+from tutti.runs import Run
 
 MODEL_FILES = ("model.onnx", "model.onnx.data")
 
@@ -66,7 +66,7 @@ def fit(
             launching.train(inputs, operator.index(ranks), flags, Progress(folder, progress))
         finally:
             _remove_unused(folder, earlier, inputs)
-        load(module, folder, strict=False)  # the export leaves out the weights that forward never reads
+        load(module, folder, strict=False)
         if hasattr(module, "peft_config"):
             _save_adapter(module, folder)
     return Run(folder)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .errors import Error
+from tutti.errors import Error
 
 Job = dict[str, Any]
 

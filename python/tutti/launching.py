@@ -8,9 +8,9 @@ import warnings
 from pathlib import Path
 from typing import IO
 
-from .command import executable
-from .errors import Error
-from .progress import Progress
+from tutti.command import executable, failure, script
+from tutti.errors import Error
+from tutti.progress import Progress
 
 STOPPED = 75  # the status of a run that stopped on request, with a checkpoint
 POLL_SECONDS = 0.2
@@ -19,7 +19,7 @@ POLL_SECONDS = 0.2
 def train(folder: Path, ranks: int, flags: list[str], progress: Progress) -> None:
     """Runs the folder's job.cfg to its end, or raises."""
     tutti = str(Path(executable()).absolute())
-    start = [tutti, "train"] if ranks == 1 else ["bash", str(_launcher()), "-n", str(ranks), "--restarts", "0"]
+    start = [tutti, "train"] if ranks == 1 else ["bash", str(script("train")), "-n", str(ranks), "--restarts", "0"]
     # A file, unlike a pipe, never makes the command wait. Its two ends need positions of their own.
     with tempfile.NamedTemporaryFile() as sink, open(sink.name, "rb") as said:
         process = subprocess.Popen(
@@ -40,8 +40,10 @@ def train(folder: Path, ranks: int, flags: list[str], progress: Progress) -> Non
             raise
         finally:
             progress.close()
+    if process.returncode == STOPPED:
+        raise Error(f'the run was stopped with a checkpoint; to go on, pass dir="{progress.folder}", resume=True')
     if process.returncode:
-        raise Error(_failure(process.returncode, lines))
+        raise failure(process.returncode, "\n".join(lines))
 
 
 def pass_on_warning(line: str) -> bool:
@@ -50,12 +52,6 @@ def pass_on_warning(line: str) -> bool:
     if is_warning:
         warnings.warn(line.removeprefix("tutti: warning: "), stacklevel=2)
     return is_warning
-
-
-def _launcher() -> Path:
-    """launch/train, which knows mpirun and Slurm: the installed copy, or else the checkout's."""
-    package = Path(__file__).resolve().parent
-    return package / "bin/train" if (package / "bin/train").exists() else package.parents[1] / "launch/train"
 
 
 def _has_ended(process: subprocess.Popen[bytes]) -> bool:
@@ -89,13 +85,3 @@ def _stop(process: subprocess.Popen[bytes], is_launcher: bool) -> None:
     except KeyboardInterrupt:
         while not _has_ended(process):
             process.send_signal(signal.SIGTERM if is_launcher else signal.SIGKILL)  # the launcher must end its ranks
-
-
-def _failure(status: int, lines: list[str]) -> str:
-    for line in lines:
-        if line.startswith("tutti: error: "):
-            return line.removeprefix("tutti: error: ")
-    if status == STOPPED:
-        return "the run was stopped on request, with a checkpoint; to go on, pass its dir and resume=True"
-    ending = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"ended with status {status}"
-    return "\n".join([f"tutti {ending}", *lines[-20:]])

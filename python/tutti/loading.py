@@ -8,14 +8,16 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+import onnx
 import safetensors
 import safetensors.torch
 import torch
 from torch import nn
 
-from .command import call
-from .errors import Error
+from tutti.command import call
+from tutti.errors import Error
 
+COUNTER = "num_batches_tracked"
 Tensors = dict[str, torch.Tensor]
 
 
@@ -23,19 +25,23 @@ def load(module: nn.Module, run: str | os.PathLike[str], *, best: bool = False, 
     """Gives the module the weights that `tutti export` would take from a run, or those of a safetensors file.
 
     With `best` they are those of the best evaluation. Without `strict`, the run may lack some of the module's
-    trainable weights. After an error the module is as it was.
+    weights; a file may always lack the frozen ones. After an error the module is as it was.
     """
     path = Path(run).expanduser().absolute()
-    with _weights_file(path, best) as file:
-        saved = _read(file)
-    module = getattr(module, "_orig_mod", module)  # torch.compile's wrapper shares its weights
     own = dict(module.named_parameters(remove_duplicate=False)) | dict(module.named_buffers(remove_duplicate=False))
-    values = {name.removeprefix("_orig_mod."): value for name, value in saved.items()}
+    with _weights_file(path, best) as file:
+        values = _read(file)
+        given = {id(own[name]) for name in values if name in own}
+        lacking = [name for name, weight in module.named_parameters() if id(weight) not in given]
+        lacking = [name for name in lacking if strict and (path.is_dir() or own[name].requires_grad)]
+        buffers = [name for name in module.state_dict() if name in own and id(own[name]) not in given]
+        buffers = [name for name in buffers if not isinstance(own[name], nn.Parameter) and not name.endswith(COUNTER)]
+        if (lacking or buffers) and path.is_dir() and (file.parent / "model.onnx").exists():
+            unread, constants = _ask_model(file.parent / "model.onnx", buffers)
+            lacking, values = [name for name in lacking if name not in unread], values | constants
     values = {name: _fitted(path, name, value, own) for name, value in values.items()}
-    given = {id(own[name]) for name in values}
-    for name, weight in module.named_parameters():
-        if strict and weight.requires_grad and id(weight) not in given:
-            raise Error(f'{path} is of another module: it has no weight "{name}"; strict=False loads the others')
+    if lacking:
+        raise Error(f'{path} is of another module: it has no weight "{lacking[0]}"; strict=False loads the others')
     _count_batches(module, own, values, _micro_batches(path))
     _assign(module, own, values)
 
@@ -57,17 +63,14 @@ def _weights_file(run: Path, best: bool) -> Iterator[Path]:
         raise Error(f"there is no run at {run}")
     if run.is_file():
         yield run
-    elif best:
-        if not (run / "best.safetensors").exists():
-            raise Error(f"{run} has no best weights, since it has not been evaluated")
-        yield run / "best.safetensors"
-    elif (run / "ema.safetensors").exists():
-        yield run / "ema.safetensors"
+    elif best and not (run / "best.safetensors").exists():
+        raise Error(f"{run} has no best weights, since it has not been evaluated")
     elif (run / "weights.safetensors").exists():
-        yield run / "weights.safetensors"
+        newest = "ema.safetensors" if (run / "ema.safetensors").exists() else "weights.safetensors"
+        yield run / ("best.safetensors" if best else newest)
     else:  # it is stopped or still training, and only the command reads checkpoints
         with tempfile.TemporaryDirectory() as folder:
-            call("export", str(run), "--output", ".", cwd=Path(folder))
+            call("export", str(run), "--output", ".", *["--best"] * best, cwd=Path(folder))
             yield Path(folder) / "weights.safetensors"
 
 
@@ -77,6 +80,18 @@ def _read(file: Path) -> Tensors:
     except (OSError, safetensors.SafetensorError) as error:
         raise Error(f"{file} cannot be read as safetensors: {error}") from None
     return tensors
+
+
+def _ask_model(path: Path, buffers: list[str]) -> tuple[list[str], Tensors]:
+    """What the weights' file lacks: the names of the weights that forward never reads, and those buffers' values."""
+    model = onnx.load(path, load_external_data=False)
+    unread = next((json.loads(entry.value) for entry in model.metadata_props if entry.key == "tutti.unread"), [])
+    constants = {
+        tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor, str(path.parent)))
+        for tensor in model.graph.initializer
+        if tensor.name in buffers
+    }
+    return unread, constants
 
 
 def _fitted(run: Path, name: str, value: torch.Tensor, own: Mapping[str, torch.Tensor]) -> torch.Tensor:
@@ -110,7 +125,7 @@ def _micro_batches(run: Path) -> int:
 def _count_batches(module: nn.Module, own: Tensors, values: Tensors, batches: int) -> None:
     """Adds num_batches_tracked to `values`, as PyTorch would have counted it in each BatchNorm that has moved."""
     for name, counter in module.named_buffers():
-        prefix = name.removesuffix("num_batches_tracked")
+        prefix = name.removesuffix(COUNTER)
         mean = f"{prefix}running_mean"
         if prefix != name and name not in values and mean in values and not _is_unchanged(own[mean], values[mean]):
             values[name] = torch.tensor(batches + (0 if counter.is_meta else int(counter)))
@@ -124,7 +139,9 @@ def _assign(module: nn.Module, own: Tensors, values: Tensors) -> None:
             tensor = own[name]
             if tensor.is_meta:
                 real = value.to(tensor.dtype, copy=True)
-                made[id(tensor)] = nn.Parameter(real, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else real
+                made[id(tensor)] = (
+                    nn.Parameter(real, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else real
+                )
             elif not _is_unchanged(tensor, value):  # a frozen float64 weight keeps the digits that the file lacks
                 tensor.copy_(value)
     for name, tensor in own.items():

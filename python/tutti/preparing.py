@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import json
 import os
 import re
@@ -13,15 +14,15 @@ from typing import Any
 
 from torch import nn
 
-from . import example, job_file, streams
-from .columns import Column
-from .command import call
-from .errors import Error
-from .exporting import export
-from .job_file import Job
-from .launching import pass_on_warning
-from .sources import Source
-from .streams import Stream
+from tutti import example, job_file, streams
+from tutti.columns import Column
+from tutti.command import call
+from tutti.errors import Error
+from tutti.exporting import export
+from tutti.job_file import Job
+from tutti.launching import pass_on_warning
+from tutti.sources import Source
+from tutti.streams import Stream
 
 LISTING = ".prepared"  # names the files that were written, which alone may be removed again
 Columns = dict[str, Column]
@@ -141,10 +142,9 @@ def _write_columns(split: str, source: Source, chosen: list[Stream], folder: Pat
         source.write(columns)
     # Under these keys a sample is not an entry of the first axis, and the command does the counting.
     if not any(key in given for given in keys.values() for key in ("whole", "steps", "window", "offset")):
-        first, *others = columns.values() or [None]
-        for other in others:
-            if first and other and other.count != first.count:
-                raise Error(f"{first.label} has {first.count} samples, but {other.label} has {other.count}")
+        for one, other in itertools.pairwise(columns.values()):
+            if one.count != other.count:
+                raise Error(f"{one.label} has {one.count} samples, but {other.label} has {other.count}")
     return columns
 
 

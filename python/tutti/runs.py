@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .command import call
-from .errors import Error
+from tutti.command import call
+from tutti.errors import Error
 
 
 class Run:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from .columns import Column, samples_in_a_block
-from .errors import Error
+from tutti.columns import Column, samples_in_a_block
+from tutti.errors import Error
 
 FORMS = "give a dict of arrays, a DataFrame, or a dataset whose items are dicts"
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from torch import nn
 
-from . import job_file
-from .errors import Error
-from .job_file import Job
-from .sources import Source
+from tutti import job_file
+from tutti.errors import Error
+from tutti.job_file import Job
+from tutti.sources import Source
 
 FILE_KEYS = ("train", "eval", "key", "columns", "lengths", "image", "dtype", "categories")
 IGNORED_LABEL = -100  # PyTorch's and tutti's default
@@ -39,7 +39,9 @@ class Forward:
     def of(module: nn.Module) -> "Forward":
         # torch.compile and peft pass their arguments on.
         module = getattr(module, "_orig_mod", module)
-        module = module.get_base_model() if hasattr(module, "peft_config") and hasattr(module, "get_base_model") else module
+        module = (
+            module.get_base_model() if hasattr(module, "peft_config") and hasattr(module, "get_base_model") else module
+        )
         parameters = inspect.signature(module.forward).parameters.values()
         named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         return Forward(
