@@ -18,7 +18,7 @@ POLL_SECONDS = 0.2
 
 def train(folder: Path, ranks: int, flags: list[str], progress: Progress) -> None:
     """Runs the folder's job.cfg to its end, or raises."""
-    tutti = str(Path(executable()).absolute())
+    tutti = str(executable())
     start = [tutti, "train"] if ranks == 1 else ["bash", str(script("train")), "-n", str(ranks), "--restarts", "0"]
     # A file, unlike a pipe, never makes the command wait. Its two ends need positions of their own.
     with tempfile.NamedTemporaryFile() as sink, open(sink.name, "rb") as said:

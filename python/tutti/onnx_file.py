@@ -1,6 +1,7 @@
 """Turns a trace into an ONNX file that says what is trained. docs/python.md lists the marks."""
 
 import contextlib
+import json
 import logging
 import re
 import sys
@@ -221,6 +222,8 @@ def build(
         elif not is_statistic(name):
             stored.pop(name).raw_data = as_real(state[name]).numpy().tobytes()
     del graph.input[len(inputs) :]
+    if unread := [name for name in parameters if name not in read]:  # by these, `load` knows the module again
+        model.metadata_props.add(key="tutti.unread", value=json.dumps(unread))
     store(stored, {name: state[name] for name in stored}, data_path)
     if not data_path.stat().st_size:
         data_path.unlink()
