@@ -46,7 +46,7 @@ class Indexed(torch.utils.data.Dataset):
 
 
 class Data(InFolder):
-    def write(self, module: nn.Module, data: object, eval_data: object = None, **groups: dict) -> SimpleNamespace:
+    def write(self, module: nn.Module, data: object, eval_data: object = None, /, **groups: dict) -> SimpleNamespace:
         folder, job = self.folder / str(len(list(self.folder.iterdir()))), job_file.plain(JOB | groups)
         folder.mkdir()
         with mock.patch.object(preparing, "export") as export:

@@ -131,8 +131,7 @@ class Fit(InFolder):
 
     def test_a_folder_keeps_its_run_and_the_users_files(self) -> None:
         module, data = nn.Linear(4, 2), regression()
-        want = descended(module, [lambda module: functional.mse_loss(module(data["input"]), data["y"])] * 4)
-        data["input"] = data.pop("x")
+        want = descended(module, [lambda module: functional.mse_loss(module(data["x"]), data["y"])] * 4)
         Path("run").mkdir()
         Path("run/notes.txt").write_text("mine")
         tutti.fit(module, data, JOB, dir="run", progress=False)

@@ -22,7 +22,7 @@ def batch_size(job: Job) -> int:
         return int(micro)
     if not isinstance(whole, int | float):
         return 4
-    return next(size for size in (4, 3, 2, *range(5, 33), 1) if whole % size == 0 or size == 1)
+    return next((size for size in [4, 3, 2, *range(5, 33)] if whole % size == 0), 1)
 
 
 def make(

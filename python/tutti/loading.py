@@ -34,8 +34,7 @@ def load(module: nn.Module, run: str | os.PathLike[str], *, best: bool = False, 
         given = {id(own[name]) for name in values if name in own}
         lacking = [name for name, weight in module.named_parameters() if id(weight) not in given]
         lacking = [name for name in lacking if strict and (path.is_dir() or own[name].requires_grad)]
-        buffers = [name for name in module.state_dict() if name in own and id(own[name]) not in given]
-        buffers = [name for name in buffers if not isinstance(own[name], nn.Parameter) and not name.endswith(COUNTER)]
+        buffers = [name for name in _stateful_buffers(module) if id(own[name]) not in given]
         if (lacking or buffers) and path.is_dir() and (file.parent / "model.onnx").exists():
             unread, constants = _ask_model(file.parent / "model.onnx", buffers)
             lacking, values = [name for name in lacking if name not in unread], values | constants
@@ -82,16 +81,23 @@ def _read(file: Path) -> Tensors:
     return tensors
 
 
+def _stateful_buffers(module: nn.Module) -> list[str]:
+    """Those that may differ from the run's: random features, say, or any that is on the meta device."""
+    saved = module.state_dict()
+    names = [name for name, buffer in module.named_buffers() if name in saved or buffer.is_meta]
+    return [name for name in names if not name.endswith(COUNTER)]
+
+
 def _ask_model(path: Path, buffers: list[str]) -> tuple[list[str], Tensors]:
     """What the weights' file lacks: the names of the weights that forward never reads, and those buffers' values."""
     model = onnx.load(path, load_external_data=False)
-    unread = next((json.loads(entry.value) for entry in model.metadata_props if entry.key == "tutti.unread"), [])
+    unread = next((entry.value for entry in model.metadata_props if entry.key == "tutti.unread"), "[]")
     constants = {
         tensor.name: torch.tensor(onnx.numpy_helper.to_array(tensor, str(path.parent)))
         for tensor in model.graph.initializer
         if tensor.name in buffers
     }
-    return unread, constants
+    return json.loads(unread), constants
 
 
 def _fitted(run: Path, name: str, value: torch.Tensor, own: Mapping[str, torch.Tensor]) -> torch.Tensor:
