@@ -125,7 +125,7 @@ class Pairs(unittest.TestCase):
             run = on_pairs(low_pass, *operands())
             with FlopCounterMode(display=False) as counter:
                 run()
-            return counter.get_total_flops()
+            return int(counter.get_total_flops())
 
         self.assertEqual(operations(4), 4 * operations(1))
 

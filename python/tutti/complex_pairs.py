@@ -134,7 +134,7 @@ def _real(x: Any) -> Tensor:
 
 
 def _from_parts(real: Any, imag: Any) -> Complex:
-    return Complex(torch.stack(torch.broadcast_tensors(_real(real), _real(imag)), -1))  # type: ignore[no-untyped-call]
+    return Complex(torch.stack(torch.broadcast_tensors(_real(real), _real(imag)), -1))
 
 
 def _complex(x: Any) -> Complex:
