@@ -96,7 +96,7 @@ class Idioms(ExportCase):
             nn.LeakyReLU(0.2),
             nn.Conv2d(3, 2, 3, 1, 1),
             nn.GELU(),
-            nn.BatchNorm2d(2),
+            nn.BatchNorm2d(2).eval(),
             nn.GroupNorm(1, 2),
             nn.MaxPool2d(2),
             nn.AvgPool2d(2),
