@@ -46,7 +46,9 @@ def smollm2(lora: bool = False) -> Case:
     if lora:
         import peft
 
-        module = peft.get_peft_model(module, peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj"]))
+        module = peft.get_peft_model(
+            module, peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj", "v_proj"])
+        )
     ids = tokens(16)
     mask = (torch.arange(16) < torch.randint(8, 17, (SAMPLES, 1))).long()
     return Case(
@@ -76,7 +78,9 @@ def dinov2() -> Case:
     import transformers
 
     module = transformers.AutoModelForImageClassification.from_pretrained("facebook/dinov2-small", num_labels=10)
-    return with_own_loss(module, {"pixel_values": torch.randn(SAMPLES, 3, 112, 112), "labels": torch.randint(10, (SAMPLES,))})
+    return with_own_loss(
+        module, {"pixel_values": torch.randn(SAMPLES, 3, 112, 112), "labels": torch.randint(10, (SAMPLES,))}
+    )
 
 
 def resnet18() -> Case:
@@ -145,7 +149,10 @@ def main() -> None:
         theirs, start = losses_in_pytorch(case), time.perf_counter()
         ours = losses_in_tutti(case)
         difference = max(abs(own / right - 1) for own, right in zip(ours, theirs, strict=True))
-        print(f"| {name} | {ours[0]:.3f}, {ours[-1]:.3f} | {difference:.0e} | {time.perf_counter() - start:.0f} |", flush=True)
+        print(
+            f"| {name} | {ours[0]:.3f}, {ours[-1]:.3f} | {difference:.0e} | {time.perf_counter() - start:.0f} |",
+            flush=True,
+        )
         worst = max(worst, difference)
     sys.exit(worst > TOLERANCE)
 

@@ -89,7 +89,7 @@ TASKS: dict[str, Callable[[], Task]] = {task.__name__: task for task in (distilg
 
 
 def export(task: Task, path: Path) -> None:
-    """By the two recipes of docs/exporting.md."""
+    """By either exporter, as docs/exporting.md says."""
     dynamo = {"dynamo": True, "optimize": False, "dynamic_shapes": [{0: torch.export.Dim.DYNAMIC} for _ in task.inputs]}
     torchscript = {
         "dynamo": False,

@@ -115,4 +115,6 @@ class Draws(ExportCase):
                 ours = draws.draw(op, copy.deepcopy(args), {}, torch.rand_like, torch.randn_like, torch.bernoulli)
                 theirs = op(*copy.deepcopy(args))
                 self.assertEqual(ours.dtype, theirs.dtype)
-                torch.testing.assert_close(ours.float().quantile(shares), theirs.float().quantile(shares), atol=0.05, rtol=0)
+                torch.testing.assert_close(
+                    ours.float().quantile(shares), theirs.float().quantile(shares), atol=0.05, rtol=0
+                )

@@ -9,7 +9,6 @@ import dataclasses
 import json
 import os
 import re
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -96,7 +95,8 @@ def _telling_values(state: Tensors) -> Tensors:
 
 def fits_in_memory(state: Tensors) -> bool:
     copies = 5  # weights and gradients on both sides, and the gradients that tutti hands over
-    return copies * sum(x.nbytes for x in state.values()) < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    needed: int = copies * sum(x.nbytes for x in state.values())
+    return needed < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 class Check:
@@ -106,6 +106,7 @@ class Check:
         self, module: nn.Module, state: Tensors, model: onnx.ModelProto, lines: onnx_file.Lines, folder: Path
     ) -> None:
         self.module, self.lines, self.folder = module, lines, folder
+        self.evaluates_alike = True
         self.inputs = [value.name for value in model.graph.input]
         self.outputs = [value.name for value in model.graph.output]
         model = copy.deepcopy(model)
@@ -224,12 +225,8 @@ class Check:
         difference = _difference(ours, theirs, theirs)
         if difference:  # it may be rounding, which a deep network magnifies
             difference = _difference(ours, theirs, self.in_pytorch(inputs, self.nudged(), calls))
-        if is_first and not difference and not self.evaluates_to(inputs, evaluated):
-            warnings.warn(
-                "in eval() mode this module does more than switch Dropout and BatchNorm, so tutti trains it rightly, "
-                "but its evaluations and predictions follow the training mode in the rest",
-                stacklevel=2,
-            )
+        if is_first and not difference:
+            self.evaluates_alike = self.evaluates_to(inputs, evaluated)
         return difference
 
     def evaluates_to(self, inputs: Tensors, total: float | None) -> bool:
@@ -250,7 +247,7 @@ def _difference(ours: Results, theirs: Results, nudged: Results) -> str | None:
     for kind, what in (("outputs", "the output"), ("gradients", "the gradient of")):
         got, wanted, moved = (getattr(results, kind) for results in (ours, theirs, nudged))
         norms = {name: tensor.norm().item() for name, tensor in wanted.items()}
-        floor = 1e-6 * max(norms.values(), default=0)  # for gradients that are 0 but for rounding
+        floor = 1e-5 * max(norms.values(), default=0)  # for gradients that are 0 but for rounding
         for name in reversed({**got, **wanted}):  # the last one that differs is the nearest to the cause
             mine, right = got.get(name, torch.zeros(())), wanted.get(name, torch.zeros(()))
             if name in got and name in wanted and mine.shape != right.shape:

@@ -1,4 +1,4 @@
-"""PyTorch's random operators, as formulas of uniform and normal draws. ONNX has only those, and a check can fix them."""
+"""PyTorch's random operators, as formulas of uniform and normal draws. ONNX has those, and a check can fix them."""
 
 from collections.abc import Callable
 from typing import Any

@@ -25,7 +25,10 @@ def _resized(inputs: Tensors, sizes: Sizes) -> Tensors:
     """Cuts samples and rows off, or repeats them."""
     resized = {}
     for name, tensor in inputs.items():
-        tensor = tensor[torch.arange(sizes[BATCH]) % len(tensor)]
+        repeats = range(-(-sizes[BATCH] // len(tensor)))
+        # Equal samples would leave BatchNorm nothing but rounding errors.
+        copies = [tensor.roll(repeat, -1) if tensor.is_floating_point() else tensor for repeat in repeats]
+        tensor = torch.cat(copies)[: sizes[BATCH]]
         resized[name] = tensor[:, torch.arange(sizes[name]) % tensor.shape[1]] if name in sizes else tensor
     return resized
 
@@ -87,6 +90,12 @@ def _check(check: checking.Check, traced: Trace, inputs: Tensors, sizes: Sizes, 
                 f"the export is another model on a later call, with {shapes}: {difference}; forward must not branch "
                 "on a size that varies, or keep anything from one call to the next"
             )
+    if not check.evaluates_alike:
+        warnings.warn(
+            "in eval() mode this module does more than switch Dropout and BatchNorm; tutti trains it rightly, but its "
+            "evaluations and predictions follow the training mode in the rest",
+            stacklevel=3,
+        )
 
 
 def export(
@@ -118,7 +127,8 @@ def export(
         model, lines = onnx_file.build(module, traced, _resized(inputs, sizes), state, data)
         if any(tensor.is_meta for tensor in state.values()) and not checking.fits_in_memory(state):
             warnings.warn(
-                "the export was not checked, since the module's weights would not fit in memory; export a smaller one of its kind to check that",
+                "the export was not checked, since the module's weights would not fit in memory; "
+                "export a smaller one of its kind to check that",
                 stacklevel=2,
             )
         else:
@@ -127,7 +137,7 @@ def export(
                 traced,
                 inputs,
                 sizes,
-                {BATCH: USUAL_BATCHES, **lengths},
+                dict([(BATCH, USUAL_BATCHES), *lengths.items()]),
             )
         if data.exists():
             data.replace(path.parent / data.name)

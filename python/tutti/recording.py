@@ -23,6 +23,7 @@ from tutti.module_state import Tensors, is_statistic
 
 aten = torch.ops.aten
 LARGEST_KNOWN = 1 << 22  # elements of a constant that is computed while tracing
+_NEEDS_VALUES = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 _LIBRARIES = tuple(f"{Path(file).parent}/" for file in (torch.__file__, __file__))
 
 
@@ -155,9 +156,8 @@ class Recorder(TorchDispatchMode):
         self.check_operands(op, args, kwargs)
         if op in (aten.index.Tensor, aten.index_put_.default, aten.index_put.default):
             args = (args[0], [axis for index in args[1] for axis in self.without_mask(index)], *args[2:])
-        elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & set(op.tags):
-            if self.constants.has_all(args, kwargs):
-                return pytree.tree_map_only(Tensor, self.constant, self.constants.compute(op, args, kwargs))
+        elif _NEEDS_VALUES.intersection(op.tags) and self.constants.has_all(args, kwargs):
+            return pytree.tree_map_only(Tensor, self.constant, self.constants.compute(op, args, kwargs))
 
         reads_shape_only = op._opname.endswith("_like") or op._opname.startswith(("new_", "sym_", "is_"))
         if _in_own_function():
