@@ -14,8 +14,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-import tutti
 from torch import Tensor, nn
+
+import tutti
 
 STEPS, BATCH, TOLERANCE = 5, 4, 1e-3
 SAMPLES = STEPS * BATCH

@@ -6,10 +6,10 @@ import json
 import numpy
 import onnx
 import torch
-from test_idioms import ExportCase, Module
 from torch import nn
 
 import tutti
+from test_idioms import ExportCase, Module
 from tutti import command, draws
 
 
