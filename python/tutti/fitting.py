@@ -49,12 +49,12 @@ def fit(
     named = output.get("dir") if dir is None else os.fspath(dir)
     if resume and named is None:
         raise Error("resume needs the dir of the run")
-    output["dir"] = ".."
     if isinstance(model.get("weights"), str):
         model["weights"] = str(Path(model["weights"]).expanduser().absolute())
     flags = ["--resume"] * resume + ["--overwrite"] * overwrite
 
     folder = Path(str(named or time.strftime(f"runs/%Y%m%d-%H%M%S-{os.urandom(2).hex()}"))).expanduser().absolute()
+    output["dir"] = str(folder)
     with preparing.file_errors(), preparing.made(folder):
         if not flags and _holds_work(folder):
             raise Error(f"{folder} holds a run; pass resume=True or overwrite=True, or choose another dir")

@@ -114,7 +114,9 @@ def _fitted(run: Path, name: str, value: torch.Tensor, own: Mapping[str, torch.T
 
 
 def _is_unchanged(tensor: torch.Tensor, value: torch.Tensor) -> bool:
-    return not tensor.is_meta and bool(torch.equal(tensor.detach().to("cpu", value.dtype), value))
+    """As far as the tensor's type and float32, in which tutti computes, can both tell."""
+    coarser = torch.float32 if tensor.dtype == torch.float64 else tensor.dtype
+    return not tensor.is_meta and bool(torch.equal(tensor.detach().to("cpu", coarser), value.to(coarser)))
 
 
 def _micro_batches(run: Path) -> int:

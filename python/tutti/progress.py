@@ -19,7 +19,7 @@ class Progress:
         self.folder, self.is_wanted = folder, is_wanted
         self.has_bar = is_wanted and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self.steps = 0  # 0 until training begins, while the metrics may still be an earlier run's
-        self.first_step, self.began = 0, 0.0
+        self.first_step, self.began = 0, 0.0  # of the first bar, from which the speed is measured
         self.shown = ""
 
     def hear(self, line: str) -> bool:
@@ -27,9 +27,7 @@ class Progress:
         if not line.startswith(("training ", "layout: ", "resuming ", "step ", "eval ", "done in ")):
             return False
         if announced := re.match(r"training .*: (\d+) steps", line):
-            self.steps, self.began = int(announced[1]), time.monotonic()
-        if resumed := re.match(r"resuming after step (\d+)", line):
-            self.first_step = int(resumed[1])
+            self.steps = int(announced[1])
         if self.is_wanted and not (self.has_bar and line.startswith("step ")):
             self.say(line)
         return True
@@ -42,6 +40,8 @@ class Progress:
         if not (self.has_bar and self.steps and (last := self._last_step())):
             return
         step = last["step"]
+        if not self.first_step:
+            self.first_step, self.began = step, time.monotonic()
         filled = BAR_WIDTH * step // self.steps
         line = f"[{'#' * filled:<{BAR_WIDTH}}] {step}/{self.steps}  loss {last['loss']:.4g}"
         if self.first_step < step < self.steps:
