@@ -118,3 +118,9 @@ class Draws(ExportCase):
                 torch.testing.assert_close(
                     ours.float().quantile(shares), theirs.float().quantile(shares), atol=0.05, rtol=0
                 )
+
+    def test_classes_are_drawn_by_their_chances(self):
+        chances = torch.tensor([0.1, 0.0, 0.6, 0.3])
+        for args in ((chances, 40000, True), (chances.expand(40000, 4), 1)):
+            drawn = draws.draw(torch.ops.aten.multinomial.default, args, {}, torch.rand_like, None, None)
+            torch.testing.assert_close(drawn.flatten().bincount() / 40000, chances, atol=0.01, rtol=0)

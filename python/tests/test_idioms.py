@@ -1,5 +1,6 @@
 """Things that people write in forward. An export checks itself against PyTorch, so each must simply succeed."""
 
+import random
 import tempfile
 import unittest
 import warnings
@@ -7,9 +8,10 @@ from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import nn
+from torch import distributions, nn
 from torch.utils.checkpoint import checkpoint
 
+from tutti.errors import ExportError
 from tutti.exporting import export
 
 
@@ -50,6 +52,28 @@ class Swish(torch.autograd.Function):
     def backward(context, gradient):
         (x,) = context.saved_tensors
         return gradient * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+
+class Binarized(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        context.save_for_backward(x)
+        return x.sign()
+
+    @staticmethod
+    def backward(context, gradient):
+        return gradient * (context.saved_tensors[0].abs() < 0.5)
+
+
+class WithBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, backward):
+        context.formula = backward
+        return x.view_as(x)
+
+    @staticmethod
+    def backward(context, gradient):
+        return context.formula(gradient), None
 
 
 class Idioms(ExportCase):
@@ -174,3 +198,71 @@ class Idioms(ExportCase):
                 checkpoint(m.b, Swish.apply(m.a(x)), use_reentrant=True) + checkpoint(m.b, x, use_reentrant=False)
             )
         )
+
+    def test_functions_with_a_backward_of_their_own(self):
+        def formula(m, x):
+            h = m.a(x.requires_grad_())
+            turned = WithBackward.apply(h, lambda gradient: -0.5 * gradient.flip(1))
+            return m.b(turned), Binarized.apply(h), torch.autograd.grad(Swish.apply(h).sum(), x, create_graph=True)[0]
+
+        self.export(formula)
+
+    def test_ties_zeros_and_saturation(self):
+        def formula(m, x):
+            h, points = m.a(x), m.b(x).view(-1, 2, 2)
+            zero, written = h - h.detach(), h.clone()
+            with torch.no_grad():
+                written.clamp_(min=0)
+            ties = zero.max(1).values, zero.clamp(min=0), F.hardtanh(zero + 1), written
+            zeros = torch.cdist(points, points), *torch.std_mean(zero, 1), torch.atan2(h, zero), torch.atan2(zero, h)
+            return *ties, *zeros, torch.logaddexp(h + 200, x), F.binary_cross_entropy((99 * h).sigmoid(), x.sigmoid())
+
+        self.export(formula)
+
+    def test_operators_that_the_exporter_lacks(self):
+        def formula(m, x):
+            h, rows = m.a(x), (x > 0).long() + (x > 1)
+            square = m.b(x).view(-1, 2, 2)
+            algebra = torch.linalg.solve(square, h[:, :2]), *square.slogdet(), square.det()
+            indexed = m.bag(rows), h.index_fill(1, torch.tensor([3, 1]), 0), torch.searchsorted(x.sort().values, h)
+            return *algebra, *indexed, h.cumprod(1), h.median(1).values, F.adaptive_max_pool1d(h[:, None], 3)
+
+        self.export(formula, bag=nn.EmbeddingBag(3, 2, padding_idx=0))
+
+    def test_distributions(self):
+        def formula(m, x):
+            h, spread = m.a(x), m.b(x).exp()
+            joint = distributions.MultivariateNormal(h[:, :2], spread[:, :2].diag_embed() + 0.1)
+            choice, shuffled = distributions.Categorical(logits=h), h[torch.randperm(h.shape[0])]
+            scores = joint.log_prob(x[:, :2]), choice.log_prob(choice.sample()), F.gaussian_nll_loss(h, x, spread)
+            return *scores, shuffled, distributions.Normal(h, spread).rsample(), spread.lgamma(), spread.digamma()
+
+        self.export(formula)
+
+    def test_a_mask_that_is_constant_at_a_fixed_batch_size(self):
+        self.export(lambda m, x: (m.a(x) @ m.b(x).T)[~torch.eye(x.shape[0], dtype=torch.bool)].view(x.shape[0], -1))
+
+    def test_other_precisions_and_compiled_parts(self):
+        def formula(m, x):
+            with torch.autocast("cpu", torch.bfloat16):
+                return m.b(m.a(x.double() @ torch.eye(4, dtype=torch.float64)).float())
+
+        self.export(formula, a=nn.Linear(4, 4).double(), b=torch.compile(nn.Linear(4, 4), backend="eager"))
+
+
+class DifferencesThatTheExampleDoesNotShow(ExportCase):
+    def test_pythons_random_numbers(self):
+        with self.assertRaisesRegex(ExportError, r"test_idioms.py:\d+: .*`random`"):
+            self.export(lambda m, x: m.b(x) if random.random() < 1e-9 else m.a(x))
+
+    def test_a_backward_that_clips(self):
+        with self.assertRaisesRegex(ExportError, r"not linear.*test_idioms.py:\d+"):
+            self.export(lambda m, x: WithBackward.apply(m.a(x), lambda gradient: gradient.clamp(-5, 5)))
+
+    def test_a_warm_up_that_counts_calls(self):
+        def formula(m, x):
+            m.calls += 1
+            return m.a(x) * (m.calls > 1000) + m.b(x)
+
+        with self.assertRaisesRegex(ExportError, "on a later call"):
+            self.export(formula, calls=0)

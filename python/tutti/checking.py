@@ -4,11 +4,13 @@ Both sides add up the outputs, each element times a fixed factor, and take that 
 replace random numbers by one fixed pattern, and leave Dropout out.
 """
 
+import contextlib
 import copy
 import dataclasses
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +23,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tutti import command, draws, onnx_file
 from tutti.errors import Error, ExportError
-from tutti.module_state import Tensors, as_real, holding, named_outputs
+from tutti.module_state import SinglePrecision, Tensors, as_real, holding, named_outputs
+from tutti.recording import line_of
 
 TOLERANCE = 1e-3  # of a tensor's norm
 NUDGE = 1e-5  # some ten times the rounding of a float32 layer
+MAGNIFIED = 1024  # PyTorch's gradients, so that a hook or backward that clips them shows
+MANY_CALLS = 10**6  # by which a count of calls is wound on, past the end of a warm-up
 LARGEST = 1e6  # outputs are clipped, since masks put infinities there
 
 # Element i draws ((2533 i mod 4099) + 1/2) / 4099, which is never twice the same nearby.
@@ -71,6 +76,20 @@ class ModuleFails(ExportError):
     """PyTorch itself cannot run the module on these inputs."""
 
 
+@contextlib.contextmanager
+def _as_module_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        line = line_of(error) or "the module"
+        raise ModuleFails(f"{line}: PyTorch cannot run it on the example: {type(error).__name__}: {error}") from error
+
+
+def _numbers(module: nn.Module) -> dict[tuple[nn.Module, str], float]:
+    """Plain attributes, among which a count of steps may be."""
+    return {(part, name): x for part in module.modules() for name, x in vars(part).items() if type(x) in (int, float)}
+
+
 @dataclasses.dataclass
 class Results:
     """By a phrase that names each tensor."""
@@ -107,6 +126,7 @@ class Check:
     ) -> None:
         self.module, self.lines, self.folder = module, lines, folder
         self.evaluates_alike = True
+        self.precision = SinglePrecision(module)
         self.inputs = [value.name for value in model.graph.input]
         self.outputs = [value.name for value in model.graph.output]
         model = copy.deepcopy(model)
@@ -179,28 +199,30 @@ class Check:
         return Results(outputs, gradients), json.loads(last)["eval_loss"]
 
     def forward(self, inputs: Tensors) -> Tensors:
-        try:
-            with _FixedDraws():
-                outputs = named_outputs(self.module(**{name: tensor.clone() for name, tensor in inputs.items()}))
-        except Exception as error:
-            raise ModuleFails(
-                f"PyTorch cannot run the module on the example: {type(error).__name__}: {error}"
-            ) from error
+        with _as_module_failure(), _FixedDraws(), self.precision:
+            outputs = named_outputs(self.module(**{name: tensor.clone() for name, tensor in inputs.items()}))
         return {name: output.float().clamp(-LARGEST, LARGEST) for name, output in outputs.items()}
 
     def in_pytorch(self, inputs: Tensors, state: Tensors, calls: int) -> Results:
         """A module that counts its calls, or keeps something from one to the next, shows it after several."""
         with holding(self.module, state | {name: state[name].clone() for name in self.buffers}), torch.enable_grad():
             for _ in range(calls):
+                before = _numbers(self.module)
+                outputs = self.forward(inputs)
+            counters = {key: now for key, now in _numbers(self.module).items() if before.get(key, now) != now}
+            if calls > 1 and counters:
+                for (part, name), now in counters.items():
+                    setattr(part, name, now + (now - before[part, name]) * MANY_CALLS)
                 outputs = self.forward(inputs)
             total = _probe(outputs)
             weights = [state[name] for name in self.trained]
             for weight in weights:
                 weight.grad = None
             if total.requires_grad:
-                total.backward()
+                with _as_module_failure():
+                    (total * MAGNIFIED).backward()
         gradients = {
-            name: as_real(weight.grad.to_dense())
+            name: as_real(weight.grad.to_dense()) / MAGNIFIED
             for name, weight in zip(self.trained, weights, strict=True)
             if weight.grad is not None
         }

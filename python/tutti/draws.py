@@ -33,6 +33,14 @@ def draw(
     )
     if dtype.is_complex:
         return None
+    if kind == "randperm":
+        return uniform(torch.zeros(given["n"])).argsort()
+    if kind == "multinomial":  # a race of exponential clocks, whose rates are the chances
+        rates, count = given["self"], given["num_samples"]
+        if given["replacement"]:
+            rates = rates[..., None, :].expand(*rates.shape[:-1], count, -1)
+        speeds = rates / -uniform(torch.zeros(rates.shape)).log()
+        return speeds.argmax(-1) if given["replacement"] else speeds.topk(count).indices
     if kind in ("rand", "uniform"):
         low, high = given.get("from", 0), given.get("to", 1)
         values = uniform(_template(given)) * (high - low) + low

@@ -13,7 +13,7 @@ from torch import nn
 
 from tutti import checking, onnx_file
 from tutti.errors import ExportError
-from tutti.module_state import Tensors, single_precision, state_of
+from tutti.module_state import Tensors, plain_pytorch, single_precision, state_of
 from tutti.tracing import BATCH, Axis, Trace, sizes_of, trace
 
 USUAL_BATCHES = range(2, 257)
@@ -43,16 +43,32 @@ def _inputs_of(example: Mapping[str, Any]) -> Tensors:
     return inputs
 
 
-def _trace_open(module: nn.Module, inputs: Tensors, state: Tensors, largest: Sizes) -> tuple[Trace, Sizes]:
-    """Opens the axes of `largest`. One whose size forward fixes gets that size."""
-    sizes = sizes_of(inputs)
-    sizes |= {axis: max(sizes[axis], 2) for axis in largest}  # PyTorch takes a size of 1 for a fixed one
-    traced = trace(module, _resized(inputs, sizes), state, list(largest))
+def _trace_open(
+    module: nn.Module, inputs: Tensors, state: Tensors, largest: Sizes, axes: tuple[Axis, ...]
+) -> tuple[Trace, Sizes]:
+    """Opens these axes. One that stays closed, or whose size forward fixes, gets its size in `largest`."""
+    own = sizes_of(inputs)
+    sizes = own | largest | {axis: max(own[axis], 2) for axis in axes}  # PyTorch takes a size of 1 for a fixed one
+    traced = trace(module, _resized(inputs, sizes), state, list(axes))
     fixed = {axis: size for axis, size in largest.items() if axis not in traced.symbols}
     if any(sizes[axis] != size for axis, size in fixed.items()):
         sizes |= fixed
         traced = trace(module, _resized(inputs, sizes), state, list(traced.symbols))
     return traced, sizes
+
+
+def _build(
+    module: nn.Module, inputs: Tensors, state: Tensors, largest: Sizes, data: Path
+) -> tuple[Trace, Sizes, onnx.ModelProto, onnx_file.Lines]:
+    """With as many open axes as will do. A mask made by torch.eye(batch), for one, is constant at a fixed size."""
+    lengths = tuple(axis for axis in largest if axis is not BATCH)
+    for axes in dict.fromkeys([tuple(largest), lengths, ()]):
+        try:
+            traced, sizes = _trace_open(module, inputs, state, largest, axes)
+            return traced, sizes, *onnx_file.build(module, traced, _resized(inputs, sizes), state, data)
+        except ExportError as error:
+            failure = error
+    raise failure
 
 
 def _other_sizes(traced: Trace, sizes: Sizes, ranges: Mapping[Axis, range]) -> Iterator[Sizes]:
@@ -74,7 +90,7 @@ def _other_sizes(traced: Trace, sizes: Sizes, ranges: Mapping[Axis, range]) -> I
 
 def _check(check: checking.Check, traced: Trace, inputs: Tensors, sizes: Sizes, ranges: Mapping[Axis, range]) -> None:
     if difference := check.compare(_resized(inputs, sizes), is_first=True):
-        suspects = "a gradient hook, or a backward of the module's own that is not its forward's derivative"
+        suspects = "a gradient hook, or a backward of the module's own that is not linear in the gradient"
         where = f" (see {', '.join(traced.own_functions[:3])})" if traced.own_functions else ""
         hint = f"; tutti cannot follow {suspects}{where}" if "gradient" in difference else ""
         raise ExportError(f"the export is another model: {difference}{hint}")
@@ -121,10 +137,9 @@ def export(
             if name not in inputs or inputs[name].dim() < 2:
                 raise ExportError(f'lengths names "{name}", which is no input with an axis 1')
             largest[name] = sizes_taken[-1]
-    with torch.random.fork_rng(devices=[]), tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-        traced, sizes = _trace_open(module, inputs, state, largest)
+    with plain_pytorch(), tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
         data = Path(folder, f"{path.name}.data")
-        model, lines = onnx_file.build(module, traced, _resized(inputs, sizes), state, data)
+        traced, sizes, model, lines = _build(module, inputs, state, largest, data)
         if any(tensor.is_meta for tensor in state.values()) and not checking.fits_in_memory(state):
             warnings.warn(
                 "the export was not checked, since the module's weights would not fit in memory; "

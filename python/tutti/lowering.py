@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from tutti import complex_pairs, derivatives, draws, fourier
+from tutti import complex_pairs, derivatives, draws, formulas, fourier
 from tutti.errors import ExportError
 from tutti.module_state import as_real, single_precision
-from tutti.recording import stop_gradient
+from tutti.recording import mark_new_nodes, stop_gradient
 
 aten = torch.ops.aten
 
@@ -43,7 +43,9 @@ def _batch_norm(
     return training_batch_norm(x, scale, bias, mean, variance, momentum, eps), own_mean, factor
 
 
-def _embedding(table: Tensor, rows: Tensor, padding_row: int = -1, *_: bool) -> Tensor:
+def _embedding(table: Tensor, rows: Tensor, padding_row: int = -1, by_frequency: bool = False, *_: bool) -> Tensor:
+    if by_frequency:
+        raise NotImplementedError("scale_grad_by_freq is not supported")
     found = F.embedding(rows, table)
     return found if padding_row < 0 else torch.where((rows == padding_row)[..., None], stop_gradient(found), found)
 
@@ -54,9 +56,33 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, dropout: float = 0, is_causal: b
     return F.scaled_dot_product_attention(q, k, v, dropout_p=dropout, is_causal=is_causal, **options), None
 
 
+def _spread(index: Tensor, axis: int, source: Tensor) -> Tensor:
+    along = [-1 if i == axis % source.dim() else 1 for i in range(source.dim())]
+    return index.long().view(along).expand_as(source)
+
+
 def _index_add(x: Tensor, axis: int, index: Tensor, source: Tensor, alpha: float = 1) -> Tensor:
-    along = [-1 if i == axis % x.dim() else 1 for i in range(x.dim())]
-    return _scatter_add(x, axis, index.long().view(along).expand_as(source), source if alpha == 1 else source * alpha)
+    return _scatter_add(x, axis, _spread(index, axis, source), source if alpha == 1 else source * alpha)
+
+
+def _embedding_bag(
+    table: Tensor,
+    rows: Tensor,
+    starts: Tensor,
+    by_frequency: bool = False,
+    mode: int = 0,
+    _: bool = False,
+    weights: Tensor | None = None,
+    has_end: bool = False,
+    padding_row: int = -1,
+) -> Any:
+    found = _embedding(table, rows, -1, by_frequency)
+    found = found if weights is None else found * weights[:, None]
+    count = starts.shape[0] - int(has_end)
+    bags = (torch.arange(rows.shape[0])[:, None] >= starts).sum(1) - 1
+    bags = torch.where(rows == padding_row, count, bags)[:, None].expand_as(found)  # a spare bag takes the padding
+    reduce = ("sum", "mean", "amax")[mode]
+    return _scatter_reduce(torch.zeros(count + 1, table.shape[1]), 0, bags, found, reduce, False)[:-1], None, None, None
 
 
 def _fitted(source: Tensor, index: Tensor) -> Tensor:
@@ -83,6 +109,15 @@ def _scatter_reduce(
     return total if reduce == "sum" else total / (counts + int(include_self)).clamp(min=1)
 
 
+def _index_reduce(x: Tensor, axis: int, index: Tensor, source: Tensor, reduce: str, **options: bool) -> Tensor:
+    return _scatter_reduce(x, axis, _spread(index, axis, source), source, reduce, **options)
+
+
+def _max_unpool(x: Tensor, winners: Tensor, size: list[int]) -> Tensor:
+    canvas = torch.zeros(*x.shape[:-2], size[0] * size[1])
+    return canvas.scatter(-1, winners.flatten(-2), x.flatten(-2)).unflatten(-1, size)
+
+
 def _index_put(x: Tensor, indices: list[Tensor | None], values: Tensor, accumulate: bool = False) -> Tensor:
     """By the elements' numbers, which takes any mixture of indices."""
     given = [index for index in indices if index is not None]
@@ -96,6 +131,16 @@ def _index_put(x: Tensor, indices: list[Tensor | None], values: Tensor, accumula
     return scatter(x.flatten(), 0, numbers.flatten(), values.expand(numbers.shape).flatten()).view(x.shape)
 
 
+def _index_copy(x: Tensor, axis: int, index: Tensor, source: Any) -> Tensor:
+    source = source if isinstance(source, Tensor) else x.new_full([], source)
+    return _index_put(x, [*[None] * (axis % x.dim()), index.flatten()], source)
+
+
+def _scatter_combining(x: Tensor, axis: int, index: Tensor, source: Any, *, reduce: str) -> Tensor:
+    source = source if isinstance(source, Tensor) else x.new_full(index.shape, source)
+    return _scatter_reduce(x, axis, index, source, {"add": "sum", "multiply": "prod"}[reduce])
+
+
 def _roll(x: Tensor, shifts: list[int], axes: list[int] | None = None) -> Tensor:
     if not axes:
         return _roll(x.flatten(), shifts, [0]).view(x.shape)
@@ -104,10 +149,6 @@ def _roll(x: Tensor, shifts: list[int], axes: list[int] | None = None) -> Tensor
         cut = -shift % size
         x = torch.cat([x.narrow(axis, cut, size - cut), x.narrow(axis, 0, cut)], axis)
     return x
-
-
-def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda x, *args, **kwargs: x.copy_(function(x, *args, **kwargs))
 
 
 RESTATED: dict[Any, Callable[..., Any]] = {
@@ -123,18 +164,37 @@ RESTATED: dict[Any, Callable[..., Any]] = {
     aten.embedding.default: _embedding,
     aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
     aten.index_add.default: _index_add,
-    aten.index_add_.default: _in_place(_index_add),
     aten.scatter_add.default: _scatter_add,
-    aten.scatter_add_.default: _in_place(_scatter_add),
     aten.scatter_reduce.two: _scatter_reduce,
-    aten.scatter_reduce_.two: _in_place(_scatter_reduce),
     aten.index_put.default: _index_put,
-    aten.index_put_.default: _in_place(_index_put),
+    aten._unsafe_index_put.default: _index_put,
+    aten.index_reduce.default: _index_reduce,
+    aten.max_unpool2d.default: _max_unpool,
+    aten.index_copy.default: _index_copy,
+    aten.index_fill.int_Scalar: _index_copy,
+    aten.index_fill.int_Tensor: _index_copy,
+    aten.scatter.reduce: _scatter_combining,
+    aten.scatter.value_reduce: _scatter_combining,
+    aten._embedding_bag.default: _embedding_bag,
+    aten._embedding_bag_forward_only.default: _embedding_bag,
     aten.fft_fftfreq.default: fourier.frequencies_of,
     aten.fft_rfftfreq.default: fourier.one_sided_frequencies_of,
     aten.roll.default: _roll,
     aten.unbind.int: lambda x, axis=0: [x.select(axis, index) for index in range(x.shape[axis])],
     **derivatives.RESTATED,
+    **formulas.RESTATED,
+}
+
+
+def _in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    return lambda x, *args, **kwargs: x.copy_(function(x, *args, **kwargs))
+
+
+RESTATED |= {
+    twin: _in_place(function)
+    for op, function in RESTATED.items()
+    if op is not aten.detach.default
+    and (twin := getattr(getattr(aten, f"{op._opname}_", None), op._overloadname, None))
 }
 
 
@@ -196,7 +256,8 @@ class Lowering(torch.fx.Interpreter):
         if not isinstance(node.target, torch._ops.OpOverload):
             return super().run_node(node)
         try:
-            with self._set_current_node(node):
-                return self.lower(node, *self.fetch_args_kwargs_from_env(node))
+            result = self.lower(node, *self.fetch_args_kwargs_from_env(node))
         except Exception as error:
             raise ExportError(f"{node.meta.get('line')}: {node.target} cannot be exported: {error}") from error
+        mark_new_nodes(node.meta.get("line"))
+        return result

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from tutti.errors import ExportError
 
@@ -18,6 +20,46 @@ def single_precision(tensor: Tensor) -> Tensor:
     """As tutti computes with it. A tensor on the meta device stays there."""
     dtype = torch.complex64 if tensor.is_complex() else torch.float32 if tensor.is_floating_point() else tensor.dtype
     return tensor.detach().to("meta" if tensor.is_meta else "cpu", dtype).contiguous()
+
+
+class SinglePrecision(TorchDispatchMode):
+    """Casts and constants of a 16-bit type, or of the type that the weights had, become float32 like the weights."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        held = {weight.dtype for weight in module.parameters() if weight.is_floating_point()}
+        self.replaced = (held | {torch.float16, torch.bfloat16}) - {torch.float32}
+
+    def converted(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype not in self.replaced or type(tensor) is not Tensor:
+            return tensor
+        with _disable_current_modes():
+            return tensor.float()
+
+    def __torch_dispatch__(self, op: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if kwargs.get("dtype") in self.replaced:
+            kwargs["dtype"] = torch.float32
+        if not op._schema.is_mutable:
+            args = pytree.tree_map_only(Tensor, self.converted, args)
+        return op(*args, **kwargs)
+
+
+@contextlib.contextmanager
+def plain_pytorch() -> Iterator[None]:
+    """float32 by default, gradients on, no torch.compile, and the caller's random numbers left as they are."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.inference_mode(False),
+            torch.compiler.set_stance("force_eager"),
+            torch._dynamo.config.patch(error_on_nested_fx_trace=False),
+        ):
+            yield
+    finally:
+        torch.set_default_dtype(default)
 
 
 def is_statistic(name: str) -> bool:

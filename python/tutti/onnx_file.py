@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -83,6 +84,9 @@ def _explained(error: BaseException, trace: Trace) -> ExportError:
     nodes = [node for node in trace.graph.graph.nodes if node.meta.get("line")]
     lines = [node.meta["line"] for node in nodes if re.search(rf"{re.escape(node.meta['line'])}\b", text)]
     lines += [node.meta["line"] for node in nodes if str(node.target) in text]
+    frames = (frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__))
+    at_work = (frame.f_locals.get("node") for frame in frames)  # a decomposed operator has another name
+    lines += [node.stack_trace for node in at_work if isinstance(node, torch.fx.Node) and node.stack_trace]
     return ExportError(f"{lines[0] if lines else 'the module'}: PyTorch's exporter fails: {str(chain[-1])[:400]}")
 
 

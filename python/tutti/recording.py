@@ -5,11 +5,13 @@ operand has a history and gradients are on. Where that is not so for an operand 
 `stop_gradient` goes into the trace. This one rule covers detach, .data, no_grad, and derivatives inside forward.
 """
 
+import random
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
@@ -44,6 +46,18 @@ def users_line(frames: Iterable[tuple[Any, int]]) -> str | None:
     return None
 
 
+def line_of(error: Exception) -> str | None:
+    return users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+
+
+def mark_new_nodes(line: str | None) -> None:
+    """Gives the line to the nodes that were traced since the last call."""
+    for node in reversed(get_proxy_mode().tracer.graph.nodes):
+        if node.op == "placeholder" or "line" in node.meta:
+            break
+        node.meta["line"] = node.stack_trace = line
+
+
 def _tensors(*values: object) -> list[Tensor]:
     return [value for value in pytree.tree_leaves(values) if isinstance(value, Tensor)]
 
@@ -59,8 +73,26 @@ def _written(op: torch._ops.OpOverload, args: tuple[Any, ...], kwargs: Mapping[s
 
 
 def _in_own_function() -> bool:
-    """Inside a torch.autograd.Function. Its forward is differentiated, and the check tells if its backward agrees."""
+    """Inside a torch.autograd.Function. Gradients flow through its forward, unless own_backward.py steps in."""
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+
+
+def _python_generators() -> object:
+    _, words, *position = numpy.random.get_state()
+    return random.getstate(), words.tobytes(), position
+
+
+def _in_argument_check(op: Any) -> bool | None:
+    """What PyTorch's own tests of an argument's values give for a valid one. None for any other operator."""
+    if op is aten._is_all_true.default:  # in torch.distributions
+        return True
+    if op in (aten.all.default, aten.any.default):
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code.co_filename == torch.distributions.constraints.__file__:
+                return True
+            if frame.f_code is torch.nn.functional.gaussian_nll_loss.__code__:
+                return False
+    return None
 
 
 class Constants:
@@ -108,13 +140,18 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self, state: Tensors, constants: Constants) -> None:
         super().__init__()
-        self.graph = get_proxy_mode().tracer.graph
         self.constants = constants
         self.names = {_storage(tensor): name for name, tensor in state.items()}
         self.trained = {id(tensor) for tensor in state.values() if tensor.requires_grad}
         self.from_weights = {_storage(tensor) for tensor in state.values() if tensor.requires_grad}
         self.resolved: dict[int, Tensor] = {}  # copies that PyTorch makes of lazy conjugates, unseen by autograd
         self.own_functions: dict[str | None, None] = {}  # their lines, in order
+        self.generators = _python_generators()
+        self.python_draw: str | None = None  # the line of the next operator after it
+
+    def watch_generators(self) -> None:
+        if not self.python_draw and self.generators != _python_generators():
+            self.python_draw = users_line(traceback.walk_stack(None))
 
     def has_history(self, tensor: Tensor) -> bool:
         return id(tensor) in self.trained or id(tensor) in self.resolved or tensor.grad_fn is not None
@@ -153,6 +190,11 @@ class Recorder(TorchDispatchMode):
             return args[0]
         if op is aten._efficientzerotensor.default:  # sums with one would bypass autograd, and fix the batch size
             op = aten.zeros.default
+        if (answer := _in_argument_check(op)) is not None:
+            with _disable_current_modes():
+                value = torch.tensor(answer)
+            return self.constant(value)
+        self.watch_generators()
         self.check_operands(op, args, kwargs)
         if op in (aten.index.Tensor, aten.index_put_.default, aten.index_put.default):
             args = (args[0], [axis for index in args[1] for axis in self.without_mask(index)], *args[2:])
@@ -164,7 +206,7 @@ class Recorder(TorchDispatchMode):
             self.own_functions[users_line(traceback.walk_stack(None))] = None
         elif not op.is_view and not reads_shape_only and op.namespace != "prim":
             args, kwargs = self.cut_operands(op, args, kwargs)
-        result = op(*args, **kwargs)
+        result = self.call(op, args, kwargs)
         if op.namespace == "prim" or not _tensors(result):
             return result
         if op is aten.clone.default and (args[0].is_conj() or args[0].is_neg()) and self.has_history(args[0]):
@@ -172,6 +214,16 @@ class Recorder(TorchDispatchMode):
         if not reads_shape_only and any(_storage(x) in self.from_weights for x in _tensors(args, kwargs)):
             self.from_weights.update(_storage(x) for x in _tensors(result) if x.is_floating_point() or x.is_complex())
         self.constants.note(op, args, kwargs, result)
+        return result
+
+    def call(self, op: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """A write under no_grad changes a tensor's values, and its gradient goes on as if it had not."""
+        is_unseen = not torch.is_grad_enabled() and not _in_own_function()
+        targets = [x for x in _written(op, args, kwargs) if is_unseen and x.grad_fn is not None]
+        zeros = [x - stop_gradient(x) for x in targets]
+        result = op(*args, **kwargs)
+        for target, zero in zip(targets, zeros, strict=True):
+            aten.copy_(target, stop_gradient(target) + zero)
         return result
 
     def constant(self, value: Tensor) -> Tensor:
@@ -190,9 +242,5 @@ class Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, op: Any, types: object, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
         result = self.run(op, args, kwargs or {})
         if _tensors(result):
-            line = users_line(traceback.walk_stack(None))
-            for node in reversed(self.graph.nodes):
-                if node.op == "placeholder" or "line" in node.meta:
-                    break
-                node.meta["line"] = node.stack_trace = line
+            mark_new_nodes(users_line(traceback.walk_stack(None)))
         return result

@@ -37,8 +37,9 @@ class Forward:
 
     @staticmethod
     def of(module: nn.Module) -> "Forward":
-        # torch.compile and peft pass their arguments on.
+        # torch.compile, DataParallel and peft pass their arguments on.
         module = getattr(module, "_orig_mod", module)
+        module = module.module if isinstance(module, nn.DataParallel) else module
         module = (
             module.get_base_model() if hasattr(module, "peft_config") and hasattr(module, "get_base_model") else module
         )

@@ -1,7 +1,6 @@
 """Traces a forward pass into a graph of aten operators, on fake tensors, which have shapes and no values."""
 
 import dataclasses
-import traceback
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,9 +12,10 @@ from torch._subclasses import fake_tensor
 from torch.fx.experimental import symbolic_shapes
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from tutti import own_backward
 from tutti.errors import ExportError
-from tutti.module_state import Tensors, holding, is_statistic, named_outputs
-from tutti.recording import Constants, Recorder, users_line
+from tutti.module_state import SinglePrecision, Tensors, holding, is_statistic, named_outputs
+from tutti.recording import Constants, Recorder, line_of
 
 # An axis whose size may vary: BATCH, or the name of the input whose axis 1 it is.
 Axis = str | None
@@ -47,7 +47,7 @@ def sizes_of(inputs: Tensors) -> dict[Axis, int]:
 
 
 def _explained(error: Exception) -> ExportError:
-    line = users_line(reversed(list(traceback.walk_tb(error.__traceback__))))
+    line = line_of(error)
     if isinstance(error, _DEPENDS_ON_DATA):
         cause = (
             "a branch, a Python number or a size depends on a tensor's values here, but tutti runs one fixed graph; "
@@ -67,16 +67,18 @@ def trace(module: nn.Module, inputs: Tensors, state: Tensors, open_axes: list[Ax
         symbols[axis] = shapes.create_symbol(sizes[axis], source, symbolic_shapes.DimDynamic.DYNAMIC)
         sizes[axis] = shapes.create_symintnode(symbols[axis], hint=sizes[axis], source=source)
     found: dict[str, Any] = {}
+    precision = SinglePrecision(module)
 
     def forward(*fakes: Tensor) -> list[Tensor]:
         given, held = dict(zip(inputs, fakes, strict=False)), dict(zip(state, fakes[len(inputs) :], strict=True))
         recorder = Recorder(held, Constants((held[name], state[name]) for name in constant_buffers))
-        with holding(module, held), recorder, torch.enable_grad():
+        with holding(module, held), own_backward.kept(), recorder, precision, torch.enable_grad():
             outputs = named_outputs(module(**given))
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):
                 if held.get(name, tensor) is not tensor:
                     raise ExportError(f"forward replaces {name}, and tutti updates only BatchNorm's statistics")
         found.update(outputs=list(outputs), own_functions=list(filter(None, recorder.own_functions)))
+        found.update(python_draw=recorder.python_draw)
         with torch.enable_grad():
             return [recorder.cut(output) for output in outputs.values()]
 
@@ -95,5 +97,10 @@ def trace(module: nn.Module, inputs: Tensors, state: Tensors, open_axes: list[Ax
             graph = make_fx(forward)(*fakes)
     except Exception as error:
         raise _explained(error) from error
+    if python_draw := found.pop("python_draw"):
+        raise ExportError(
+            f"{python_draw}: just before this, forward draws from `random` or `numpy.random`, and tutti would keep "
+            "that one draw; use torch.rand and torch.where"
+        )
     symbols = {axis: symbol for axis, symbol in symbols.items() if not shapes.replace(symbol).is_number}
     return Trace(graph, symbols=symbols, guards={guard.expr for guard in shapes.guards}, **found)
