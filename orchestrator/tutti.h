@@ -33,6 +33,11 @@ typedef enum tutti_mode {
 
 typedef enum tutti_split { TUTTI_SPLIT_TRAIN, TUTTI_SPLIT_EVAL } tutti_split;
 
+typedef struct tutti_score {
+    const char *field; // as in metrics.jsonl, such as "eval_f1"
+    double value;
+} tutti_score;
+
 // Later releases add fields at the end only.
 typedef struct tutti_facts {
     int64_t step, steps;                       // the last that is done, and the job's length
@@ -48,6 +53,8 @@ typedef struct tutti_facts {
     const char *fingerprint;        // after tutti_save
     const char *const *predictions; // the files that tutti_predict wrote, up to a NULL
     int64_t weights_written;        // the calls of tutti_write_weight whose effect the run has, across resumes
+    const tutti_score *scores;      // the last evaluation's train.metrics, and each term's loss
+    int score_count;
 } tutti_facts;
 
 // ---- Setting up. These are not collective; a mistake in one also fails tutti_open, on every rank.

@@ -45,6 +45,10 @@ void run_note_scores(tutti_run *run, int64_t step, const Scores *scores) {
     run->facts.eval_step = step;
     run->facts.eval_loss = scores->loss;
     run->facts.eval_accuracy = scores->has_accuracy ? scores->accuracy : NAN;
+    for (int i = 0; i < scores->more.count; i++)
+        run->scores[i] = (tutti_score){scores->more.items[i].field, scores->more.items[i].value};
+    run->facts.scores = run->scores;
+    run->facts.score_count = scores->more.count;
 }
 
 const tutti_facts *tutti_about(const tutti_run *run) { return &run->facts; }

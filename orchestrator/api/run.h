@@ -30,6 +30,7 @@ struct tutti_run {
     Readout readout;
     int warnings_given;
     tutti_facts facts;
+    tutti_score scores[MOST_LOSS_TERMS + EVAL_METRIC_COUNT];
 };
 
 // Around every public call that works, and the other way round for a callback.

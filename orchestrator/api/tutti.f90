@@ -39,6 +39,11 @@ module tutti
         integer(c_int64_t) :: row_elements
     end type
 
+    type, bind(c), public :: tutti_score
+        type(c_ptr) :: field
+        real(c_double) :: value
+    end type
+
     type, bind(c), public :: tutti_facts
         integer(c_int64_t) :: step, steps, epoch, step_samples
         real(c_double) :: loss, learning_rate, gradient_norm
@@ -50,6 +55,8 @@ module tutti
         integer(c_int) :: weights_are_trained
         type(c_ptr) :: fingerprint, predictions
         integer(c_int64_t) :: weights_written
+        type(c_ptr) :: scores ! to score_count of tutti_score
+        integer(c_int) :: score_count
     end type
 
     abstract interface

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -104,10 +105,12 @@ void console_progress(Console *console, const tutti_facts *facts) {
 }
 
 void console_scores(Console *console, const tutti_facts *facts) {
-    char step[32] = "", accuracy[32] = "";
-    if (facts->eval_step) snprintf(step, sizeof step, " at step %" PRId64, facts->eval_step);
-    if (!isnan(facts->eval_accuracy))
-        snprintf(accuracy, sizeof accuracy, "  accuracy %.2f%%", 100 * facts->eval_accuracy);
-    console_say(console, "eval%s  loss %.6g%s  (%" PRId64 " samples)", step, facts->eval_loss, accuracy,
-                facts->eval_samples);
+    Text line = {0};
+    if (facts->eval_step) text_add(&line, " at step %" PRId64, facts->eval_step);
+    text_add(&line, "  loss %.6g", facts->eval_loss);
+    if (!isnan(facts->eval_accuracy)) text_add(&line, "  accuracy %.2f%%", 100 * facts->eval_accuracy);
+    for (int i = 0; i < facts->score_count; i++)
+        text_add(&line, "  %s %.4g", facts->scores[i].field + strlen("eval_"), facts->scores[i].value);
+    console_say(console, "eval%s  (%" PRId64 " samples)", line.chars, facts->eval_samples);
+    text_free(&line);
 }

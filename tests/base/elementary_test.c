@@ -39,6 +39,13 @@ Test(elementary, power) {
         cr_expect_eq(elementary_power(rows[i].x, rows[i].n), rows[i].power, "row %d", i);
 }
 
+Test(elementary, real_power) {
+    for (int i = 0; i < 10000; i++) {
+        double x = ldexp(1.5 + uniform() / 2, (int)test_below(40) - 20), y = 4 * uniform();
+        if (fabsl(elementary_real_power(x, y) / powl(x, y) - 1) > 1e-13) cr_assert_fail("%a to the %a", x, y);
+    }
+}
+
 Test(elementary, log10) {
     for (int i = 0; i < 30000; i++) {
         double x = ldexp(1.5 + uniform() / 2, i % 2 ? (int)test_below(2090) - 1070 : (int)test_below(4) - 2);

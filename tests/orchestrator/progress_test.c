@@ -95,6 +95,8 @@ Test(progress, auc_and_f1_of_one_logit) {
     for (int i = 0; i < ITEMS; i++) predicted[i] = s.y[i] > 0;
     expect_last("eval_auc", share_of_pairs_in_order(s, s.y));
     expect_last("eval_f1", macro_f1(s, predicted, 2));
+    const char *said = test_run(1, "tutti eval run").out;
+    cr_expect(strstr(said, arena_format(test_arena(), "  f1 %.4g", macro_f1(s, predicted, 2))), "%s", said);
 }
 
 Test(progress, auc_of_two_logits) {

@@ -22,6 +22,10 @@ static int64_t length_of_row(int row) {
 // Moves the states, and returns what the weight descends along.
 static double direction(const UpdateParams *p, double weight, double g, double *first, double *second) {
     bool decoupled = p->kind == OPTIMIZER_ADAMW || p->kind == OPTIMIZER_LAMB;
+    if (p->kind == OPTIMIZER_MUON) {
+        *first = p->beta1 * *first + (1 - p->beta1) * g;
+        return (1 - p->beta1) * g + p->beta1 * *first;
+    }
     if (!decoupled) g += p->weight_decay * weight;
     if (p->kind == OPTIMIZER_SGD) {
         *first = p->momentum * *first + g;
@@ -50,7 +54,8 @@ static void check_update(const UpdateParams *params, int states, int64_t length)
         double step = direction(params, x[WEIGHT].values[i], CLIP * GRADIENT_SCALE * x[GRADIENT].values[i],
                                 states > 0 ? &x[FIRST].expected[i] : &(double){0},
                                 states > 1 ? &x[SECOND].expected[i] : &(double){0});
-        if (params->kind == OPTIMIZER_LAMB)
+        if (params->kind == OPTIMIZER_MUON) x[WEIGHT].expected[i] *= 1 - RATE * params->weight_decay;
+        if (params->kind == OPTIMIZER_LAMB || params->kind == OPTIMIZER_MUON)
             x[GRADIENT].expected[i] = step;
         else
             x[WEIGHT].expected[i] -= RATE * step;
@@ -72,6 +77,7 @@ Test(optimizer_kernels, update) {
         {{OPTIMIZER_LAMB, .weight_decay = 0.1, .beta1 = 0.9, .beta2 = 0.99, .eps = 1e-3}, 2},
         {{OPTIMIZER_RMSPROP, .weight_decay = 0.1, .beta2 = 0.9, .eps = 1e-2}, 1},
         {{OPTIMIZER_ADAGRAD, .weight_decay = 0.1, .eps = 1e-2}, 1},
+        {{OPTIMIZER_MUON, .weight_decay = 0.1, .beta1 = 0.95}, 1},
     };
     for (int i = 0; i < COUNT_OF(rows); i++) {
         UpdateParams params = rows[i].params;
