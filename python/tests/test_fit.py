@@ -92,6 +92,15 @@ class Fit(InFolder):
         tutti.fit(module, items, JOB | {"loss": {"kind": "cross_entropy", "target": "y"}}, progress=False)
         self.assert_same(module, want, 1e-6)
 
+    def test_padding_that_reaches_the_output_is_a_warning(self) -> None:
+        class Mean(nn.Embedding):
+            def forward(self, x):
+                return super().forward(x).mean(1)
+
+        data = {"x": [[1, 2], [3], [4, 5, 6], [7]] * 2, "y": torch.randn(8, 2)}
+        with self.assertWarnsRegex(UserWarning, 'padding "x" further'):
+            tutti.prepare(Mean(9, 2), data, JOB)
+
     def test_a_prepared_folder_runs_elsewhere_as_fit_does(self) -> None:
         start, data = nn.Linear(4, 2), regression()
         save_file(start.state_dict(), "start.safetensors")

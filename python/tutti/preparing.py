@@ -14,7 +14,7 @@ from typing import Any
 
 from torch import nn
 
-from tutti import example, job_file, streams
+from tutti import example, job_file, padding, streams
 from tutti.columns import Column
 from tutti.command import call
 from tutti.errors import Error
@@ -75,6 +75,7 @@ def write(module: nn.Module, data: Any, job: Job, eval_data: Any, folder: Path) 
     batch = example.make(module, chosen, splits["train"], lengths, example.batch_size(job))
     _save_columns(chosen, splits, lengths)
     export(module, batch, folder / "model.onnx", lengths={name: lengths[name] for name in batch if name in lengths})
+    padding.warn_of_leaks(module, batch, [stream for stream in chosen if stream.is_input and stream.name in lengths])
 
     job["model"]["file"] = "model.onnx"
     job["data"]["streams"] = [stream.keys for stream in chosen]
