@@ -48,9 +48,7 @@ def texts(command: list[str], folder: Path, samples: int) -> None:
     write_model(folder, "int64[N,T] x", "h = Gather(table, x)  y = MatMul(h, w)", 200)
     streams = ", ".join(f'{{ name = "{name}"; train = "d.npz"; lengths = "n"; }}' for name in "xt")
     cells = train(command, folder, streams, "adam", "global = 64; micro = 4;")
-    print(
-        f"| {samples:,} texts, of which padding to the longest wastes {1 - lengths.mean() / lengths.max():.0%} | {cells} |"
-    )
+    print(f"| {samples:,} texts, {lengths.mean():.0f} tokens of up to {lengths.max()} | {cells} |")
 
 
 def clicks(command: list[str], folder: Path, rows: int, optimizer: str) -> None:
