@@ -88,6 +88,7 @@ def trace(module: nn.Module, inputs: Tensors, state: Tensors, open_axes: list[Ax
             fake_tensor.FakeTensorMode(shape_env=shapes, allow_non_fake_inputs=True),
             enable_python_dispatcher(),
             torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # its LSTM cannot be exported
+            torch.backends.nnpack.flags(enabled=False),  # choosing it would look like a branch on the batch size
         ):
             fakes = []
             for name, tensor in inputs.items():

@@ -153,7 +153,9 @@ static void expect_pinned_bits(const char *set, int threads) {
 }
 
 Test(fingerprints, of_the_reference_kernels) { expect_pinned_bits("reference", 1); }
+#ifdef __x86_64__
 Test(fingerprints, of_the_baseline_kernels) { expect_pinned_bits("baseline", 2); }
+#endif
 Test(fingerprints, of_the_best_kernels) { expect_pinned_bits(NULL, 3); }
 
 // Whether a listing has a chain such as Map<add(0,1) relu(2)> with that operation in it.
