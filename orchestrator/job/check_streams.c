@@ -10,6 +10,10 @@ const char *stream_key(Arena *arena, const StreamSpec *stream, const char *key) 
     return arena_format(arena, "data.streams.%s.%s", stream->name, key);
 }
 
+static Error *clash(const Job *job, const char *key, const char *rival) {
+    return job_error(job, key, "cannot go together with %s; remove one of them", rival);
+}
+
 static bool lists_each_axis_once(const Numbers *axes) {
     for (int axis = 0; axis < axes->count; axis++) {
         int times = 0;
@@ -28,8 +32,7 @@ static Error *check_stream(const Job *job, Arena *arena, const StreamSpec *strea
     for (int i = 0; i < COUNT_OF(clashes); i++) {
         const char *key = stream_key(arena, stream, clashes[i].key);
         const char *rival = stream_key(arena, stream, clashes[i].rival);
-        if (job_setting(job, key) && job_setting(job, rival))
-            return job_error(job, key, "cannot go together with %s; remove one of them", rival);
+        if (job_setting(job, key) && job_setting(job, rival)) return clash(job, key, rival);
     }
     if (stream->fill && stream->offset)
         return job_error(job, stream_key(arena, stream, "offset"),
@@ -70,8 +73,7 @@ static const char *rival_of_image(const StreamSpec *stream) {
 static Error *check_image(const Job *job, Arena *arena, const StreamSpec *stream) {
     if (!stream->image) return NULL;
     const char *key = stream_key(arena, stream, "image"), *rival = rival_of_image(stream);
-    if (rival)
-        return job_error(job, key, "cannot go together with %s; remove one of them", stream_key(arena, stream, rival));
+    if (rival) return clash(job, key, stream_key(arena, stream, rival));
     if (stream->feeds[SPLIT_TRAIN] || stream->feeds[SPLIT_EVAL])
         return job_error(job, key, "reads a folder, but the program feeds this stream; remove the key");
     const double *axes = stream->transpose.items;
@@ -111,8 +113,7 @@ static Error *check_archive_rivals(const Job *job, Arena *arena, const StreamSpe
         for (const char *const *name = keys[i].rivals; *name; name++) {
             const char *rival = stream_key(arena, stream, *name);
             bool is_default = !strcmp(*name, "offset") && !stream->offset; // as a stored job lists it
-            if (job_setting(job, rival) && !is_default)
-                return job_error(job, key, "cannot go together with %s; remove one of them", rival);
+            if (job_setting(job, rival) && !is_default) return clash(job, key, rival);
         }
     }
     return NULL;
@@ -127,9 +128,7 @@ static Error *check_archive_keys(const Job *job, Arena *arena, const StreamSpec 
     if (stream->whole && !stream->files[SPLIT_TRAIN] && !stream->files[SPLIT_EVAL])
         return job_error(job, stream_key(arena, stream, "train"), "this key is missing; `whole` needs a file");
     const char *missing = stream_key(arena, stream, "missing");
-    if (stream->missing && stream->fill)
-        return job_error(job, missing, "cannot go together with %s; remove one of them",
-                         stream_key(arena, stream, "fill"));
+    if (stream->missing && stream->fill) return clash(job, missing, stream_key(arena, stream, "fill"));
     if (stream->missing == MISSING_SKIP && !job_has_target(job, stream->name))
         return job_error(job, missing,
                          "\"skip\" is for a target of the loss, which \"%s\" is not; give the number that is to stand "
@@ -155,12 +154,10 @@ static const char *key_against_lengths(const StreamSpec *s) {
     const struct {
         const char *key;
         bool is_set;
-    } keys[] = {
-        {"fill", s->fill != FILL_NONE},    {"window", s->window > 0},
-        {"columns", s->columns.count > 0}, {"transpose", s->transpose.count > 0},
-        {"key", s->stacks_keys},           {"whole", s->whole},
-        {"normalize", s->normalize},       {"categories", s->categories},
-        {"image", s->image != IMAGE_NONE}, {"augment", s->augment.flip || s->augment.pad || s->augment.crop.count}};
+    } keys[] = {{"fill", s->fill != FILL_NONE},        {"window", s->window > 0},     {"columns", s->columns.count > 0},
+                {"transpose", s->transpose.count > 0}, {"key", s->stacks_keys},       {"whole", s->whole},
+                {"normalize", s->normalize},           {"categories", s->categories}, {"image", s->image != IMAGE_NONE},
+                {"augment", stream_augments(s)}};
     for (int i = 0; i < COUNT_OF(keys); i++)
         if (keys[i].is_set) return keys[i].key;
     return NULL;
@@ -172,8 +169,7 @@ static Error *check_lengths(const Job *job, Arena *arena, const StreamSpec *stre
         return stream->pad != 0 ? job_error(job, stream_key(arena, stream, "pad"),
                                             "fills up samples of different sizes; add lengths, or remove it")
                                 : NULL;
-    if (rival)
-        return job_error(job, key, "cannot go together with %s; remove one of them", stream_key(arena, stream, rival));
+    if (rival) return clash(job, key, stream_key(arena, stream, rival));
     if (stream->feeds[SPLIT_TRAIN] || stream->feeds[SPLIT_EVAL])
         return job_error(job, key, "the program feeds this stream samples of one size; remove this key");
     for (const StreamSpec *s = job->data.streams.items; s < job->data.streams.items + job->data.streams.count; s++)
