@@ -41,6 +41,7 @@ include_directories(${PROJECT_SOURCE_DIR})
 
 include(cmake/dependencies.cmake)
 include(cmake/kernels.cmake)
+include(cmake/gpu.cmake)
 
 # One library for each layer, of every source in its folder but the excluded ones.
 function(tutti_layer name)
@@ -55,7 +56,8 @@ endfunction()
 
 tutti_layer(base LINKS PkgConfig::BASE Threads::Threads m)
 tutti_layer(comm LINKS tutti_base MPI::MPI_C PkgConfig::HWLOC)
-tutti_layer(runtime EXCLUDE "/runtime/(cpu/kernels|deferring)/" SOURCES ${KERNEL_OBJECTS} LINKS tutti_base onednn)
+tutti_layer(runtime EXCLUDE "/runtime/(cpu/kernels|deferring)/" SOURCES ${KERNEL_OBJECTS} ${GPU_SOURCES}
+  LINKS tutti_base onednn ${CMAKE_DL_LIBS})
 if(TUTTI_TESTS)
   target_sources(tutti_runtime PRIVATE runtime/deferring/deferring.c)
   set_property(SOURCE runtime/device.c PROPERTY COMPILE_DEFINITIONS HAVE_DEFERRING_DEVICE)
@@ -66,6 +68,7 @@ tutti_layer(orchestrator EXCLUDE "/orchestrator/(api/[^/]*|cli/main\\.c)$"
 
 set(source_patterns base comm runtime compiler orchestrator)
 list(TRANSFORM source_patterns APPEND /*.[ch])
+list(APPEND source_patterns runtime/*.cl)
 file(GLOB_RECURSE all_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${source_patterns})
 set(hash_folder ${PROJECT_BINARY_DIR}/generated/source_hash)
 file(GENERATE OUTPUT ${hash_folder}/sources CONTENT "$<JOIN:${all_sources},\n>")

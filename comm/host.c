@@ -65,7 +65,7 @@ static void find_own_cores(Host *host, CoreSet own) {
 }
 
 Host host_survey(Group *ranks) {
-    Host host = {.ranks = group_size(ranks), .memory_bytes = host_memory_bytes()};
+    Host host = {.ranks = group_size(ranks), .own_turn = group_rank(ranks), .memory_bytes = host_memory_bytes()};
     gethostname(host.name, sizeof host.name - 1);
     CoreSet *sets = allocate((size_t)host.ranks, sizeof *sets);
     uint64_t *own = sets[group_rank(ranks)];

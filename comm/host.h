@@ -7,6 +7,7 @@ typedef struct Host {
     char name[256];
     char bound_to[256]; // this rank's hardware threads, as a list
     int ranks;
+    int own_turn;   // this rank's place among them
     int cores;      // that the job is allowed on this host
     int used_cores; // that any of its ranks is bound to
     int own_cores;  // that this rank is bound to

@@ -5,12 +5,26 @@
 #include <string.h>
 
 #include "runtime/deferring/deferring.h"
+#include "runtime/gpu/gpu.h"
+
+const char *const device_kind_names[] = {[DEVICE_CPU] = "cpu", [DEVICE_CUDA] = "cuda", [DEVICE_OPENCL] = "opencl"};
 
 Error *host_device_create(int threads, Device **device) {
     return cpu_device_create(threads, getenv("TUTTI_INSTRUCTION_SET"), device);
 }
 
-Error *device_create(int threads, Device **device) {
+static Error *create_gpu(DeviceKind kind, int turn, int threads, Device **device) {
+    Device *cpu = NULL;
+    Driver *driver = NULL;
+    TRY(host_device_create(threads, &cpu));
+    Error *error = kind == DEVICE_CUDA ? cuda_open(turn, &driver) : opencl_open(turn, &driver);
+    if (!error) return gpu_device_create(driver, cpu, &usual_gpu_tuning, device);
+    device_destroy(cpu);
+    return error;
+}
+
+Error *device_create(DeviceKind kind, int turn, int threads, Device **device) {
+    if (kind != DEVICE_CPU) return create_gpu(kind, turn, threads, device);
     TRY(host_device_create(threads, device));
 #ifdef HAVE_DEFERRING_DEVICE
     const char *name = getenv("TUTTI_DEVICE");

@@ -58,7 +58,8 @@ typedef struct DeviceOps {
     bool (*has_reached)(Device *device, DeviceMark mark);
     void (*wait)(Device *device, DeviceMark mark);
     // The first fault since the last call, in the work that is done. A fault is bad data that a kernel met, such as an
-    // index out of range. The kernel still writes its outputs, and the queue goes on.
+    // index out of range. The kernel still writes its outputs, and the queue goes on. A device may hold a fault back
+    // until the host has waited for all of its queue.
     Error *(*take_fault)(Device *device);
 
     // sum = a + b, at once and in the host's memory, with the bits that `add` gives. `sum` may be `a` or `b`.
@@ -71,10 +72,20 @@ struct Device {
     const DeviceOps *ops;
     const char *description; // for logs
     bool multiplies_bf16;    // with instructions of its own; otherwise bfloat16 is no faster
+    struct {
+        int index;          // among the host's
+        int64_t free_bytes; // when it was opened
+    } gpu;
 };
 
-// The device that jobs run on. The environment variable TUTTI_INSTRUCTION_SET can name the CPU's instruction set.
-Error *device_create(int threads, Device **device);
+typedef enum DeviceKind { DEVICE_CPU, DEVICE_CUDA, DEVICE_OPENCL, DEVICE_KIND_COUNT } DeviceKind;
+extern const char *const device_kind_names[DEVICE_KIND_COUNT];
+
+// The device that jobs run on. The ranks of a host take its GPUs in turn, so `turn` is the rank's place among them.
+// The environment variable TUTTI_INSTRUCTION_SET can name the CPU's instruction set. Destroy it even after an error.
+Error *device_create(DeviceKind kind, int turn, int threads, Device **device);
+// The memory that a GPU needs for that kernel, beside its operands. Its kernels all share the most that any needs.
+int64_t gpu_scratch_bytes(const Kernel *kernel);
 // The CPU with that same instruction set, whichever device jobs run on.
 Error *host_device_create(int threads, Device **device);
 // `instruction_set` is NULL for the best one that this CPU has.

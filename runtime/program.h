@@ -18,6 +18,12 @@ static inline int kernel_operand_count(const Kernel *kernel) {
     return kernel->input_count + kernel->output_count + (kernel->guarded ? 1 : 0);
 }
 
+static inline bool kernel_has_work(const Kernel *kernel) {
+    for (int i = 0; i < kernel->output_count; i++)
+        if (shape_count(kernel->views[kernel->input_count + i].shape)) return true;
+    return false;
+}
+
 // Memory is addressed through slots, which the executor's owner binds. These are their meanings in a stage's programs,
 // where the slots from SLOT_FIRST_NAMED on hold the weights and their gradients (see compiler/stage.h). The optimizer's
 // programs give them meanings of their own.

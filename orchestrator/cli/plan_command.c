@@ -19,11 +19,11 @@ static void print_json(const Forecast *forecast, int ranks, int suggested) {
         const RankForecast *rank = &forecast->ranks[i];
         json_t *kinds = json_object();
         for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-            json_object_set_new(kinds, memory_kind_names[kind], json_real(megabytes(rank->memory.bytes[kind])));
+            json_object_set_new(kinds, memory_kind_names[kind], json_real(megabytes(rank->memory.host.bytes[kind])));
         json_array_append_new(list, json_pack("{s:i, s:i, s:i, s:I, s:f, s:f, s:o}", "rank", i, "replica",
                                               rank->replica, "stage", rank->stage, "parameters",
                                               (json_int_t)rank->parameters, "flops", rank->flops, "memory_mb",
-                                              megabytes(rank->memory.total), "memory_by_kind_mb", kinds));
+                                              megabytes(rank->memory.host.total), "memory_by_kind_mb", kinds));
     }
     json_t *plan = json_pack("{s:i, s:i, s:f, s:i, s:o}", "replicas", forecast->blueprint.layout.replicas, "stages",
                              forecast->blueprint.layout.stages, "bubble", forecast->simulation.idle_share,
@@ -40,14 +40,14 @@ static void print_ranks(const Forecast *forecast, int ranks) {
     for (int first = 0, end = 1; first < ranks; first = end++) {
         const RankForecast *rank = &forecast->ranks[first];
         while (end < ranks && forecast->ranks[end].stage == rank->stage && forecast->ranks[end].flops == rank->flops &&
-               forecast->ranks[end].memory.total == rank->memory.total)
+               forecast->ranks[end].memory.host.total == rank->memory.host.total)
             end++;
         char span[32];
         snprintf(span, sizeof span, end - first > 1 ? "%d-%d" : "%d", first, end - 1);
         printf("\n%-11s %5d %10s %11s %9.1f  ", span, rank->stage, brief_count((double)rank->parameters).chars,
-               brief_count(rank->flops).chars, megabytes(rank->memory.total));
+               brief_count(rank->flops).chars, megabytes(rank->memory.host.total));
         for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-            printf(" %*.1f", (int)strlen(memory_kind_names[kind]), megabytes(rank->memory.bytes[kind]));
+            printf(" %*.1f", (int)strlen(memory_kind_names[kind]), megabytes(rank->memory.host.bytes[kind]));
     }
     puts("\n");
 }

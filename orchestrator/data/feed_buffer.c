@@ -6,14 +6,14 @@
 #include "orchestrator/data/formats.h"
 
 // Of a hash table with linear probing, which is never more than half full.
-typedef struct Slot {
+typedef struct IndexEntry {
     int64_t key; // the row plus 1, or 0 where the slot is free
     int64_t place;
-} Slot;
+} IndexEntry;
 
 Error *feed_buffer_reserve(FeedBuffer *buffer, int64_t rows) {
     buffer->slots = 2 * rows + 1;
-    TRY(pages_reserve(&buffer->index, (size_t)buffer->slots * sizeof(Slot)));
+    TRY(pages_reserve(&buffer->index, (size_t)buffer->slots * sizeof(IndexEntry)));
     return pages_reserve(&buffer->values, (size_t)(rows * feed_row_bytes(buffer->feed)));
 }
 
@@ -24,15 +24,15 @@ void feed_buffer_release(FeedBuffer *buffer) {
 
 void feed_buffer_clear(FeedBuffer *buffer) { memset(buffer->index.data, 0, buffer->index.bytes); }
 
-static Slot *slot_for(const FeedBuffer *buffer, int64_t row) {
-    Slot *slots = buffer->index.data;
+static IndexEntry *slot_for(const FeedBuffer *buffer, int64_t row) {
+    IndexEntry *slots = buffer->index.data;
     uint64_t at = ((uint64_t)row * 0x9E3779B97F4A7C15U >> 16) % (uint64_t)buffer->slots;
     while (slots[at].key && slots[at].key != row + 1) at = (at + 1) % (uint64_t)buffer->slots;
     return &slots[at];
 }
 
 void feed_buffer_place(FeedBuffer *buffer, int64_t row, int64_t place) {
-    *slot_for(buffer, row) = (Slot){row + 1, place};
+    *slot_for(buffer, row) = (IndexEntry){row + 1, place};
 }
 
 static Error *read_feed_buffer(Source *source, int64_t first, int64_t count, void *rows) {
@@ -40,7 +40,7 @@ static Error *read_feed_buffer(Source *source, int64_t first, int64_t count, voi
     if (!buffer->slots) return error_failure("fed samples cannot be looked at before the first step");
     int64_t bytes = feed_row_bytes(buffer->feed);
     for (int64_t i = 0; i < count; i++) {
-        const Slot *slot = slot_for(buffer, first + i);
+        const IndexEntry *slot = slot_for(buffer, first + i);
         assert(slot->key);
         memcpy((char *)rows + i * bytes, (const char *)buffer->values.data + slot->place * bytes, (size_t)bytes);
     }

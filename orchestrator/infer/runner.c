@@ -17,7 +17,7 @@ Error *runner_open(Runner *runner, const Model *model, int threads, bool runs_of
                        .runs_often = runs_often,
                        .weights = allocate((size_t)model->parameters.count, sizeof(Pages)),
                        .device_weights = allocate((size_t)model->parameters.count, sizeof(DevicePointer))};
-    return device_create(runner->threads, &runner->device);
+    return device_create(DEVICE_CPU, 0, runner->threads, &runner->device);
 }
 
 void runner_close(Runner *runner) {
@@ -31,7 +31,7 @@ void runner_close(Runner *runner) {
 
 Error *runner_restart(Runner *runner) {
     Device *fresh = NULL;
-    TRY(device_create(runner->threads, &fresh));
+    TRY(device_create(DEVICE_CPU, 0, runner->threads, &fresh));
     device_destroy(runner->device);
     runner->device = fresh;
     memset(runner->device_weights, 0, (size_t)runner->model->parameters.count * sizeof(DevicePointer));

@@ -10,6 +10,7 @@
 #include "base/warnings.h"
 #include "compiler/request.h"
 #include "orchestrator/job/feed.h"
+#include "runtime/device.h"
 #include "runtime/kernels/optimizer.h"
 
 typedef enum FillKind { FILL_NONE, FILL_NUMBER, FILL_POSITIONS, FILL_MASK } FillKind;
@@ -159,6 +160,7 @@ typedef struct Job {
         int64_t stages;
         int64_t replicas, threads; // 0: from the launch
         Schedule schedule;
+        DeviceKind device;
         LIST(PlacementRule) placement;
         bool shard_optimizer, recompute;
         double timeout;

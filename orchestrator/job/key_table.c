@@ -262,6 +262,8 @@ static const Key parallel_keys[] = {
      .derived = "automatic", .members = placement_keys, .entry_size = sizeof(PlacementRule)},
     {"threads", KEY_INTEGER, JOB(parallel.threads), "Threads of each rank.",
      .derived = "the rank's share of its host's allowed cores", .range = {1, 1024}},
+    {"device", KEY_CHOICE, JOB(parallel.device), "What computes. A host's ranks take its GPUs in turn.",
+     .choices = CHOICES(device_kind_names)},
     {"shard_optimizer", KEY_BOOL, JOB(parallel.shard_optimizer),
      "Each replica keeps and updates only its slice of the optimizer's state.", .fallback = true},
     {"recompute", KEY_BOOL, JOB(parallel.recompute), "Recomputes activations in the backward pass to save memory."},

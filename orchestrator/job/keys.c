@@ -72,6 +72,7 @@ static const struct {
     {"train.seed", {"random_seed", "random_state"}},
     {"train.eval_every", {"eval_steps", "eval_interval", "val_check_interval"}},
     {"parallel.threads", {"num_threads"}},
+    {"parallel.device", {"accelerator", "gpu", "gpus", "use_cuda"}},
     {"parallel.recompute", {"gradient_checkpointing"}},
     {"output.dir", {"output_dir", "out_dir", "save_dir", "log_dir"}},
     {"output.checkpoint_every", {"save_steps", "save_every", "save_interval"}},

@@ -56,8 +56,8 @@ void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts) {
     Text kinds = {0};
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         text_add(&kinds, "%s%s %.1f", kind ? ", " : "", memory_kind_names[kind],
-                 (double)facts->memory.bytes[kind] / (1 << 20));
-    rank_log_line(log, "memory: %.1f MB planned (%s)", (double)facts->memory.total / (1 << 20), kinds.chars);
+                 (double)facts->memory.host.bytes[kind] / (1 << 20));
+    rank_log_line(log, "memory: %.1f MB planned (%s)", (double)facts->memory.host.total / (1 << 20), kinds.chars);
     text_free(&kinds);
     rank_log_line(log, "training until step %" PRId64, facts->blueprint->steps);
 }

@@ -77,7 +77,7 @@ int suggest_stages(const Job *job, int ranks, int64_t rank_bytes) {
         Error *error = forecast_open(&forecast, &trial, ranks);
         double excess = 0;
         for (int i = 0; i < ranks && !error; i++)
-            excess = fmax(excess, (double)(forecast.ranks[i].memory.total - rank_bytes));
+            excess = fmax(excess, (double)(forecast.ranks[i].memory.host.total - rank_bytes));
         if (!error && (excess < best_excess || (excess == best_excess && forecast.step_seconds < best_seconds))) {
             best = stages;
             best_excess = excess;

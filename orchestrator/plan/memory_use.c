@@ -24,9 +24,9 @@ static void count_sparse_table(const StagePlan *plan, int parameter, MemoryUse *
     enum { BOOKKEEPING_BYTES = 64 }; // for each row
     const Weight *weight = &plan->blueprint->weights[parameter];
     int64_t rows = plan->blueprint->tree.micro_batches * rows_read_of(plan->blueprint, parameter);
-    use->bytes[MEMORY_GRADIENTS] += rows * (2 * weight->count / weight->shape.dims[0] * FLOAT + BOOKKEEPING_BYTES);
+    use->host.bytes[MEMORY_GRADIENTS] += rows * (2 * weight->count / weight->shape.dims[0] * FLOAT + BOOKKEEPING_BYTES);
     if (plan->places[parameter].offset >= 0)
-        use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * weight->count * FLOAT;
+        use->host.bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * weight->count * FLOAT;
 }
 
 static void count_weights(const StagePlan *plan, int replica, int local_replicas, MemoryUse *use) {
@@ -37,26 +37,32 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
         const Weight *weight = &blueprint->weights[i];
         const Place *place = &plan->places[i];
         int64_t bytes = place->offset < 0 ? 0 : weight->count * FLOAT;
-        use->bytes[MEMORY_WEIGHTS] += bytes;
+        use->host.bytes[MEMORY_WEIGHTS] += bytes;
         if (weight->use.is_sparse) count_sparse_table(plan, i, use);
         if (!weight_is_in_set(weight)) continue;
         int arrays = blueprint->job->optimizer.ema > 0 ? 2 : 1; // the averages are kept as the weights are
-        use->bytes[MEMORY_OPTIMIZER] += (arrays - 1) * bytes;
+        use->host.bytes[MEMORY_OPTIMIZER] += (arrays - 1) * bytes;
         if (sharded && !weight_is_grouped(weight)) use->shared += arrays * (bytes - bytes / local_replicas);
         for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
             summed += place->gradient_offsets[kind] < 0 ? 0 : bytes;
         int sharers = sharded ? plan->sets[weight->set].grouping.size : 1;
         if (weight->home != plan->stage) continue;
-        use->bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * bytes / sharers;
+        use->host.bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * bytes / sharers;
         muon_floats = max64(muon_floats, muon_scratch_of(weight));
     }
-    use->bytes[MEMORY_OPTIMIZER] += muon_floats * FLOAT;
+    use->host.bytes[MEMORY_OPTIMIZER] += muon_floats * FLOAT;
     if (!summed) return;
     // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.
     int64_t borrowed = summed - summed / local_replicas;
     int64_t received = blueprint->layout.replicas > local_replicas ? summed / local_replicas : 0;
-    use->bytes[MEMORY_GRADIENTS] +=
-        lane_buffers(blueprint->tree, replica, blueprint->layout.replicas) * summed + borrowed + received;
+    int64_t stack = lane_buffers(blueprint->tree, replica, blueprint->layout.replicas) * summed;
+    if (blueprint->job->parallel.device != DEVICE_CPU) { // the host has only the finished subtrees, to exchange them
+        use->gpu.bytes[MEMORY_GRADIENTS] = use->host.bytes[MEMORY_GRADIENTS] + stack;
+        stack = blueprint->layout.replicas == 1
+                    ? 0
+                    : finished_subtrees(blueprint->tree, replica, blueprint->layout.replicas) * summed;
+    }
+    use->host.bytes[MEMORY_GRADIENTS] += stack + borrowed + received;
     use->shared += borrowed;
 }
 
@@ -110,32 +116,55 @@ static void count_compiling(const StagePlan *plan, MemoryUse *use) {
         graphs += compiled->graph_bytes;
         most_beside = max64(most_beside, max64(compiled->scratch_bytes, plan->programs[variant].compiling_bytes));
     }
-    int64_t peak = compiled_bytes(plan) + graphs + most_beside, excess = max64(peak - use->total, 0);
-    use->bytes[MEMORY_PROGRAM] += excess;
-    use->total += excess;
-    use->shared = min64(use->shared, use->total - peak); // nothing is shared while compiling
+    int64_t peak = compiled_bytes(plan) + graphs + most_beside, excess = max64(peak - use->host.total, 0);
+    use->host.bytes[MEMORY_PROGRAM] += excess;
+    use->host.total += excess;
+    use->shared = min64(use->shared, use->host.total - peak); // nothing is shared while compiling
+}
+
+static int64_t most_gpu_scratch(const StagePlan *plan) {
+    int64_t most = 0;
+    for (int variant = 0; variant < plan->blueprint->variants.count; variant++) {
+        const Executable *executable = &plan->programs[variant].executable;
+        for (int i = 0; i < executable->kernels.count; i++)
+            most = max64(most, gpu_scratch_bytes(&executable->kernels.items[i]));
+    }
+    return most;
+}
+
+// The host keeps its side of the weights, the optimizer's state and the buffers, since they pass through it.
+static void move_to_gpu(const StagePlan *plan, MemoryUse *use) {
+    int64_t *host = use->host.bytes, *gpu = use->gpu.bytes;
+    gpu[MEMORY_WEIGHTS] = host[MEMORY_WEIGHTS];
+    gpu[MEMORY_OPTIMIZER] = host[MEMORY_OPTIMIZER];
+    gpu[MEMORY_BUFFERS] = host[MEMORY_BUFFERS];
+    gpu[MEMORY_ACTIVATIONS] = host[MEMORY_ACTIVATIONS] + most_gpu_scratch(plan);
+    host[MEMORY_ACTIVATIONS] = 0;
 }
 
 MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas) {
     const Blueprint *blueprint = plan->blueprint;
     bool trains = blueprint->purpose == PURPOSE_TRAIN;
     MemoryUse use = {
-        .bytes = {
+        .host.bytes = {
             [MEMORY_ACTIVATIONS] = plan->arena_bytes, [MEMORY_PROGRAM] = compiled_bytes(plan) + prepared_bytes(plan)}};
     count_weights(plan, replica, local_replicas, &use);
-    int64_t *buffers = &use.bytes[MEMORY_BUFFERS];
+    int64_t *buffers = &use.host.bytes[MEMORY_BUFFERS];
     *buffers = prefetch_depth(plan) * plan->stream_bytes +
                (trains ? replica_share(blueprint, replica).count : 1) * plan->result_bytes;
     for (Direction d = 0; d < DIRECTION_COUNT; d++)
         *buffers += channel_bytes(plan->inbox_bytes[d]) + channel_bytes(plan->outbox_bytes[d]);
     if (trains && !rank_of(blueprint->layout, replica, plan->stage)) *buffers += anchor_bytes(blueprint);
-    for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++) use.total += use.bytes[kind];
+    if (blueprint->job->parallel.device != DEVICE_CPU) move_to_gpu(plan, &use);
+    for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
+        use.host.total += use.host.bytes[kind];
+        use.gpu.total += use.gpu.bytes[kind];
+    }
     count_compiling(plan, &use);
     return use;
 }
 
-Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_t available, const char *host,
-                    int ranks) {
+Error *memory_check(const StagePlan *plan, const MemoryByKind *own, MemoryPool pool) {
     static const char *const advice[MEMORY_KIND_COUNT] = {
         [MEMORY_WEIGHTS] = "raise parallel.stages and spread the stages over more hosts",
         [MEMORY_GRADIENTS] =
@@ -144,15 +173,16 @@ Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_
         [MEMORY_ACTIVATIONS] = "lower batch.micro, set parallel.recompute = true, or put fewer ranks on a host",
         [MEMORY_BUFFERS] = "lower batch.micro or batch.global, or anchor smaller tensors",
         [MEMORY_PROGRAM] = "put fewer ranks on a host"};
-    if (needed <= available) return NULL;
+    if (pool.needed <= pool.available) return NULL;
     MemoryKind largest = 0;
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-        if (use.bytes[kind] > use.bytes[largest]) largest = kind;
+        if (own->bytes[kind] > own->bytes[largest]) largest = kind;
     bool changes_result = plan->blueprint->micro_shapes_result && strstr(advice[largest], "batch.micro");
     const char *caveat =
         changes_result ? " (this model mixes its samples, so batch.micro changes what is trained)" : "";
     return error_input("%s: the %d rank%s on %s would need %" PRId64 " MB, and it has %" PRId64
                        " MB; the largest part is %s, %" PRId64 " MB a rank, so %s%s; `tutti plan` shows the rest",
-                       plan->blueprint->job->path, ranks, ranks == 1 ? "" : "s", host, needed >> 20, available >> 20,
-                       memory_kind_names[largest], use.bytes[largest] >> 20, advice[largest], caveat);
+                       plan->blueprint->job->path, pool.ranks, pool.ranks == 1 ? "" : "s", pool.name, pool.needed >> 20,
+                       pool.available >> 20, memory_kind_names[largest], own->bytes[largest] >> 20, advice[largest],
+                       caveat);
 }

@@ -15,14 +15,26 @@ typedef enum MemoryKind {
 
 extern const char *const memory_kind_names[MEMORY_KIND_COUNT];
 
-typedef struct MemoryUse {
+typedef struct MemoryByKind {
     int64_t bytes[MEMORY_KIND_COUNT];
-    int64_t total;  // the rank's resident set
-    int64_t shared; // the part of that which its host already counts for another replica
+    int64_t total;
+} MemoryByKind;
+
+typedef struct MemoryUse {
+    MemoryByKind host; // the rank's resident set
+    int64_t shared;    // the part of that which its host already counts for another replica
+    MemoryByKind gpu;  // zeros on the CPU
 } MemoryUse;
 
 // `local_replicas` is how many replicas share memory.
 MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas);
-// Bad input that says what to change, if `needed` is more than `available`.
-Error *memory_check(const StagePlan *plan, MemoryUse use, int64_t needed, int64_t available, const char *host,
-                    int ranks);
+
+// The memory of a host or of a GPU, and the ranks that share it.
+typedef struct MemoryPool {
+    const char *name;
+    int ranks;
+    int64_t needed, available;
+} MemoryPool;
+
+// Bad input that says what to change, if more is needed than is available. `own` is this rank's part.
+Error *memory_check(const StagePlan *plan, const MemoryByKind *own, MemoryPool pool);

@@ -55,18 +55,39 @@ static Error *fit_on_host(Trainer *trainer) {
     facts->memory = memory_use(&trainer->plan, facts->replica, facts->local_replicas);
     Group *host = group_split_by_host(rank->world);
     facts->host = host_survey(host);
-    int64_t needed = group_sum(host, facts->memory.total - facts->memory.shared);
+    int64_t needed = group_sum(host, facts->memory.host.total - facts->memory.shared);
     group_free(host);
     facts->threads = rank->job->parallel.threads ? (int)rank->job->parallel.threads : facts->host.share;
     warn_about_cores(rank->warnings, facts);
-    return memory_check(&trainer->plan, facts->memory, needed, facts->host.memory_bytes, facts->host.name,
-                        facts->host.ranks);
+    return memory_check(&trainer->plan, &facts->memory.host,
+                        (MemoryPool){.name = facts->host.name,
+                                     .ranks = facts->host.ranks,
+                                     .needed = needed,
+                                     .available = facts->host.memory_bytes});
 }
 
-static Error *start_threads(Rank *rank) {
-    TRY(device_create(rank->facts.threads, &rank->device));
+static Error *open_device(Rank *rank) {
+    DeviceKind kind = rank->job->parallel.device;
+    Error *error = device_create(kind, rank->facts.host.own_turn, rank->facts.threads, &rank->device);
+    if (error && kind != DEVICE_CPU)
+        return error_wrap(error, "%s: parallel.device is \"%s\", but on %s", rank->job->path, device_kind_names[kind],
+                          rank->facts.host.name);
+    TRY(error);
     rank->facts.device = rank->device->description;
     return background_start(&rank->io);
+}
+
+// Collective. No rank has yet put more than a trial on its GPU.
+static Error *fit_on_gpu(Rank *rank) {
+    const RankFacts *facts = &rank->facts;
+    Group *host = group_split_by_host(rank->world), *sharers = group_split(host, rank->device->gpu.index);
+    MemoryPool gpu = {.name = arena_format(&rank->arena, "GPU %d of %s", rank->device->gpu.index, facts->host.name),
+                      .ranks = group_size(sharers),
+                      .needed = group_sum(sharers, facts->memory.gpu.total),
+                      .available = rank->device->gpu.free_bytes};
+    group_free(sharers);
+    group_free(host);
+    return memory_check(rank->plan, &facts->memory.gpu, gpu);
 }
 
 static Error *open_programs(Trainer *trainer) {
@@ -114,13 +135,16 @@ static Error *plan_and_check(Trainer *trainer, const Job *job, Purpose purpose) 
 static Error *open_parts(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
-    TRY(group_agree(rank->world, start_threads(rank)));
+    TRY(group_agree(rank->world, open_device(rank)));
+    if (rank->job->parallel.device != DEVICE_CPU) TRY(group_agree(rank->world, fit_on_gpu(rank)));
     if (rank->job->train.precision == PRECISION_BF16) compare_devices(rank);
     if (rank->job->train.precision == PRECISION_BF16 && !rank->device->multiplies_bf16)
-        warnings_add(
-            rank->warnings, WARNING_EMULATED_BF16,
-            "this CPU has no bfloat16 instructions, or this build no oneDNN, so train.precision = \"bf16\" rounds "
-            "the products' inputs and computes in float32; it will not be faster");
+        warnings_add(rank->warnings, WARNING_EMULATED_BF16,
+                     "%s, so train.precision = \"bf16\" rounds the products' inputs and computes in float32; it will "
+                     "not be faster",
+                     rank->job->parallel.device == DEVICE_CPU
+                         ? "this CPU has no bfloat16 instructions, or this build no oneDNN"
+                         : "tutti does not use a GPU's tensor cores");
     trainer->teams = teams_open(rank);
     TRY(weight_store_open(&trainer->weights, rank, trainer->teams));
     if (trainer_averages(trainer)) TRY(weight_store_open_averages(&trainer->averages, &trainer->weights));

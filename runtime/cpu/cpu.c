@@ -66,18 +66,12 @@ static const CpuKernel *find_kernel(const Cpu *cpu, const char *name) {
     return NULL;
 }
 
-static bool has_work(const Kernel *kernel) {
-    for (int i = 0; i < kernel->output_count; i++)
-        if (shape_count(kernel->views[kernel->input_count + i].shape)) return true;
-    return false;
-}
-
 static Error *cpu_prepare(Device *device, const Kernel *kernel, void **prepared) {
     Cpu *cpu = (Cpu *)device;
     const CpuKernel *code = find_kernel(cpu, kernel->name);
     if (!code) return error_failure("the CPU has no such kernel");
     *prepared = NULL;
-    if (!has_work(kernel)) return NULL;
+    if (!kernel_has_work(kernel)) return NULL;
     CpuLaunch *launch = ARENA_NEW(&cpu->arena, CpuLaunch, 1);
     *launch = (CpuLaunch){.cpu = cpu,
                           .code = code,

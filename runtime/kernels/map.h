@@ -32,7 +32,7 @@ typedef enum MapCode { MAP_CODES(MAP_ENUMERATOR) MAP_CODE_COUNT } MapCode;
 
 static inline int map_arity(MapCode code) {
 #define MAP_ARITY(name, arity) arity,
-    static const int arities[] = {MAP_CODES(MAP_ARITY)};
+    const int arities[] = {MAP_CODES(MAP_ARITY)}; // not static, which OpenCL C forbids
 #undef MAP_ARITY
     return arities[code];
 }

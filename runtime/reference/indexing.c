@@ -1,7 +1,7 @@
 // Kernels that move elements, or pick them by index.
-#include <inttypes.h>
 #include <string.h>
 
+#include "runtime/kernels/faults.h"
 #include "runtime/kernels/functions.h"
 #include "runtime/kernels/lookup.h"
 #include "runtime/kernels/map.h"
@@ -44,8 +44,7 @@ static int64_t element_in_table(const CpuLaunch *launch, int table_operand, int 
     int64_t count = shape_count(launch->views[indices_operand].shape), outer = i / inner / count;
     int64_t index = ((const int64_t *)launch->data[indices_operand])[i / inner % count];
     if (index < -params->size || index >= params->size) {
-        cpu_report_fault(launch->cpu,
-                         error_input("index %" PRId64 " is outside an axis of %" PRId64, index, params->size));
+        cpu_report_fault(launch->cpu, fault_of_index(index, params->size));
         return -1;
     }
     return (outer * params->size + (index < 0 ? index + params->size : index)) * inner + i % inner;

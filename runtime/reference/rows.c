@@ -1,8 +1,7 @@
 // Softmax, layer normalisation and cross-entropy, one row at a time.
 #include "runtime/kernels/rows.h"
 
-#include <inttypes.h>
-
+#include "runtime/kernels/faults.h"
 #include "runtime/kernels/functions.h"
 #include "runtime/reference/reference.h"
 
@@ -104,9 +103,7 @@ static bool counts(const CpuLaunch *launch, int64_t label, int64_t classes) {
     const CrossEntropyParams *params = launch->params;
     if (label == params->ignore_index) return false;
     bool is_class = label >= 0 && label < classes;
-    if (!is_class)
-        cpu_report_fault(launch->cpu,
-                         error_input("label %" PRId64 " is not one of %" PRId64 " classes", label, classes));
+    if (!is_class) cpu_report_fault(launch->cpu, fault_of_label(label, classes));
     return is_class;
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "tests/support/gpu.h"
 
 enum { MOST_SETS = 8, MOST_THREADS = 3, MOST_OPERANDS = 24, REFERENCE_SET = 0 };
 
@@ -99,6 +100,14 @@ static int owner_of(const Trial *trial, int index) {
     return base ? (int)(base - trial->test->operands) : index;
 }
 
+static void expect_fault(const Trial *trial, Device *device) {
+    Error *error = device_take_fault(device);
+    if (trial->test->fault)
+        expect_refusal(error, trial->test->fault);
+    else
+        assert_ok(error);
+}
+
 static void launch_once(const Trial *trial, Device *device, void *prepared, char **blocks) {
     DevicePointer operands[MOST_OPERANDS];
     for (int i = 0; i < trial->count; i++) {
@@ -106,11 +115,7 @@ static void launch_once(const Trial *trial, Device *device, void *prepared, char
         operands[i] = device_at(device->ops->borrow(device, blocks[owner_of(trial, i)]), trial->images[i].origin);
     }
     device->ops->launch(device, prepared, operands, "test");
-    Error *error = device_take_fault(device);
-    if (trial->test->fault)
-        expect_refusal(error, trial->test->fault);
-    else
-        assert_ok(error);
+    expect_fault(trial, device);
 }
 
 // One thread gets blocks of the exact size, for the sanitizer. More threads get guard bytes after each, since it does
@@ -204,6 +209,42 @@ static void check_on(const Trial *trial, int set, const char *name, char **refer
     }
 }
 
+// With no margin, a buffer has the exact size, for a checker of bounds. With one, there are guard bytes on both sides.
+static void check_on_gpu(const Trial *trial, Device *gpu, int64_t margin, char **reference) {
+    void *prepared = NULL;
+    assert_ok(gpu->ops->prepare(gpu, &trial->kernel, &prepared));
+    DevicePointer buffers[MOST_OPERANDS], operands[MOST_OPERANDS];
+    char *blocks[MOST_OPERANDS];
+    for (int i = 0; i < trial->count; i++) {
+        const Image *image = &trial->images[i];
+        int64_t bytes = (int64_t)image->size + 2 * margin;
+        blocks[i] = memset(allocate((size_t)bytes, 1), 0xFF, (size_t)bytes);
+        memcpy(blocks[i] + margin, image->bytes, image->size);
+        assert_ok(device_reserve(gpu, bytes, &buffers[i]));
+        device_upload(gpu, buffers[i], blocks[i], bytes);
+        operands[i] = device_at(buffers[owner_of(trial, i)], margin + image->origin);
+    }
+    gpu->ops->launch(gpu, prepared, operands, "test");
+    for (int i = 0; i < trial->count; i++) {
+        size_t size = trial->images[i].size;
+        device_read(gpu, blocks[i], buffers[i], (int64_t)size + 2 * margin);
+        compare_with_reference(trial, i, blocks[i] + margin, reference[i], gpu->description);
+        for (int64_t at = 0; at < margin; at++)
+            if (blocks[i][at] != (char)0xFF || blocks[i][(size_t)(margin + at) + size] != (char)0xFF)
+                cr_assert_fail("%s on %s: operand %d is overrun", trial->row, gpu->description, i);
+        free(blocks[i]);
+    }
+    expect_fault(trial, gpu);
+}
+
+static void check_on_gpu_both_ways(const Trial *trial, char **reference) {
+    enum { SPOILS_WIDE_LOADS = 72 };
+    gpu_scratch_bytes(&trial->kernel); // the host's part, for the sanitizers, which run without a GPU
+    if (!test_gpu(/* is_strained = */ false)) return;
+    check_on_gpu(trial, test_gpu(/* is_strained = */ false), 0, reference);
+    check_on_gpu(trial, test_gpu(/* is_strained = */ true), SPOILS_WIDE_LOADS, reference);
+}
+
 void expect_kernel(const KernelCase *test, const char *row, ...) {
     Text label = {0};
     va_list arguments;
@@ -226,6 +267,7 @@ void expect_kernel(const KernelCase *test, const char *row, ...) {
     char **reference = launch(&trial, REFERENCE_SET, "reference", 1);
     for (int set = REFERENCE_SET + 1; (name = cpu_instruction_set(set, &usable)); set++)
         if (usable) check_on(&trial, set, name, reference);
+    check_on_gpu_both_ways(&trial, reference);
     for (int i = 0; i < trial.count; i++) {
         free(reference[i]);
         free(trial.images[i].bytes);

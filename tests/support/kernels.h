@@ -1,4 +1,5 @@
-// tests/support/kernels.h: runs one kernel on every instruction set that this CPU has, and on 1, 2 and 3 threads.
+// tests/support/kernels.h: runs one kernel on every instruction set that this CPU has, on 1, 2 and 3 threads, and on
+// the GPU of tests/support/gpu.h.
 #pragma once
 
 #include "runtime/device.h"

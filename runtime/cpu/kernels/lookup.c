@@ -1,10 +1,9 @@
 // Table lookups and their gradient.
 #include "runtime/kernels/lookup.h"
 
-#include <inttypes.h>
-
 #include "runtime/cpu/kernels/families.h"
 #include "runtime/cpu/kernels/vector.h"
+#include "runtime/kernels/faults.h"
 
 // The table is [outer, size, inner]. A row of it is `inner` elements.
 typedef struct Lookup {
@@ -30,8 +29,7 @@ static int64_t row_for(const Lookup *lookup, int64_t i) {
     int64_t index = lookup->indices[i];
     if (index >= -lookup->size && index < lookup->size) return index < 0 ? index + lookup->size : index;
     Cpu *cpu = lookup->launch->cpu;
-    if (!atomic_load(&cpu->fault))
-        cpu_report_fault(cpu, error_input("index %" PRId64 " is outside an axis of %" PRId64, index, lookup->size));
+    if (!atomic_load(&cpu->fault)) cpu_report_fault(cpu, fault_of_index(index, lookup->size));
     return -1;
 }
 

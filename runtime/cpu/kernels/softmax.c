@@ -1,8 +1,8 @@
 // Softmax, and the cross-entropy loss. Each subtracts a row's largest element first, so that exp cannot overflow.
-#include <inttypes.h>
 
 #include "runtime/cpu/kernels/row_passes.h"
 #include "runtime/cpu/kernels/rows.h"
+#include "runtime/kernels/faults.h"
 #include "runtime/kernels/rows.h"
 
 static void softmax_row(const CpuLaunch *launch, int64_t row, int64_t length) {
@@ -22,7 +22,7 @@ static int64_t label_of(const CpuLaunch *launch, int operand, int64_t row, int64
     int64_t label = ((const int64_t *)launch->data[operand])[row];
     if (label == ((const CrossEntropyParams *)launch->params)->ignore_index) return -1;
     if (label >= 0 && label < classes) return label;
-    cpu_report_fault(launch->cpu, error_input("label %" PRId64 " is not one of %" PRId64 " classes", label, classes));
+    cpu_report_fault(launch->cpu, fault_of_label(label, classes));
     return -1;
 }
 

@@ -1,0 +1,13 @@
+// tests/support/gpu.h: the GPU that tests run on.
+//
+// TUTTI_TEST_GPU is "opencl", "cuda" or "none". The default is "opencl", for which PoCL will do.
+#pragma once
+
+#include "runtime/gpu/gpu.h"
+
+// That variable's value. Skips the test on "none".
+const char *test_gpu_kind(void);
+
+// NULL on "none". One device serves the whole test. With `is_strained`, what is prepared from now on takes the ways
+// that are meant for large tensors, however small it is.
+Device *test_gpu(bool is_strained);
