@@ -64,3 +64,16 @@ if(mpifort_status EQUAL 0)
   add_custom_target(fortran_programs DEPENDS fortran_check fortran_inference_check)
   add_dependencies(unit_tests fortran_programs)
 endif()
+
+# Runs tutti's CUDA code without a GPU. It needs the CUDA toolkit's headers, and its tests skip themselves without.
+find_path(CUDA_HEADERS nvrtc.h PATHS /usr/local/cuda/include NO_DEFAULT_PATH)
+if(CUDA_HEADERS AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT TUTTI_SANITIZE)
+  set(folder ${CMAKE_CURRENT_BINARY_DIR}/cuda_stand_in)
+  add_library(cuda_stand_in SHARED programs/cuda_stand_in/driver.c)
+  target_include_directories(cuda_stand_in SYSTEM PRIVATE ${CUDA_HEADERS})
+  target_compile_definitions(cuda_stand_in PRIVATE PRELUDE="${CMAKE_CURRENT_SOURCE_DIR}/programs/cuda_stand_in/prelude.cc")
+  set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${folder})
+  add_custom_command(TARGET cuda_stand_in POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink libcuda.so.1 ${folder}/libnvrtc.so.12)
+  add_dependencies(unit_tests cuda_stand_in)
+endif()

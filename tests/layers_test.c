@@ -28,6 +28,7 @@ static const Rule rules[] = {
     {"@(runtime|compiler)/*", "comm/*", "the compiler and the runtime know nothing of ranks"},
     {PRODUCT, "mpi.h", "only comm/ calls MPI", .excepted_files = "@(comm/*|orchestrator/tutti.h)"},
     {PRODUCT, "*dnnl*", "only runtime/ calls oneDNN", .excepted_files = "runtime/*"},
+    {PRODUCT, "runtime/gpu/*", "the rest knows a GPU only as a device", .excepted_files = "runtime/@(gpu/*|device.c)"},
     {PRODUCT, "orchestrator/cli/*", "the library does not depend on the command",
      .excepted_files = "orchestrator/cli/*"},
     {"orchestrator/cli/@(job_commands|console|commands).[ch]", PRODUCT, "the command is a client of the library",

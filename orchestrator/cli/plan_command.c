@@ -20,10 +20,11 @@ static void print_json(const Forecast *forecast, int ranks, int suggested) {
         json_t *kinds = json_object();
         for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
             json_object_set_new(kinds, memory_kind_names[kind], json_real(megabytes(rank->memory.host.bytes[kind])));
-        json_array_append_new(list, json_pack("{s:i, s:i, s:i, s:I, s:f, s:f, s:o}", "rank", i, "replica",
+        json_array_append_new(list, json_pack("{s:i, s:i, s:i, s:I, s:f, s:f, s:o, s:f}", "rank", i, "replica",
                                               rank->replica, "stage", rank->stage, "parameters",
                                               (json_int_t)rank->parameters, "flops", rank->flops, "memory_mb",
-                                              megabytes(rank->memory.host.total), "memory_by_kind_mb", kinds));
+                                              megabytes(rank->memory.host.total), "memory_by_kind_mb", kinds,
+                                              "gpu_memory_mb", megabytes(rank->memory.gpu.total)));
     }
     json_t *plan = json_pack("{s:i, s:i, s:f, s:i, s:o}", "replicas", forecast->blueprint.layout.replicas, "stages",
                              forecast->blueprint.layout.stages, "bubble", forecast->simulation.idle_share,
@@ -31,6 +32,12 @@ static void print_json(const Forecast *forecast, int ranks, int suggested) {
     json_dumpf(plan, stdout, JSON_INDENT(1) | JSON_REAL_PRECISION(9));
     putchar('\n');
     json_decref(plan);
+}
+
+static void print_memory(const MemoryByKind *memory) {
+    printf(" %9.1f  ", megabytes(memory->total));
+    for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
+        printf(" %*.1f", (int)strlen(memory_kind_names[kind]), megabytes(memory->bytes[kind]));
 }
 
 // Neighbouring ranks that are alike share a row.
@@ -44,10 +51,12 @@ static void print_ranks(const Forecast *forecast, int ranks) {
             end++;
         char span[32];
         snprintf(span, sizeof span, end - first > 1 ? "%d-%d" : "%d", first, end - 1);
-        printf("\n%-11s %5d %10s %11s %9.1f  ", span, rank->stage, brief_count((double)rank->parameters).chars,
-               brief_count(rank->flops).chars, megabytes(rank->memory.host.total));
-        for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
-            printf(" %*.1f", (int)strlen(memory_kind_names[kind]), megabytes(rank->memory.host.bytes[kind]));
+        printf("\n%-11s %5d %10s %11s", span, rank->stage, brief_count((double)rank->parameters).chars,
+               brief_count(rank->flops).chars);
+        print_memory(&rank->memory.host);
+        if (!rank->memory.gpu.total) continue;
+        printf("\n%-40s", "  on its GPU");
+        print_memory(&rank->memory.gpu);
     }
     puts("\n");
 }

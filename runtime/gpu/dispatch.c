@@ -6,7 +6,8 @@
 #include "runtime/gpu/kernels/families.h"
 
 // For a GPU of about 128 multiprocessors.
-const GpuTuning usual_gpu_tuning = {.round_bytes = 256 << 20, .enough_groups = 128, .enough_threads = 1 << 16};
+const GpuTuning usual_gpu_tuning = {
+    .round_bytes = 256 << 20, .enough_groups = 128, .enough_threads = 1 << 16, .longest_warp_row = 4096};
 
 const DispatchOperand first_operands[] = {{0}, {1}, {2}, {3}, {4}, {5}};
 

@@ -50,9 +50,10 @@ static inline int64_t groups_for(int64_t threads) { return divide_up(threads, GR
 
 // These choose between ways to compute a kernel. None of them changes a bit.
 typedef struct GpuTuning {
-    int64_t round_bytes;    // work that would need more scratch is done in rounds, where it can be
-    int64_t enough_groups;  // to keep a GPU busy
-    int64_t enough_threads; // to hide the time that its memory takes
+    int64_t round_bytes;      // work that would need more scratch is done in rounds, where it can be
+    int64_t enough_groups;    // to keep a GPU busy
+    int64_t enough_threads;   // to hide the time that its memory takes
+    int64_t longest_warp_row; // a longer row is summed by a whole group
 } GpuTuning;
 extern const GpuTuning usual_gpu_tuning;
 

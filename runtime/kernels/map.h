@@ -61,5 +61,7 @@ typedef struct MapParams {
 // starts[i] + stride, and so on. Pieces do not overlap, and what none of them covers is zero.
 typedef struct AssembleParams {
     int64_t axis, size, stride; // `size` is the output's length along the axis
+#ifndef __CUDACC__              // C++ has no such member, and no GPU reads this one
     int64_t starts[];
+#endif
 } AssembleParams;

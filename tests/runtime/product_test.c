@@ -111,7 +111,8 @@ static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t coun
 }
 
 Test(product, is_added_to_a_stack_of_sums) {
-    static const Sizes rows[] = {{1, 1, 1, 1}, {1, 13, 5, 21}, {1, 70, DEEPEST_ACCUMULATED_PRODUCT, 45}};
+    static const Sizes rows[] = {
+        {1, 1, 1, 1}, {1, 13, 5, 21}, {1, 70, DEEPEST_ACCUMULATED_PRODUCT, 45}, {1, 130, 9, 67}};
     for (int i = 0; i < COUNT_OF(rows); i++)
         for (int count = 0; count < 4; count++)
             check_accumulated(rows[i], count % 2 ? LAYOUT_LAST_TWO_SWAPPED : 0, 1, count);

@@ -85,4 +85,6 @@ Test(reduce, strips_that_depend_on_the_threads) {
 
 Test(reduce, integers) {
     for (ReduceKind kind = REDUCE_SUM; kind <= REDUCE_MIN; kind++) check_reduce(kind, DTYPE_I64, (int64_t[]){3, 7, 5});
+    check_reduce(REDUCE_SUM, DTYPE_I64, (int64_t[]){2, 1100, 3});
+    check_reduce(REDUCE_MIN, DTYPE_I64, (int64_t[]){2, 1100, 1});
 }

@@ -11,3 +11,7 @@ const char *test_gpu_kind(void);
 // NULL on "none". One device serves the whole test. With `is_strained`, what is prepared from now on takes the ways
 // that are meant for large tensors, however small it is.
 Device *test_gpu(bool is_strained);
+
+// Where NVRTC is installed, all of the kernel's programs must compile for an H100, and keep their values in registers.
+// Each cubin stays in the build's folder `cubins`, with the compiler's report, and is not compiled again.
+void expect_cuda_compiles(const Kernel *kernel, bool is_strained);

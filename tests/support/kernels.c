@@ -239,7 +239,8 @@ static void check_on_gpu(const Trial *trial, Device *gpu, int64_t margin, char *
 
 static void check_on_gpu_both_ways(const Trial *trial, char **reference) {
     enum { SPOILS_WIDE_LOADS = 72 };
-    gpu_scratch_bytes(&trial->kernel); // the host's part, for the sanitizers, which run without a GPU
+    expect_cuda_compiles(&trial->kernel, /* is_strained = */ false);
+    expect_cuda_compiles(&trial->kernel, /* is_strained = */ true);
     if (!test_gpu(/* is_strained = */ false)) return;
     check_on_gpu(trial, test_gpu(/* is_strained = */ false), 0, reference);
     check_on_gpu(trial, test_gpu(/* is_strained = */ true), SPOILS_WIDE_LOADS, reference);

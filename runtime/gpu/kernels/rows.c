@@ -2,16 +2,15 @@
 #include "runtime/kernels/rows.h"
 
 #include "runtime/gpu/kernels/families.h"
-#include "runtime/kernels/arithmetic.h"
 #include "runtime/kernels/optimizer.h"
 
 #define ONE_WARP "#define TEAM_WARPS 1\n"
 
 // A row of many blocks gets a whole group, and any other a warp.
 static void add_teams(Dispatches *dispatches, int64_t rows, int64_t length, Dispatch dispatch) {
-    bool is_long = length > GROUP_WARPS / 2 * SUM_BLOCK;
+    bool is_long = length > dispatches->tuning->longest_warp_row;
     dispatch.file = "rows.cl";
-    dispatch.before = is_long ? "#define TEAM_WARPS GROUP_WARPS\n" : ONE_WARP;
+    dispatch.before = is_long ? arena_format(dispatches->arena, "#define TEAM_WARPS %d\n", GROUP_WARPS) : ONE_WARP;
     dispatch.groups = is_long ? rows : divide_up(rows, GROUP_WARPS);
     dispatch_add(dispatches, dispatch);
 }
