@@ -18,7 +18,7 @@ from torch import nn
 from torch.nn import functional
 
 TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parent.parent / "build" / "tutti")).resolve()
-JOBS = Path(tempfile.gettempdir()) / "tutti-bench"
+JOBS = Path(os.environ.get("TUTTI_BENCH_JOBS", Path(tempfile.gettempdir()) / "tutti-bench"))
 WARM_UP = 2
 
 
@@ -66,11 +66,11 @@ class Layer(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Causal, over bytes, with heads of 64 and a tied output layer."""
+    """Causal, by default over bytes, with heads of 64 and a tied output layer."""
 
-    def __init__(self, depth: int, width: int, context: int) -> None:
+    def __init__(self, depth: int, width: int, context: int, vocabulary: int = 256) -> None:
         super().__init__()
-        self.table = nn.Parameter(0.05 * torch.randn(256, width))
+        self.table = nn.Parameter(0.05 * torch.randn(vocabulary, width))
         self.positions = nn.Parameter(0.05 * torch.randn(context, width))
         self.layers = nn.Sequential(*(Layer(width) for _ in range(depth)), nn.LayerNorm(width))
 
@@ -129,19 +129,20 @@ class Workload:
         return self.build().train()
 
     def job(self) -> Path:
-        """Exports the model and writes its job, the first time."""
+        """Writes the data, the model and the job, where they are missing."""
         folder = JOBS / self.name
+        folder.mkdir(parents=True, exist_ok=True)
+        if not (folder / "labels.npy").exists():
+            x, labels = self.data(max(2 * self.batch, 2 * self.micro * 32 if self.is_text else 0))
+            numpy.save(folder / "x.npy", x.numpy())
+            numpy.save(folder / "labels.npy", labels.numpy())
         if (folder / "job.cfg").exists():
             return folder
-        folder.mkdir(parents=True, exist_ok=True)
-        x, labels = self.data(max(2 * self.batch, 2 * self.micro * 32 if self.is_text else 0))
-        numpy.save(folder / "x.npy", x.numpy())
-        numpy.save(folder / "labels.npy", labels.numpy())
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.onnx.export(
                 self.model(),
-                (x[:2],),
+                (self.data(2)[0],),
                 folder / "model.onnx",
                 dynamo=False,
                 input_names=["x"],
@@ -222,10 +223,10 @@ def time_tutti(workload: Workload, keys: dict[str, object], ranks: int = 1, thre
     return Timing(statistics.median(times[min(WARM_UP, len(times) - 1) :]), peaks, start_s)
 
 
-def time_pytorch(workload: Workload, threads: int) -> float:
+def time_pytorch(workload: Workload, threads: int, device: str = "cpu") -> float:
     """Milliseconds for a step of eager PyTorch, with its fused optimizer and channels-last images."""
     torch.set_num_threads(threads)
-    model, (x, labels) = workload.model(), workload.data(workload.batch)
+    model, (x, labels) = workload.model().to(device), (part.to(device) for part in workload.data(workload.batch))
     if x.ndim == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
@@ -235,5 +236,7 @@ def time_pytorch(workload: Workload, threads: int) -> float:
         optimizer.zero_grad()
         functional.cross_entropy(model(x).flatten(0, -2), labels.flatten()).backward()
         optimizer.step()
+        if device == "cuda":
+            torch.cuda.synchronize()
         times.append(1e3 * (time.perf_counter() - start))
     return statistics.median(times[WARM_UP:])

@@ -18,9 +18,14 @@ static Error *create_gpu(DeviceKind kind, int turn, int threads, Device **device
     Driver *driver = NULL;
     TRY(host_device_create(threads, &cpu));
     Error *error = kind == DEVICE_CUDA ? cuda_open(turn, &driver) : opencl_open(turn, &driver);
-    if (!error) return gpu_device_create(driver, cpu, &usual_gpu_tuning, device);
-    device_destroy(cpu);
-    return error;
+    if (error) {
+        device_destroy(cpu);
+        return error;
+    }
+    TRY(gpu_device_create(driver, cpu, &usual_gpu_tuning, device));
+    if (!driver->divides_exactly)
+        return error_input("%s cannot divide exactly, so it would not give the CPU's bits", driver->name);
+    return gpu_check_arithmetic(*device, cpu);
 }
 
 Error *device_create(DeviceKind kind, int turn, int threads, Device **device) {

@@ -48,6 +48,7 @@ struct Driver {
     char name[256];
     int index, count; // which of the host's GPUs this is, and how many there are
     int64_t free_bytes;
+    bool divides_exactly; // and takes square roots so
 };
 
 // They take GPU number `turn`, counting round and round. One that is absent or unfit is bad input.

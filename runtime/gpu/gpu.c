@@ -284,6 +284,5 @@ Error *gpu_device_create(Driver *driver, Device *cpu, const GpuTuning *tuning, D
     *device = &gpu->device;
     TRY(reserve(*device, sizeof(FaultRecord), &gpu->fault));
     TRY(find_flat_function(gpu, "fill", 1, &gpu->fill));
-    TRY(find_flat_function(gpu, "add", 2, &gpu->add));
-    return gpu_check_arithmetic(*device, cpu);
+    return find_flat_function(gpu, "add", 2, &gpu->add);
 }

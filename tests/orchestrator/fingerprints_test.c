@@ -9,6 +9,7 @@
 
 #include "runtime/kernels/map.h"
 #include "runtime/reference/reference.h"
+#include "tests/support/gpu.h"
 #include "tests/support/runs.h"
 
 TestSuite(fingerprints, .timeout = 900);
@@ -139,24 +140,32 @@ static const char *bits_of_run(void) {
 }
 
 // `set` is NULL for the CPU's best instruction set.
-static void expect_pinned_bits(const char *set, int threads) {
+static void expect_pinned_bits(const char *set, int threads, const char *device) {
     const char *environment = set ? arena_format(test_arena(), "TUTTI_INSTRUCTION_SET=%s", set) : "";
     for (const PinnedJob *p = pinned; p < pinned + COUNT_OF(pinned); p++) {
         test_job_files(p->job);
         if (!set && strstr(p->flags, "bf16")) continue; // a CPU's own bfloat16 instructions round otherwise
-        assert_status(test_run(1, "%s tutti train job.cfg --overwrite --set parallel.threads=%d%s", environment,
-                               threads, p->flags),
-                      0);
+        assert_status(
+            test_run(1, "%s tutti train job.cfg --overwrite --set parallel.threads=%d --set parallel.device=%s%s",
+                     environment, threads, device, p->flags),
+            0);
         const char *bits = bits_of_run();
         cr_expect(!strcmp(bits, p->bits), "%s gives %s, not %s", p->name, bits, p->bits);
     }
 }
 
-Test(fingerprints, of_the_reference_kernels) { expect_pinned_bits("reference", 1); }
+Test(fingerprints, of_the_reference_kernels) { expect_pinned_bits("reference", 1, "cpu"); }
 #ifdef __x86_64__
-Test(fingerprints, of_the_baseline_kernels) { expect_pinned_bits("baseline", 2); }
+Test(fingerprints, of_the_baseline_kernels) { expect_pinned_bits("baseline", 2, "cpu"); }
 #endif
-Test(fingerprints, of_the_best_kernels) { expect_pinned_bits(NULL, 3); }
+Test(fingerprints, of_the_best_kernels) { expect_pinned_bits(NULL, 3, "cpu"); }
+
+TestSuite(gpu_fingerprints, .timeout = 900);
+
+Test(gpu_fingerprints, are_those_of_the_cpu) {
+    if (!getenv("TUTTI_TEST_GPU")) cr_skip_test("this takes minutes on PoCL, so it runs only if TUTTI_TEST_GPU is set");
+    expect_pinned_bits(NULL, 1, test_gpu_kind());
+}
 
 // Whether a listing has a chain such as Map<add(0,1) relu(2)> with that operation in it.
 static bool lists_operation(const char *listing, const char *name) {

@@ -97,7 +97,8 @@ static const TestJob WIDE_LAYER = {"g (float[N,1024] x) => (y) <float[1024,1024]
 Test(gpu, the_plan_counts_its_memory_without_having_one) {
     test_job_files(&WIDE_LAYER);
     cr_expect_eq(planned("", "gpu_memory_mb"), 0);
-    cr_expect_float_eq(planned(SET("batch.micro=16") SET("parallel.device=cuda"), "gpu_memory_mb"), 16.5, 0.5);
+    double in_one_lane = planned(SET("batch.lanes=1") SET("parallel.device=cuda"), "gpu_memory_mb");
+    cr_expect_float_eq(in_one_lane, 4 * 4, 1, "%g", in_one_lane);
 }
 
 // The rest run on tests/programs/cuda_stand_in/.

@@ -20,6 +20,8 @@ const char *test_gpu_kind(void) {
     return chosen_kind();
 }
 
+bool test_gpu_is_simulated(void) { return !strcmp(chosen_kind(), "oclgrind"); }
+
 static Device *gpu;
 
 static void destroy_gpu(void) { device_destroy(gpu); }
@@ -39,7 +41,7 @@ Device *test_gpu(bool is_strained) {
     assert_ok(cpu_device_create(1, NULL, &cpu));
     assert_ok(!strcmp(chosen_kind(), "cuda") ? cuda_open(0, &driver) : opencl_open(0, &driver));
     assert_ok(gpu_device_create(driver, cpu, &tuning, &gpu));
-    atexit(destroy_gpu);
+    if (!test_gpu_is_simulated()) atexit(destroy_gpu); // Oclgrind is gone by then
     return gpu;
 }
 

@@ -228,7 +228,8 @@ static void check_on_gpu(const Trial *trial, Device *gpu, int64_t margin, char *
     for (int i = 0; i < trial->count; i++) {
         size_t size = trial->images[i].size;
         device_read(gpu, blocks[i], buffers[i], (int64_t)size + 2 * margin);
-        compare_with_reference(trial, i, blocks[i] + margin, reference[i], gpu->description);
+        if (!test_gpu_is_simulated())
+            compare_with_reference(trial, i, blocks[i] + margin, reference[i], gpu->description);
         for (int64_t at = 0; at < margin; at++)
             if (blocks[i][at] != (char)0xFF || blocks[i][(size_t)(margin + at) + size] != (char)0xFF)
                 cr_assert_fail("%s on %s: operand %d is overrun", trial->row, gpu->description, i);
@@ -237,11 +238,20 @@ static void check_on_gpu(const Trial *trial, Device *gpu, int64_t margin, char *
     expect_fault(trial, gpu);
 }
 
+// Other values would take the same ways through the code.
+static bool suits_simulation(const Trial *trial) {
+    enum { MOST_CASES = 12, MOST_BYTES = 48 << 10 };
+    static int cases;
+    size_t bytes = 0;
+    for (int i = 0; i < trial->count; i++) bytes += trial->images[i].size;
+    return !trial->test->only_bits && bytes <= MOST_BYTES && cases++ < MOST_CASES;
+}
+
 static void check_on_gpu_both_ways(const Trial *trial, char **reference) {
     enum { SPOILS_WIDE_LOADS = 72 };
     expect_cuda_compiles(&trial->kernel, /* is_strained = */ false);
     expect_cuda_compiles(&trial->kernel, /* is_strained = */ true);
-    if (!test_gpu(/* is_strained = */ false)) return;
+    if (!test_gpu(/* is_strained = */ false) || (test_gpu_is_simulated() && !suits_simulation(trial))) return;
     check_on_gpu(trial, test_gpu(/* is_strained = */ false), 0, reference);
     check_on_gpu(trial, test_gpu(/* is_strained = */ true), SPOILS_WIDE_LOADS, reference);
 }

@@ -200,7 +200,7 @@ Error *cuda_open(int turn, Driver **driver) {
                                   .wait = wait_for,
                                   .close = close_driver};
     Cuda *cuda = allocate(1, sizeof *cuda);
-    cuda->driver.ops = &ops;
+    cuda->driver = (Driver){.ops = &ops, .divides_exactly = true};
     Error *error = start(cuda, turn);
     if (error)
         close_driver(&cuda->driver);

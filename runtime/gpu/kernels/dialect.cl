@@ -46,7 +46,7 @@ typedef ulong uint64_t;
 #define LOCAL __local
 #define THREAD ((int)get_local_id(0))
 #define GROUP ((long)get_group_id(0))
-#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE)
+#define BARRIER() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #ifdef RUNS_ON_CPU // where unrolling only makes compiling slow
 #define UNROLL _Pragma("nounroll")
 #else

@@ -64,7 +64,7 @@ FUNCTION float rounded_sum(double total) { return finish_sum((float)total); }
 // Of the first n elements, leaving out NaN.
 FUNCTION float largest_of(GLOBAL const float *x, long n, LOCAL float *shared) {
     float largest = -INFINITY;
-    FOR_OWN_ELEMENTS(i, n) largest = fold_pair(largest, x[i], true);
+    FOR_OWN_ELEMENTS (i, n) largest = fold_pair(largest, x[i], true);
     largest = fold_warp(largest, true, shared);
 #if TEAM_WARPS > 1
     shared[THREAD] = largest;
@@ -79,9 +79,9 @@ FUNCTION float largest_of(GLOBAL const float *x, long n, LOCAL float *shared) {
 FUNCTION double sum_of_products(GLOBAL const float *a, long a_stride, GLOBAL const float *b, long b_stride, long n,
                                 long length, LOCAL float *shared) {
     double total = 0;
-    FOR_ROUNDS(round, length) {
+    FOR_ROUNDS (round, length) {
         float partial = 0;
-        FOR_OWN_TERMS(i, round, n) partial = fmaf(a[i * a_stride], b[i * b_stride], partial);
+        FOR_OWN_TERMS (i, round, n) partial = fmaf(a[i * a_stride], b[i * b_stride], partial);
         total = add_blocks(total, partial, shared);
     }
     return total;

@@ -8,9 +8,9 @@ FUNCTION long own_length(const RowArguments *a) { return team_row() < a->rows ? 
 
 FUNCTION float mean_of(const RowArguments *a, GLOBAL const float *x, long n, LOCAL float *shared) {
     double total = 0;
-    FOR_ROUNDS(round, a->length) {
+    FOR_ROUNDS (round, a->length) {
         float partial = 0;
-        FOR_OWN_TERMS(i, round, n) partial += x[i];
+        FOR_OWN_TERMS (i, round, n) partial += x[i];
         total = add_blocks(total, partial, shared);
     }
     return rounded_sum(total) / (float)a->length;
@@ -19,16 +19,18 @@ FUNCTION float mean_of(const RowArguments *a, GLOBAL const float *x, long n, LOC
 FUNCTION float sum_of_exponentials(const RowArguments *a, GLOBAL const float *x, long n, float largest,
                                    LOCAL float *shared) {
     double total = 0;
-    FOR_ROUNDS(round, a->length) {
+    FOR_ROUNDS (round, a->length) {
         float partial = 0;
-        FOR_OWN_TERMS(i, round, n) partial += scalar_exp(x[i] - largest);
+        FOR_OWN_TERMS (i, round, n) partial += scalar_exp(x[i] - largest);
         total = add_blocks(total, partial, shared);
     }
     return rounded_sum(total);
 }
 
-// y may lie on x, so from here on a thread writes only terms that it has read itself.
-#define FOR_OWN_RESULTS(i, n) FOR_ROUNDS(round, n) FOR_OWN_TERMS(i, round, n)
+// A result may lie on an input. Within a warp no barrier orders them, so a thread writes the terms that it has read.
+#define FOR_OWN_RESULTS(i, n)                                                                                          \
+    FOR_ROUNDS (round, n)                                                                                              \
+        FOR_OWN_TERMS (i, round, n)
 
 FUNCTION void softmax(const RowArguments a, LOCAL float *shared, GLOBAL const float *x, GLOBAL float *y) {
     long n = own_length(&a);
@@ -36,7 +38,7 @@ FUNCTION void softmax(const RowArguments a, LOCAL float *shared, GLOBAL const fl
     y += team_row() * a.length;
     float largest = largest_of(x, n, shared), total = sum_of_exponentials(&a, x, n, largest, shared);
     float log_total = scalar_log(total), inverse_total = 1 / total;
-    FOR_OWN_RESULTS(i, n) y[i] = a.logarithm ? x[i] - largest - log_total : scalar_exp(x[i] - largest) * inverse_total;
+    FOR_OWN_RESULTS (i, n) y[i] = a.logarithm ? x[i] - largest - log_total : scalar_exp(x[i] - largest) * inverse_total;
 }
 
 FUNCTION void layer_norm(const RowArguments a, LOCAL float *shared, GLOBAL const float *x, GLOBAL const float *scale,
@@ -47,13 +49,13 @@ FUNCTION void layer_norm(const RowArguments a, LOCAL float *shared, GLOBAL const
     y += row * a.length;
     float mean = mean_of(&a, x, n, shared);
     double squares = 0;
-    FOR_ROUNDS(round, a.length) {
+    FOR_ROUNDS (round, a.length) {
         float partial = 0;
-        FOR_OWN_TERMS(i, round, n) partial = fmaf(x[i] - mean, x[i] - mean, partial);
+        FOR_OWN_TERMS (i, round, n) partial = fmaf(x[i] - mean, x[i] - mean, partial);
         squares = add_blocks(squares, partial, shared);
     }
     float inverse_deviation = 1 / sqrtf(rounded_sum(squares) / (float)a.length + a.epsilon);
-    FOR_OWN_RESULTS(i, n) y[i] = fmaf((x[i] - mean) * inverse_deviation, scale[i], bias[i]);
+    FOR_OWN_RESULTS (i, n) y[i] = fmaf((x[i] - mean) * inverse_deviation, scale[i], bias[i]);
     if (row >= a.rows || !leads_team()) return;
     means[row] = mean;
     inverse_deviations[row] = inverse_deviation;
@@ -68,9 +70,9 @@ FUNCTION void layer_norm_input_gradient(const RowArguments a, LOCAL float *share
     x += row * a.length;
     dx += row * a.length;
     double sum = 0, dot = 0;
-    FOR_ROUNDS(round, a.length) {
+    FOR_ROUNDS (round, a.length) {
         float partial_sum = 0, partial_dot = 0;
-        FOR_OWN_TERMS(i, round, n) {
+        FOR_OWN_TERMS (i, round, n) {
             float dunit = dy[i] * scale[i];
             partial_sum += dunit;
             partial_dot = fmaf(dunit, (x[i] - mean) * inverse_deviation, partial_dot);
@@ -79,7 +81,7 @@ FUNCTION void layer_norm_input_gradient(const RowArguments a, LOCAL float *share
         dot = add_blocks(dot, partial_dot, shared);
     }
     float shift = rounded_sum(sum) / (float)a.length, tilt = rounded_sum(dot) / (float)a.length;
-    FOR_OWN_RESULTS(i, n) {
+    FOR_OWN_RESULTS (i, n) {
         dx[i] = fmaf((x[i] - mean) * inverse_deviation, -tilt, dy[i] * scale[i] - shift) * inverse_deviation;
     }
 }

@@ -70,7 +70,7 @@ typedef struct Square {
 
 FUNCTION Square empty_square(void) {
     Square square;
-    FOR_SQUARE(i, j, SPAN) square.at[i][j] = 0;
+    FOR_SQUARE (i, j, SPAN) square.at[i][j] = 0;
     return square;
 }
 
@@ -91,12 +91,12 @@ FUNCTION Square transformed(Transform transform, Square square) {
 
 // Each point has a matrix of its own, `stride` floats after the one before.
 FUNCTION void store_points(GLOBAL float *points, long stride, Square square) {
-    FOR_SQUARE(i, j, SPAN) points[(i * SPAN + j) * stride] = square.at[i][j];
+    FOR_SQUARE (i, j, SPAN) points[(i * SPAN + j) * stride] = square.at[i][j];
 }
 
 FUNCTION Square load_points(GLOBAL const float *points, long stride) {
     Square square;
-    FOR_SQUARE(i, j, SPAN) square.at[i][j] = points[(i * SPAN + j) * stride];
+    FOR_SQUARE (i, j, SPAN) square.at[i][j] = points[(i * SPAN + j) * stride];
     return square;
 }
 
@@ -106,7 +106,7 @@ FUNCTION void transform_filters(const WinogradFilterArguments a, LOCAL float *sh
     long pair = thread_number(), pairs = a.filters * a.channels.value;
     if (pair >= pairs) return;
     Square square = empty_square();
-    FOR_SQUARE(i, j, FILTER) {
+    FOR_SQUARE (i, j, FILTER) {
         int tap = i * FILTER + j;
         square.at[i][j] = w[pair * FILTER * FILTER + (a.is_rotated ? FILTER * FILTER - 1 - tap : tap)];
     }
@@ -120,15 +120,15 @@ FUNCTION void add_filter_parts(const WinogradFilterArguments a, LOCAL float *sha
     if (pair >= pairs) return;
     dw += pair * FILTER * FILTER;
     Square sum = empty_square();
-    FOR_SQUARE(i, j, FILTER) {
+    FOR_SQUARE (i, j, FILTER) {
         if (a.holds_earlier) sum.at[i][j] = dw[i * FILTER + j];
     }
     for (long part = 0; part < a.parts; part++) {
         Square term = transformed(G_TRANSPOSED, load_points(points + part * SPAN * SPAN * pairs + pair, pairs));
         bool is_first = part == 0 && !a.holds_earlier;
-        FOR_SQUARE(i, j, FILTER) sum.at[i][j] = is_first ? term.at[i][j] : sum.at[i][j] + term.at[i][j];
+        FOR_SQUARE (i, j, FILTER) sum.at[i][j] = is_first ? term.at[i][j] : sum.at[i][j] + term.at[i][j];
     }
-    FOR_SQUARE(i, j, FILTER) dw[i * FILTER + j] = sum.at[i][j];
+    FOR_SQUARE (i, j, FILTER) dw[i * FILTER + j] = sum.at[i][j];
 }
 
 // One channel of one tile. Here `points` is [point, tile, channel].
@@ -160,7 +160,7 @@ FUNCTION void read_tile(const WinogradArguments *a, Transform transform, GLOBAL 
     Corner corner = own_corner(a);
     if (corner.tile >= a->room) return;
     Square square = empty_square();
-    FOR_SQUARE(i, j, transform == A_PLAIN ? SIDE : SPAN) {
+    FOR_SQUARE (i, j, transform == A_PLAIN ? SIDE : SPAN) {
         if (is_inside(a, corner, i, j)) square.at[i][j] = image[pixel_offset(a, corner, i, j)];
     }
     store_points(points + thread_number(), a->room * a->channels.value, transformed(transform, square));
@@ -181,7 +181,7 @@ FUNCTION void write_tiles(const WinogradArguments a, LOCAL float *shared, GLOBAL
     Corner corner = own_corner(&a);
     if (corner.tile >= a.tiles) return;
     Square tile = transformed(A_TRANSPOSED, load_points(points + thread_number(), a.room * a.channels.value));
-    FOR_SQUARE(i, j, SIDE) {
+    FOR_SQUARE (i, j, SIDE) {
         if (is_inside(&a, corner, i, j)) image[pixel_offset(&a, corner, i, j)] = tile.at[i][j];
     }
 }

@@ -203,8 +203,7 @@ static Error *choose_device(OpenCl *cl, int turn) {
 
     if (!device_number(cl, CL_DEVICE_DOUBLE_FP_CONFIG))
         return error_input("%s has no float64, which sums need to keep the CPU's bits", name);
-    if (!(device_number(cl, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT))
-        return error_input("%s cannot divide exactly, so it would not give the CPU's bits", name);
+    driver->divides_exactly = device_number(cl, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     if (device_number(cl, CL_DEVICE_MAX_WORK_GROUP_SIZE) < GROUP_THREADS)
         return error_input("%s cannot run %d threads in a group", name, GROUP_THREADS);
     return NULL;
