@@ -8,6 +8,7 @@
 
 // A dispatch runs groups of this many threads. A group (CUDA's block) can share memory and wait at a barrier.
 enum { GROUP_THREADS = 256, WARP_THREADS = 32, GROUP_WARPS = GROUP_THREADS / WARP_THREADS };
+enum { MOST_GROUP_BYTES = 40 << 10 }; // of memory that any function's group shares
 
 // A GPU has no instruction that divides integers, so the host finds a multiplier that does the same. This is the method
 // of Granlund and Montgomery, "Division by Invariant Integers using Multiplication" (1994).

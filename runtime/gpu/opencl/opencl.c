@@ -206,6 +206,8 @@ static Error *choose_device(OpenCl *cl, int turn) {
     driver->divides_exactly = device_number(cl, CL_DEVICE_SINGLE_FP_CONFIG) & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT;
     if (device_number(cl, CL_DEVICE_MAX_WORK_GROUP_SIZE) < GROUP_THREADS)
         return error_input("%s cannot run %d threads in a group", name, GROUP_THREADS);
+    if (device_number(cl, CL_DEVICE_LOCAL_MEM_SIZE) < MOST_GROUP_BYTES)
+        return error_input("%s has less than %d kB of memory for each group", name, MOST_GROUP_BYTES >> 10);
     return NULL;
 }
 
