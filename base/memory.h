@@ -17,6 +17,16 @@ static inline int max_int(int a, int b) { return a > b ? a : b; }
 static inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t round_up(int64_t a, int64_t multiple) { return divide_up(a, multiple) * multiple; }
 
+typedef struct Span {
+    int64_t first, count;
+} Span;
+
+// What two spans have in common; {0} if that is nothing.
+static inline Span span_overlap(Span a, Span b) {
+    int64_t first = max64(a.first, b.first), end = min64(a.first + a.count, b.first + b.count);
+    return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
+}
+
 // Of parts that start at the rising `firsts`, the last that starts at or before the index, which passes over empty
 // ones.
 static inline int part_holding(const int64_t *firsts, int parts, int64_t index) {

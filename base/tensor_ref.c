@@ -1,5 +1,7 @@
 #include "base/tensor_ref.h"
 
+#include <stdlib.h>
+
 #include "base/file.h"
 
 enum { CHUNK = 4096 };
@@ -40,5 +42,23 @@ Error *tensor_ref_read(const TensorRef *tensor, int64_t first, int64_t count, DT
     TRY(input_open(&file, tensor->path));
     Error *error = read_converted(&file, tensor->offset + skipped, tensor->dtype, count, dtype, values);
     input_close(&file);
+    return error;
+}
+
+// Narrow stripes are read together with what lies between them, since each read has a cost of its own.
+Error *tensor_ref_read_part(const TensorRef *tensor, Stripes part, Span span, float *values) {
+    enum { COVERED_FLOATS = 1 << 18 };
+    if (part.count == part.period) return tensor_ref_read(tensor, span.first, span.count, DTYPE_F32, values);
+    float *covered = allocate(COVERED_FLOATS, sizeof *covered);
+    Error *error = NULL;
+    for (Span piece = {.first = span.first}; piece.first < span.first + span.count && !error;
+         piece.first += piece.count) {
+        int64_t start = stripes_place(part, piece.first);
+        piece.count = min64(stripes_before(part, start + COVERED_FLOATS), span.first + span.count) - piece.first;
+        error = tensor_ref_read(tensor, start, stripes_place(part, piece.first + piece.count - 1) + 1 - start,
+                                DTYPE_F32, covered);
+        stripes_pick(part, piece, values + (piece.first - span.first), covered, start);
+    }
+    free(covered);
     return error;
 }

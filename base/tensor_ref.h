@@ -1,6 +1,7 @@
 // base/tensor_ref.h: a tensor that stays where it is stored until somebody needs its values.
 #pragma once
 
+#include "base/cut.h"
 #include "base/drawing.h"
 #include "base/error.h"
 #include "base/shape.h"
@@ -18,3 +19,5 @@ typedef struct TensorRef {
 
 // Reads elements [first, first + count), converted to `dtype`, through a buffer of bounded size.
 Error *tensor_ref_read(const TensorRef *tensor, int64_t first, int64_t count, DType dtype, void *values);
+// Reads a span of one shard's part, as floats.
+Error *tensor_ref_read_part(const TensorRef *tensor, Stripes part, Span span, float *values);

@@ -24,11 +24,8 @@
 // step_totals_all_reduce.
 #pragma once
 
+#include "base/memory.h"
 #include "comm/group.h"
-
-typedef struct Span {
-    int64_t first, count;
-} Span;
 
 // A part of the array that is exchanged on its own, so that it can leave as soon as it is ready.
 typedef struct Parcel {

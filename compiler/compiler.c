@@ -43,16 +43,20 @@ static const Pass place_passes[] = {
     {"place-nodes", place_nodes},
     {"list-results", list_results},
     {"list-parameter-uses", list_parameter_uses},
+    {"cut-weights", cut_weights},
 };
 
 static const Pass stage_passes[] = {
     {"extract-stage", extract_stage},
+    {"score-in-blocks", score_in_blocks},
     {"rematerialise-segments", rematerialise_segments},
     {"rematerialise-elementwise", rematerialise_elementwise},
     {"defer-weight-gradients", defer_weight_gradients},
-    {"fuse-elementwise", fuse_elementwise}, // these two come after the three above, since they never cross a phase
+    {"cut-stage", cut_stage},
+    {"fuse-elementwise", fuse_elementwise}, // these two come after those above, since they never cross a phase
     {"fuse-accumulation", fuse_accumulation},
     {"schedule", schedule_nodes},
+    {"fetch-weights", fetch_weights},
     {"write-in-place", write_in_place},
     {"plan-memory", plan_memory}, // lifetimes no longer change
     {"lower", lower_nodes},
@@ -98,6 +102,7 @@ void compiled_free(Compiled *compiled) {
 
 Error *compile_place(Compiled *compiled, const Placement *placement) {
     compiled->stages = placement->stages;
+    compiled->shards = max_int(placement->shards, 1);
     PlaceWork work = {.compiled = compiled, .placement = placement};
     TRY(run_passes(place_passes, COUNT_OF(place_passes), compiled->graph, &work, compiled->request.verify));
     compiled->graph_bytes = compiled->graph_arena.bytes;

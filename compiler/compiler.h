@@ -1,10 +1,11 @@
 // compiler/compiler.h: from a model to programs, in three calls.
 //
 //   compile_model   the whole graph. It settles every order of summation, and knows nothing of ranks.
-//   compile_place   gives each node a stage.
-//   compile_stage   one stage's programs. Nothing here changes a bit of the result.
+//   compile_place   gives each node a stage, and cuts the weights among the shards.
+//   compile_stage   one shard's programs for one stage. Nothing here changes a bit of the result.
 #pragma once
 
+#include "base/cut.h"
 #include "base/text.h"
 #include "compiler/onnx/model.h"
 #include "compiler/request.h"
@@ -35,6 +36,7 @@ typedef struct ParameterUse {
     bool is_sparse; // its gradient is a list of rows, which the host gets from gradient_stage[GRADIENT_DENSE] and
                     // perhaps others
     int finished;   // orders the gradients by when the backward pass finishes them
+    Cut cut;
 } ParameterUse;
 
 typedef struct Compiled {
@@ -49,7 +51,7 @@ typedef struct Compiled {
     TermUse *terms;
     Table refused_outputs; // when predicting: by an output's name, why tutti cannot compute it
     // The rest is set by compile_place.
-    int stages;
+    int stages, shards;
     LIST(Result) results;
     ParameterUse *parameters;
 } Compiled;
@@ -71,7 +73,10 @@ typedef struct Placement {
     int stages;
     const PlacementRule *rules;
     int rule_count;
-    const Compiled *like; // if set, the model's nodes go where they went there, so that weights stay where they are
+    const Compiled *like;    // if set, the model's nodes go where they went there, so that weights stay where they are
+    int shards;              // 0 counts as 1
+    int64_t narrowest_cut;   // a weight with a shorter axis starts no cut
+    const bool *stays_whole; // by parameter, or NULL
 } Placement;
 
 Error *compile_place(Compiled *compiled, const Placement *placement);

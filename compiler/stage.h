@@ -1,6 +1,7 @@
 // compiler/stage.h: what the compiler hands over: one rank's programs, and where their data must lie.
 #pragma once
 
+#include "runtime/kernels/optimizer.h"
 #include "runtime/program.h"
 
 // A weight that is both looked up and used otherwise has two gradients, which are summed apart over the whole step.
@@ -55,13 +56,33 @@ typedef struct Result {
 
 typedef enum Direction { TOWARD_LOSS, TOWARD_INPUT, DIRECTION_COUNT } Direction;
 
+typedef LIST(int) Indices;
+
 typedef struct StageOptions {
-    int stage;
+    int stage, shard;
     bool several_in_flight; // micro-batches, each of which then needs a frame of its own
     bool defer_weight_gradients, recompute, in_place, outline, shortcuts;
     bool verify;
     int64_t rematerialise_from; // elements of a cheap tensor that is computed again instead of kept; 0 keeps all
+    // Logits are made in blocks of about that many, but of no fewer rows. With 0 rows they are made whole.
+    int64_t block_logits, fewest_block_rows;
+    const bool *sliced; // by parameter, or NULL: whether each of the replicas has only a slice of it
+    int replicas;
+    // By phase, or NULL: the gradients' slots in the order of another program, which other replicas may be running.
+    const Indices *scatter_order;
 } StageOptions;
+
+// The most elements that a replica has of a sliced weight.
+static inline int64_t longest_slice(int64_t elements, int replicas) {
+    return min64(divide_up(divide_up(elements, NORM_BLOCK), replicas) * NORM_BLOCK, elements);
+}
+
+// The speed of the core that a stage's `seconds` are for. Placement depends on it, so it is the same everywhere.
+#define NOMINAL_FLOPS_PER_SECOND 6e10
+
+typedef struct Traffic {
+    int64_t bytes, messages;
+} Traffic;
 
 // A gradient that its kernel can write straight into the stack of partial sums, where nothing is to be added to it.
 // The owner binds `slot` for each micro-batch: to that place, or else to `fallback`.
@@ -80,7 +101,10 @@ typedef struct Stage {
     int64_t *stream_offsets; // by stream; -1 for one that this stage does not read
     int64_t inbox_bytes[DIRECTION_COUNT], outbox_bytes[DIRECTION_COUNT];
     LIST(Shortcut) shortcuts;
-    double flops[PHASE_COUNT], seconds[PHASE_COUNT]; // the time is a rough estimate, for comparing stages
+    Indices fetches[PHASE_COUNT], scatters[PHASE_COUNT]; // in their order: of sliced weights, and of gradients' slots
+    Traffic shard_traffic[PHASE_COUNT];                  // that it sends to other shards
+    Traffic slice_traffic[PHASE_COUNT];                  // the whole sizes of those fetches and scatters
+    double flops[PHASE_COUNT], seconds[PHASE_COUNT];     // the time is a rough estimate, for comparing stages
 } Stage;
 
 static inline void stage_free_graph(Stage *stage) {

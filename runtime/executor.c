@@ -47,16 +47,22 @@ static void launch_kernel(Executor *executor, const Instruction *instruction, co
     executor->listener.after_launch(executor->listener.context, &launch);
 }
 
+static void tell_event(const Executor *executor, const Instruction *instruction, const Instruction *site) {
+    if (!executor->listener.on_event) return;
+    Address operands[MOST_EVENT_OPERANDS];
+    for (int i = 0; i < instruction->operand_count; i++) operands[i] = operand_address(instruction, site, i);
+    executor->listener.on_event(executor->listener.context, instruction->event, operands);
+}
+
 // Routines call no others, so these are launches and events.
 static void run_instructions(Executor *executor, const Instruction *instructions, int count, const Instruction *site) {
-    const Listener *listener = &executor->listener;
     int launches = 0;
     for (int i = 0; i < count; i++) {
         const Instruction *instruction = &instructions[i];
-        if (instruction->kind == INSTRUCTION_LAUNCH)
+        if (instruction->kind == INSTRUCTION_EVENT)
+            tell_event(executor, instruction, site);
+        else if (!executor->skips_launches)
             launch_kernel(executor, instruction, site, site->labels[launches++]);
-        else if (listener->on_event)
-            listener->on_event(listener->context, instruction->event, operand_address(instruction, site, 0));
     }
 }
 

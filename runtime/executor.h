@@ -13,7 +13,7 @@ typedef struct Launch {
 // How the executor's owner follows a program. Either function may be NULL.
 typedef struct Listener {
     void (*after_launch)(void *context, const Launch *launch);
-    void (*on_event)(void *context, HostEvent event, Address operand);
+    void (*on_event)(void *context, const Event *event, const Address *operands);
     void *context;
 } Listener;
 
@@ -22,6 +22,7 @@ typedef struct Executor {
     const Executable *executable;
     DevicePointer *slots; // the owner binds these, and may bind them anew between runs
     Listener listener;
+    bool skips_launches;     // so that only the events of a program take place
     void **prepared;         // by kernel
     DevicePointer *operands; // room for those of one launch
 } Executor;

@@ -50,17 +50,34 @@ typedef enum InstructionKind {
     INSTRUCTION_EVENT,  // tells the host that the program has come this far
 } InstructionKind;
 
-// Each event is about its one operand. The launches before it are in the device's queue, but may not be done.
+// The launches before an event are in the device's queue, but may not be done. Its operands follow each name.
 typedef enum HostEvent {
-    EVENT_GRADIENT_DONE, // no later launch of this micro-batch adds to that gradient
+    EVENT_GRADIENT_DONE, // (gradient) no later launch of this micro-batch adds to it
+    // Between shards. The subject is the other one.
+    EVENT_SEND,    // (tensor) starts a message
+    EVENT_RECEIVE, // (tensor) waits for one
+    EVENT_SENT,    // waits until all messages have left
+    // Between replicas that have only slices. The subject is the weight's number, or the gradient's slot.
+    EVENT_FETCH_WEIGHT,       // (room) starts to fetch the whole weight
+    EVENT_WEIGHT_FETCHED,     // (room) waits for it
+    EVENT_SCATTER_GRADIENT,   // (gradient, room) starts to send its slices, and to receive the others' of its own slice
+    EVENT_GRADIENT_SCATTERED, // (gradient, room) waits for those, and adds them to the step's gradient
 } HostEvent;
+
+enum { MOST_EVENT_OPERANDS = 2 };
+
+typedef struct Event {
+    HostEvent kind;
+    int subject;
+    int64_t bytes; // of the first operand
+} Event;
 
 typedef struct Instruction {
     InstructionKind kind;
     union {
         int kernel;
         const struct Program *routine;
-        HostEvent event;
+        const Event *event;
     };
     int operand_count;
     const Address *operands;

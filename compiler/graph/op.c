@@ -1,5 +1,7 @@
 #include "compiler/graph/op.h"
 
+#include "compiler/stage.h"
+
 bool node_is_foldable(const Node *node) {
     if (node->op->is_opaque || node->op->is_effect) return false;
     for (int i = 0; i < node->input_count; i++)
@@ -13,8 +15,7 @@ double node_flops(const Node *node) {
 }
 
 double node_seconds(const Node *node) {
-    // Only their ratio matters much: the speed of one core, and of its memory.
-    static const double FLOPS_PER_SECOND = 6e10, BYTES_PER_SECOND = 3e10;
+    static const double BYTES_PER_SECOND = 3e10;
     if (!node_has_kernel(node)) return 0;
     double bytes = 0;
     for (int i = 0; i < node->input_count + node->output_count; i++) {
@@ -23,7 +24,8 @@ double node_seconds(const Node *node) {
             (double)min64(view_bytes(&operand->view), view_bytes(&tensor_viewed(operand)->view)); // for a broadcast
     }
     // Most elementwise operations are fused later, and then touch no memory.
-    return node_flops(node) / FLOPS_PER_SECOND + bytes / BYTES_PER_SECOND * (node->op->is_elementwise ? 0.3 : 1);
+    return node_flops(node) / NOMINAL_FLOPS_PER_SECOND +
+           bytes / BYTES_PER_SECOND * (node->op->is_elementwise ? 0.3 : 1);
 }
 
 void infer_like_input(Builder *b, Node *node) {

@@ -25,6 +25,7 @@ typedef struct Origin {
     NodeRole role;
     Phase phase;
     Priority priority;
+    bool is_urgent;        // it stays in the backward phase, even if no other stage waits for it
     int stage, site_stage; // -1 until placed; before that, what the model's attributes ask for
 } Origin;
 

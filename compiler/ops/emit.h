@@ -66,7 +66,8 @@ static inline uint32_t axes_from(int64_t first, int64_t rank) { return (1U << ra
 static inline uint32_t axes_but_channels(int64_t rank) { return axes_from(0, rank) & ~(1U << 1); }
 
 // ordering.c, along the last axis.
-Tensor *emit_place_of_largest(Builder *b, Tensor *x); // the axis stays, with size 1
+Tensor *emit_place_of_largest(Builder *b, Tensor *x);          // the axis stays, with size 1
+Tensor *emit_sorting_order(Builder *b, Tensor *x, bool falls); // equal elements keep their order
 Tensor *emit_cum_sum(Builder *b, Tensor *x);
 
 // matmul.c: numpy's matmul.

@@ -39,6 +39,15 @@ const Op op_matmul_bf16 = {"MatMulBf16", .infer = infer_matmul, .arrange = arran
 const Op op_matmul_accumulate = {"MatMulAccumulate", .infer = infer_matmul, .arrange = arrange_any_strides,
                                  .flops = matmul_flops, .is_effect = true};
 
+// The result lies on the sums so far, which nothing else may read. So where a guard skips the node, it is those sums.
+static void arrange_onward(Builder *b, Node *node) {
+    b->guard = NULL;
+    arrange_input(b, node, MATMUL_ONWARD_SUMS, order_row_major());
+    node->outputs[0]->base = node->inputs[MATMUL_ONWARD_SUMS];
+}
+
+const Op op_matmul_onward = {"MatMulOnward", .infer = infer_matmul, .arrange = arrange_onward, .flops = matmul_flops};
+
 static Shape leading(Shape shape) { return shape_remove(shape_remove(shape, shape.rank - 1), shape.rank - 2); }
 static Shape with_matrix(Shape batch, int64_t rows, int64_t columns) {
     return shape_insert(shape_insert(batch, batch.rank, rows), batch.rank + 1, columns);

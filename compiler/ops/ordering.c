@@ -31,6 +31,11 @@ Tensor *emit_place_of_largest(Builder *b, Tensor *x) {
     return EMIT(b, &op_top_k, &params, x);
 }
 
+Tensor *emit_sorting_order(Builder *b, Tensor *x, bool falls) {
+    TopKParams params = {.k = tensor_dim(x, -1), .largest = falls};
+    return EMIT(b, &op_top_k, &params, x);
+}
+
 Tensor *emit_cum_sum(Builder *b, Tensor *x) { return EMIT(b, &op_cum_sum, &(CumSumParams){0}, x); }
 
 static Tensor *numbers_in(Builder *b, const OnnxNode *node) {

@@ -3,8 +3,8 @@
 
 #include "compiler/ops/emit.h"
 
-extern const Op op_reshape, op_transpose, op_matmul, op_matmul_bf16, op_matmul_accumulate, op_softmax, op_gather,
-    op_scatter_add;
+extern const Op op_reshape, op_transpose, op_matmul, op_matmul_bf16, op_matmul_accumulate, op_matmul_onward, op_softmax,
+    op_cross_entropy, op_cross_entropy_gradient, op_gather, op_scatter_add;
 
 // Entries start, start + step, ... of one axis.
 typedef struct SliceParams {

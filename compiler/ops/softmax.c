@@ -36,8 +36,8 @@ static void infer_cross_entropy_gradient(Builder *b, Node *node) {
     set_output(node, 0, DTYPE_F32, node->inputs[1]->shape);
 }
 
-static const Op op_cross_entropy_gradient = {"CrossEntropyGradient", .infer = infer_cross_entropy_gradient,
-                                             .overwritable = 1U << 1};
+const Op op_cross_entropy_gradient = {"CrossEntropyGradient", .infer = infer_cross_entropy_gradient,
+                                      .overwritable = 1U << 1};
 
 static void cross_entropy_gradient(Builder *b, const Node *node, Tensor *const dy[], Tensor *dx[]) {
     const CrossEntropyParams *params = node->params;
@@ -45,7 +45,7 @@ static void cross_entropy_gradient(Builder *b, const Node *node, Tensor *const d
         dx[0] = EMIT(b, &op_cross_entropy_gradient, params, dy[0], node->inputs[0], node->inputs[1], node->outputs[1]);
 }
 
-static const Op op_cross_entropy = {"CrossEntropy", .infer = infer_cross_entropy, .gradient = cross_entropy_gradient};
+const Op op_cross_entropy = {"CrossEntropy", .infer = infer_cross_entropy, .gradient = cross_entropy_gradient};
 
 Node *emit_cross_entropy(Builder *b, Tensor *logits, Tensor *labels, CrossEntropyParams params) {
     return emit_node(b, &op_cross_entropy, TENSORS(logits, labels), 3, &params, sizeof params);

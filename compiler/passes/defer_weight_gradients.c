@@ -5,7 +5,7 @@
 
 // Whether it fills a message, or feeds a node that stays in the backward phase.
 static bool is_urgent(const Node *node) {
-    if (node->op == &op_copy) return true;
+    if (node->op == &op_copy || node->origin.is_urgent) return true;
     for (int i = 0; i < node->output_count; i++)
         for (int j = 0; j < node->outputs[i]->uses.count; j++)
             if (node->outputs[i]->uses.items[j].node->origin.phase == PHASE_BACKWARD) return true;

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "compiler/ops/events.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
@@ -123,6 +124,14 @@ static Program draft_program(Lowering *lowering, Nodes nodes) {
         Address *operands = ARENA_NEW(lowering->scratch, Address, count);
         for (int j = 0; j < count; j++) operands[j] = node_operand(node, j)->address;
         labels[i] = label_for(lowering, node);
+        if (node->op == &op_event) {
+            instructions[i] =
+                (Instruction){.kind = INSTRUCTION_EVENT,
+                              .event = arena_copy(&lowering->executable->arena, node->params, sizeof(Event)),
+                              .operand_count = min_int(count, MOST_EVENT_OPERANDS),
+                              .operands = operands};
+            continue;
+        }
         instructions[i] = (Instruction){.kind = INSTRUCTION_LAUNCH,
                                         .kernel = kernel_for(lowering, node),
                                         .operand_count = count,
@@ -134,6 +143,7 @@ static Program draft_program(Lowering *lowering, Nodes nodes) {
 
 // An event follows each launch that finishes a gradient, so that the host can start sending it.
 static Program add_events(Lowering *lowering, Program draft) {
+    static const Event gradient_done = {EVENT_GRADIENT_DONE};
     Program program = {0};
     for (int i = 0; i < draft.instructions.count; i++) {
         Instruction instruction = draft.instructions.items[i];
@@ -144,7 +154,7 @@ static Program add_events(Lowering *lowering, Program draft) {
         int output = lowering->executable->kernels.items[instruction.kernel].input_count;
         LIST_PUSH(lowering->scratch, program.instructions,
                   (Instruction){.kind = INSTRUCTION_EVENT,
-                                .event = EVENT_GRADIENT_DONE,
+                                .event = &gradient_done,
                                 .operand_count = 1,
                                 .operands = &instruction.operands[output]});
     }
@@ -163,6 +173,19 @@ static Program finish_program(Lowering *lowering, Program draft) {
     return (Program){.instructions = {.items = instructions, .count = count, .capacity = count}};
 }
 
+static void count_work(Stage *stage, const Node *node) {
+    Phase phase = node->origin.phase;
+    const Event *event = node->op == &op_event ? node->params : NULL;
+    stage->flops[phase] += node_flops(node);
+    if (!event) stage->seconds[phase] += node_seconds(node);
+    if (event && event->kind == EVENT_SEND) stage->shard_traffic[phase].bytes += event->bytes;
+    if (event && event->kind == EVENT_SEND) stage->shard_traffic[phase].messages++;
+    if (event && (event->kind == EVENT_FETCH_WEIGHT || event->kind == EVENT_SCATTER_GRADIENT)) {
+        stage->slice_traffic[phase].bytes += event->bytes;
+        stage->slice_traffic[phase].messages++;
+    }
+}
+
 void lower_nodes(Builder *b, void *stage_work) {
     const StageWork *work = stage_work;
     Stage *stage = work->stage;
@@ -170,17 +193,17 @@ void lower_nodes(Builder *b, void *stage_work) {
     pool_constants(b, executable);
     address_aliases(b->graph);
     Nodes nodes[PHASE_COUNT] = {0};
+    bool outlines = work->options.outline;
     FOR_NODES (node, b->graph) {
-        Phase phase = node->origin.phase;
         if (!node_has_kernel(node)) continue;
-        LIST_PUSH(b->scratch, nodes[phase], node);
-        stage->flops[phase] += node_flops(node);
-        stage->seconds[phase] += node_seconds(node);
+        LIST_PUSH(b->scratch, nodes[node->origin.phase], node);
+        count_work(stage, node);
+        outlines &= node->op != &op_event; // routines are found by their kernels
     }
     Lowering lowering = {.scratch = b->scratch, .executable = executable, .shares_kernels = work->options.outline};
     for (Phase phase = 0; phase < PHASE_COUNT; phase++) {
         Program draft = draft_program(&lowering, nodes[phase]);
-        if (work->options.outline) draft = outline_program(b, executable, draft, nodes[phase].items);
+        if (outlines) draft = outline_program(b, executable, draft, nodes[phase].items);
         stage->programs[phase] = finish_program(&lowering, draft);
     }
     for (int i = 0; i < executable->routines.count; i++)

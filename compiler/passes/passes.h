@@ -1,4 +1,5 @@
-// compiler/passes/passes.h: each pass is one function in the file of its name. compiler.c has their order.
+// compiler/passes/passes.h: each pass is one function in the file of its name, here or in
+// compiler/shards/. compiler.c has their order.
 #pragma once
 
 #include "compiler/compiler.h"
@@ -28,6 +29,11 @@ void describe_streams(Builder *b, void *model_work);
 void settle_layouts(Builder *b, void *unused);
 void load_streams(Builder *b, void *unused);
 
+// For passes that emit nodes after settle_layouts: gives one node its layouts. The builder is left before it.
+void settle_layout(Builder *b, Node *node);
+// tensor_replace, once there are layouts. The two must have the same.
+void replace_with_views(Tensor *tensor, Tensor *replacement);
+
 // The name that the loss's nodes go by.
 extern const char LOSS_NODE[];
 // The tensor that an anchor's name refers to, and whether its gradient is meant. An unknown name fails.
@@ -44,6 +50,7 @@ typedef struct PlaceWork {
 void place_nodes(Builder *b, void *place_work);
 void list_results(Builder *b, void *place_work);
 void list_parameter_uses(Builder *b, void *place_work);
+void cut_weights(Builder *b, void *place_work);
 
 // Cuts the forward nodes into runs of about equal time, and sets their stages.
 void balance_stages(Builder *b, const PlaceWork *work);
@@ -62,12 +69,15 @@ typedef struct StageWork {
 } StageWork;
 
 void extract_stage(Builder *b, void *stage_work);
+void score_in_blocks(Builder *b, void *stage_work);
 void rematerialise_segments(Builder *b, void *stage_work);
 void rematerialise_elementwise(Builder *b, void *stage_work);
 void defer_weight_gradients(Builder *b, void *stage_work);
+void cut_stage(Builder *b, void *stage_work);
 void fuse_accumulation(Builder *b, void *stage_work);
 void fuse_elementwise(Builder *b, void *unused);
 void schedule_nodes(Builder *b, void *unused);
+void fetch_weights(Builder *b, void *stage_work);
 void write_in_place(Builder *b, void *stage_work);
 void plan_memory(Builder *b, void *stage_work);
 void lower_nodes(Builder *b, void *stage_work);

@@ -11,7 +11,7 @@ typedef struct Arguments {
     const char *subject; // the job, the model or the run folder
     Strings subjects;    // that one and those after it, for a command that takes several
     Strings overrides, inputs;
-    const char *ranks, *dot, *output;
+    const char *ranks, *ranks_per_host, *host_memory, *dot, *output;
     bool resume, overwrite, json, cfg, program, best, with_scaling;
 } Arguments;
 

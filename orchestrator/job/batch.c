@@ -64,6 +64,7 @@ static Error *fill_batch(Job *job, int64_t fixed_batch) {
 
 Error *job_settle_batch(const Job *job, int64_t fixed_batch, Job *settled) {
     *settled = *job;
+    settled->parallel.shard_optimizer |= job->parallel.shard_weights || job->parallel.shards > 1;
     return fill_batch(settled, fixed_batch);
 }
 
@@ -80,31 +81,37 @@ static void add_batch_advice(const Job *job, int64_t replicas, bool keep_micro, 
 }
 
 Error *job_check_lanes(const Job *job, int ranks, bool keep_micro) {
-    int replicas = (int)(ranks / job->parallel.stages);
+    int replicas = (int)(ranks / job->parallel.stages / job->parallel.shards);
     if (replicas <= job->batch.lanes) return NULL;
     Text advice = {0};
     add_batch_advice(job, replicas, keep_micro, &advice);
-    int64_t lanes = job->batch.lanes;
+    int64_t lanes = job->batch.lanes, unsharded = ranks / job->parallel.shards;
     Error *error = job_error(job, job_setting(job, "batch.lanes") ? "batch.lanes" : "batch.micro",
                              "%d ranks make %d replicas, but the job has lanes for %" PRId64 " (batch.global %" PRId64
                              ", batch.micro %" PRId64 "); set %s, or parallel.stages = %" PRId64 ", or use fewer ranks",
                              ranks, replicas, lanes, job->batch.global, job->batch.micro, text_chars(&advice),
-                             ranks / largest_divisor(ranks, lanes));
+                             unsharded / largest_divisor(unsharded, lanes));
     text_free(&advice);
     return error;
 }
 
 Error *job_count_replicas(const Job *job, int ranks, int *replicas) {
-    int64_t stages = job->parallel.stages;
+    int64_t stages = job->parallel.stages, shards = job->parallel.shards;
     if (ranks % stages)
         return job_error(job, "parallel.stages",
                          "is %" PRId64 ", which does not divide the number of ranks, %d; launch a multiple of %" PRId64,
                          stages, ranks, stages);
-    *replicas = (int)(ranks / stages);
+    if (ranks % (stages * shards))
+        return job_error(job, "parallel.shards",
+                         "is %" PRId64 ", so a replica of %" PRId64 " stage%s takes %" PRId64
+                         " ranks, but there are %d; launch a multiple of %" PRId64,
+                         shards, stages, stages == 1 ? "" : "s", stages * shards, ranks, stages * shards);
+    *replicas = (int)(ranks / stages / shards);
     if (job->parallel.replicas && job->parallel.replicas != *replicas)
         return job_error(job, "parallel.replicas",
                          "is %" PRId64 ", but the launch makes %d (ranks %d / parallel.stages %" PRId64
-                         "); remove the key, or launch with -n %" PRId64,
-                         job->parallel.replicas, *replicas, ranks, stages, job->parallel.replicas * stages);
+                         "%s); remove the key, or launch with -n %" PRId64,
+                         job->parallel.replicas, *replicas, ranks, stages, shards > 1 ? " / parallel.shards" : "",
+                         job->parallel.replicas * stages * shards);
     return NULL;
 }

@@ -162,7 +162,8 @@ typedef struct Job {
         Schedule schedule;
         DeviceKind device;
         LIST(PlacementRule) placement;
-        bool shard_optimizer, recompute;
+        int64_t shards;
+        bool shard_optimizer, shard_weights, recompute;
         double timeout;
     } parallel;
     struct {

@@ -72,6 +72,8 @@ static const struct {
     {"train.seed", {"random_seed", "random_state"}},
     {"train.eval_every", {"eval_steps", "eval_interval", "val_check_interval"}},
     {"parallel.threads", {"num_threads"}},
+    {"parallel.shards", {"tensor_parallel", "tensor_parallel_size", "tp"}},
+    {"parallel.shard_weights", {"fsdp", "zero"}},
     {"parallel.device", {"accelerator", "gpu", "gpus", "use_cuda"}},
     {"parallel.recompute", {"gradient_checkpointing"}},
     {"output.dir", {"output_dir", "out_dir", "save_dir", "log_dir"}},

@@ -154,11 +154,12 @@ Error *write_summary(const char *path, Metrics *metrics, const RankFacts *facts,
                      const Fingerprint *fingerprint) {
     json_t *peaks = json_array();
     for (int i = 0; i < facts->ranks; i++) json_array_append_new(peaks, json_real(peak_mb[i]));
-    json_t *summary = json_pack("{s:I, s:i, s:i, s:i, s:i, s:f, s:o, s:s, s:i, s:s}", "steps", (json_int_t)facts->step,
-                                "ranks", facts->ranks, "replicas", facts->blueprint->layout.replicas, "stages",
-                                facts->blueprint->layout.stages, "threads", facts->threads, "step_ms",
-                                median_step_ms(metrics), "peak_mb", peaks, "fingerprint", fingerprint->chars,
-                                "arithmetic", ARITHMETIC_VERSION, "device", facts->device);
+    json_t *summary =
+        json_pack("{s:I, s:i, s:i, s:i, s:i, s:f, s:o, s:s, s:i, s:s, s:i}", "steps", (json_int_t)facts->step, "ranks",
+                  facts->ranks, "replicas", facts->blueprint->layout.replicas, "stages",
+                  facts->blueprint->layout.stages, "threads", facts->threads, "step_ms", median_step_ms(metrics),
+                  "peak_mb", peaks, "fingerprint", fingerprint->chars, "arithmetic", ARITHMETIC_VERSION, "device",
+                  facts->device, "shards", facts->blueprint->layout.shards);
     char *dump = json_dumps(summary, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     Text text = {0};
     // The evaluations' lines go in as they are, with all their digits, before the closing brace.

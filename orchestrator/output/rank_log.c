@@ -53,6 +53,8 @@ void rank_log_open(RankLog *log, const char *folder, const RankFacts *facts) {
     rank_log_line(log, "replica %d of %d, stage %d of %d; replicas that share memory: %d", facts->replica,
                   facts->blueprint->layout.replicas, facts->stage, facts->blueprint->layout.stages,
                   facts->local_replicas);
+    if (facts->blueprint->layout.shards > 1)
+        rank_log_line(log, "shard %d of %d", facts->shard, facts->blueprint->layout.shards);
     Text kinds = {0};
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++)
         text_add(&kinds, "%s%s %.1f", kind ? ", " : "", memory_kind_names[kind],

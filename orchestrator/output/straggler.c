@@ -15,15 +15,17 @@ void straggler_find(const RankFacts *facts, Group *world, double computing, Text
     paces[facts->rank].seconds = computing / (double)replica_share(blueprint, facts->replica).count;
     memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);
     group_merge(world, paces, facts->ranks * (int64_t)sizeof *paces);
-    for (int stage = 0; stage < blueprint->layout.stages && !straggler->length; stage++) {
-        const Pace *first = &paces[rank_of(blueprint->layout, 0, stage)], *slowest = first;
+    const RankLayout layout = blueprint->layout;
+    for (int part = 0; part < layout.stages * layout.shards && !straggler->length; part++) {
+        const Pace *first = &paces[rank_of(layout, 0, part / layout.shards) + part % layout.shards], *slowest = first;
         double total = 0;
-        for (const Pace *pace = first; pace < first + blueprint->layout.replicas; pace++) {
+        for (const Pace *pace = first; pace <= first + (layout.replicas - 1) * layout.shards; pace += layout.shards) {
             total += pace->seconds;
             if (pace->seconds > slowest->seconds) slowest = pace;
         }
         double others = (total - slowest->seconds) / (blueprint->layout.replicas - 1);
-        double lost = (slowest->seconds - others) * (double)replica_share(blueprint, (int)(slowest - first)).count;
+        double lost = (slowest->seconds - others) *
+                      (double)replica_share(blueprint, (int)(slowest - first) / layout.shards).count;
         if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)
             text_add(straggler,
                      "rank %d on %s is a straggler: it computes %.1f times as long as the other replicas of its stage",

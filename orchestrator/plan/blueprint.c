@@ -119,6 +119,7 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     const bool *trainable = NULL;
     blueprint->terms = loss_terms_of(&blueprint->arena, job);
     TRY(job_count_replicas(job, ranks, &blueprint->layout.replicas));
+    blueprint->slices_weights = job->parallel.shard_weights && blueprint->layout.replicas > 1;
     TRY(kept_outputs_check(blueprint));
     TRY(check_tensor_names(blueprint));
     TRY(weights_describe(blueprint, &trainable));
@@ -141,6 +142,7 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
 
 static Error *open_blueprint(Blueprint *blueprint, int ranks) {
     blueprint->layout.stages = (int)blueprint->job->parallel.stages;
+    blueprint->layout.shards = (int)blueprint->job->parallel.shards;
     Error *error = plan_job(blueprint, blueprint->job, ranks);
     blueprint->warnings = NULL;
     return error;

@@ -42,6 +42,7 @@ typedef struct Weight {
     int copies;          // groups of replicas that train it apart
     ParameterUse use;    // over all the variants
     int home;            // the stage that updates and saves it; -1 where no stage reads it
+    bool is_sliced;      // each replica has only a slice of it
     int64_t first_block; // among the blocks of all trained weights, by name and then by copy
 } Weight;
 
@@ -51,6 +52,9 @@ static inline bool weight_is_in_set(const Weight *weight) {
     return weight_is_trained(weight) && !weight->use.is_sparse;
 }
 static inline bool weight_is_grouped(const Weight *weight) { return weight->set != ORDINARY_SET; }
+static inline bool weight_is_cut(const Weight *weight) { return !cut_is_whole(weight->use.cut); }
+// No rank has all of it.
+static inline bool weight_is_divided(const Weight *weight) { return weight_is_cut(weight) || weight->is_sliced; }
 // As users get it: a grouped weight has a first axis for its copies.
 static inline Shape weight_whole_shape(const Weight *weight) {
     return weight_is_grouped(weight) ? shape_insert(weight->shape, 0, weight->copies) : weight->shape;
@@ -69,6 +73,8 @@ typedef struct Blueprint {
     Purpose purpose;
     bool is_forecast; // nothing will run, so the model's external data may be absent
     RankLayout layout;
+    bool slices_weights; // parallel.shard_weights, with more than one replica
+    bool *sliced;        // then each weight's is_sliced, for the compiler; otherwise NULL
     Model model;
     WeightsOrigin weights_origin;
     const char *weights_file;     // or a checkpoint's folder; NULL for the model's own weights

@@ -1,20 +1,25 @@
-// orchestrator/plan/layout.h: how a launch's ranks divide into replicas and pipeline stages.
+// orchestrator/plan/layout.h: how a launch's ranks divide into replicas, pipeline stages and shards.
 //
-// The replicas of a stage have consecutive ranks, and so tend to share a host, since gradients outweigh what crosses
-// between stages. With 3 replicas and 2 stages:
+// Those that send each other the most have consecutive ranks, and so tend to share a host: first a replica's shards,
+// and then a stage's replicas. With 3 replicas, 2 stages and 2 shards:
 //
-//                replica 0   replica 1   replica 2
-//     stage 0    rank 0      rank 1      rank 2
-//     stage 1    rank 3      rank 4      rank 5
+//                replica 0     replica 1     replica 2
+//     stage 0    ranks 0, 1    ranks 2, 3    ranks 4, 5
+//     stage 1    ranks 6, 7    ranks 8, 9    ranks 10, 11
 #pragma once
 
 typedef struct RankLayout {
-    int replicas, stages;
+    int replicas, stages, shards;
 } RankLayout;
 
-static inline int rank_of(RankLayout layout, int replica, int stage) { return stage * layout.replicas + replica; }
-static inline int replica_of_rank(RankLayout layout, int rank) { return rank % layout.replicas; }
-static inline int stage_of_rank(RankLayout layout, int rank) { return rank / layout.replicas; }
+static inline int ranks_of_stage(RankLayout layout) { return layout.replicas * layout.shards; }
+// That of shard 0. The others follow it.
+static inline int rank_of(RankLayout layout, int replica, int stage) {
+    return stage * ranks_of_stage(layout) + replica * layout.shards;
+}
+static inline int shard_of_rank(RankLayout layout, int rank) { return rank % layout.shards; }
+static inline int replica_of_rank(RankLayout layout, int rank) { return rank / layout.shards % layout.replicas; }
+static inline int stage_of_rank(RankLayout layout, int rank) { return rank / ranks_of_stage(layout); }
 
 // Replicas that are `stride` apart form groups of `size`. Each group trains its own copy of some weights.
 typedef struct Grouping {

@@ -36,7 +36,7 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
         const Place *place = &plan->places[i];
-        int64_t bytes = place->offset < 0 ? 0 : weight->count * FLOAT;
+        int64_t bytes = place->offset < 0 ? 0 : plan_held_elements(plan, i, replica) * FLOAT;
         use->host.bytes[MEMORY_WEIGHTS] += bytes;
         if (weight->use.is_sparse) count_sparse_table(plan, i, use);
         if (!weight_is_in_set(weight)) continue;
@@ -45,22 +45,23 @@ static void count_weights(const StagePlan *plan, int replica, int local_replicas
         if (sharded && !weight_is_grouped(weight)) use->shared += arrays * (bytes - bytes / local_replicas);
         for (GradientKind kind = 0; kind < GRADIENT_KIND_COUNT; kind++)
             summed += place->gradient_offsets[kind] < 0 ? 0 : bytes;
-        int sharers = sharded ? plan->sets[weight->set].grouping.size : 1;
+        int sharers = sharded && !weight->is_sliced ? plan->sets[weight->set].grouping.size : 1;
         if (weight->home != plan->stage) continue;
         use->host.bytes[MEMORY_OPTIMIZER] += optimizer_states_of(weight) * bytes / sharers;
         muon_floats = max64(muon_floats, muon_scratch_of(weight));
+        if (muon_scratch_of(weight) && weight_is_divided(weight)) // its share of the whole matrices
+            use->host.bytes[MEMORY_OPTIMIZER] += weight->count * FLOAT / ranks_of_stage(blueprint->layout);
     }
     use->host.bytes[MEMORY_OPTIMIZER] += muon_floats * FLOAT;
     if (!summed) return;
     // A replica touches its slice of the local replicas' subtrees, and receives about as much again from other hosts.
     int64_t borrowed = summed - summed / local_replicas;
-    int64_t received = blueprint->layout.replicas > local_replicas ? summed / local_replicas : 0;
-    int64_t stack = lane_buffers(blueprint->tree, replica, blueprint->layout.replicas) * summed;
+    bool exchanges = blueprint->layout.replicas > 1 && !blueprint->slices_weights;
+    int64_t received = exchanges && blueprint->layout.replicas > local_replicas ? summed / local_replicas : 0;
+    int64_t stack = plan_gradient_buffers(blueprint, replica) * summed;
     if (blueprint->job->parallel.device != DEVICE_CPU) { // the host has only the finished subtrees, to exchange them
         use->gpu.bytes[MEMORY_GRADIENTS] = use->host.bytes[MEMORY_GRADIENTS] + stack;
-        stack = blueprint->layout.replicas == 1
-                    ? 0
-                    : finished_subtrees(blueprint->tree, replica, blueprint->layout.replicas) * summed;
+        stack = exchanges ? finished_subtrees(blueprint->tree, replica, blueprint->layout.replicas) * summed : 0;
     }
     use->host.bytes[MEMORY_GRADIENTS] += stack + borrowed + received;
     use->shared += borrowed;
@@ -101,7 +102,7 @@ static int64_t prepared_bytes(const StagePlan *plan) {
     for (int i = 0; i < plan->blueprint->weight_count; i++) {
         const Weight *weight = &plan->blueprint->weights[i];
         if (plan->places[i].offset < 0 || !weight_is_in_set(weight)) continue;
-        int64_t padding = (weight_blocks(weight) * NORM_BLOCK - weight->count) * FLOAT;
+        int64_t padding = (round_up(plan->places[i].count, NORM_BLOCK) - plan->places[i].count) * FLOAT;
         bytes += UPDATE_BYTES + (int64_t)(PADDING_COPIES * (double)padding);
     }
     return bytes;
@@ -148,13 +149,15 @@ MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas) {
     MemoryUse use = {
         .host.bytes = {
             [MEMORY_ACTIVATIONS] = plan->arena_bytes, [MEMORY_PROGRAM] = compiled_bytes(plan) + prepared_bytes(plan)}};
-    count_weights(plan, replica, local_replicas, &use);
+    count_weights(plan, replica, blueprint->slices_weights ? 1 : local_replicas, &use);
     int64_t *buffers = &use.host.bytes[MEMORY_BUFFERS];
     *buffers = prefetch_depth(plan) * plan->stream_bytes +
                (trains ? replica_share(blueprint, replica).count : 1) * plan->result_bytes;
+    *buffers += blueprint->norm_blocks * (int64_t)sizeof(double) * (trains ? 2 : 0); // see step_totals.h
     for (Direction d = 0; d < DIRECTION_COUNT; d++)
         *buffers += channel_bytes(plan->inbox_bytes[d]) + channel_bytes(plan->outbox_bytes[d]);
-    if (trains && !rank_of(blueprint->layout, replica, plan->stage)) *buffers += anchor_bytes(blueprint);
+    if (trains && rank_of(blueprint->layout, replica, plan->stage) + plan->shard == 0)
+        *buffers += anchor_bytes(blueprint);
     if (blueprint->job->parallel.device != DEVICE_CPU) move_to_gpu(plan, &use);
     for (MemoryKind kind = 0; kind < MEMORY_KIND_COUNT; kind++) {
         use.host.total += use.host.bytes[kind];
@@ -166,9 +169,10 @@ MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas) {
 
 Error *memory_check(const StagePlan *plan, const MemoryByKind *own, MemoryPool pool) {
     static const char *const advice[MEMORY_KIND_COUNT] = {
-        [MEMORY_WEIGHTS] = "raise parallel.stages and spread the stages over more hosts",
-        [MEMORY_GRADIENTS] =
-            "lower batch.lanes, put fewer ranks on a host, or raise parallel.stages and use more hosts",
+        [MEMORY_WEIGHTS] =
+            "set parallel.shard_weights = true, or raise parallel.stages or parallel.shards, and use more hosts",
+        [MEMORY_GRADIENTS] = "lower batch.lanes, set parallel.shard_weights = true, put fewer ranks on a host, or "
+                             "raise parallel.stages and use more hosts",
         [MEMORY_OPTIMIZER] = "use more hosts, as replicas with parallel.shard_optimizer or as parallel.stages",
         [MEMORY_ACTIVATIONS] = "lower batch.micro, set parallel.recompute = true, or put fewer ranks on a host",
         [MEMORY_BUFFERS] = "lower batch.micro or batch.global, or anchor smaller tensors",

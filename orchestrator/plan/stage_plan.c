@@ -6,9 +6,31 @@
 
 #include "orchestrator/plan/weights.h"
 
-Span replica_share(const Blueprint *blueprint, int replica) {
-    int64_t first = first_micro_batch(blueprint->tree, replica, blueprint->layout.replicas);
-    return (Span){first, first_micro_batch(blueprint->tree, replica + 1, blueprint->layout.replicas) - first};
+MicroBatches replica_share(const Blueprint *blueprint, int replica) {
+    const LaneTree tree = blueprint->tree;
+    const int replicas = blueprint->layout.replicas;
+    if (blueprint->slices_weights)
+        return (MicroBatches){replica, divide_up(max64(tree.micro_batches - replica, 0), replicas), replicas};
+    int64_t first = first_micro_batch(tree, replica, replicas);
+    return (MicroBatches){first, first_micro_batch(tree, replica + 1, replicas) - first, 1};
+}
+
+// Slices are whole blocks. Each weight starts with another replica, so that the small ones are spread over all.
+Span plan_slice(const StagePlan *plan, int parameter, int replica) {
+    const int replicas = plan->blueprint->layout.replicas, turn = (replica + parameter) % replicas;
+    const int64_t count = plan->places[parameter].count, blocks = divide_up(count, NORM_BLOCK);
+    int64_t first = blocks * turn / replicas * NORM_BLOCK, end = blocks * (turn + 1) / replicas * NORM_BLOCK;
+    return span_overlap((Span){first, end - first}, (Span){.count = count});
+}
+
+int64_t plan_held_elements(const StagePlan *plan, int parameter, int replica) {
+    bool is_sliced = plan->blueprint->weights[parameter].is_sliced;
+    return is_sliced ? plan_slice(plan, parameter, replica).count : plan->places[parameter].count;
+}
+
+int plan_gradient_buffers(const Blueprint *blueprint, int replica) {
+    if (blueprint->slices_weights) return lane_buffers(blueprint->tree, 0, 1);
+    return lane_buffers(blueprint->tree, replica, blueprint->layout.replicas);
 }
 
 int prefetch_depth(const StagePlan *plan) {
@@ -58,14 +80,21 @@ static Error *compile_variant(const StagePlan *plan, const Variant *variant, Sta
     const Blueprint *blueprint = plan->blueprint;
     const Job *job = blueprint->job;
     enum { WORTH_REMATERIALISING = 1 << 15 }; // smaller tensors stay in the cache
+    enum { BLOCK_LOGITS = 1 << 21, FEWEST_BLOCK_ROWS = 256 };
     bool trains = variant->mode == MODE_TRAIN;
     StageOptions options = {.stage = plan->stage,
+                            .shard = plan->shard,
                             .several_in_flight = trains && plan->frames > 1,
                             .defer_weight_gradients = schedule_defers(job->parallel.schedule, blueprint->layout.stages),
                             .recompute = job->parallel.recompute && trains,
                             .in_place = job->compiler.inplace,
-                            .shortcuts = job->compiler.inplace,
+                            .shortcuts = job->compiler.inplace && !blueprint->slices_weights,
                             .rematerialise_from = job->compiler.inplace ? WORTH_REMATERIALISING : 0,
+                            .block_logits = BLOCK_LOGITS,
+                            .fewest_block_rows = job->compiler.inplace ? FEWEST_BLOCK_ROWS : 0,
+                            .sliced = blueprint->sliced,
+                            .replicas = blueprint->layout.replicas,
+                            .scatter_order = variant->index ? plan_main_programs(plan)->scatters : NULL,
                             .outline = job->compiler.outline,
                             .verify = verification_is_on()};
     return compile_stage(&variant->compiled, &options, stage);
@@ -119,10 +148,15 @@ static void start_parcel(StagePlan *plan, SetPlan *set) {
     LIST_PUSH(&plan->arena, set->parcels, (Parcel){.span.first = set->elements});
 }
 
+static int64_t room_of(const StagePlan *plan, const Weight *weight) {
+    int64_t count = plan->places[weight - plan->blueprint->weights].count;
+    return weight->is_sliced ? longest_slice(count, plan->blueprint->layout.replicas) : count;
+}
+
 // Makes room for a weight or a gradient at the end of the set's last parcel, and returns its offset.
-static int64_t append_blocks(SetPlan *set, const Weight *weight, bool reduces) {
+static int64_t append_blocks(SetPlan *set, int64_t room, bool reduces) {
     Parcel *parcel = &set->parcels.items[set->parcels.count - 1];
-    int64_t offset = set->elements, elements = weight_blocks(weight) * NORM_BLOCK;
+    int64_t offset = set->elements, elements = round_up(room, NORM_BLOCK);
     parcel->span.count += elements;
     parcel->reduces |= reduces;
     set->elements += elements;
@@ -135,7 +169,7 @@ static void place_trained(StagePlan *plan, const Weight *weight) {
     SetPlan *set = &plan->sets[weight->set];
     const int *stages = weight->use.gradient_stage;
     bool sums_dense = stages[GRADIENT_DENSE] == plan->stage, sums_lookups = stages[GRADIENT_LOOKUP] == plan->stage;
-    place->offset = append_blocks(set, weight, sums_dense || sums_lookups);
+    place->offset = append_blocks(set, room_of(plan, weight), sums_dense || sums_lookups);
     place->parcel = set->parcels.count - 1;
     if (sums_dense) {
         place->gradient_offsets[GRADIENT_DENSE] = place->offset;
@@ -143,7 +177,8 @@ static void place_trained(StagePlan *plan, const Weight *weight) {
     }
     if (!sums_lookups) return;
     if (sums_dense) start_parcel(plan, set);
-    place->gradient_offsets[GRADIENT_LOOKUP] = sums_dense ? append_blocks(set, weight, true) : place->offset;
+    place->gradient_offsets[GRADIENT_LOOKUP] =
+        sums_dense ? append_blocks(set, room_of(plan, weight), true) : place->offset;
     place->gradient_parcels[GRADIENT_LOOKUP] = set->parcels.count - 1;
 }
 
@@ -160,13 +195,15 @@ static void place_weights(StagePlan *plan) {
     LIST(const Weight *) trained = {0};
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];
-        plan->places[i] = (Place){.offset = -1, .gradient_offsets = {-1, -1}};
+        plan->places[i] = (Place){.count = shape_count(cut_shape(weight->use.cut, weight->shape, plan->shard)),
+                                  .offset = -1,
+                                  .gradient_offsets = {-1, -1}};
         if (!weight->use.on_stage[plan->stage]) continue;
         if (weight_is_in_set(weight)) {
             LIST_PUSH(&plan->arena, trained, weight);
         } else {
             plan->places[i].offset = plan->fixed_elements;
-            plan->fixed_elements += round_up(weight->count, CACHE_LINE / sizeof(float));
+            plan->fixed_elements += round_up(room_of(plan, weight), CACHE_LINE / sizeof(float));
         }
     }
     if (trained.count) qsort(trained.items, (size_t)trained.count, sizeof *trained.items, by_set_and_finish);
@@ -189,8 +226,8 @@ static void place_sets(StagePlan *plan) {
     }
 }
 
-Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage) {
-    *plan = (StagePlan){.blueprint = blueprint, .stage = stage, .set_count = 1};
+Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage, int shard) {
+    *plan = (StagePlan){.blueprint = blueprint, .stage = stage, .shard = shard, .set_count = 1};
     if (blueprint->purpose == PURPOSE_TRAIN) plan->set_count += blueprint->job->model.grouped.count;
     plan->places = ARENA_NEW(&plan->arena, Place, blueprint->weight_count);
     plan->sets = ARENA_NEW(&plan->arena, SetPlan, plan->set_count);

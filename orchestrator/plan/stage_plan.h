@@ -1,5 +1,5 @@
-// orchestrator/plan/stage_plan.h: all that the ranks of one stage will run and hold, settled before any of it is
-// allocated.
+// orchestrator/plan/stage_plan.h: all that the ranks of one shard of a stage will run and hold, settled before any of
+// it is allocated.
 #pragma once
 
 #include "comm/exchange.h"
@@ -8,6 +8,7 @@
 
 // Where a weight lies on this stage. Offsets count floats.
 typedef struct Place {
+    int64_t count;  // the elements of this shard's part, of which a sliced weight has room for only a slice
     int64_t offset; // of a weight within its set, if it lies there, or else among the fixed ones; -1 where not held
     int64_t gradient_offsets[GRADIENT_KIND_COUNT]; // within the set; -1 where this stage does not sum that gradient
     int parcel, gradient_parcels[GRADIENT_KIND_COUNT];
@@ -25,7 +26,7 @@ typedef struct SetPlan {
 typedef struct StagePlan {
     Arena arena;
     const Blueprint *blueprint;
-    int stage;
+    int stage, shard;
     Stage *programs; // by variant
     int frames;
     int64_t frame_bytes; // of training; the scratch follows the frames
@@ -47,13 +48,30 @@ static inline const Stage *plan_main_programs(const StagePlan *plan) { return &p
 bool weight_is_tied(const Blueprint *blueprint, const Weight *weight);
 
 // Close the plan even after an error.
-Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage);
+Error *stage_plan_open(StagePlan *plan, const Blueprint *blueprint, int stage, int shard);
 void stage_plan_close(StagePlan *plan);
 // The graph that a full micro-batch trains with, one node to a line.
 Error *stage_plan_print(const StagePlan *plan, Text *text);
 
-// The micro-batches of a full step that a replica runs.
-Span replica_share(const Blueprint *blueprint, int replica);
+// The elements of this shard's part of a sliced weight that a replica has.
+Span plan_slice(const StagePlan *plan, int parameter, int replica);
+// How many elements of a weight a replica keeps, on a stage that holds it.
+int64_t plan_held_elements(const StagePlan *plan, int parameter, int replica);
+// How many buffers a replica's stack of gradients has.
+int plan_gradient_buffers(const Blueprint *blueprint, int replica);
+
+// `count` micro-batches, `stride` apart.
+typedef struct MicroBatches {
+    int64_t first, count, stride;
+} MicroBatches;
+
+static inline int64_t nth_micro_batch(MicroBatches all, int64_t n) { return all.first + n * all.stride; }
+// How many of them a batch of that many micro-batches has.
+static inline int64_t micro_batches_within(MicroBatches all, int64_t end) {
+    return min64(all.count, divide_up(max64(end - all.first, 0), all.stride));
+}
+// Those of a full step that a replica runs: its lanes' consecutive ones, or with sliced weights one of each round.
+MicroBatches replica_share(const Blueprint *blueprint, int replica);
 // How many micro-batches of samples are read ahead.
 int prefetch_depth(const StagePlan *plan);
 // These three are about a trained weight. The optimizer's keys, as its kernel takes them.

@@ -33,13 +33,29 @@ static bool can_skip_rows(const Job *job, const Weight *weight) {
     return true;
 }
 
-// The first variant decides, and the others follow it.
+// The first variant decides, and the others follow it. Every replica holds all of a sparse table, so a job that divides
+// its weights has none.
 static const bool *sparse_candidates(Blueprint *blueprint) {
+    if (blueprint->layout.shards > 1 || blueprint->slices_weights) return NULL;
     bool *may_be_sparse = ARENA_NEW(&blueprint->arena, bool, blueprint->weight_count);
     for (int i = 0; i < blueprint->weight_count; i++)
         may_be_sparse[i] = blueprint->variants.count ? blueprint_main(blueprint)->parameters[i].is_sparse
                                                      : can_skip_rows(blueprint->job, &blueprint->weights[i]);
     return may_be_sparse;
+}
+
+// Each group of replicas has a copy of its own.
+static const bool *grouped_weights(Blueprint *blueprint) {
+    bool *grouped = ARENA_NEW(&blueprint->arena, bool, blueprint->weight_count);
+    for (int i = 0; i < blueprint->weight_count; i++) grouped[i] = weight_is_grouped(&blueprint->weights[i]);
+    return grouped;
+}
+
+// With fewer columns, channels or rows, a cut costs more in messages than it saves.
+static int64_t narrowest_cut(void) {
+    enum { USUAL = 32 };
+    const char *given = getenv("TUTTI_NARROWEST_CUT");
+    return given ? strtol(given, NULL, 10) : USUAL;
 }
 
 static Mode mode_for(const Blueprint *blueprint, Split split) {
@@ -94,7 +110,10 @@ static Error *add_variant(Blueprint *blueprint, Split split, int64_t samples, co
     Placement placement = {.stages = blueprint->layout.stages,
                            .rules = job->parallel.placement.items,
                            .rule_count = job->parallel.placement.count,
-                           .like = blueprint->variants.count ? blueprint_main(blueprint) : NULL};
+                           .like = blueprint->variants.count ? blueprint_main(blueprint) : NULL,
+                           .shards = blueprint->layout.shards,
+                           .narrowest_cut = narrowest_cut(),
+                           .stays_whole = grouped_weights(blueprint)};
     TRY(streams_shape(blueprint, split, samples, rows, &request.streams));
     LIST_PUSH(&blueprint->arena, blueprint->variants, variant);
     TRY(blame_size(blueprint, variant, compile_model(&blueprint->model, &request, &variant->compiled)));

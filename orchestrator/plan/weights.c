@@ -37,6 +37,11 @@ static Error *apply_grouping(Blueprint *blueprint, int index) {
     int64_t replicas = blueprint->layout.replicas;
     bool *matches, trains = blueprint->purpose == PURPOSE_TRAIN;
     TRY(match_patterns(blueprint, "model.grouped", &spec->name, 1, &matches));
+    if (trains && blueprint->job->parallel.shard_weights)
+        return job_error(
+            blueprint->job, "model.grouped",
+            "cannot go with parallel.shard_weights, which deals the samples to the replicas in another way; "
+            "use parallel.shards or parallel.stages");
     if (trains && (spec->size > replicas || spec->stride > replicas || replicas % (spec->size * spec->stride)))
         return job_error(blueprint->job, "model.grouped",
                          "\"%s\" has size %" PRId64 " and stride %" PRId64
@@ -191,6 +196,17 @@ static void settle_weight(Blueprint *blueprint, int index) {
     blueprint->norm_blocks += weight->copies * weight_blocks(weight);
 }
 
+// All trained weights are, since their gradients must all be summed in one way. A frozen one is if it is large.
+static void choose_sliced_weights(Blueprint *blueprint) {
+    blueprint->sliced = ARENA_NEW(&blueprint->arena, bool, blueprint->weight_count);
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        Weight *weight = &blueprint->weights[i];
+        bool is_large = weight->count > NORM_BLOCK && blueprint->model.parameters.items[i].role != ROLE_STATISTIC &&
+                        !compiled_result(blueprint_main(blueprint), RESULT_STATISTIC, i);
+        blueprint->sliced[i] = weight->is_sliced = weight_is_trained(weight) || (is_large && weight->home >= 0);
+    }
+}
+
 // Each variant is compiled on its own, and a graph that branches on its batch size might come out otherwise.
 static Error *check_gradients_of(const Blueprint *blueprint, const Variant *variant) {
     if (variant->mode != MODE_TRAIN) return NULL;
@@ -209,6 +225,7 @@ static Error *check_gradients_of(const Blueprint *blueprint, const Variant *vari
 Error *weights_settle(Blueprint *blueprint) {
     const Job *job = blueprint->job;
     for (int i = 0; i < blueprint->weight_count; i++) settle_weight(blueprint, i);
+    if (blueprint->slices_weights) choose_sliced_weights(blueprint);
     warn_of_float64(&blueprint->model, blueprint->warnings);
     if (blueprint->purpose != PURPOSE_TRAIN) return NULL;
     TRY(check_rules(blueprint));

@@ -105,17 +105,19 @@ static void copy_into_corner(char *to, Shape full, const char *from, Shape part,
                          from + i * shape_count(part_row) * element_bytes, part_row, element_bytes);
 }
 
-// What a short step lacks is zero.
+// What a short step lacks is zero. Rank 0 has room for all the micro-batches, and the others for their own.
 static void pack_own(const Anchors *anchors, const Anchor *anchor, const Batch *batch, const Share *share) {
-    char *entries = memset(anchor->values.data, 0, (size_t)(share->micro_batches.count * anchor->entry_bytes));
-    for (int own = 0; own < share_count(share, batch); own++) {
+    for (int own = 0; own < share->micro_batches.count; own++) {
+        int64_t place = rank_leads(anchors->rank) ? share_index(share, own) : own;
+        char *entry = memset((char *)anchor->values.data + place * anchor->entry_bytes, 0, (size_t)anchor->entry_bytes);
+        if (own >= share_count(share, batch)) continue;
         MicroBatch micro = share_micro_batch(share, batch, own);
         const Result *result = result_of(anchors, anchor, &micro.variant->compiled);
         Shape shape = result->shape;
         // Leaves out the samples that only pad a model of fixed batch size.
         if (shape.rank && shape.dims[0] == micro.variant->samples) shape.dims[0] = micro.samples;
-        copy_into_corner(entries + own * anchor->entry_bytes, anchor->file.shape,
-                         share_results(share, own) + result->offset, shape, dtype_size(result->dtype));
+        copy_into_corner(entry, anchor->file.shape, share_results(share, own) + result->offset, shape,
+                         dtype_size(result->dtype));
     }
 }
 
@@ -124,10 +126,13 @@ static void gather_activation(const Anchors *anchors, const Anchor *anchor, cons
     int stage = result_of(anchors, anchor, blueprint_main(rank->blueprint))->stage;
     if (stage == rank->facts.stage) pack_own(anchors, anchor, batch, own);
     for (int replica = 0; replica < rank->layout.replicas; replica++) {
-        Span share = replica_share(rank->blueprint, replica);
+        MicroBatches share = replica_share(rank->blueprint, replica);
         int from = rank_of(rank->layout, replica, stage);
-        char *target = rank->facts.rank ? NULL : (char *)anchor->values.data + share.first * anchor->entry_bytes;
-        if (from) move_bytes(rank, from, 0, anchor->values.data, target, share.count * anchor->entry_bytes);
+        char *entries = anchor->values.data;
+        for (int64_t i = 0; i < share.count && from != 0; i++)
+            move_bytes(rank, from, 0, rank->facts.rank == from ? entries + i * anchor->entry_bytes : NULL,
+                       rank_leads(rank) ? entries + nth_micro_batch(share, i) * anchor->entry_bytes : NULL,
+                       anchor->entry_bytes);
     }
 }
 
@@ -139,7 +144,7 @@ void anchors_before_update(Anchors *anchors, int64_t step, const Batch *batch, c
         if (anchor->parameter < 0)
             gather_activation(anchors, anchor, batch, share);
         else if (anchor->of_gradient)
-            collect_gradient(anchors->gradients, anchor->parameter, anchor->values.data);
+            collect_gradient(anchors->gradients, anchors->weights->pieces, anchor->parameter, anchor->values.data);
     }
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "comm/liveness.h"
 #include "orchestrator/output/checkpoint_files.h"
 #include "orchestrator/train/identity.h"
 #include "runtime/kernels/arithmetic.h"
@@ -25,12 +26,19 @@ static bool is_statistic(const Blueprint *blueprint, int parameter) {
     return compiled_result(blueprint_main(blueprint), RESULT_STATISTIC, parameter) != NULL;
 }
 
-// A replica saves its own slice of a trained weight, and the first replica saves all of a running statistic.
-static Span written_part(const WeightStore *store, int parameter) {
-    const Rank *rank = store->rank;
+// A rank saves what it owns of a weight. Where all shards own the same, the first does.
+static Entry entry_of_weight(const Checkpointer *checkpointer, int parameter, const char *name, bool is_own_copy) {
+    Rank *rank = checkpointer->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    if (weight_is_trained(weight)) return owned_slice(rank, store->teams, parameter);
-    return (Span){.count = rank->facts.replica == 0 ? weight->count : 0};
+    bool saves = is_own_copy && rank->facts.stage == max_int(weight->home, 0) &&
+                 (weight_is_cut(weight) || rank->facts.shard == 0);
+    return (Entry){.name = arena_format(&rank->arena, "weight/%s", name),
+                   .dtype = DTYPE_F32,
+                   .shape = weight->shape,
+                   .is_cut = weight_is_cut(weight),
+                   .parameter = parameter,
+                   .held = in_bytes(held_slice(rank, parameter)),
+                   .written = saves ? in_bytes(owned_slice(rank, checkpointer->teams, parameter)) : (Span){0}};
 }
 
 static void add_weight(Checkpointer *checkpointer, const WeightStore *store, const WeightStore *averages,
@@ -41,23 +49,21 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
         weight_is_grouped(weight) ? arena_format(&rank->arena, "%s/%d", weight->name, copy) : weight->name;
     bool is_own_copy = copy == store->teams[weight->set].copy,
          is_at_home = is_own_copy && weight->home == rank->facts.stage;
-    Entry values = {.name = arena_format(&rank->arena, "weight/%s", name),
-                    .dtype = DTYPE_F32,
-                    .shape = weight->shape,
-                    .held = in_bytes((Span){.count = weight->count})};
-    if (is_own_copy) values.memory = weight_store_values(store, parameter);
-    if (is_at_home) values.written = in_bytes(written_part(store, parameter));
+    Entry values = entry_of_weight(checkpointer, parameter, name, is_own_copy);
+    if (is_own_copy) values.memory = weight_store_held(store, parameter);
     add_entry(checkpointer, values);
     if (!weight_is_trained(weight)) return;
     if (averages) {
         values.name = arena_format(&rank->arena, "ema/%s", name);
-        if (is_own_copy) values.memory = weight_store_values(averages, parameter);
+        if (is_own_copy) values.memory = weight_store_held(averages, parameter);
         add_entry(checkpointer, values);
     }
     for (int i = 0; i < optimizer_states_of(weight); i++) {
         Entry state = {.name = arena_format(&rank->arena, "state%d/%s", i, name),
                        .dtype = DTYPE_F32,
                        .shape = weight->shape,
+                       .is_cut = values.is_cut,
+                       .parameter = parameter,
                        .written = values.written};
         // Each stage that holds a sparse table updates it.
         if (is_at_home || (weight->use.is_sparse && weight_store_holds(store, parameter))) {
@@ -69,16 +75,10 @@ static void add_weight(Checkpointer *checkpointer, const WeightStore *store, con
 }
 
 void checkpointer_add_written(Checkpointer *checkpointer, int parameter, Mirror memory) {
-    Rank *rank = checkpointer->rank;
-    const Weight *weight = &rank->blueprint->weights[parameter];
-    Span all = in_bytes((Span){.count = weight->count});
-    bool saves = rank->facts.replica == 0 && rank->facts.stage == max_int(weight->home, 0);
-    add_entry(checkpointer, (Entry){.name = arena_format(&rank->arena, "weight/%s", weight->name),
-                                    .dtype = DTYPE_F32,
-                                    .shape = weight->shape,
-                                    .held = all,
-                                    .written = saves ? all : (Span){0},
-                                    .memory = memory});
+    Entry entry = entry_of_weight(checkpointer, parameter, checkpointer->rank->blueprint->weights[parameter].name,
+                                  /* is_own_copy = */ true);
+    entry.memory = memory;
+    add_entry(checkpointer, entry);
 }
 
 void checkpoint_download_slices(const Checkpointer *checkpointer) {
@@ -96,23 +96,66 @@ static Error *cannot_write(const Checkpointer *checkpointer) {
                          checkpointer->folder, strerror(errno));
 }
 
+static const char *tensors_path(const Checkpointer *checkpointer, Arena *arena) {
+    return path_join(arena, checkpoint_path(arena, checkpointer->folder, checkpointer->saved_step, false),
+                     CHECKPOINT_TENSORS);
+}
+
+static Error *open_tensors(Checkpointer *checkpointer, const char *path) {
+    if (checkpointer->descriptor < 0) checkpointer->descriptor = open(path, O_WRONLY | O_CLOEXEC);
+    return checkpointer->descriptor < 0 ? cannot_write(checkpointer) : NULL;
+}
+
+static Error *write_at(Checkpointer *checkpointer, const char *path, int64_t offset, const void *data, int64_t bytes) {
+    checkpointer->checksum += checkpoint_checksum(data, bytes, offset);
+    if (lseek(checkpointer->descriptor, offset, SEEK_SET) < 0) return cannot_write(checkpointer);
+    return descriptor_write(checkpointer->descriptor, path, data, bytes);
+}
+
+typedef struct CutWriting {
+    Checkpointer *checkpointer;
+    const char *path;
+    const Entry *entry;
+    float *chunk;
+} CutWriting;
+
+// After an error the rank goes on dealing, since the others wait for its pieces.
+static void write_chunk(void *context, Span span) {
+    const CutWriting *writing = context;
+    Checkpointer *checkpointer = writing->checkpointer;
+    if (!checkpointer->error_so_far) checkpointer->error_so_far = open_tensors(checkpointer, writing->path);
+    if (!checkpointer->error_so_far)
+        checkpointer->error_so_far =
+            write_at(checkpointer, writing->path, writing->entry->offset + float_bytes(span.first), writing->chunk,
+                     float_bytes(span.count));
+    liveness_poll();
+}
+
+// Collective.
+static void write_cut_entries(Checkpointer *checkpointer) {
+    Arena arena = {0};
+    CutWriting writing = {checkpointer, tensors_path(checkpointer, &arena)};
+    for (int i = 0; i < checkpointer->entries.count; i++) {
+        const Entry *entry = writing.entry = &checkpointer->entries.items[i];
+        if (!entry->is_cut) continue;
+        if (!writing.chunk) writing.chunk = ARENA_NEW(&arena, float, PIECES_CHUNK);
+        pieces_deal(checkpointer->pieces, entry->parameter, device_at(entry->memory.device, -entry->held.first),
+                    writing.chunk, write_chunk, &writing);
+    }
+    arena_free(&arena);
+}
+
 static Error *write_slices(void *context) {
     Checkpointer *checkpointer = context;
     Arena arena = {0};
-    const char *path = path_join(&arena, checkpoint_path(&arena, checkpointer->folder, checkpointer->saved_step, false),
-                                 CHECKPOINT_TENSORS);
-    checkpointer->descriptor = open(path, O_WRONLY | O_CLOEXEC);
-    checkpointer->checksum = 0;
-    Error *error = checkpointer->descriptor < 0 ? cannot_write(checkpointer) : NULL;
+    const char *path = tensors_path(checkpointer, &arena);
+    Error *error = checkpointer->error_so_far ? checkpointer->error_so_far : open_tensors(checkpointer, path);
+    checkpointer->error_so_far = NULL;
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
-        if (!entry->written.count) continue;
-        const char *data = entry_written_memory(entry).host;
-        int64_t offset = entry->offset + entry->written.first;
-        checkpointer->checksum += checkpoint_checksum(data, entry->written.count, offset);
-        error = lseek(checkpointer->descriptor, offset, SEEK_SET) < 0
-                    ? cannot_write(checkpointer)
-                    : descriptor_write(checkpointer->descriptor, path, data, entry->written.count);
+        if (entry->written.count && !entry->is_cut)
+            error = write_at(checkpointer, path, entry->offset + entry->written.first, entry_written_memory(entry).host,
+                             entry->written.count);
     }
     // A resumed run goes on from the anchors' files, so they must have reached the disk too.
     if (!error && rank_leads(checkpointer->rank)) error = anchors_sync_files(checkpointer->anchors);
@@ -141,6 +184,8 @@ Error *checkpointer_open(Checkpointer *checkpointer, const WeightStore *store, c
     Rank *rank = store->rank;
     const Blueprint *blueprint = rank->blueprint;
     *checkpointer = (Checkpointer){.rank = rank,
+                                   .pieces = store->pieces,
+                                   .teams = store->teams,
                                    .anchors = anchors,
                                    .write = {write_slices, checkpointer},
                                    .sync = {sync_slices, checkpointer},
@@ -211,6 +256,9 @@ void checkpoint_start(Checkpointer *checkpointer) {
     checkpointer->under_way = true;
     checkpointer->saved_writes = rank->facts.weights_written;
     checkpointer->has_failed = false;
+    checkpointer->descriptor = -1;
+    checkpointer->checksum = 0;
+    write_cut_entries(checkpointer);
     background_post(checkpointer->thread, &checkpointer->write, true);
     background_post(checkpointer->thread, &checkpointer->sync, true);
 }

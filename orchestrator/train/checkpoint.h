@@ -2,7 +2,8 @@
 //
 // Each rank writes its own slices from a thread of its own, straight from the host side of their memory. That does not
 // change before the next update, so training waits only if writing takes longer than a step's gradient, and the CPU
-// needs no copy.
+// needs no copy. A weight that is cut among shards lies in the file in narrow stripes, which hosts must not write side
+// by side. It is dealt anew and written before training goes on, and only the sync to disk is left to the thread.
 #pragma once
 
 #include <jansson.h>
@@ -10,12 +11,14 @@
 #include "orchestrator/train/anchors.h"
 #include "orchestrator/train/optimizer.h"
 
-// A tensor of the checkpoint, and this rank's part in it. Spans count bytes.
+// A tensor of the checkpoint, and this rank's part in it. Spans count bytes, of this shard's part if it is cut.
 typedef struct Entry {
     const char *name;
     DType dtype;
     Shape shape;
     int64_t offset;
+    bool is_cut;
+    int parameter; // of the weight whose cut it has
     Span held;     // what this rank needs of it on resuming
     Span written;  // what this rank saves
     Mirror memory; // where the first byte of `held` lies; an anchor's sums have only a host side
@@ -27,6 +30,8 @@ static inline Mirror entry_written_memory(const Entry *entry) {
 
 typedef struct Checkpointer {
     Rank *rank;
+    const Pieces *pieces;
+    const Team *teams;
     Anchors *anchors;
     Background *thread;
     LIST(Entry) entries;
@@ -46,6 +51,7 @@ typedef struct Checkpointer {
     Task write, sync, commit;
     int descriptor;
     uint64_t checksum;
+    Error *error_so_far; // of writing the cut weights, for the thread to take over
     int64_t committing_step;
     json_t *manifest;
 } Checkpointer;

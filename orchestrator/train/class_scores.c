@@ -35,11 +35,13 @@ void class_scores_close(ClassScores *scores) {
     free(scores->ranked);
 }
 
-// NULL if another stage has them.
+// NULL if another stage has them. Every shard has the same, and the first counts them.
 static const Item *items_of(const ClassScores *scores, MicroBatch micro, const char *results, ScoreKind kind) {
     const Result *result = compiled_result(&micro.variant->compiled, RESULT_SCORE, score_index(scores->term, kind));
-    return result && result->stage == scores->rank->facts.stage ? (const Item *)(const void *)(results + result->offset)
-                                                                : NULL;
+    const RankFacts *facts = &scores->rank->facts;
+    return result && result->stage == facts->stage && facts->shard == 0
+               ? (const Item *)(const void *)(results + result->offset)
+               : NULL;
 }
 
 // False also for what a bad sample may leave; the evaluation then fails by itself.

@@ -34,11 +34,22 @@ static void collect_floats(const Rank *rank, int from, DevicePointer source, flo
     free(staged);
 }
 
+// In chunks, so that no rank stages much.
+static void collect_pieces(const Pieces *pieces, int parameter, DevicePointer array, Span span, float *values) {
+    for (int64_t done = 0; done < span.count; done += PIECES_CHUNK)
+        pieces_gather(pieces, parameter, array, 0, (Span){span.first + done, min64(PIECES_CHUNK, span.count - done)},
+                      rank_leads(pieces->rank) ? values + done : NULL);
+}
+
 Error *collect_weight(const WeightStore *store, int parameter, int copy, Span span, float *values) {
     const Rank *rank = store->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
     if (weight->home < 0)
         return rank_leads(rank) ? tensor_ref_read(&weight->start, span.first, span.count, DTYPE_F32, values) : NULL;
+    if (weight_is_divided(weight)) {
+        collect_pieces(store->pieces, parameter, weight_store_values(store, parameter).device, span, values);
+        return NULL;
+    }
     int from = rank_of(rank->layout, first_replica_of(rank->plan->sets[weight->set].grouping, copy), weight->home);
     DevicePointer source = device_at(weight_store_values(store, parameter).device, float_bytes(span.first));
     collect_floats(rank, from, source, values, span.count);
@@ -55,10 +66,14 @@ Error *collect_copies(const WeightStore *store, int parameter, float *values) {
     return error;
 }
 
-void collect_gradient(const GradientStack *gradients, int parameter, float *values) {
+void collect_gradient(const GradientStack *gradients, const Pieces *pieces, int parameter, float *values) {
     const Rank *rank = gradients->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
     DevicePointer gradient = gradient_stack_place(gradients, parameter, GRADIENT_DENSE).device;
+    if (weight_is_divided(weight)) {
+        collect_pieces(pieces, parameter, gradient, (Span){.count = weight->count}, values);
+        return;
+    }
     for (int replica = 0; replica < rank->layout.replicas; replica++) {
         int from = rank_of(rank->layout, replica, weight->home);
         Span own = from == rank->facts.rank ? owned_slice(rank, gradients->teams, parameter) : (Span){0}, slice = own;

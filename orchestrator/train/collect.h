@@ -10,6 +10,6 @@ Error *collect_weight(const WeightStore *store, int parameter, int copy, Span sp
 // All of every copy.
 Error *collect_copies(const WeightStore *store, int parameter, float *values);
 // The whole step's gradient, for every copy, once it is summed and before it is applied.
-void collect_gradient(const GradientStack *gradients, int parameter, float *values);
+void collect_gradient(const GradientStack *gradients, const Pieces *pieces, int parameter, float *values);
 // Bytes from one rank to another, or to itself. Other ranks do nothing.
 void move_bytes(const Rank *rank, int from, int to, const void *source, void *target, int64_t bytes);

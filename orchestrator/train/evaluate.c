@@ -23,10 +23,20 @@ Batch begin_pass(Trainer *trainer) {
     return batch;
 }
 
-const char *run_forward(Trainer *trainer, MicroBatch micro) {
+// Other replicas may still need this one's slices of the weights, for a last round in which it has no micro-batch.
+void end_pass(Trainer *trainer, const Batch *batch) {
+    const Rank *rank = &trainer->rank;
+    int64_t last_round = batch->micro_batches / rank->layout.replicas;
+    if (rank->facts.replica >= batch->micro_batches % rank->layout.replicas)
+        sliced_weights_offer(&trainer->pipeline.sliced,
+                             &(Turn){.phase = PHASE_FORWARD, .batch = batch, .round = last_round, .is_idle = true});
+    pipeline_flush(&trainer->pipeline);
+}
+
+const char *run_forward(Trainer *trainer, const Batch *batch, int64_t index) {
     Loader *loader = &trainer->loaders[SPLIT_EVAL];
-    share_upload_forward_settings(&trainer->share, micro);
-    Turn turn = share_forward_turn(&trainer->share, micro);
+    share_upload_forward_settings(&trainer->share, blueprint_micro_batch(&trainer->blueprint, batch, index));
+    Turn turn = share_forward_turn(&trainer->share, batch, index);
     turn.samples = loader_upload(loader);
     pipeline_run(&trainer->pipeline, &turn);
     loader_release(loader);
@@ -138,11 +148,11 @@ Error *trainer_evaluate(Trainer *trainer, Scores *scores) {
     for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->layout.replicas) {
         MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
         tally_items(trainer, micro, &tallies[m * terms]);
-        const char *results = run_forward(trainer, micro);
+        const char *results = run_forward(trainer, &batch, m);
         tally_results(rank, micro, results, &tallies[m * terms]);
         class_scores_add(&classes, micro, results);
     }
-    pipeline_flush(&trainer->pipeline);
+    end_pass(trainer, &batch);
     group_merge(rank->world, tallies, batch.micro_batches * terms * (int64_t)sizeof *tallies);
     *scores = total_scores(rank, &batch, tallies, &classes);
     class_scores_close(&classes);

@@ -20,8 +20,7 @@ typedef struct FeedTransfer {
 } FeedTransfer;
 
 static int64_t most_rows(const Blueprint *blueprint, Split split, int replica) {
-    MicroBatchRange range = micro_batches_of(blueprint, split, replica);
-    return divide_up(max64(range.end - range.first, 0), range.stride) * blueprint->job->batch.micro;
+    return micro_batches_of(blueprint, split, replica).count * blueprint->job->batch.micro;
 }
 
 static Error *reserve(FeedTransfer *transfer, Split split) {
@@ -82,10 +81,10 @@ void feed_transfers_close(FeedTransfers *transfers) {
 // Lists the rows of the batch that a replica computes on, in an order that both ends of a message follow.
 static int64_t list_wanted(FeedTransfer *transfer, const Batch *batch, int replica) {
     const Blueprint *blueprint = transfer->rank->blueprint;
-    MicroBatchRange range = micro_batches_of(blueprint, batch->split, replica);
+    MicroBatches range = micro_batches_of(blueprint, batch->split, replica);
     int64_t *rows = transfer->wanted.data, count = 0;
-    for (int64_t m = range.first; m < min64(range.end, batch->micro_batches); m += range.stride) {
-        MicroBatch micro = blueprint_micro_batch(blueprint, batch, m);
+    for (int64_t i = 0; i < micro_batches_within(range, batch->micro_batches); i++) {
+        MicroBatch micro = blueprint_micro_batch(blueprint, batch, nth_micro_batch(range, i));
         for (int64_t position = micro.first; position < micro.first + micro.samples; position++)
             rows[count++] =
                 dataset_row(transfer->dataset, transfer->stream, blueprint_sample_at(blueprint, batch, position));
@@ -136,9 +135,9 @@ static void start_sending(FeedTransfer *transfer) {
         int64_t first = transfer->given[replica], count = transfer->given[replica + 1] - first;
         if (!count) continue;
         for (int stage = 0; stage < rank->layout.stages; stage++)
-            if (transfer->is_read[stage])
+            for (int shard = 0; shard < rank->layout.shards && transfer->is_read[stage]; shard++)
                 transfer->requests[transfer->request_count++] =
-                    message_start_send(rank->world, rank_of(rank->layout, replica, stage), TAG_SAMPLES,
+                    message_start_send(rank->world, rank_of(rank->layout, replica, stage) + shard, TAG_SAMPLES,
                                        (char *)transfer->outgoing.data + first * bytes, count * bytes);
     }
 }

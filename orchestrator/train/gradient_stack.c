@@ -6,11 +6,16 @@ static Mirror element_at(const GradientStack *stack, int buffer, int64_t element
     return mirror_at(stack->buffers, gradient_stack_buffer_offset(stack, buffer) + float_bytes(element));
 }
 
-Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientKind kind) {
+// The elements of a buffer that hold what this rank has of a gradient.
+static Span held_gradient(const GradientStack *stack, int parameter, GradientKind kind) {
     const StagePlan *plan = stack->rank->plan;
-    int64_t offset = plan->places[parameter].gradient_offsets[kind];
-    if (offset < 0) return (Mirror){0};
-    return element_at(stack, 0, plan->sets[plan->blueprint->weights[parameter].set].first + offset);
+    int64_t set_start = plan->sets[plan->blueprint->weights[parameter].set].first;
+    return (Span){set_start + plan->places[parameter].gradient_offsets[kind], held_slice(stack->rank, parameter).count};
+}
+
+Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientKind kind) {
+    if (stack->rank->plan->places[parameter].gradient_offsets[kind] < 0) return (Mirror){0};
+    return element_at(stack, 0, held_gradient(stack, parameter, kind).first - held_slice(stack->rank, parameter).first);
 }
 
 static void add_on_host(void *context, float *sum, const float *a, const float *b, int64_t count) {
@@ -28,7 +33,7 @@ static Error *open_set(GradientStack *stack, int index) {
     LaneTree tree = index == ORDINARY_SET ? rank->blueprint->tree : (LaneTree){.micro_batches = size, .lanes = size};
     set->subtrees = finished_subtrees(tree, group_rank(team->replicas), size);
     set->parcels = ARENA_NEW(&rank->arena, ParcelProgress, team->plan->parcels.count);
-    if (!team->plan->elements) return NULL;
+    if (!team->plan->elements || rank->blueprint->slices_weights) return NULL;
     set->leaves_early = index == ORDINARY_SET && !team_is_alone(team);
 
     int64_t *first_lanes = ARENA_NEW(&rank->arena, int64_t, size + 1);
@@ -48,7 +53,7 @@ static Error *open_set(GradientStack *stack, int index) {
 
 static Error *reserve_buffers(GradientStack *stack) {
     Rank *rank = stack->rank;
-    int buffers = lane_buffers(rank->blueprint->tree, rank->facts.replica, rank->layout.replicas);
+    int buffers = plan_gradient_buffers(rank->blueprint, rank->facts.replica);
     int64_t bytes = gradient_stack_buffer_offset(stack, buffers);
     TRY(shared_open(&stack->shared, rank->local, bytes));
     TRY(mirror_around(rank->device, stack->shared.parts[group_rank(rank->local)].data, bytes, &stack->buffers));
@@ -93,6 +98,21 @@ void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation) {
     collapse(stack, accumulation.target, top, all);
 }
 
+void gradient_stack_add_slice(GradientStack *stack, int parameter, GradientKind kind, Mirror term,
+                              Accumulation accumulation) {
+    Device *device = stack->rank->device;
+    Span span = held_gradient(stack, parameter, kind);
+    if (accumulation.count == 0) {
+        device_upload(device, element_at(stack, accumulation.target, span.first).device, term.host,
+                      float_bytes(span.count));
+        return;
+    }
+    int top = accumulation.target + accumulation.count - 1;
+    mirror_upload(device, term, float_bytes(span.count));
+    device_add(device, element_at(stack, top, span.first).device, term.device, span.count);
+    collapse(stack, accumulation.target, top, span);
+}
+
 static void download_parcel(GradientStack *stack, int set, int parcel) {
     const SetPlan *plan = stack->teams[set].plan;
     Span span = plan->parcels.items[parcel].span;
@@ -110,7 +130,7 @@ void gradient_stack_gradient_done(GradientStack *stack, int parameter, GradientK
     if (!stack->sets[weight->set].leaves_early) return;
     int parcel = plan->places[parameter].gradient_parcels[kind];
     ParcelProgress *progress = &stack->sets[weight->set].parcels[parcel];
-    progress->done_elements += weight_blocks(weight) * NORM_BLOCK;
+    progress->done_elements += round_up(plan->places[parameter].count, NORM_BLOCK);
     if (progress->done_elements < plan->sets[weight->set].parcels.items[parcel].span.count) return;
     download_parcel(stack, weight->set, parcel);
     gradient_stack_poll(stack);
@@ -136,7 +156,7 @@ static void reduce_scatter_set(GradientStack *stack, int index) {
     const Team *team = &stack->teams[index];
     const SetPlan *plan = team->plan;
     GradientSet *set = &stack->sets[index];
-    if (!plan->elements) return;
+    if (!set->exchange) return;
     if (index != ORDINARY_SET) // a grouped set sends one sum: see open_set
         collapse(stack, set->subtrees - 1, stack->subtrees - 1, (Span){.first = plan->first, .count = plan->elements});
     if (team_is_alone(team)) return;

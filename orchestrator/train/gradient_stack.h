@@ -41,7 +41,8 @@ typedef struct GradientStack {
 Error *gradient_stack_open(GradientStack *stack, Rank *rank, const Team *teams);
 void gradient_stack_close(GradientStack *stack);
 
-// A gradient's place in buffer 0. It points nowhere if this stage does not sum that gradient.
+// A gradient's place in buffer 0, as weight_store_values gives a weight's. It points nowhere if this stage does not sum
+// that gradient.
 Mirror gradient_stack_place(const GradientStack *stack, int parameter, GradientKind kind);
 // From a place in buffer 0 to the same place in another buffer.
 static inline int64_t gradient_stack_buffer_offset(const GradientStack *stack, int buffer) {
@@ -50,6 +51,9 @@ static inline int64_t gradient_stack_buffer_offset(const GradientStack *stack, i
 
 // A micro-batch that a short step lacks still has its place in the tree, as zeros.
 void gradient_stack_add_zeros(GradientStack *stack, Accumulation accumulation);
+// With sliced weights: adds this replica's slice of a micro-batch's gradient, which is on the host side of `term`.
+void gradient_stack_add_slice(GradientStack *stack, int parameter, GradientKind kind, Mirror term,
+                              Accumulation accumulation);
 
 // The replica's last micro-batch has added this gradient. If that completes a parcel, the parcel starts on its way
 // while the backward pass goes on.

@@ -4,13 +4,11 @@
 
 #include "base/folder.h"
 
-MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int replica) {
-    if (split == SPLIT_EVAL)
-        return (MicroBatchRange){.first = replica,
-                                 .end = blueprint_batch(blueprint, split, 1).micro_batches,
-                                 .stride = blueprint->layout.replicas};
-    Span share = replica_share(blueprint, replica);
-    return (MicroBatchRange){.first = share.first, .end = share.first + share.count, .stride = 1};
+MicroBatches micro_batches_of(const Blueprint *blueprint, Split split, int replica) {
+    if (split == SPLIT_TRAIN) return replica_share(blueprint, replica);
+    MicroBatches own = {.first = replica, .count = INT64_MAX, .stride = blueprint->layout.replicas};
+    own.count = micro_batches_within(own, blueprint_batch(blueprint, split, 1).micro_batches);
+    return own;
 }
 
 // Sets the loader's samples, repeating the last to fill a model of fixed batch size.
@@ -87,10 +85,10 @@ static Error *count_micro_batch(const Load *load, int64_t index, double *counts)
 // Counts the items of the step's other micro-batches, using this load's buffer before it is filled.
 static Error *count_ahead(const Load *load) {
     const Rank *rank = load->loader->rank;
-    int64_t end = min64(load->loader->range.end, load->batch.micro_batches);
-    for (int64_t later = load->index + 1; later < end; later++) {
+    const MicroBatches range = load->loader->range;
+    for (int64_t later = 1; later < micro_batches_within(range, load->batch.micro_batches); later++) {
         Error *error =
-            count_micro_batch(load, later, &load->counts[(later - load->index) * rank->blueprint->terms.count]);
+            count_micro_batch(load, nth_micro_batch(range, later), &load->counts[later * rank->blueprint->terms.count]);
         TRY(only_failure(error)); // a bad sample is reported by its own micro-batch's load
     }
     return NULL;
@@ -121,7 +119,8 @@ static bool find_next(Loader *loader, Batch *batch) {
     if (loader->range.first >= most_in_a_batch) return false; // with so few samples, this replica never gets any
     while (loader->next_step <= loader->last_step) {
         *batch = blueprint_batch(blueprint, loader->split, loader->next_step);
-        if (loader->next_index < min64(loader->range.end, batch->micro_batches)) return true;
+        if (loader->next_index < min64(nth_micro_batch(loader->range, loader->range.count), batch->micro_batches))
+            return true;
         loader->next_step++;
         loader->next_index = loader->range.first;
     }
@@ -152,7 +151,7 @@ Error *loader_open(Loader *loader, Rank *rank, Split split) {
     dataset_set_threads(rank->blueprint->data[split], rank->facts.threads);
     loader->loads = ARENA_NEW(&rank->arena, Load, loader->depth);
     loader->samples = ARENA_NEW(&rank->arena, int64_t, rank->job->batch.micro);
-    int64_t counted = split == SPLIT_TRAIN && counts_any_term(rank) ? loader->range.end - loader->range.first : 1;
+    int64_t counted = split == SPLIT_TRAIN && counts_any_term(rank) ? loader->range.count : 1;
     loader->order = batch_order_make(rank->blueprint, &rank->arena);
     Mirror ring;
     TRY(mirror_reserve(rank->device, loader->depth * rank->plan->stream_bytes, &ring));

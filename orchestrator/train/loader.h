@@ -5,12 +5,8 @@
 #include "orchestrator/train/rank.h"
 
 // Which micro-batches of a batch a replica computes: first, first + stride, ... before `end`.
-typedef struct MicroBatchRange {
-    int64_t first, end, stride;
-} MicroBatchRange;
-
-// A replica trains on consecutive micro-batches of each step. In evaluating, micro-batch m goes to replica m mod R.
-MicroBatchRange micro_batches_of(const Blueprint *blueprint, Split split, int replica);
+// In training, the replica's share. In evaluating, micro-batch m goes to replica m mod R.
+MicroBatches micro_batches_of(const Blueprint *blueprint, Split split, int replica);
 
 // One buffer of the ring, and the micro-batch that it holds.
 typedef struct Load {
@@ -29,7 +25,7 @@ typedef struct Load {
 typedef struct Loader {
     Rank *rank;
     Split split;
-    MicroBatchRange range;
+    MicroBatches range;
     int64_t next_step, next_index, last_step;
     Load *loads;
     int depth;

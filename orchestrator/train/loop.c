@@ -18,6 +18,17 @@
 
 #include "orchestrator/train/parts.h"
 
+// A short step has zeros in their places. With sliced weights, every replica sums all the micro-batches.
+static void add_missing_micro_batches(Trainer *trainer, const Batch *batch) {
+    const Share *share = &trainer->share;
+    if (trainer->blueprint.slices_weights)
+        for (int64_t missing = batch->micro_batches; missing < trainer->blueprint.tree.micro_batches; missing++)
+            gradient_stack_add_zeros(&trainer->gradients, trainer->pipeline.sliced.accumulations[missing]);
+    else
+        for (int missing = share_count(share, batch); missing < share->micro_batches.count; missing++)
+            gradient_stack_add_zeros(&trainer->gradients, share->accumulations[missing]);
+}
+
 // This stage's part in this replica's micro-batches. With one stage the timetable is just: forward 0, backward 0,
 // forward 1, backward 1, and so on.
 static void run_micro_batches(Trainer *trainer, const Batch *batch) {
@@ -31,7 +42,7 @@ static void run_micro_batches(Trainer *trainer, const Batch *batch) {
     pipeline_expect(pipeline, TOWARD_INPUT, micro_batches);
     for (int i = 0; i < timetable->turns.count; i++) {
         Turn turn = share_turn(share, batch, timetable->turns.items[i]);
-        if (turn.phase == PHASE_FORWARD) {
+        if (turn.phase == PHASE_FORWARD && !turn.is_idle) {
             turn.samples = loader_upload(loader);
             statistics_mark_absent(&trainer->statistics, &turn);
             pipeline_run(pipeline, &turn);
@@ -43,8 +54,7 @@ static void run_micro_batches(Trainer *trainer, const Batch *batch) {
     pipeline_flush(pipeline);
 
     rank_switch_activity(&trainer->rank, TIME_COMPUTE);
-    for (int missing = micro_batches; missing < share->micro_batches.count; missing++)
-        gradient_stack_add_zeros(&trainer->gradients, share->accumulations[missing]);
+    add_missing_micro_batches(trainer, batch);
     share_download_results(share, micro_batches);
 }
 

@@ -13,16 +13,17 @@ static int by_falling_work(const void *left, const void *right) {
 }
 
 // The largest matrix goes first, and each to the member that has the least work so far.
-static void deal_set(Muon *muon, int set) {
+static void deal_set(Muon *muon, int set, bool divided) {
     Rank *rank = muon->rank;
     const Blueprint *blueprint = rank->blueprint;
     LIST(const Weight *) weights = {0};
     for (const Weight *w = blueprint->weights; w < blueprint->weights + blueprint->weight_count; w++)
-        if (weight_is_trained(w) && w->home == rank->facts.stage && w->set == set && w->rule->kind == OPTIMIZER_MUON)
+        if (weight_is_trained(w) && w->home == rank->facts.stage && w->set == set && w->rule->kind == OPTIMIZER_MUON &&
+            weight_is_divided(w) == divided)
             LIST_PUSH(&rank->arena, weights, w);
     if (!weights.count) return;
     qsort(weights.items, (size_t)weights.count, sizeof *weights.items, by_falling_work);
-    int members = group_size(muon->gradients->teams[set].replicas);
+    int members = group_size(divided ? rank->stage : muon->gradients->teams[set].replicas);
     double *work = ARENA_NEW(&rank->arena, double, members);
     for (int i = 0; i < weights.count; i++) {
         int idlest = 0;
@@ -34,22 +35,54 @@ static void deal_set(Muon *muon, int set) {
     }
 }
 
+static const Weight *weight_of(const Muon *muon, const DealtMatrix *matrix) {
+    return &muon->rank->blueprint->weights[matrix->parameter];
+}
+
 static Group *team_of(const Muon *muon, const DealtMatrix *matrix) {
-    return muon->gradients->teams[muon->rank->blueprint->weights[matrix->parameter].set].replicas;
+    const Weight *weight = weight_of(muon, matrix);
+    return weight_is_divided(weight) ? muon->rank->stage : muon->gradients->teams[weight->set].replicas;
 }
 
 bool muon_is_own(const Muon *muon, const DealtMatrix *matrix) {
     return matrix->member == group_rank(team_of(muon, matrix));
 }
 
-void muon_open(Muon *muon, const GradientStack *gradients) {
-    *muon = (Muon){.rank = gradients->rank, .gradients = gradients};
-    for (int set = 0; set < muon->rank->plan->set_count; set++) deal_set(muon, set);
+Error *muon_open(Muon *muon, const GradientStack *gradients, const Pieces *pieces) {
+    *muon = (Muon){.rank = gradients->rank, .gradients = gradients, .pieces = pieces};
+    for (int set = 0; set < muon->rank->plan->set_count; set++) deal_set(muon, set, /* divided = */ false);
+    deal_set(muon, ORDINARY_SET, /* divided = */ true);
     int messages = 0;
-    for (int i = 0; i < muon->matrices.count; i++)
-        messages +=
-            muon_is_own(muon, &muon->matrices.items[i]) ? group_size(team_of(muon, &muon->matrices.items[i])) : 1;
+    int64_t floats = 0;
+    for (int i = 0; i < muon->matrices.count; i++) {
+        DealtMatrix *matrix = &muon->matrices.items[i];
+        bool is_own = muon_is_own(muon, matrix);
+        messages += is_own ? group_size(team_of(muon, matrix)) : 1;
+        matrix->offset = floats;
+        if (is_own && weight_is_divided(weight_of(muon, matrix))) floats += weight_of(muon, matrix)->count;
+    }
     muon->requests = ARENA_NEW(&muon->rank->arena, Request, messages);
+    return mirror_reserve(muon->rank->device, float_bytes(floats), &muon->whole);
+}
+
+static void move_divided_matrices(Muon *muon, bool gathers) {
+    Rank *rank = muon->rank;
+    for (int i = 0; i < muon->matrices.count; i++) {
+        const DealtMatrix *matrix = &muon->matrices.items[i];
+        const Weight *weight = weight_of(muon, matrix);
+        if (!weight_is_divided(weight)) continue;
+        DevicePointer own = gradient_stack_place(muon->gradients, matrix->parameter, GRADIENT_DENSE).device;
+        Mirror whole = mirror_at(muon->whole, float_bytes(matrix->offset));
+        int64_t bytes = muon_is_own(muon, matrix) ? float_bytes(weight->count) : 0;
+        int keeper = rank_of(rank->layout, 0, rank->facts.stage) + matrix->member;
+        if (gathers) {
+            pieces_gather(muon->pieces, matrix->parameter, own, keeper, (Span){.count = weight->count}, whole.host);
+            mirror_upload(rank->device, whole, bytes);
+        } else {
+            device_read(rank->device, whole.host, whole.device, bytes);
+            pieces_scatter(muon->pieces, matrix->parameter, own, keeper, whole.host);
+        }
+    }
 }
 
 // One slice of a matrix, on its way between this replica and a peer.
@@ -70,7 +103,7 @@ static void for_each_passage(Muon *muon, PassageStep *for_own, PassageStep *for_
         Group *team = team_of(muon, matrix);
         bool is_own = muon_is_own(muon, matrix);
         PassageStep *step = is_own ? for_own : for_others;
-        if (!step) continue;
+        if (!step || weight_is_divided(weight_of(muon, matrix))) continue;
         for (int member = 0; member < group_size(team); member++) {
             if (member == matrix->member || (!is_own && member != group_rank(team))) continue;
             Span slice = slice_updated_by(muon->rank, muon->gradients->teams, matrix->parameter, member);
@@ -107,6 +140,7 @@ void muon_gather(Muon *muon) {
     for_each_passage(muon, NULL, download);
     pass_messages(muon, start_receiving, start_sending);
     for_each_passage(muon, upload, NULL);
+    move_divided_matrices(muon, /* gathers = */ true);
 }
 
 void muon_scatter(Muon *muon) {
@@ -114,4 +148,5 @@ void muon_scatter(Muon *muon) {
     for_each_passage(muon, download, NULL);
     pass_messages(muon, start_sending, start_receiving);
     for_each_passage(muon, NULL, upload);
+    move_divided_matrices(muon, /* gathers = */ false);
 }

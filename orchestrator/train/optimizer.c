@@ -15,6 +15,7 @@ enum {
     SLOT_GATHERED_ROWS,
     SLOT_ROW_PLAN,
     SLOT_ROW_SUMS,
+    SLOT_WHOLE_MATRICES,
     SLOT_FIRST_WEIGHT, // then each weight's average, and the next weight
 };
 
@@ -65,8 +66,8 @@ static int64_t first_block_of(const Optimizer *optimizer, int parameter) {
 
 static Address gradient_at(const Rank *rank, int parameter, int64_t element) {
     int64_t set_start = rank->plan->sets[rank->blueprint->weights[parameter].set].first;
-    return float_at(SLOT_GRADIENTS,
-                    set_start + rank->plan->places[parameter].gradient_offsets[GRADIENT_DENSE] + element);
+    int64_t start = set_start + rank->plan->places[parameter].gradient_offsets[GRADIENT_DENSE];
+    return float_at(SLOT_GRADIENTS, start + element - held_slice(rank, parameter).first);
 }
 
 // The room for one value of a weight's state.
@@ -83,6 +84,7 @@ static void add_piece(Optimizer *optimizer, int parameter, Mirror state, int64_t
     const Weight *weight = &rank->blueprint->weights[parameter];
     Span updated = updated_slice(rank, optimizer->teams, parameter),
          owned = owned_slice(rank, optimizer->teams, parameter);
+    if (weight_is_cut(weight)) owned = (Span){.first = updated.first}; // measure_cut_weights sums its squares
     int64_t block = first_block_of(optimizer, parameter) + owned.first / NORM_BLOCK;
     UpdatePiece piece = {.name = weight->name,
                          .count = updated.count,
@@ -159,7 +161,9 @@ static int64_t add_matrices(Optimizer *optimizer) {
                           &(MuonMatrix){.name = weight->name,
                                         .rows = weight->shape.dims[0],
                                         .columns = weight->count / weight->shape.dims[0],
-                                        .values = gradient_at(optimizer->rank, dealt->parameter, 0),
+                                        .values = weight_is_divided(weight)
+                                                      ? float_at(SLOT_WHOLE_MATRICES, dealt->offset)
+                                                      : gradient_at(optimizer->rank, dealt->parameter, 0),
                                         .norm = scale_at(dealt->parameter, offsetof(DirectionScale, norm)),
                                         .scratch = {.slot = SLOT_SCRATCH}});
         scratch = max64(scratch, muon_scratch_of(weight));
@@ -207,13 +211,16 @@ Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const We
     int weight_count = rank->blueprint->weight_count;
     *optimizer = (Optimizer){.rank = rank,
                              .teams = weights->teams,
+                             .weights = weights,
+                             .gradients = gradients,
                              .states = ARENA_NEW(&rank->arena, WeightState, weight_count),
                              .settings = ARENA_NEW(&rank->arena, UpdateSettings, rule_count(rank->job)),
                              .average_share = (float)(1 - rank->job->optimizer.ema),
                              .direction_squares = ARENA_NEW(&rank->arena, double, 2 * rank->blueprint->norm_blocks),
                              .scales = ARENA_NEW(&rank->arena, DirectionScale, weight_count)};
     TRY(sparse_tables_open(&optimizer->tables, rank));
-    muon_open(&optimizer->muon, gradients);
+    TRY(muon_open(&optimizer->muon, gradients, weights->pieces));
+    TRY(cut_squares_open(&optimizer->cut_squares, weights->pieces));
     update_begin(&optimizer->programs, weight_slot(weight_count));
     Mirror state;
     TRY(add_pieces(optimizer, &state));
@@ -224,6 +231,7 @@ Error *optimizer_open(Optimizer *optimizer, const WeightStore *weights, const We
     optimizer->executor.listener = (Listener){.after_launch = after_launch, .context = rank};
     DevicePointer *slots = optimizer->executor.slots;
     slots[SLOT_GRADIENTS] = gradients->buffers.device;
+    slots[SLOT_WHOLE_MATRICES] = optimizer->muon.whole.device;
     slots[SLOT_STATE] = state.device;
     slots[SLOT_GATHERED_ROWS] = optimizer->tables.gathered.device;
     slots[SLOT_ROW_PLAN] = optimizer->tables.plan.device;
@@ -245,10 +253,32 @@ static void run(Optimizer *optimizer, const Program *program) {
     rank_switch_activity(optimizer->rank, before);
 }
 
+typedef enum MeasuredKind { MEASURE_GRADIENTS, MEASURE_DIRECTIONS } MeasuredKind;
+
+// Collective over the stage. The programs have measured all the other weights. A direction lies where its gradient did.
+static void measure_cut_weights(Optimizer *optimizer, MeasuredKind what, double *squares) {
+    const Blueprint *blueprint = optimizer->rank->blueprint;
+    for (int i = 0; i < blueprint->weight_count; i++) {
+        const Weight *weight = &blueprint->weights[i];
+        if (!weight_is_cut(weight) || !updates(optimizer->rank, i)) continue;
+        DevicePointer gradient = gradient_stack_place(optimizer->gradients, i, GRADIENT_DENSE).device;
+        double *own = squares + weight->first_block;
+        if (what == MEASURE_GRADIENTS) {
+            cut_squares_find(&optimizer->cut_squares, i, gradient, own);
+            continue;
+        }
+        if (weight->rule->kind == OPTIMIZER_LAMB)
+            cut_squares_find(&optimizer->cut_squares, i, weight_store_values(optimizer->weights, i).device, own);
+        if (optimizer_finds_direction(weight->rule->kind))
+            cut_squares_find(&optimizer->cut_squares, i, gradient, own + blueprint->norm_blocks);
+    }
+}
+
 void optimizer_sum_squares(Optimizer *optimizer, double *squares) {
     run(optimizer, &optimizer->programs.sum_squares);
     device_download(optimizer->rank->device, squares, optimizer->executor.slots[SLOT_SQUARES],
                     squares_bytes(optimizer->rank));
+    measure_cut_weights(optimizer, MEASURE_GRADIENTS, squares);
 }
 
 static double total(const double *squares, int64_t first, int64_t count) {
@@ -285,8 +315,9 @@ static void follow_directions(Optimizer *optimizer, SchedulePoint point) {
     Rank *rank = optimizer->rank;
     const DevicePointer *slots = optimizer->executor.slots;
     device_read(rank->device, optimizer->direction_squares, slots[SLOT_DIRECTION_SQUARES], 2 * squares_bytes(rank));
+    measure_cut_weights(optimizer, MEASURE_DIRECTIONS, optimizer->direction_squares);
     rank_switch_activity(rank, TIME_COMMUNICATION);
-    group_merge(rank->replicas, optimizer->direction_squares, 2 * squares_bytes(rank));
+    group_merge(rank->stage, optimizer->direction_squares, 2 * squares_bytes(rank));
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         const UpdateRule *rule = rank->blueprint->weights[i].rule;
         if (updates(rank, i) && optimizer_finds_direction(rule->kind))

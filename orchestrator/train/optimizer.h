@@ -3,6 +3,7 @@
 
 #include "compiler/update.h"
 #include "orchestrator/job/schedule.h"
+#include "orchestrator/train/cut_squares.h"
 #include "orchestrator/train/muon.h"
 #include "orchestrator/train/sparse_tables.h"
 #include "orchestrator/train/weight_store.h"
@@ -18,6 +19,9 @@ typedef struct WeightState {
 typedef struct Optimizer {
     Rank *rank;
     const Team *teams;
+    const WeightStore *weights;
+    const GradientStack *gradients;
+    CutSquares cut_squares;
     UpdatePrograms programs;
     Executor executor;
     Muon muon;

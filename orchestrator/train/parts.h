@@ -16,6 +16,7 @@ struct Trainer {
     StagePlan plan;
     Rank rank;
     Team *teams; // by set of weights
+    Pieces pieces;
     WeightStore weights;
     Share share;
     Pipeline pipeline;
@@ -46,10 +47,11 @@ static inline bool trainer_averages(const Trainer *trainer) {
 // Collective: the weights, or their averages once every replica has all of them.
 WeightStore *evaluated_weights(Trainer *trainer);
 
-// A forward pass over the eval split: begin it, run this replica's micro-batches in order, and flush the pipeline.
+// A forward pass over the eval split: begin it, run this replica's micro-batches in order, and end it.
 Batch begin_pass(Trainer *trainer);
+void end_pass(Trainer *trainer, const Batch *batch);
 // Returns the micro-batch's results, on the host, where they stay until the next call.
-const char *run_forward(Trainer *trainer, MicroBatch micro);
+const char *run_forward(Trainer *trainer, const Batch *batch, int64_t index);
 
 // Releases what the readout held. `rows` is as in Readout.
 Error *readout_reserve(Readout *readout, DType dtype, int64_t rows, Shape row);

@@ -10,6 +10,8 @@ static void poll_transfers(Pipeline *pipeline) {
     rank_switch_activity(rank, TIME_COMMUNICATION);
     liveness_poll();
     if (pipeline->gradients) gradient_stack_poll(pipeline->gradients);
+    shard_link_poll(&pipeline->shards);
+    sliced_weights_poll(&pipeline->sliced);
     for (Direction d = 0; d < DIRECTION_COUNT; d++) {
         channel_poll(&pipeline->inbox[d].channel);
         channel_poll(&pipeline->outbox[d].channel);
@@ -33,10 +35,35 @@ static void on_gradient_done(Pipeline *pipeline, int slot) {
     rank_switch_activity(rank, TIME_COMPUTE);
 }
 
-static void on_event(void *context, HostEvent event, Address operand) {
-    switch (event) {
-    case EVENT_GRADIENT_DONE: on_gradient_done(context, (int)operand.slot); break;
+// An event's operand lies in the frames, or else is a gradient that its kernel wrote straight into the stack.
+static Mirror mirror_of(const Pipeline *pipeline, Address address) {
+    DevicePointer pointer =
+        device_at(pipeline->executors[pipeline->turn->variant->index].slots[address.slot], address.offset);
+    Mirror memory = pointer.buffer == pipeline->frames.device.buffer ? pipeline->frames : pipeline->gradients->buffers;
+    return mirror_at(memory, pointer.offset - memory.device.offset);
+}
+
+static void on_transfer(Pipeline *pipeline, const Event *event, const Address *operands) {
+    bool is_between_shards = event->kind == EVENT_SEND || event->kind == EVENT_RECEIVE || event->kind == EVENT_SENT;
+    if (is_between_shards && pipeline->turn->is_idle) return; // as the other shards are
+    rank_switch_activity(pipeline->rank, TIME_COMMUNICATION);
+    Mirror mirrors[MOST_EVENT_OPERANDS] = {mirror_of(pipeline, operands[0])};
+    if (event->kind == EVENT_SCATTER_GRADIENT || event->kind == EVENT_GRADIENT_SCATTERED)
+        mirrors[1] = mirror_of(pipeline, operands[1]);
+    switch (event->kind) {
+    case EVENT_SEND: shard_link_send(&pipeline->shards, event, mirrors[0]); break;
+    case EVENT_RECEIVE: shard_link_receive(&pipeline->shards, event, mirrors[0]); break;
+    case EVENT_SENT: shard_link_finish(&pipeline->shards); break;
+    default: sliced_weights_handle(&pipeline->sliced, pipeline->turn, event, mirrors);
     }
+    rank_switch_activity(pipeline->rank, TIME_COMPUTE);
+}
+
+static void on_event(void *context, const Event *event, const Address *operands) {
+    if (event->kind == EVENT_GRADIENT_DONE)
+        on_gradient_done(context, (int)operands[0].slot);
+    else
+        on_transfer(context, event, operands);
 }
 
 // Binds the slots that are the same in every turn.
@@ -45,7 +72,7 @@ static Error *open_executor(Pipeline *pipeline, const WeightStore *weights, cons
     Executor *executor = &pipeline->executors[variant->index];
     TRY(executor_open(executor, rank->device, &plan_programs(rank->plan, variant)->executable));
     executor->listener = (Listener){.after_launch = after_launch, .on_event = on_event, .context = pipeline};
-    executor->slots[SLOT_SCRATCH] = device_at(pipeline->frames, rank->plan->frames * rank->plan->frame_bytes);
+    executor->slots[SLOT_SCRATCH] = device_at(pipeline->frames.device, rank->plan->frames * rank->plan->frame_bytes);
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         if (variant->mode != MODE_TRAIN) {
             executor->slots[variable_slot(i)] = weight_store_for_evaluation(weights, i);
@@ -71,8 +98,13 @@ Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, const Weigh
     const Blueprint *blueprint = rank->blueprint;
     *pipeline = (Pipeline){.rank = rank,
                            .gradients = gradients,
+                           .shards = {rank},
                            .executors = ARENA_NEW(&rank->arena, Executor, blueprint->variants.count)};
-    TRY(device_reserve(rank->device, plan->arena_bytes, &pipeline->frames));
+    TRY(sliced_weights_open(&pipeline->sliced, weights, evaluated, gradients));
+    if (rank->layout.shards > 1 || blueprint->slices_weights)
+        TRY(mirror_reserve(rank->device, plan->arena_bytes, &pipeline->frames));
+    else
+        TRY(device_reserve(rank->device, plan->arena_bytes, &pipeline->frames.device));
     for (Direction d = 0; d < DIRECTION_COUNT; d++) {
         int onward = d == TOWARD_LOSS ? 1 : -1;
         Tag tag = d == TOWARD_LOSS ? TAG_ACTIVATIONS : TAG_GRADIENTS;
@@ -98,6 +130,7 @@ void pipeline_expect(Pipeline *pipeline, Direction direction, int64_t micro_batc
 void pipeline_flush(Pipeline *pipeline) {
     rank_switch_activity(pipeline->rank, TIME_IDLE);
     for (Direction d = 0; d < DIRECTION_COUNT; d++) channel_flush(&pipeline->outbox[d].channel);
+    sliced_weights_flush(&pipeline->sliced);
 }
 
 // Where a gradient has nothing to be added to, its kernel writes it straight into the stack.
@@ -116,13 +149,14 @@ static void bind_shortcuts(const Pipeline *pipeline, const Turn *turn, DevicePoi
 static void run_program(Pipeline *pipeline, const Turn *turn) {
     Rank *rank = pipeline->rank;
     Executor *executor = &pipeline->executors[turn->variant->index];
-    executor->slots[SLOT_FRAME] = device_at(pipeline->frames, turn->frame * rank->plan->frame_bytes);
+    executor->slots[SLOT_FRAME] = device_at(pipeline->frames.device, turn->frame * rank->plan->frame_bytes);
     executor->slots[SLOT_SETTINGS] = turn->settings;
     executor->slots[SLOT_STREAMS] = turn->samples;
     executor->slots[SLOT_RESULTS] = turn->results;
     if (turn->phase != PHASE_FORWARD) bind_shortcuts(pipeline, turn, executor->slots);
     rank_switch_activity(rank, TIME_COMPUTE);
     pipeline->turn = turn;
+    executor->skips_launches = turn->is_idle;
     executor_run(executor, &plan_programs(rank->plan, turn->variant)->programs[turn->phase]);
     pipeline->turn = NULL;
     rank_defer_error(rank, device_take_fault(rank->device));
@@ -152,7 +186,8 @@ static void run_between_messages(Pipeline *pipeline, const Turn *turn, Direction
 }
 
 void pipeline_run(Pipeline *pipeline, const Turn *turn) {
-    if (pipeline->rank->layout.stages == 1 || turn->phase == PHASE_WEIGHT_GRADIENTS)
+    sliced_weights_offer(&pipeline->sliced, turn);
+    if (pipeline->rank->layout.stages == 1 || turn->is_idle || turn->phase == PHASE_WEIGHT_GRADIENTS)
         run_program(pipeline, turn);
     else
         run_between_messages(pipeline, turn, turn->phase == PHASE_FORWARD ? TOWARD_LOSS : TOWARD_INPUT);

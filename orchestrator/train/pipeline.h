@@ -4,7 +4,8 @@
 #include "comm/channel.h"
 #include "orchestrator/train/gradient_stack.h"
 #include "orchestrator/train/nan_search.h"
-#include "orchestrator/train/weight_store.h"
+#include "orchestrator/train/shard_link.h"
+#include "orchestrator/train/sliced_weights.h"
 
 // One end of a channel, with its buffers.
 typedef struct Mailbox {
@@ -17,8 +18,10 @@ typedef struct Pipeline {
     GradientStack *gradients; // NULL where the job does not train
     Executor *executors;      // by variant
     Mailbox inbox[DIRECTION_COUNT], outbox[DIRECTION_COUNT];
-    DevicePointer frames; // one after another, and then the scratch
-    const Turn *turn;     // while it runs
+    ShardLink shards;
+    SlicedWeights sliced;
+    Mirror frames;    // one after another, and then the scratch; they have a host side only where events need it
+    const Turn *turn; // while it runs
     double polled_at;
     NanSearch *search; // if set, it sees every launch
 } Pipeline;

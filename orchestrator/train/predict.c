@@ -30,7 +30,7 @@ static Error *open_prediction(Trainer *trainer, Arena *arena, const char *path, 
     const Result *result = compiled_result(blueprint_main(rank->blueprint), RESULT_OUTPUT, index);
     prediction->stage = result->stage;
     prediction->stored = result->dtype == DTYPE_F32 ? DTYPE_F32 : result->declared;
-    if (rank->facts.replica || rank->facts.stage != result->stage) return NULL;
+    if (rank->facts.rank != rank_of(rank->layout, 0, result->stage)) return NULL;
     prediction->received = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(result->dtype));
     prediction->converted = ARENA_NEW(arena, char, shape_count(result->shape) * dtype_size(prediction->stored));
     return prediction_file_open(&prediction->file, arena, path, prediction->stored, prediction->rows.row,
@@ -69,11 +69,12 @@ static Error *predict_all(Trainer *trainer, Prediction *predictions, int count) 
     for (int64_t m = 0; m < batch.micro_batches; m++) {
         MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
         int from = (int)(m % rank->layout.replicas);
-        if (from == rank->facts.replica) run_forward(trainer, micro);
+        if (from == rank->facts.replica) run_forward(trainer, &batch, m);
         for (int i = 0; i < count; i++)
-            if (predictions[i].stage == rank->facts.stage) pass_on(trainer, &predictions[i], i, micro, from);
+            if (predictions[i].stage == rank->facts.stage && rank->facts.shard == 0)
+                pass_on(trainer, &predictions[i], i, micro, from);
     }
-    pipeline_flush(&trainer->pipeline);
+    end_pass(trainer, &batch);
     return rank_agree(rank);
 }
 
@@ -183,12 +184,12 @@ static void make_rows(Trainer *trainer, int output, int64_t row_bytes, char *mad
     for (int64_t m = rank->facts.replica; m < batch.micro_batches; m += rank->layout.replicas) {
         MicroBatch micro = blueprint_micro_batch(rank->blueprint, &batch, m);
         const Result *result = compiled_result(&micro.variant->compiled, RESULT_OUTPUT, output);
-        run_forward(trainer, micro);
+        run_forward(trainer, &batch, m);
         if (result->stage != rank->facts.stage) continue;
         memcpy(made, share_results(&trainer->share, 0) + result->offset, (size_t)(micro.samples * row_bytes));
         made += micro.samples * row_bytes;
     }
-    pipeline_flush(&trainer->pipeline);
+    end_pass(trainer, &batch);
 }
 
 Error *trainer_read_output(Trainer *trainer, const char *name, Span samples, Readout *readout) {

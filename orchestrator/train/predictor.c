@@ -32,9 +32,32 @@ static void hand_to_stages(const WeightStore *store, int parameter, const bool *
     free(spare);
 }
 
+// For a weight that is divided on either side. Every rank sees all of it go by, and keeps the span `held` of its
+// stripes.
+static void hand_to_all(const WeightStore *store, int parameter, Stripes stripes, Span held, float *values) {
+    Rank *rank = store->rank;
+    const int64_t count = rank->blueprint->weights[parameter].count;
+    float *chunk = allocate(PIECES_CHUNK, sizeof *chunk);
+    for (Span span = {0}; span.first < count; span.first += span.count) {
+        span.count = min64(PIECES_CHUNK, count - span.first);
+        rank_defer_error(rank, collect_weight(store, parameter, 0, span, chunk));
+        group_broadcast(rank->world, 0, chunk, float_bytes(span.count));
+        int64_t first = stripes_before(stripes, span.first);
+        Span kept = span_overlap(held, (Span){first, stripes_before(stripes, span.first + span.count) - first});
+        if (kept.count) stripes_pick(stripes, kept, values + (kept.first - held.first), chunk, span.first);
+    }
+    free(chunk);
+}
+
 Error *trainer_copy_evaluated_weights(Trainer *trainer, float *const *values) {
     const WeightStore *store = ready_weights(trainer);
-    for (int i = 0; i < trainer->blueprint.weight_count; i++) hand_to_stages(store, i, NULL, values[i]);
+    for (int i = 0; i < trainer->blueprint.weight_count; i++) {
+        const Weight *weight = &trainer->blueprint.weights[i];
+        if (weight_is_divided(weight))
+            hand_to_all(store, i, cut_elements((Cut){0}, weight->shape, 0), (Span){.count = weight->count}, values[i]);
+        else
+            hand_to_stages(store, i, NULL, values[i]);
+    }
     return rank_agree(&trainer->rank);
 }
 
@@ -60,9 +83,13 @@ Error *trainer_for_predicting(Trainer *trainer, Trainer **predictor) {
     const WeightStore *store = ready_weights(trainer), *copies = &trainer->predictor->weights;
     for (int i = 0; i < trainer->blueprint.weight_count; i++) {
         const Weight *weight = &copies->rank->blueprint->weights[i];
-        Mirror copy = weight_store_values(copies, i);
-        hand_to_stages(store, i, weight->use.on_stage, copy.host);
-        if (copy.host) mirror_upload(copies->rank->device, copy, float_bytes(weight->count));
+        Mirror copy = weight_store_held(copies, i);
+        Span held = weight_store_holds(copies, i) ? held_slice(copies->rank, i) : (Span){0};
+        if (weight_is_divided(weight) || weight_is_divided(&trainer->blueprint.weights[i]))
+            hand_to_all(store, i, weight_stripes(copies->rank, i), held, copy.host);
+        else
+            hand_to_stages(store, i, weight->use.on_stage, copy.host);
+        mirror_upload(copies->rank->device, copy, float_bytes(held.count));
     }
     device_finish(copies->rank->device);
     return rank_agree(&trainer->rank);

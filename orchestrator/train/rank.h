@@ -7,8 +7,17 @@
 #include "orchestrator/train/trace.h"
 #include "runtime/mirror.h"
 
-// For messages on `world`.
-typedef enum Tag { TAG_ACTIVATIONS, TAG_GRADIENTS, TAG_TIED, TAG_COLLECT, TAG_SAMPLES } Tag;
+// For messages on `world` and on `replicas`.
+typedef enum Tag {
+    TAG_ACTIVATIONS,
+    TAG_GRADIENTS,
+    TAG_TIED,
+    TAG_COLLECT,
+    TAG_SAMPLES,
+    TAG_PIECES,
+    TAG_WEIGHT_SLICES,
+    TAG_GRADIENT_SLICES
+} Tag;
 
 typedef struct Rank {
     Arena arena;
@@ -21,8 +30,10 @@ typedef struct Rank {
     Identity identity; // where there are several ranks, or training
     // What it is done with.
     Group *world;
-    Group *replicas; // this stage's ranks
-    Group *local;    // those of them that share memory with this one
+    Group *stage;    // this stage's ranks
+    Group *shards;   // those of them that are this replica's
+    Group *replicas; // those that are this shard
+    Group *local;    // the replicas that share memory with this one
     Device *device;
     Background *io; // the thread that reads samples and writes anchors
     // What comes of it.
@@ -38,9 +49,9 @@ typedef struct Rank {
 // Rank 0 writes the run's files.
 static inline bool rank_leads(const Rank *rank) { return rank->facts.rank == 0; }
 
-// The rank that runs another stage of this replica.
+// The rank that runs this shard of another stage of this replica.
 static inline int rank_on_stage(const Rank *rank, int stage) {
-    return rank_of(rank->layout, rank->facts.replica, stage);
+    return rank_of(rank->layout, rank->facts.replica, stage) + rank->facts.shard;
 }
 
 static inline void rank_defer_error(Rank *rank, Error *error) {

@@ -121,12 +121,21 @@ Error *checkpoint_check_sum(Group *world, const char *checkpoint, uint64_t check
     return matches ? NULL : error_input("%s does not match its checksum", CHECKPOINT_TENSORS);
 }
 
+// Bytes of this rank's part of an entry that starts at that offset.
+static Error *read_entry(const Checkpointer *checkpointer, const InputFile *file, int64_t offset, const Entry *entry,
+                         Span bytes, void *data) {
+    if (!entry->is_cut) return input_read(file, offset + bytes.first, bytes.count, data);
+    TensorRef stored = {DTYPE_F32, entry->shape, .path = file->path, .offset = offset};
+    Span floats = {bytes.first / (int64_t)sizeof(float), bytes.count / (int64_t)sizeof(float)};
+    return tensor_ref_read_part(&stored, weight_stripes(checkpointer->rank, entry->parameter), floats, data);
+}
+
 static Error *load_tensors(const Checkpointer *checkpointer, const char *path, const Contents *contents) {
     InputFile file;
     Error *error = input_open(&file, path);
     for (int i = 0; i < checkpointer->entries.count && !error; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
-        error = input_read(&file, contents->offsets[i] + entry->held.first, entry->held.count, entry->memory.host);
+        error = read_entry(checkpointer, &file, contents->offsets[i], entry, entry->held, entry->memory.host);
     }
     input_close(&file);
     TRY(agree_on_reading(checkpointer->rank->world, error));
@@ -228,13 +237,14 @@ Error *checkpoint_repeatable_since(const Checkpointer *checkpointer, int64_t ste
     return NULL;
 }
 
-static Error *compare_entry(const InputFile *file, int64_t offset, const Entry *entry, bool *is_equal) {
-    char stored[16 * CHECKPOINT_BLOCK];
+static Error *compare_entry(const Checkpointer *checkpointer, const InputFile *file, int64_t offset, const Entry *entry,
+                            bool *is_equal) {
+    float stored[4 * CHECKPOINT_BLOCK];
     const char *own = entry_written_memory(entry).host;
     *is_equal = true;
     for (int64_t at = 0; at < entry->written.count; at += sizeof stored) {
         int64_t bytes = min64(sizeof stored, entry->written.count - at);
-        TRY(input_read(file, offset + entry->written.first + at, bytes, stored));
+        TRY(read_entry(checkpointer, file, offset, entry, (Span){entry->written.first + at, bytes}, stored));
         *is_equal &= !memcmp(stored, own + at, (size_t)bytes);
         liveness_poll();
     }
@@ -245,7 +255,7 @@ static Error *compare_own_slices(const Checkpointer *checkpointer, const InputFi
     for (int i = 0; i < checkpointer->entries.count; i++) {
         const Entry *entry = &checkpointer->entries.items[i];
         bool is_equal = true;
-        if (entry->written.count) TRY(compare_entry(file, contents->offsets[i], entry, &is_equal));
+        if (entry->written.count) TRY(compare_entry(checkpointer, file, contents->offsets[i], entry, &is_equal));
         if (!is_equal) return error_failure("\"%s\" has other bits here than in %s", entry->name, file->path);
     }
     return NULL;

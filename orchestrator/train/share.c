@@ -8,23 +8,30 @@ static Timetable timetable_for(Rank *rank, int micro_batches) {
                           micro_batches);
 }
 
+// With sliced weights, all replicas take as many turns as the first.
+static int count_rounds(const Share *share, const Batch *batch) {
+    const Blueprint *blueprint = share->rank->blueprint;
+    return blueprint->slices_weights ? (int)divide_up(batch->micro_batches, blueprint->layout.replicas)
+                                     : share_count(share, batch);
+}
+
 static void plan_training(Share *share) {
     Rank *rank = share->rank;
     const Blueprint *blueprint = rank->blueprint;
-    Span all = share->micro_batches = replica_share(blueprint, rank->facts.replica);
+    MicroBatches all = share->micro_batches = replica_share(blueprint, rank->facts.replica);
     Batch last = blueprint_batch(blueprint, SPLIT_TRAIN, blueprint->steps_per_epoch);
-    share->full = timetable_for(rank, (int)all.count);
-    share->short_step = timetable_for(rank, share_count(share, &last));
+    share->full = timetable_for(rank, count_rounds(share, &(Batch){.micro_batches = blueprint->tree.micro_batches}));
+    share->short_step = timetable_for(rank, count_rounds(share, &last));
     LaneStack stack = {.lanes = blueprint->tree.lanes};
     share->accumulations = ARENA_NEW(&rank->arena, Accumulation, all.count);
-    for (int64_t i = 0; i < all.count; i++)
+    for (int64_t i = 0; i < all.count && !blueprint->slices_weights; i++)
         share->accumulations[i] = lane_stack_accumulate(&stack, blueprint->tree, all.first + i);
 }
 
 Error *share_open(Share *share, Rank *rank) {
     int64_t loss_weights = rank->blueprint->terms.count * rank->job->batch.micro;
     *share = (Share){.rank = rank,
-                     .micro_batches.count = 1,
+                     .micro_batches = {.count = 1, .stride = 1},
                      .settings_bytes =
                          round_up((int64_t)sizeof(MicroBatchSettings) + float_bytes(loss_weights), sizeof(int64_t))};
     if (rank->blueprint->purpose == PURPOSE_TRAIN) plan_training(share);
@@ -33,15 +40,15 @@ Error *share_open(Share *share, Rank *rank) {
 }
 
 int share_count(const Share *share, const Batch *batch) {
-    return (int)max64(min64(share->micro_batches.count, batch->micro_batches - share->micro_batches.first), 0);
+    return (int)micro_batches_within(share->micro_batches, batch->micro_batches);
 }
 
 MicroBatch share_micro_batch(const Share *share, const Batch *batch, int own) {
-    return blueprint_micro_batch(share->rank->blueprint, batch, share->micro_batches.first + own);
+    return blueprint_micro_batch(share->rank->blueprint, batch, share_index(share, own));
 }
 
 const Timetable *share_timetable(const Share *share, const Batch *batch) {
-    return share_count(share, batch) == share->micro_batches.count ? &share->full : &share->short_step;
+    return batch->micro_batches == share->rank->blueprint->tree.micro_batches ? &share->full : &share->short_step;
 }
 
 // The backward pass starts from these: the derivative of the step's loss by each sample's sum. A sample that only pads
@@ -74,9 +81,18 @@ void share_upload_settings(Share *share, const Batch *batch, int64_t step, const
 Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry) {
     const StagePlan *plan = share->rank->plan;
     int own = entry.micro_batch;
+    if (own >= share_count(share, batch))
+        return (Turn){.variant = plan->blueprint->variants.items[0],
+                      .phase = entry.phase,
+                      .batch = batch,
+                      .round = own,
+                      .is_idle = true,
+                      .frame = own % plan->frames};
     MicroBatch micro = share_micro_batch(share, batch, own);
     return (Turn){.variant = micro.variant,
                   .phase = entry.phase,
+                  .batch = batch,
+                  .round = own,
                   .position = micro.first - batch->first,
                   .frame = own % plan->frames,
                   .settings = device_at(share->settings.device, own * share->settings_bytes),
@@ -93,11 +109,13 @@ void share_upload_forward_settings(Share *share, MicroBatch micro) {
     mirror_upload(rank->device, share->settings, sizeof *settings);
 }
 
-Turn share_forward_turn(const Share *share, MicroBatch micro) {
+Turn share_forward_turn(const Share *share, const Batch *batch, int64_t index) {
+    MicroBatch micro = blueprint_micro_batch(share->rank->blueprint, batch, index);
     return (Turn){.variant = micro.variant,
                   .phase = PHASE_FORWARD,
+                  .batch = batch,
+                  .round = index / share->rank->layout.replicas,
                   .position = micro.first, // the eval split is one batch
-
                   .settings = share->settings.device,
                   .results = share->results.device};
 }

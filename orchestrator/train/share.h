@@ -8,6 +8,9 @@
 typedef struct Turn {
     const Variant *variant;
     Phase phase;
+    const Batch *batch;
+    int64_t round;    // how many micro-batches of the batch the replica has before this one
+    bool is_idle;     // the batch lacks this micro-batch, and the turn only serves other replicas: see sliced_weights.h
     int64_t position; // of the micro-batch's first sample, in its batch
     int frame;        // which of the frames keeps its tensors from one phase to the next
     DevicePointer settings, results;
@@ -19,7 +22,7 @@ typedef struct Turn {
 
 typedef struct Share {
     Rank *rank;
-    Span micro_batches;          // of a full step; where the job does not train, one stands for each in turn
+    MicroBatches micro_batches;  // of a full step; where the job does not train, one stands for each in turn
     Timetable full, short_step;  // the second is for an epoch's last step, which may lack micro-batches
     Accumulation *accumulations; // these three have an entry for each of the share's micro-batches
     Mirror settings, results;
@@ -30,6 +33,8 @@ Error *share_open(Share *share, Rank *rank);
 
 // How many of the share's micro-batches the batch has. `own` counts among those, from 0.
 int share_count(const Share *share, const Batch *batch);
+// Its place in the batch.
+static inline int64_t share_index(const Share *share, int own) { return nth_micro_batch(share->micro_batches, own); }
 MicroBatch share_micro_batch(const Share *share, const Batch *batch, int own);
 const Timetable *share_timetable(const Share *share, const Batch *batch);
 
@@ -40,7 +45,7 @@ void share_upload_forward_settings(Share *share, MicroBatch micro);
 // Lacks only its samples.
 Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry);
 // The same for a micro-batch that only goes forward. It uses the first entry of the results.
-Turn share_forward_turn(const Share *share, MicroBatch micro);
+Turn share_forward_turn(const Share *share, const Batch *batch, int64_t index);
 
 // Brings the first `count` entries of the results to the host, and waits for them.
 void share_download_results(Share *share, int count);

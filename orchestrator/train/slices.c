@@ -39,19 +39,25 @@ ExchangeSpec team_exchange_spec(const Team *team) {
 
 // The part of a slice that lies in a weight of `count` elements at that offset, as elements of the weight.
 static Span clipped(Span slice, int64_t offset, int64_t count) {
-    int64_t first = max64(slice.first - offset, 0), end = min64(slice.first + slice.count - offset, count);
-    return end > first ? (Span){.first = first, .count = end - first} : (Span){0};
+    return span_overlap((Span){slice.first - offset, slice.count}, (Span){.count = count});
+}
+
+Span held_slice(const Rank *rank, int parameter) {
+    if (rank->blueprint->weights[parameter].is_sliced) return plan_slice(rank->plan, parameter, rank->facts.replica);
+    return (Span){.count = rank->plan->places[parameter].count};
 }
 
 static Span owned_by(const Rank *rank, const Team *teams, int parameter, int member) {
     const Weight *weight = &rank->blueprint->weights[parameter];
+    const Place *place = &rank->plan->places[parameter];
+    if (weight->is_sliced) return plan_slice(rank->plan, parameter, member);
+    if (!weight_is_trained(weight)) return (Span){.count = member == 0 ? place->count : 0};
     if (weight->use.is_sparse) // it has no parcel, and owning is only about who saves what
         return clipped(exchange_slice((Span){.count = round_up(weight->count, NORM_BLOCK)}, NORM_BLOCK, member,
                                       rank->layout.replicas, 1),
                        0, weight->count);
-    const Place *place = &rank->plan->places[parameter];
     Span slice = slice_of_member(&teams[weight->set], place->parcel, member);
-    return clipped(slice, place->offset, weight->count);
+    return clipped(slice, place->offset, place->count);
 }
 
 static int own_member(const Rank *rank, const Team *teams, int parameter) {
@@ -65,7 +71,7 @@ Span owned_slice(const Rank *rank, const Team *teams, int parameter) {
 Span slice_updated_by(const Rank *rank, const Team *teams, int parameter, int member) {
     if (rank->job->parallel.shard_optimizer && !rank->blueprint->weights[parameter].use.is_sparse)
         return owned_by(rank, teams, parameter, member);
-    return (Span){.count = rank->blueprint->weights[parameter].count};
+    return (Span){.count = rank->plan->places[parameter].count};
 }
 
 Span updated_slice(const Rank *rank, const Team *teams, int parameter) {

@@ -26,7 +26,9 @@ Span team_slice(const Team *team, int parcel);
 // A spec for all-gather, which reduce-scatter can complete.
 ExchangeSpec team_exchange_spec(const Team *team);
 
-// These give elements of one weight.
+// These give elements of this shard's part of one weight. The first is all that this rank has of it.
+Span held_slice(const Rank *rank, int parameter);
+// Of a weight that is not trained or sliced, replica 0 owns all.
 Span owned_slice(const Rank *rank, const Team *teams, int parameter);
 Span updated_slice(const Rank *rank, const Team *teams, int parameter);
 // The same for any member of the weight's team.

@@ -152,7 +152,7 @@ void sparse_tables_gather(SparseTables *tables, const Share *share, const Batch 
     for (int own = 0; own < share_count(share, batch); own++) {
         const Compiled *compiled = &share_micro_batch(share, batch, own).variant->compiled;
         for (int i = 0; i < tables->all.count; i++)
-            put_micro_batch(tables, &tables->all.items[i], share->micro_batches.first + own, compiled,
+            put_micro_batch(tables, &tables->all.items[i], share_index(share, own), compiled,
                             share_results(share, own));
     }
     group_merge(rank->world, tables->gathered.host, tables->gathered_bytes);

@@ -78,7 +78,7 @@ void statistics_apply(Statistics *statistics, const Share *share, const Batch *b
     memset(statistics->table.data, 0, (size_t)bytes);
     for (int own = 0; own < share_count(share, batch); own++)
         fill_row(rank, &share_micro_batch(share, batch, own).variant->compiled, share_results(share, own),
-                 row_of(statistics, share->micro_batches.first + own));
+                 row_of(statistics, share_index(share, own)));
     group_merge(rank->world, statistics->table.data, bytes);
     for (int64_t m = 0; m < batch->micro_batches; m++)
         apply_row(statistics->weights, &blueprint_micro_batch(rank->blueprint, batch, m).variant->compiled,

@@ -29,7 +29,7 @@ static void gather_counts_from_data(StepTotals *totals, const Share *share, Load
             continue;
         const double *counts = loader_peek(loader)->counts;
         for (int own = 0; own < own_count; own++)
-            totals->micro_batch_counts[(share->micro_batches.first + own) * terms + term] = counts[own * terms + term];
+            totals->micro_batch_counts[share_index(share, own) * terms + term] = counts[own * terms + term];
     }
     rank_switch_activity(rank, TIME_IDLE);
     group_merge(rank->world, totals->micro_batch_counts, bytes);
@@ -60,7 +60,7 @@ void step_totals_add_losses(StepTotals *totals, const Share *share, const Batch 
     int terms = rank->blueprint->terms.count;
     for (int own = 0; own < share_count(share, batch); own++) {
         MicroBatch micro = share_micro_batch(share, batch, own);
-        double *losses = &totals->losses[(share->micro_batches.first + own) * terms];
+        double *losses = &totals->losses[share_index(share, own) * terms];
         for (int term = 0; term < terms; term++) {
             const Result *loss = compiled_result(&micro.variant->compiled, RESULT_LOSS, term);
             if (loss->stage == rank->facts.stage)

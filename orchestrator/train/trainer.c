@@ -28,7 +28,8 @@ static Error *plan_rank(Trainer *trainer, const Job *job, Purpose purpose) {
     rank->layout = trainer->blueprint.layout;
     facts->replica = replica_of_rank(rank->layout, facts->rank);
     facts->stage = stage_of_rank(rank->layout, facts->rank);
-    TRY(stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage));
+    facts->shard = shard_of_rank(rank->layout, facts->rank);
+    TRY(stage_plan_open(&trainer->plan, &trainer->blueprint, facts->stage, facts->shard));
     blueprint_free_graphs(&trainer->blueprint);
     return NULL;
 }
@@ -48,9 +49,11 @@ static void warn_about_cores(Warnings *warnings, const RankFacts *facts) {
 static Error *fit_on_host(Trainer *trainer) {
     Rank *rank = &trainer->rank;
     RankFacts *facts = &rank->facts;
-    rank->replicas = group_split(rank->world, facts->stage);
-    bool trains = trainer->blueprint.purpose == PURPOSE_TRAIN;
-    facts->local_replicas = trains ? count_local_replicas(rank->world, rank->replicas) : 1;
+    rank->stage = group_split(rank->world, facts->stage);
+    rank->shards = group_split(rank->stage, facts->replica);
+    rank->replicas = group_split(rank->stage, facts->shard);
+    bool may_share = trainer->blueprint.purpose == PURPOSE_TRAIN && !trainer->blueprint.slices_weights;
+    facts->local_replicas = may_share ? count_local_replicas(rank->world, rank->replicas) : 1;
     rank->local = group_split(rank->replicas, facts->replica / facts->local_replicas);
     facts->memory = memory_use(&trainer->plan, facts->replica, facts->local_replicas);
     Group *host = group_split_by_host(rank->world);
@@ -146,7 +149,8 @@ static Error *open_parts(Trainer *trainer) {
                          ? "this CPU has no bfloat16 instructions, or this build no oneDNN"
                          : "tutti does not use a GPU's tensor cores");
     trainer->teams = teams_open(rank);
-    TRY(weight_store_open(&trainer->weights, rank, trainer->teams));
+    pieces_open(&trainer->pieces, rank, trainer->teams);
+    TRY(weight_store_open(&trainer->weights, &trainer->pieces, trainer->teams));
     if (trainer_averages(trainer)) TRY(weight_store_open_averages(&trainer->averages, &trainer->weights));
     if (trains) TRY(gradient_stack_open(&trainer->gradients, rank, trainer->teams));
     TRY(group_agree(rank->world, open_programs(trainer)));
@@ -195,6 +199,9 @@ void trainer_close(Trainer *trainer) {
     teams_close(rank, trainer->teams);
     group_free(rank->local);
     group_free(rank->replicas);
+    group_free(rank->shards);
+    group_free(rank->stage);
+    pieces_close(&trainer->pieces);
     error_free(rank->pending_error);
     json_decref(rank->identity.constants);
     arena_free(&rank->arena);

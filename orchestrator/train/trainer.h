@@ -22,7 +22,7 @@ typedef struct Progress {
 // What a rank knows of itself.
 typedef struct RankFacts {
     const Blueprint *blueprint;
-    int rank, ranks, replica, stage, threads;
+    int rank, ranks, replica, stage, shard, threads;
     int local_replicas; // those of this stage that share memory with this rank, itself included
     Host host;
     const char *device;

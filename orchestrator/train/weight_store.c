@@ -1,12 +1,20 @@
 #include "orchestrator/train/weight_store.h"
 
-#include <string.h>
-
-Mirror weight_store_values(const WeightStore *store, int parameter) {
+Mirror weight_store_held(const WeightStore *store, int parameter) {
     if (!weight_store_holds(store, parameter)) return (Mirror){0};
     const Weight *weight = &store->rank->blueprint->weights[parameter];
     Mirror array = weight_is_in_set(weight) ? store->sets[weight->set].values : store->fixed;
     return mirror_at(array, float_bytes(store->rank->plan->places[parameter].offset));
+}
+
+Mirror weight_store_values(const WeightStore *store, int parameter) {
+    if (!weight_store_holds(store, parameter)) return (Mirror){0};
+    return mirror_at(weight_store_held(store, parameter), -float_bytes(held_slice(store->rank, parameter).first));
+}
+
+Stripes weight_stripes(const Rank *rank, int parameter) {
+    const Weight *weight = &rank->blueprint->weights[parameter];
+    return cut_elements(weight->use.cut, weight->shape, rank->facts.shard);
 }
 
 DevicePointer weight_store_for_evaluation(const WeightStore *store, int parameter) {
@@ -17,8 +25,9 @@ DevicePointer weight_store_for_evaluation(const WeightStore *store, int paramete
                      float_bytes(store->rank->plan->places[parameter].offset));
 }
 
-static bool is_sharded(const Rank *rank) {
-    return rank->blueprint->purpose == PURPOSE_TRAIN && rank->job->parallel.shard_optimizer;
+static bool gathers_updates(const Rank *rank) {
+    return rank->blueprint->purpose == PURPOSE_TRAIN && rank->job->parallel.shard_optimizer &&
+           !rank->blueprint->slices_weights;
 }
 
 static bool has_copies(const Rank *rank, const Team *team) {
@@ -38,7 +47,7 @@ static Error *share_set(Rank *rank, const Team *team, StoredSet *set) {
 
 static Error *reserve_set(Rank *rank, const Team *team, StoredSet *set) {
     int64_t bytes = float_bytes(team->plan->elements);
-    TRY(is_sharded(rank) ? share_set(rank, team, set) : mirror_reserve(rank->device, bytes, &set->values));
+    TRY(gathers_updates(rank) ? share_set(rank, team, set) : mirror_reserve(rank->device, bytes, &set->values));
     return has_copies(rank, team) ? mirror_reserve(rank->device, bytes, &set->first_copy) : NULL;
 }
 
@@ -47,14 +56,16 @@ static Error *read_weight(const WeightStore *store, int parameter) {
     const Weight *weight = &store->rank->blueprint->weights[parameter];
     const Team *team = &store->teams[weight->set];
     int parts = 1, part = 0;
-    if (weight_is_in_set(weight) && is_sharded(store->rank)) {
+    if (weight_is_in_set(weight) && gathers_updates(store->rank)) {
         parts = group_size(team->local);
         part = group_rank(team->local);
     }
-    int64_t first = weight->count * part / parts, end = weight->count * (part + 1) / parts;
-    int64_t copy = weight->start_copies > 1 ? team->copy : 0;
-    float *values = weight_store_values(store, parameter).host;
-    return tensor_ref_read(&weight->start, copy * weight->count + first, end - first, DTYPE_F32, values + first);
+    Span held = held_slice(store->rank, parameter);
+    int64_t first = held.count * part / parts, end = held.count * (part + 1) / parts;
+    int64_t of_copy = weight->start_copies > 1 ? team->copy * weight->count : 0; // such a weight is not divided
+    float *values = weight_store_held(store, parameter).host;
+    return tensor_ref_read_part(&weight->start, weight_stripes(store->rank, parameter),
+                                (Span){of_copy + held.first + first, end - first}, values + first);
 }
 
 static Error *read_weights(const WeightStore *store, bool are_in_sets) {
@@ -88,14 +99,15 @@ static Error *open_fixed(WeightStore *store) {
     return NULL;
 }
 
-Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams) {
-    *store = (WeightStore){.rank = rank, .teams = teams};
-    TRY(group_agree(rank->world, open_fixed(store)));
+Error *weight_store_open(WeightStore *store, const Pieces *pieces, const Team *teams) {
+    *store = (WeightStore){.rank = pieces->rank, .teams = teams, .pieces = pieces};
+    TRY(group_agree(store->rank->world, open_fixed(store)));
     return open_sets(store);
 }
 
 Error *weight_store_open_averages(WeightStore *store, const WeightStore *weights) {
-    *store = (WeightStore){.rank = weights->rank, .teams = weights->teams, .fixed = weights->fixed};
+    *store = (WeightStore){
+        .rank = weights->rank, .teams = weights->teams, .pieces = weights->pieces, .fixed = weights->fixed};
     return open_sets(store);
 }
 
@@ -109,7 +121,12 @@ void weight_store_close(WeightStore *store) {
 
 void weight_store_all_gather(WeightStore *store) {
     Rank *rank = store->rank;
-    if (!is_sharded(rank)) return;
+    if (rank->blueprint->slices_weights) {
+        mirror_download(rank->device, store->sets[ORDINARY_SET].values,
+                        float_bytes(rank->plan->sets[ORDINARY_SET].elements));
+        rank_wait_for_device(rank);
+    }
+    if (!gathers_updates(rank)) return;
     for (int i = 0; i < rank->plan->set_count; i++) {
         const StoredSet *set = &store->sets[i];
         team_all_gather(rank, &store->teams[i], set->exchange, set->values, set->host_arrays);
@@ -133,14 +150,14 @@ void weight_store_broadcast_first_copies(WeightStore *store) {
 void weight_store_write(WeightStore *store, int parameter, const float *values) {
     Rank *rank = store->rank;
     const Weight *weight = &rank->blueprint->weights[parameter];
-    Mirror own = weight_store_values(store, parameter);
-    int64_t bytes = weight_store_holds(store, parameter) ? float_bytes(weight->count) : 0;
-    bool is_shared = weight_is_in_set(weight) && is_sharded(rank);
+    Mirror own = weight_store_held(store, parameter);
+    Span held = weight_store_holds(store, parameter) ? held_slice(rank, parameter) : (Span){0};
+    bool is_shared = weight_is_in_set(weight) && gathers_updates(rank);
     bool writes = !is_shared || group_rank(store->teams[weight->set].local) == 0;
     rank_wait_for_device(rank);
     group_barrier(rank->replicas);
-    if (writes && bytes) memcpy(own.host, values, (size_t)bytes);
+    if (writes) stripes_pick(weight_stripes(rank, parameter), held, own.host, values, 0);
     group_barrier(rank->replicas);
-    mirror_upload(rank->device, own, bytes);
+    mirror_upload(rank->device, own, float_bytes(held.count));
     rank_wait_for_device(rank);
 }

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "comm/shared.h"
-#include "orchestrator/train/slices.h"
+#include "orchestrator/train/pieces.h"
 
 typedef struct StoredSet {
     Mirror values;
@@ -20,12 +20,13 @@ typedef struct StoredSet {
 typedef struct WeightStore {
     Rank *rank;
     const Team *teams;
+    const Pieces *pieces;
     StoredSet *sets;
     Mirror fixed; // the weights that lie in no set: those that have no gradient, or a sparse one
 } WeightStore;
 
 // Collective. Allocates, and loads the starting weights. Close it even after an error.
-Error *weight_store_open(WeightStore *store, Rank *rank, const Team *teams);
+Error *weight_store_open(WeightStore *store, const Pieces *pieces, const Team *teams);
 // The same, for a second copy of the trained weights. It shares the fixed ones.
 Error *weight_store_open_averages(WeightStore *store, const WeightStore *weights);
 void weight_store_close(WeightStore *store);
@@ -33,13 +34,19 @@ void weight_store_close(WeightStore *store);
 static inline bool weight_store_holds(const WeightStore *store, int parameter) {
     return store->rank->plan->places[parameter].offset >= 0;
 }
-// These two point nowhere for a weight that this stage does not hold.
+// Where element 0 of this shard's part lies. Of a sliced weight only the elements of held_slice exist, so the pointer
+// itself may lead outside the store. These three point nowhere for a weight that this stage does not hold.
 Mirror weight_store_values(const WeightStore *store, int parameter);
 DevicePointer weight_store_for_evaluation(const WeightStore *store, int parameter);
+// Where the first element of held_slice lies.
+Mirror weight_store_held(const WeightStore *store, int parameter);
+// The elements of the whole weight that are this shard's part.
+Stripes weight_stripes(const Rank *rank, int parameter);
 
-// Collective, after the update: every replica gets the slices that the others have updated.
+// Collective, after the update: every replica gets the slices that the others have updated, or with sliced
+// weights, gets its own ready for them to fetch.
 void weight_store_all_gather(WeightStore *store);
 // Collective, before an evaluation: every replica gets the first copy of each grouped weight.
 void weight_store_broadcast_first_copies(WeightStore *store);
-// Collective, between steps: replaces this rank's copy of a weight, if it holds one.
+// Collective, between steps: replaces what this rank holds of a weight. `values` are all of it.
 void weight_store_write(WeightStore *store, int parameter, const float *values);

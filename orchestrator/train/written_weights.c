@@ -23,7 +23,7 @@ static Mirror frozen_memory(Trainer *trainer, int parameter) {
     Weight *weight = &trainer->blueprint.weights[parameter];
     WrittenWeights *written = &trainer->written;
     Arena *arena = &trainer->rank.arena;
-    if (weight->home >= 0) return weight_store_values(&trainer->weights, parameter);
+    if (weight->home >= 0) return weight_store_held(&trainer->weights, parameter);
     if (!written->unheld) written->unheld = ARENA_NEW(arena, float *, trainer->blueprint.weight_count);
     if (!written->unheld[parameter]) written->unheld[parameter] = ARENA_NEW(arena, float, weight->count);
     weight->start = (TensorRef){DTYPE_F32, weight->shape, written->unheld[parameter]};
@@ -194,8 +194,9 @@ static Error *load_frozen(Trainer *trainer, const char *file, SavedWeight saved)
     TensorRef values = {DTYPE_F32, weight->shape, .path = file, .offset = saved.offset};
     Mirror memory = frozen_memory(trainer, parameter);
     add_to_checkpoints(trainer, parameter);
-    if (memory.host) TRY(tensor_ref_read(&values, 0, weight->count, DTYPE_F32, memory.host));
-    if (memory.device.buffer) mirror_upload(trainer->rank.device, memory, float_bytes(weight->count));
+    Span held = held_slice(&trainer->rank, parameter);
+    if (memory.host) TRY(tensor_ref_read_part(&values, weight_stripes(&trainer->rank, parameter), held, memory.host));
+    if (memory.device.buffer) mirror_upload(trainer->rank.device, memory, float_bytes(held.count));
     return NULL;
 }
 

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import itertools
 import json
+import math
 import os
 import re
 import shutil
@@ -202,7 +203,7 @@ def _bring_weights(model: Job, folder: Path) -> None:
 def _plan(job: Job, folder: Path) -> None:
     """Has the command check the job here and now, and not after the wait in a cluster's queue."""
     parallel = job.get("parallel", {})
-    counts = [parallel.get(key, 1) if isinstance(parallel, dict) else 1 for key in ("replicas", "stages")]
-    replicas, stages = (int(count) if isinstance(count, int | float) and count >= 1 else 1 for count in counts)
-    for line in call("plan", "job.cfg", "--ranks", str(replicas * stages), cwd=folder).stderr.splitlines():
+    counts = [parallel.get(key, 1) if isinstance(parallel, dict) else 1 for key in ("replicas", "stages", "shards")]
+    ranks = math.prod(int(count) if isinstance(count, int | float) and count >= 1 else 1 for count in counts)
+    for line in call("plan", "job.cfg", "--ranks", str(ranks), cwd=folder).stderr.splitlines():
         pass_on_warning(line)

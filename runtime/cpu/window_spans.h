@@ -8,29 +8,29 @@
 #include "base/arena.h"
 #include "runtime/cpu/window_cut.h"
 
-typedef struct Span {
+typedef struct WindowSpan {
     int64_t first, count; // positions of the result
     int64_t first_tap, taps;
     int64_t source; // the position that the first tap joins to the first result
-} Span;
+} WindowSpan;
 
 typedef struct AxisSpans {
     int64_t result_length, source_length;
     int64_t result_step, source_step;  // from one position of a span to the next
     int64_t tap_step, tap_source_step; // from one tap of a span to the next: its number, and the position that it reads
-    LIST(Span) spans;                  // which hold each position of the result once
+    LIST(WindowSpan) spans;            // which hold each position of the result once
 } AxisSpans;
 
 AxisSpans window_spans(Arena *arena, const WindowAxis *axis, CutSide result);
 
 // The part of a span from that position up to the end. Its count may be 0.
-Span span_within(const AxisSpans *axis, Span span, int64_t first, int64_t end);
+WindowSpan span_within(const AxisSpans *axis, WindowSpan span, int64_t first, int64_t end);
 
 // For kernels that go line by line. A line is the pixels along the last axis, and lines are numbered through the batch.
 typedef struct WindowLines {
     const Window *window;
     AxisSpans axes[WINDOW_AXES];
-    Span *planes, *rows; // for each position of the result along the first two axes, a span of it alone
+    WindowSpan *planes, *rows; // for each position of the result along the first two axes, a span of it alone
 } WindowLines;
 
 WindowLines window_lines(Arena *arena, const Window *window, CutSide result);

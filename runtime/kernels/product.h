@@ -11,6 +11,10 @@
 // sums as they do, so its bits are its own.
 enum { MATMUL_A, MATMUL_B, MATMUL_C };
 
+// "MatMulOnward": MatMul whose chains start from given sums instead of 0. So a product can be cut at any k, and keep
+// its bits. The sums are row-major, and c must lie on them.
+enum { MATMUL_ONWARD_A, MATMUL_ONWARD_B, MATMUL_ONWARD_SUMS, MATMUL_ONWARD_C };
+
 // "Attention": y = (softmax(scale * q k' + mask) * dropout mask * dropout_scale) v, where k' is k transposed. There are
 // T queries and S keys. A query whose keys are all masked gives zeros.
 //

@@ -13,6 +13,21 @@ static void matmul(const CpuLaunch *launch) {
     }
 }
 
+static void matmul_onward(const CpuLaunch *launch) {
+    for (int64_t index = 0; index < count_matrices(&launch->views[MATMUL_ONWARD_C]); index++) {
+        StridedMatrix a = operand_matrix(launch, MATMUL_ONWARD_A, index),
+                      b = operand_matrix(launch, MATMUL_ONWARD_B, index);
+        StridedMatrix c = operand_matrix(launch, MATMUL_ONWARD_C, index);
+        for (int64_t i = 0; i < c.rows; i++) {
+            for (int64_t j = 0; j < c.columns; j++) {
+                float sum = *entry(c, i, j);
+                for (int64_t k = 0; k < a.columns; k++) sum = fmaf(*entry(a, i, k), *entry(b, k, j), sum);
+                *entry(c, i, j) = finish_sum(sum);
+            }
+        }
+    }
+}
+
 // A bfloat16 is the upper half of a float32's bits.
 static float nearest_bfloat16(float x) {
     if (isnan(x)) return x;
@@ -37,5 +52,6 @@ static void matmul_bf16(const CpuLaunch *launch) {
 const CpuKernel reference_product_kernels[] = {
     {.name = "MatMul", .run = matmul},
     {.name = "MatMulBf16", .run = matmul_bf16},
+    {.name = "MatMulOnward", .run = matmul_onward},
     {0},
 };

@@ -122,11 +122,11 @@ typedef struct EventWatch {
     Text seen; // each gradient's value at its event
 } EventWatch;
 
-static void note_event(void *context, HostEvent event, Address operand) {
+static void note_event(void *context, const Event *event, const Address *operands) {
     EventWatch *watch = context;
-    cr_expect_eq(event, EVENT_GRADIENT_DONE);
-    text_add(&watch->seen, "%s=%g ", watch->rig->model.parameters.items[parameter_of_slot((int)operand.slot)].name,
-             *(const float *)watch->rig->slots[0][operand.slot]);
+    cr_expect_eq(event->kind, EVENT_GRADIENT_DONE);
+    text_add(&watch->seen, "%s=%g ", watch->rig->model.parameters.items[parameter_of_slot((int)operands[0].slot)].name,
+             *(const float *)watch->rig->slots[0][operands[0].slot]);
 }
 
 // y = v^2 w x with x = -1, and v is used twice.

@@ -128,7 +128,8 @@ static void expect_inside_of_gelu(Floats u, Floats found, Floats gelu_gradient, 
 
 Test(anchors, inside_attention_and_gelu_they_change_no_bit) {
     test_job_files(&TRANSFORMER);
-    EXPECT_SAME_ON(INSIDE_TRANSFORMER, {3}, {4, STAGES(2) RECOMPUTE UNSHARDED}, {4, STAGES(4) SCHEDULE("zero_bubble")});
+    EXPECT_SAME_ON(INSIDE_TRANSFORMER, {3}, {4, SHARDS(2) SLICED}, {4, STAGES(2) RECOMPUTE UNSHARDED},
+                   {4, STAGES(4) SCHEDULE("zero_bubble")});
     test_train(1, "plain", "");
     cr_expect(test_same_training("plain", "alone"));
     expect_softmax(anchor("alone", "scaled"), anchor("alone", "shares"));

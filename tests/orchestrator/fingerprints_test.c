@@ -88,6 +88,11 @@ static const TestJob LARGE_TABLE = {
     {{"ids", SHAPE(3), .classes = 20}, {"t", SHAPE(3, 5)}},
     "kind = \"mse\"; target = \"t\";"};
 
+// Enough logits to be made in blocks.
+static const TestJob MANY_CLASSES = {"g (float[N,130,2] x) => (y) <float[2,8200] w> { y = MatMul(x, w) }",
+                                     {{"x", SHAPE(130, 2)}, {"label", SHAPE(130), .classes = 8200}},
+                                     "kind = \"cross_entropy\"; target = \"label\";"};
+
 typedef struct PinnedJob {
     const char *name;
     const TestJob *job;
@@ -123,6 +128,7 @@ static const PinnedJob pinned[] = {
          SET("loss.class_weights=[0.3, 1.0, 2.0]") SET("optimizer.schedule={kind=\"exponential\"; min_lr=1e-4;}"),
      "4754036a3398717d"},
     {"sparse", &LARGE_TABLE, SET("optimizer.kind=adagrad"), "5ec53221d7cfaf99"},
+    {"blocks", &MANY_CLASSES, SET("batch.global=2") SET("train.steps=2"), "ed8f93af86f5abe0"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

@@ -24,6 +24,8 @@ static const TestLayout every_kind[] = {
     {4, STAGES(2) SCHEDULE("zero_bubble") RECOMPUTE UNSHARDED},
     {6, STAGES(3), .sharing_ranks = 1},
     {6, STAGES(2)},
+    {3, SHARDS(3)},
+    {3, SLICED},
 };
 
 static void expect_same_on_every_kind(const TestJob *job) {
@@ -159,7 +161,8 @@ Test(layouts, a_short_last_step) {
         job.samples = 21;
         test_job_files(&job);
         EXPECT_SAME_ON(SHORT_LAST SET("batch.lanes=6"), {3}, {5, .sharing_ranks = 1},
-                       {4, STAGES(2) SCHEDULE("zero_bubble")}, {2, STAGES(2) RECOMPUTE});
+                       {4, STAGES(2) SCHEDULE("zero_bubble")}, {2, STAGES(2) RECOMPUTE},
+                       {4, SHARDS(2) SLICED RECOMPUTE});
     }
 }
 

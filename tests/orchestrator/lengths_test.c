@@ -121,8 +121,8 @@ Test(lengths, missing_targets_are_left_out_as_padding_is) {
 
 Test(lengths, every_layout_and_a_resume_give_the_same_bits) {
     write_job(false);
-    EXPECT_SAME_ON(SET("data.drop_last=false"), {3, ""}, {2, STAGES(2)}, {4, STAGES(2) RECOMPUTE},
-                   {1, SET("parallel.threads=2")});
+    EXPECT_SAME_ON(SET("data.drop_last=false"), {3, ""}, {4, SHARDS(2) SLICED}, {2, STAGES(2)},
+                   {4, STAGES(2) RECOMPUTE}, {1, SET("parallel.threads=2")});
     test_train(2, "resumed", SET("data.drop_last=false") SET("train.steps=2"));
     test_train(3, "resumed", " --resume" SET("data.drop_last=false"));
     cr_expect(test_same_files("alone/weights.safetensors", "resumed/weights.safetensors"));

@@ -117,7 +117,7 @@ Test(optimizer_groups, each_weight_follows_its_first_group_and_inherits_the_rest
 
 Test(optimizer_groups, muon_and_averages_keep_their_bits_on_every_layout) {
     test_job_files(&PERCEPTRON);
-    EXPECT_SAME_ON(GROUPS AVERAGED, {3, ""}, {2, UNSHARDED}, {4, STAGES(2), .sharing_ranks = 1});
+    EXPECT_SAME_ON(GROUPS AVERAGED, {3, ""}, {4, SHARDS(2) SLICED}, {2, UNSHARDED}, {4, STAGES(2), .sharing_ranks = 1});
 }
 
 Test(optimizer_groups, they_survive_a_resume_with_tied_weights) {

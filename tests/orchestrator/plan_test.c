@@ -146,6 +146,53 @@ Test(plan, a_tiny_model_is_not_cut_into_stages) {
                  4); // the only way to use them
 }
 
+Test(plan, shards_share_out_the_weights_and_the_work) {
+    json_t *plan = plan_of("--ranks 4" SHARDS(2) SET("batch.global=256")), *alone = plan_of(SET("batch.global=256"));
+    const json_t *rank = json_array_get(json_object_get(plan, "ranks"), 3);
+    cr_expect(number(plan, "replicas") == 2 && number(plan, "shards") == 2 &&
+              number(plan, "trained_parameters") == WEIGHTS);
+    cr_expect(number(rank, "replica") == 1 && number(rank, "shard") == 1 &&
+              number(rank, "parameters") == WEIGHTS / 2.0);
+    cr_expect_lt(number(rank, "flops"), 0.27 * number(json_array_get(json_object_get(alone, "ranks"), 0), "flops"));
+    cr_expect_gt(number(rank, "shard_bytes"), 0);
+    json_decref(plan);
+    json_decref(alone);
+}
+
+static bool fits(const char *flags) {
+    json_t *plan = plan_of(flags);
+    bool does = json_is_true(json_object_get(plan, "fits"));
+    json_decref(plan);
+    return does;
+}
+
+Test(plan, suggests_a_layout_that_fits_where_the_given_one_does_not) {
+    test_job_files(&(TestJob){"g (float[N,1024] x) => (y) <float[1024,4096] a, float[4096,1024] b> {"
+                              "  h = MatMul(x, a)  i = Relu(h)  y = MatMul(i, b) }",
+                              {{"x", SHAPE(1024)}, {"t", SHAPE(1024)}},
+                              "kind = \"mse\"; target = \"t\";"});
+    static const char hosts[] = "--ranks 8 --ranks-per-host 1 --host-memory 0.08";
+    json_t *plan = plan_of(hosts), *keys = json_object_get(plan, "suggested");
+    cr_expect(json_is_false(json_object_get(plan, "fits")) && number(plan, "step_s") > 0);
+    const char *flags = hosts;
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        flags = arena_format(test_arena(), "%s --set %s", flags, json_string_value(json_array_get(keys, i)));
+    cr_expect(fits(flags), "%s", flags);
+    cr_expect_not(fits(arena_format(test_arena(), "%s --ranks-per-host 2", flags)));
+    cr_expect(strstr(test_run(1, "tutti plan job.cfg").out, "batch.lanes = 1 would save"));
+    cr_expect_not(strstr(test_run(1, "tutti plan job.cfg" SET("batch.lanes=1")).out, "would save"));
+    json_decref(plan);
+}
+
+Test(plan, prints_a_command_line_that_a_shell_reads_back) {
+    Outcome outcome = test_run(1, "tutti plan job.cfg --ranks 2 --set \"output.dir=it's \\$HOME\"");
+    cr_expect(
+        strstr(outcome.out, "mpirun -n 2 tutti train job.cfg --set 'output.dir=it'\\''s $HOME' --set parallel.stages="),
+        "%s", outcome.out);
+    expect_one_error(test_run(1, "tutti plan job.cfg --host-memory 64GB"), 2, "--host-memory", "64GB");
+    expect_one_error(test_run(1, "tutti plan job.cfg --ranks-per-host 0"), 2, "--ranks-per-host");
+}
+
 Test(plan, reshapes_that_cost_nothing_can_still_be_placed) {
     test_job_files(
         &(TestJob){"g (float[N,4,3,3] x) => (y) <float[4,4,1,1] w, float[4,4,1,1] v, float[2] s, float[2] c,"

@@ -46,7 +46,7 @@ Test(sparse_tables, give_the_bits_of_the_dense_update) {
 
 Test(sparse_tables, are_the_same_on_every_layout) {
     test_job_files(&CLICKS);
-    EXPECT_SAME_ON(ADAGRAD, {3, ""}, {2, UNSHARDED}, {4, "", .sharing_ranks = 2}, {4, STAGES(2)},
+    EXPECT_SAME_ON(ADAGRAD, {3, ""}, {4, SHARDS(2) SLICED}, {2, UNSHARDED}, {4, "", .sharing_ranks = 2}, {4, STAGES(2)},
                    {2, STAGES(2) RECOMPUTE}, {1, SET("parallel.threads=3")});
 }
 

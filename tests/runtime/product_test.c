@@ -89,6 +89,25 @@ Test(product, matmul_of_random_shapes) {
     check_matmul((Sizes){1, 1543, 390, 3}, LAYOUT_LAST_TWO_SWAPPED, LAYOUT_ROW_MAJOR, -1);
 }
 
+Test(product, carries_chains_on_from_given_sums) {
+    static const Sizes rows[] = {{1, 1, 1, 1}, {2, 3, 0, 5}, {3, 7, 5, 17}, {1, 131, 67, 65}, {1, 9, 800, 70}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        for (Layout layout = 0; layout <= LAYOUT_LAST_TWO_SWAPPED; layout++) {
+            const Sizes n = rows[i];
+            TestOperand x[] = {test_input(test_view(DTYPE_F32, SHAPE(n.batch, n.rows, n.depth), layout)),
+                               test_input(test_view(DTYPE_F32, SHAPE(n.batch, n.depth, n.columns), layout)),
+                               test_input(FLOATS(n.batch, n.rows, n.columns)),
+                               test_input(FLOATS(n.batch, n.rows, n.columns))};
+            size_t bytes = (size_t)(n.batch * n.rows * n.columns) * sizeof(double);
+            x[MATMUL_ONWARD_C].values = x[MATMUL_ONWARD_SUMS].values;
+            x[MATMUL_ONWARD_C].expected = arena_copy(test_arena(), x[MATMUL_ONWARD_SUMS].values, bytes);
+            multiply(n, x[MATMUL_ONWARD_A].values, x[MATMUL_ONWARD_B].values, x[MATMUL_ONWARD_C].expected);
+            expect_kernel(&(KernelCase){"MatMulOnward", NULL, 3, 1, x, 1e-5, sqrt((double)n.depth + 1)},
+                          "row %d, layout %d", i, layout);
+        }
+    }
+}
+
 static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t count) {
     enum { BUFFERS = 4 };
     int64_t length = n.rows * n.columns, stride = length + 3;

@@ -19,7 +19,7 @@ void expect_same_on_layouts(const char *common_flags, const TestLayout *layouts,
     test_train(1, "alone", arena_format(test_arena(), "--overwrite %s", common_flags));
     for (const TestLayout *layout = layouts; layout < layouts + count; layout++) {
         Outcome outcome = test_run(
-            layout->ranks, "%s tutti train job.cfg --overwrite %s %s",
+            layout->ranks, "TUTTI_NARROWEST_CUT=1 %s tutti train job.cfg --overwrite %s %s",
             layout->sharing_ranks ? arena_format(test_arena(), "TUTTI_SHARING_RANKS=%d", layout->sharing_ranks) : "",
             common_flags, layout->flags ? layout->flags : "");
         cr_expect(!outcome.status && test_same_runs("alone", "run"), "%s: status %d, or other bits\n%.800s",

@@ -12,6 +12,8 @@
 #define STAGES(count) SET("parallel.stages=" #count)
 #define SCHEDULE(name) SET("parallel.schedule=" name)
 #define UNSHARDED SET("parallel.shard_optimizer=false")
+#define SHARDS(count) SET("parallel.shards=" #count)
+#define SLICED SET("parallel.shard_weights=true")
 #define RECOMPUTE SET("parallel.recompute=true")
 #define IN_ORDER SET("data.shuffle=false")
 
@@ -24,6 +26,7 @@ typedef struct TestLayout {
 // Trains into the folder, and ends the test if that fails.
 Outcome test_train(int ranks, const char *folder, const char *flags);
 // Trains on one rank into "alone", and expects the same of each layout. All of them get the common flags.
+// Shards cut even the tiniest weight.
 void expect_same_on_layouts(const char *common_flags, const TestLayout *layouts, int count);
 #define EXPECT_SAME_ON(common_flags, ...)                                                                              \
     expect_same_on_layouts(common_flags, (TestLayout[]){__VA_ARGS__},                                                  \

@@ -96,7 +96,7 @@ static void pack_task(const void *context, int64_t task, int thread) {
 }
 
 // Lists a region's taps, and returns the number of runs. Taps that follow each other in memory are one run.
-static int64_t list_runs(const Conv *conv, const Span region[WINDOW_AXES], Run *runs) {
+static int64_t list_runs(const Conv *conv, const WindowSpan region[WINDOW_AXES], Run *runs) {
     const Plan *plan = conv->plan;
     const AxisSpans *axes = plan->axes;
     const WindowAxis *window = conv->params->window.axes;
@@ -159,12 +159,12 @@ typedef struct Place {
     int64_t source, result;
 } Place;
 
-ALWAYS_INLINE Place place_in(Place outer, const AxisSpans *axis, const Span *span, int64_t index) {
+ALWAYS_INLINE Place place_in(Place outer, const AxisSpans *axis, const WindowSpan *span, int64_t index) {
     return (Place){outer.source * axis->source_length + span->source + index * axis->source_step,
                    outer.result * axis->result_length + span->first + index * axis->result_step};
 }
 
-static void convolve_region(Task *task, const Span region[WINDOW_AXES]) {
+static void convolve_region(Task *task, const WindowSpan region[WINDOW_AXES]) {
     const Plan *plan = task->conv->plan;
     const AxisSpans *axes = plan->axes;
     task->run_count = list_runs(task->conv, region, task->runs);
@@ -192,7 +192,7 @@ static void convolve_region(Task *task, const Span region[WINDOW_AXES]) {
 }
 
 // Tries each span of that axis, given those of the axes before it.
-static void convolve_regions(Task *task, Span region[WINDOW_AXES], int axis) {
+static void convolve_regions(Task *task, WindowSpan region[WINDOW_AXES], int axis) {
     const AxisSpans *spans = &((const Plan *)task->conv->plan)->axes[axis];
     for (int i = 0; i < spans->spans.count; i++) {
         region[axis] = span_within(spans, spans->spans.items[i], task->first[1 + axis], task->end[1 + axis]);
@@ -219,7 +219,7 @@ static void box_task(const void *context, int64_t index, int thread) {
         task.end[i] = min64(task.first[i] + plan->box[i], plan->lengths[i]);
         box /= count;
     }
-    Span region[WINDOW_AXES];
+    WindowSpan region[WINDOW_AXES];
     convolve_regions(&task, region, 0);
 }
 

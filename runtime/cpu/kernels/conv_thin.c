@@ -92,21 +92,21 @@ static int64_t fetch_line(const Task *task, int64_t line, int64_t slot) {
 }
 
 // The taps along the last axis that reach that pixel of the result, whether from the image or from its padding.
-static Span padded_span(const Conv *conv, int64_t pixel) {
+static WindowSpan padded_span(const Conv *conv, int64_t pixel) {
     const WindowAxis *axis = &conv->params->window.axes[2];
-    if (conv->direction == CONV_FORWARD) return (Span){.taps = axis->size, .source = pixel - axis->padding};
+    if (conv->direction == CONV_FORWARD) return (WindowSpan){.taps = axis->size, .source = pixel - axis->padding};
     const int64_t tap_step = ((const Plan *)conv->plan)->lines.axes[2].tap_step;
     for (int64_t tap = 0; tap < axis->size; tap++) {
         const int64_t origin = pixel + axis->padding - tap * axis->dilation;
         if (origin % axis->stride == 0)
-            return (Span){
+            return (WindowSpan){
                 .first_tap = tap, .taps = divide_up(axis->size - tap, tap_step), .source = origin / axis->stride};
     }
-    return (Span){0};
+    return (WindowSpan){0};
 }
 
 // Lists a run for each of those taps of an image, and returns how many there are.
-static int64_t list_runs(const Task *task, int64_t image, const Span taps[WINDOW_AXES]) {
+static int64_t list_runs(const Task *task, int64_t image, const WindowSpan taps[WINDOW_AXES]) {
     const Plan *plan = task->conv->plan;
     const AxisSpans *axes = plan->lines.axes;
     const WindowAxis *window = task->conv->params->window.axes;
@@ -144,8 +144,8 @@ static void convolve_line(const Task *task, int64_t plane, int64_t row) {
         c_rows[i] = i * LONGEST_PIECE;
     }
     for (int64_t first = task->first; first < min64(task->first + step, task->end); first++) {
-        const Span taps[] = {plan->lines.planes[plane % axes[0].result_length], plan->lines.rows[row],
-                             padded_span(conv, first)};
+        const WindowSpan taps[] = {plan->lines.planes[plane % axes[0].result_length], plan->lines.rows[row],
+                                   padded_span(conv, first)};
         const int64_t pixels = divide_up(task->end - first, step);
         indirect_product(&(IndirectProduct){.rows = channels,
                                             .columns = pixels,

@@ -1,4 +1,4 @@
-// The "MatMul" kernel, and the cutting of a product into parts for threads.
+// "MatMul" and "MatMulOnward", and the cutting of a product into parts for threads.
 #include "runtime/cpu/kernels/matmul.h"
 
 #include "runtime/cpu/kernels/families.h"
@@ -57,7 +57,7 @@ typedef struct MatMul {
 } MatMul;
 
 static Error *prepare_matmul(CpuLaunch *launch) {
-    const View *a = &launch->views[MATMUL_A], *c = &launch->views[MATMUL_C];
+    const View *a = &launch->views[MATMUL_A], *c = &launch->views[launch->input_count];
     int64_t rank = c->shape.rank;
     MatMul *plan = launch->state = ARENA_NEW(&launch->cpu->arena, MatMul, 1);
     plan->batches = shape_span(c->shape, 0, rank - 2);
@@ -65,7 +65,8 @@ static Error *prepare_matmul(CpuLaunch *launch) {
                               .columns = last_dim(c),
                               .depth = last_dim(a),
                               .a = {NULL, a->strides[rank - 2], a->strides[rank - 1]},
-                              .c_stride = c->strides[rank - 2]};
+                              .c_stride = c->strides[rank - 2],
+                              .continues = launch->input_count > MATMUL_ONWARD_SUMS};
     plan->cut = product_cut(&plan->product, plan->batches, launch->cpu->threads);
     return cpu_reserve_scratch(launch->cpu, gemm_scratch_bytes(), 0);
 }
@@ -76,7 +77,7 @@ static void matmul_task(const void *context, int64_t task, int thread) {
     int64_t batch = task / plan->cut.count;
     Product product = plan->product;
     product.a = matrix_of(&launch->views[MATMUL_A], launch->data[MATMUL_A], batch);
-    product.c = (float *)matrix_of(&launch->views[MATMUL_C], launch->data[MATMUL_C], batch).data;
+    product.c = (float *)matrix_of(&launch->views[launch->input_count], launch->data[launch->input_count], batch).data;
     gemm_part(&product, matrix_of(&launch->views[MATMUL_B], launch->data[MATMUL_B], batch), &plan->cut,
               task % plan->cut.count, cpu_thread_scratch(launch->cpu, thread));
 }
@@ -129,7 +130,7 @@ static bool run_with_packed_b(const CpuLaunch *launch) {
     if (!packed.data) return false;
     PackedRun run = {plan->product, &plan->cut, packed};
     run.product.a.data = launch->data[MATMUL_A];
-    run.product.c = launch->data[MATMUL_C];
+    run.product.c = launch->data[launch->input_count];
     pool_run(launch->cpu->pool, plan->cut.count, packed_task, &run);
     return true;
 }
@@ -141,5 +142,6 @@ static void run_matmul(const CpuLaunch *launch) {
 
 const CpuKernel KERNEL_FAMILY(matmul)[] = {
     {.name = "MatMul", .prepare = prepare_matmul, .run = run_matmul},
+    {.name = "MatMulOnward", .prepare = prepare_matmul, .run = run_matmul},
     {0},
 };

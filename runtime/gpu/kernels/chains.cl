@@ -9,8 +9,7 @@
 #endif
 
 // The whole group must call it. `shared` has TILE_SHARED_FLOATS, and is free again afterwards.
-FUNCTION Sums multiply_tile(const Left *left, const Factor *right, LOCAL float *shared) {
-    Sums sums = no_sums();
+FUNCTION Sums extend_chains(Sums sums, const Left *left, const Factor *right, LOCAL float *shared) {
     Four next_left = fetch_left(left, 0), next_right = fetch(right, 0);
     int pair = 0;
     for (long first = 0; first < right->depth; first += SLAB_DEPTH) {
@@ -26,4 +25,8 @@ FUNCTION Sums multiply_tile(const Left *left, const Factor *right, LOCAL float *
     }
     BARRIER();
     return sums;
+}
+
+FUNCTION Sums multiply_tile(const Left *left, const Factor *right, LOCAL float *shared) {
+    return extend_chains(no_sums(), left, right, shared);
 }

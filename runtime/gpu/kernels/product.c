@@ -29,7 +29,7 @@ int choose_tile(const Dispatches *dispatches, int64_t matrices, int64_t rows, in
     return large >= dispatches->tuning->enough_groups && min64(rows, columns) > SMALL_TILE ? LARGE_TILE : SMALL_TILE;
 }
 
-// All but the operands.
+// All but the function and the operands.
 static Dispatch product_dispatch(Dispatches *dispatches, const View *a, const View *b, const View *c,
                                  bool is_bfloat16) {
     Arena *arena = dispatches->arena;
@@ -47,30 +47,39 @@ static Dispatch product_dispatch(Dispatches *dispatches, const View *a, const Vi
     const char *choices = arena_format(
         arena, "#define TILE %d\n#define A_ALONG_DEPTH %d\n#define B_ALONG_DEPTH %d\n#define IS_BFLOAT16 %d\n", tile,
         p->a.across == 1 || p->a.down != 1, p->b.down == 1 && p->b.across != 1, is_bfloat16);
-    return (Dispatch){"product.cl", "product", choices, ARGUMENTS(ProductArguments, p),
+    return (Dispatch){"product.cl", .before = choices, ARGUMENTS(ProductArguments, p),
                       .groups = matrices * tiles_of(p->tiles)};
 }
 
-static void add_rounded_product(Dispatches *dispatches, Strided a, Strided b, Strided c, bool is_bfloat16) {
+static void add_variant(Dispatches *dispatches, const char *function, Strided a, Strided b, Strided c,
+                        bool is_bfloat16) {
     Dispatch dispatch = product_dispatch(dispatches, &a.view, &b.view, &c.view, is_bfloat16);
     const DispatchOperand places[] = {a.place, b.place, c.place};
+    dispatch.function = function;
     dispatch.operands = places;
     dispatch.operand_count = COUNT_OF(places);
     dispatch_add(dispatches, dispatch);
 }
 
 void add_product(Dispatches *dispatches, Strided a, Strided b, Strided c) {
-    add_rounded_product(dispatches, a, b, c, /* is_bfloat16 = */ false);
+    add_variant(dispatches, "product", a, b, c, /* is_bfloat16 = */ false);
+}
+
+static void add_kernel(const Kernel *kernel, Dispatches *dispatches, const char *function, bool is_bfloat16) {
+    add_variant(dispatches, function, strided_operand(kernel, MATMUL_A), strided_operand(kernel, MATMUL_B),
+                strided_operand(kernel, kernel->input_count), is_bfloat16);
 }
 
 static void matmul(const Kernel *kernel, Dispatches *dispatches) {
-    add_product(dispatches, strided_operand(kernel, MATMUL_A), strided_operand(kernel, MATMUL_B),
-                strided_operand(kernel, MATMUL_C));
+    add_kernel(kernel, dispatches, "product", /* is_bfloat16 = */ false);
 }
 
 static void matmul_bf16(const Kernel *kernel, Dispatches *dispatches) {
-    add_rounded_product(dispatches, strided_operand(kernel, MATMUL_A), strided_operand(kernel, MATMUL_B),
-                        strided_operand(kernel, MATMUL_C), /* is_bfloat16 = */ true);
+    add_kernel(kernel, dispatches, "product", /* is_bfloat16 = */ true);
+}
+
+static void matmul_onward(const Kernel *kernel, Dispatches *dispatches) {
+    add_kernel(kernel, dispatches, "product_onward", /* is_bfloat16 = */ false);
 }
 
 static void matmul_accumulate(const Kernel *kernel, Dispatches *dispatches) {
@@ -91,4 +100,5 @@ const GpuKernel gpu_product_kernels[] = {{"Accumulate", accumulate},
                                          {"MatMul", matmul},
                                          {"MatMulAccumulate", matmul_accumulate},
                                          {"MatMulBf16", matmul_bf16},
+                                         {"MatMulOnward", matmul_onward},
                                          {0}};
