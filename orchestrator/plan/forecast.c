@@ -46,6 +46,9 @@ static double phase_seconds(const Forecast *forecast, const Stage *programs, Pha
     const RankLayout layout = forecast->blueprint.layout;
     double computing = pace_computing(programs, phase, forecast->hosts.flops_per_second) / forecast->hosts.threads +
                        pace_sending(programs->shard_traffic[phase], link_within(forecast, layout.shards));
+    // At each of their many messages, shards wait for whichever is slowest just then.
+    static const double LOST_TO_WAITING = 1.08;
+    if (layout.shards > 1) computing *= LOST_TO_WAITING;
     // A rank copies the slices itself, but a network carries them while it computes.
     Traffic slices = programs->slice_traffic[phase];
     return fmax(computing + pace_sending(slices, LINK_IN_HOST),

@@ -1,12 +1,11 @@
 #include "orchestrator/plan/pace.h"
 
-#include <math.h>
-
 #include "base/clock.h"
 #include "runtime/device.h"
 
 static Error *time_product(Device *device, double *flops_per_second) {
-    enum { SIDE = 512, OPERANDS = 3, TRIES = 8 };
+    enum { SIDE = 512, OPERANDS = 3 };
+    static const double MEASURING_SECONDS = 0.05;
     const View matrix = view_row_major(DTYPE_F32, SHAPE(SIDE, SIDE)), views[OPERANDS] = {matrix, matrix, matrix};
     DevicePointer operands[OPERANDS];
     for (int i = 0; i < OPERANDS; i++) {
@@ -16,14 +15,16 @@ static Error *time_product(Device *device, double *flops_per_second) {
     const Kernel kernel = {.name = "MatMul", .input_count = 2, .output_count = 1, .views = views};
     void *prepared;
     TRY(device->ops->prepare(device, &kernel, &prepared));
-    double quickest = INFINITY;
-    for (int i = 0; i < TRIES; i++) {
-        double start = clock_seconds();
+    device->ops->launch(device, prepared, operands, kernel.name); // warms the caches
+    device_finish(device);
+    const double start = clock_seconds();
+    int products = 0;
+    do {
         device->ops->launch(device, prepared, operands, kernel.name);
         device_finish(device);
-        quickest = fmin(quickest, clock_seconds() - start);
-    }
-    *flops_per_second = 2.0 * SIDE * SIDE * SIDE / quickest;
+        products++;
+    } while (clock_seconds() - start < MEASURING_SECONDS);
+    *flops_per_second = 2.0 * SIDE * SIDE * SIDE * products / (clock_seconds() - start);
     return NULL;
 }
 
@@ -43,7 +44,7 @@ double pace_computing(const Stage *programs, Phase phase, double flops_per_secon
 double pace_sending(Traffic traffic, Link link) {
     static const struct {
         double bytes_per_second, message_seconds;
-    } links[] = {[LINK_IN_HOST] = {6e9, 5e-6}, [LINK_BETWEEN_HOSTS] = {3e9, 2e-5}};
+    } links[] = {[LINK_IN_HOST] = {4e9, 1e-5}, [LINK_BETWEEN_HOSTS] = {3e9, 2e-5}};
     return (double)traffic.bytes / links[link].bytes_per_second +
            (double)traffic.messages * links[link].message_seconds;
 }
