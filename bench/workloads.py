@@ -223,14 +223,21 @@ def time_tutti(workload: Workload, keys: dict[str, object], ranks: int = 1, thre
     return Timing(statistics.median(times[min(WARM_UP, len(times) - 1) :]), peaks, start_s)
 
 
-def time_pytorch(workload: Workload, threads: int, device: str = "cpu") -> float:
-    """Milliseconds for a step of eager PyTorch, with its fused optimizer and channels-last images."""
+def time_pytorch(
+    workload: Workload,
+    threads: int,
+    device: str = "cpu",
+    wrap: Callable[[nn.Module], nn.Module] = lambda model: model,
+    replicas: int = 1,
+) -> float:
+    """Milliseconds for a replica's step in PyTorch, with its fused optimizer and channels-last images."""
     torch.set_num_threads(threads)
-    model, (x, labels) = workload.model().to(device), (part.to(device) for part in workload.data(workload.batch))
+    model = workload.model().to(device)
+    x, labels = (part.to(device) for part in workload.data(workload.batch // replicas))
     if x.ndim == 4:
         model, x = model.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    times = []
+    model, times = wrap(model), []
     for _ in range(WARM_UP + workload.steps):
         start = time.perf_counter()
         optimizer.zero_grad()

@@ -23,7 +23,7 @@ FUNCTION long power_of(long base, long exponent) {
 FUNCTION long operate(long code, long a, long b, long c) {
     switch (code) {
     case MAP_NEG: return times(a, -1);
-    case MAP_ABS: return a < 0 ? times(a, -1) : a;
+    case MAP_ABS: return times(a, (a > 0) - (a < 0)); // Oclgrind lacks the instruction that the usual form becomes
     case MAP_SIGN: return (a > 0) - (a < 0);
     case MAP_RELU: return a < 0 ? 0 : a;
     case MAP_NOT: return ~a;
