@@ -29,11 +29,16 @@ def run_together(commands: list[list[str]]) -> Cost:
     return max(cost[0] for cost in costs), sum(cost[1] for cost in costs)
 
 
-def pytorch(name: str, ranks: int, is_compiled: bool) -> Cost:
+def pytorch_ranks(name: str, ranks: int, is_compiled: bool) -> list[list[str]]:
+    """Their commands."""
     meeting = WORKLOADS[name].job() / "meeting"
     meeting.unlink(missing_ok=True)
     command = [sys.executable, __file__, "--rank", name, str(ranks), str(int(is_compiled)), str(meeting)]
-    return run_together([[*command, str(rank)] for rank in range(ranks)])
+    return [[*command, str(rank)] for rank in range(ranks)]
+
+
+def pytorch(name: str, ranks: int, is_compiled: bool) -> Cost:
+    return run_together(pytorch_ranks(name, ranks, is_compiled))
 
 
 def be_pytorch_rank(name: str, ranks: str, is_compiled: str, meeting: str, rank: str) -> None:

@@ -77,9 +77,6 @@ static inline int64_t longest_slice(int64_t elements, int replicas) {
     return min64(divide_up(divide_up(elements, NORM_BLOCK), replicas) * NORM_BLOCK, elements);
 }
 
-// The speed of the core that a stage's `seconds` are for. Placement depends on it, so it is the same everywhere.
-#define NOMINAL_FLOPS_PER_SECOND 6e10
-
 typedef struct Traffic {
     int64_t bytes, messages;
 } Traffic;

@@ -4,6 +4,9 @@
 #include "base/arena.h"
 #include "base/shape.h"
 
+// Estimates of a kernel's time are for a core of this speed. Placement depends on them, so it is the same everywhere.
+#define NOMINAL_FLOPS_PER_SECOND 6e10
+
 // A computation over operands of fixed types and strides, wherever they lie. A device finds it by name, and
 // runtime/kernels/ says what each name computes. Instructions that do the same thing share one kernel.
 typedef struct Kernel {

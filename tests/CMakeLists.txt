@@ -7,6 +7,7 @@ target_link_libraries(unit_tests PRIVATE tutti_api PkgConfig::CRITERION)
 target_compile_definitions(unit_tests PRIVATE
   TUTTI_SOURCE_DIR="${PROJECT_SOURCE_DIR}" TUTTI_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(unit_tests tutti)
+target_compile_options(unit_tests PRIVATE -Og) # they take longer to compile than to run
 
 # The kernels' tests alone, which tests/cross runs under qemu.
 if(CMAKE_CROSSCOMPILING)

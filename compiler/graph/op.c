@@ -1,6 +1,6 @@
 #include "compiler/graph/op.h"
 
-#include "compiler/stage.h"
+#include "runtime/program.h"
 
 bool node_is_foldable(const Node *node) {
     if (node->op->is_opaque || node->op->is_effect) return false;
@@ -20,8 +20,9 @@ double node_seconds(const Node *node) {
     double bytes = 0;
     for (int i = 0; i < node->input_count + node->output_count; i++) {
         Tensor *operand = node_operand(node, i);
-        bytes +=
-            (double)min64(view_bytes(&operand->view), view_bytes(&tensor_viewed(operand)->view)); // for a broadcast
+        int64_t touched =
+            min64(view_bytes(&operand->view), view_bytes(&tensor_viewed(operand)->view)); // for a broadcast
+        bytes += (double)(node->op->only_picks ? min64(touched, view_bytes(&node->outputs[0]->view)) : touched);
     }
     // Most elementwise operations are fused later, and then touch no memory.
     return node_flops(node) / NOMINAL_FLOPS_PER_SECOND +

@@ -24,6 +24,7 @@ struct Op {
     bool is_view;          // has no kernel: `arrange` lays its output on its input
     bool is_effect;        // kept even if nothing reads its outputs
     bool is_opaque;        // constant folding leaves it alone, even where its inputs are constants
+    bool only_picks;       // it reads no more of an input than it writes
     bool only_allocates;   // has no kernel: its output is fresh memory
 };
 

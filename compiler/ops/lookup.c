@@ -21,7 +21,7 @@ static void gather_gradient(Builder *b, const Node *node, Tensor *const dy[], Te
     dx[0] = emit_scatter_add(b, dy[0], node->inputs[1], params->axis, params->size);
 }
 
-const Op op_gather = {"Gather", .infer = infer_gather, .gradient = gather_gradient};
+const Op op_gather = {"Gather", .infer = infer_gather, .gradient = gather_gradient, .only_picks = true};
 
 Tensor *emit_gather(Builder *b, Tensor *table, Tensor *indices, int64_t axis) {
     LookupParams params = {axis, tensor_dim(table, axis)};

@@ -103,7 +103,9 @@ static int next_to_scatter(const Fetching *work, Phase phase) {
 }
 
 static void scatter_in_order(Fetching *work, Phase phase) {
-    for (int next; (next = next_to_scatter(work, phase)) >= 0;) {
+    while (work->unscattered.count) {
+        const int next = next_to_scatter(work, phase);
+        if (next < 0) return;
         scatter(work, work->unscattered.items[next], phase);
         work->unscattered.items[next] = work->unscattered.items[--work->unscattered.count];
     }

@@ -121,9 +121,9 @@ Test(library, every_rank_reads_what_the_files_hold) {
 }
 
 Test(library, shows_only_its_own_names_and_leaves_the_process_alone) {
-    static const char *const forbidden[] = {
-        "exit",   "_exit",     "_Exit",  "printf",    "puts",  "stdout",          "stderr",       "perror",
-        "signal", "sigaction", "setenv", "setlocale", "chdir", "MPI_Init_thread", "MPI_Finalize", "MPI_Abort"};
+    static const char *const forbidden[] = {"exit",      "_exit",  "_Exit",           "printf",       "puts",
+                                            "stdout",    "stderr", "perror",          "signal",       "setenv",
+                                            "setlocale", "chdir",  "MPI_Init_thread", "MPI_Finalize", "MPI_Abort"};
     const char *nm = "nm --dynamic --format=just-symbols --without-symbol-versions " TUTTI_BINARY_DIR "/libtutti.so";
     Outcome defined = test_run(1, "%s --defined-only", nm), used = test_run(1, "%s --undefined-only", nm);
     cr_assert(strstr(defined.out, "\ntutti_open\n") && strstr(used.out, "\nMPI_Comm_dup\n"), "%s", defined.err);
@@ -131,4 +131,16 @@ Test(library, shows_only_its_own_names_and_leaves_the_process_alone) {
         cr_expect(!strncmp(line, "tutti_", strlen("tutti_")), "%.40s", line);
     for (int i = 0; i < COUNT_OF(forbidden); i++)
         cr_expect_null(strstr(used.out, arena_format(test_arena(), "\n%s\n", forbidden[i])), "%s", forbidden[i]);
+}
+
+// The command catches signals. The library only puts back the handlers that an OpenCL driver replaces as it starts.
+Test(library, sets_no_signal_handler_of_its_own) {
+    char *lines = arena_format(test_arena(), "%s",
+                               test_run(1, "sh -c 'nm --print-file-name --undefined-only " TUTTI_BINARY_DIR
+                                           "/libtutti_*.a " TUTTI_BINARY_DIR
+                                           "/CMakeFiles/tutti_api.dir/orchestrator/api/*.o | grep -w sigaction'")
+                                   .out);
+    cr_assert(strstr(lines, ":job_commands.c.o:"), "%s", lines);
+    for (const char *line; (line = strtok_r(lines, "\n", &lines));)
+        cr_expect(strstr(line, ":job_commands.c.o:") || strstr(line, ":opencl.c.o:"), "%s", line);
 }

@@ -22,16 +22,20 @@ static const TestJob ONE_LAYER = {
     "kind = \"cross_entropy\"; target = \"label\";"};
 
 // Each of some thousand launches would otherwise verify its graphs, and look at the host's cores.
-static void fail_each_call(int ranks, const char *arguments) {
+static void fail_each_call(int ranks, const char *arguments, int stride) {
+#ifdef __SANITIZE_ADDRESS__
+    stride = 4 * stride + 1; // a launch takes several times as long
+#endif
     test_job_files(&ONE_LAYER);
     shell("sed -i \"/x.npy/s/train =/normalize = true; &/\" job.cfg && grep -q normalize job.cfg");
-    assert_status(test_run(ranks, "-u TUTTI_VERIFY HWLOC_SYNTHETIC=pu:2 " OWN_MPI "file_faults_check %s", arguments),
-                  0);
+    assert_status(
+        test_run(ranks, "-u TUTTI_VERIFY HWLOC_SYNTHETIC=pu:2 " OWN_MPI "file_faults_check %s %d", arguments, stride),
+        0);
 }
 
-Test(lost_work, each_file_call_fails_in_turn) { fail_each_call(1, "0 once 1 1"); }
-Test(lost_work, the_file_server_goes_away_at_any_moment) { fail_each_call(1, "0 lasting 1 5"); }
-Test(lost_work, the_file_calls_of_another_rank_fail) { fail_each_call(2, "1 once 1 4"); }
+Test(lost_work, each_file_call_fails_in_turn) { fail_each_call(1, "0 once 1", 1); }
+Test(lost_work, the_file_server_goes_away_at_any_moment) { fail_each_call(1, "0 lasting 1", 5); }
+Test(lost_work, the_file_calls_of_another_rank_fail) { fail_each_call(2, "1 once 1", 4); }
 
 Test(lost_work, checkpoints_out_of_reach_are_not_taken_for_none) {
     test_train(1, "run", "");

@@ -93,7 +93,8 @@ static void check_step(MapCode code, TestOperand *operands, double scale) {
                                           : (float)on_floats(code, x[0], x[1], x[2], x[3]);
     }
     double tolerance = operands->view.dtype == DTYPE_I64 ? 0 : 8 * FLT_EPSILON;
-    expect_kernel(&(KernelCase){"Map", &params, arity, 1, operands, tolerance, scale}, "code %d", code);
+    expect_kernel(&(KernelCase){"Map", &params, arity, 1, operands, tolerance, scale, .is_one_of_many = true},
+                  "code %d", code);
 }
 
 Test(map, every_code_on_floats) {
@@ -291,6 +292,22 @@ Test(map, moderate_angles_give_the_reference_bits) {
     }
 }
 
+// Up to five short axes, in any order, as complex numbers bring.
+Test(map, short_rows_give_the_reference_bits) {
+    const MapParams formula = {2, {{MAP_MUL, {0, 1}}, {MAP_SUB, {2, 0}}}, {1, 0}};
+    for (int round = 0; round < 40; round++) {
+        Shape shape =
+            SHAPE(1 + test_below(4), 1 + test_below(round % 2 ? 300 : 5), 1 + test_below(7), 1 + test_below(13), 2);
+        TestOperand operands[4];
+        for (int i = 0; i < COUNT_OF(operands); i++) {
+            View view = any_view(DTYPE_F32, shape, i < 2);
+            operands[i] = i < 2 ? test_hard_input(view) : test_output(view);
+        }
+        expect_kernel(&(KernelCase){"Map", &formula, 2, 2, operands, .only_bits = true, .is_one_of_many = true},
+                      "round %d", round);
+    }
+}
+
 Test(map, random_formulas_give_the_reference_bits) {
     for (int round = 0; round < 60; round++) {
         int inputs = 1 + (int)test_below(5), outputs = 1 + (int)test_below(MAP_MAX_OUTPUTS);
@@ -308,6 +325,8 @@ Test(map, random_formulas_give_the_reference_bits) {
             View view = any_view(test_below(5) ? DTYPE_F32 : DTYPE_BOOL, shape, i < inputs);
             operands[i] = i < inputs ? test_hard_input(view) : test_output(view);
         }
-        expect_kernel(&(KernelCase){"Map", &formula, inputs, outputs, operands, .only_bits = true}, "round %d", round);
+        expect_kernel(
+            &(KernelCase){"Map", &formula, inputs, outputs, operands, .only_bits = true, .is_one_of_many = true},
+            "round %d", round);
     }
 }

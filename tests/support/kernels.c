@@ -248,7 +248,9 @@ static bool suits_simulation(const Trial *trial) {
 }
 
 static void check_on_gpu_both_ways(const Trial *trial, char **reference) {
-    enum { SPOILS_WIDE_LOADS = 72 };
+    enum { SPOILS_WIDE_LOADS = 72, ONE_IN = 6 };
+    static int cases;
+    if (trial->test->is_one_of_many && !getenv("TUTTI_TEST_GPU") && cases++ % ONE_IN) return;
     expect_cuda_compiles(&trial->kernel, /* is_strained = */ false);
     expect_cuda_compiles(&trial->kernel, /* is_strained = */ true);
     if (!test_gpu(/* is_strained = */ false) || (test_gpu_is_simulated() && !suits_simulation(trial))) return;

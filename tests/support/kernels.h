@@ -26,6 +26,7 @@ typedef struct KernelCase {
     const void *context; // for that function
     bool only_bits;      // the outputs are compared with the reference's alone, and not with `expected`
     bool only_finite;    // the kernel promises its bits only where no infinity or NaN arises
+    bool is_one_of_many; // each needs a GPU program of its own, so only some get one unless TUTTI_TEST_GPU is set
 } KernelCase;
 
 // Seeded values: floats in [-1, 1), integers in [-9, 9], or bools.

@@ -20,6 +20,7 @@ typedef struct Operand {
     int64_t element_bytes;
     int64_t strides[MAX_RANK]; // along the plan's axes
     bool is_dense;             // a block of it is contiguous and of the computed type, so it can serve as a register
+    const int32_t *offsets;    // of each element of a block, or NULL where the strides say it; see plan_short_rows
 } Operand;
 
 // A block is part of one row, or several whole rows. Where an operand is transposed against the output, a block is
@@ -104,10 +105,54 @@ static int64_t rows_per_block(int64_t columns) {
     return MAP_BLOCK / columns;
 }
 
-static void plan_blocks(MapPlan *plan) {
+// The offsets of a block that has the first `axes` axes whole, and `rows` of the next. NULL if they count up from 0.
+static const int32_t *list_offsets(const MapPlan *plan, const Operand *operand, int axes, int64_t rows) {
+    int32_t offsets[MAP_BLOCK] = {0};
+    int64_t count = 1;
+    bool counts_up = true;
+    for (int axis = 0; axis <= axes; axis++) {
+        const int64_t inner = count;
+        for (; count < inner * (axis < axes ? plan->dims[axis] : rows); count++) {
+            offsets[count] = offsets[count - inner] + (int32_t)operand->strides[axis];
+            counts_up &= offsets[count] == count;
+        }
+    }
+    return counts_up ? NULL : arena_copy(&plan->cpu->arena, offsets, (size_t)count * sizeof *offsets);
+}
+
+static void drop_axes_after_first(int64_t *by_axis, int dropped, int rank) {
+    for (int axis = ROW_AXIS; axis + dropped < rank; axis++) by_axis[axis] = by_axis[axis + dropped];
+}
+
+// Rows of a few floats, such as complex numbers, would each cost a call, and leave blocks nearly empty. So as many axes
+// as fit become the columns, and an operand whose block is scattered gets a list of its offsets.
+static void plan_short_rows(MapPlan *plan, const View *views) {
+    const int count = plan->inputs + plan->outputs;
+    int64_t columns = plan->dims[COLUMN_AXIS];
+    if (columns >= WIDEST_VECTOR_FLOATS || !shape_count(views[plan->inputs].shape)) return;
+    for (int i = 0; i < count; i++) {
+        if (views[i].dtype != DTYPE_F32) return;
+        for (int axis = 0; axis < plan->rank; axis++)
+            if (llabs(plan->operands[i].strides[axis]) > INT32_MAX / MAP_BLOCK) return;
+    }
+    int axes = 1;
+    while (axes + 1 < plan->rank && columns * plan->dims[axes] <= MAP_BLOCK / 2) columns *= plan->dims[axes++];
+    const int64_t rows = min64(rows_per_block(columns), plan->dims[axes]);
+    for (Operand *operand = plan->operands; operand < plan->operands + count; operand++) {
+        operand->offsets = list_offsets(plan, operand, axes, rows);
+        operand->strides[COLUMN_AXIS] = operand->offsets ? 0 : 1;
+        drop_axes_after_first(operand->strides, axes - 1, plan->rank);
+    }
+    plan->dims[COLUMN_AXIS] = columns;
+    drop_axes_after_first(plan->dims, axes - 1, plan->rank);
+    plan->rank -= axes - 1;
+}
+
+static void plan_blocks(MapPlan *plan, const View *views) {
     enum { TRANSPOSED_COLUMNS = 32, TASKS_PER_THREAD = 8 };
-    int64_t columns = max64(plan->dims[COLUMN_AXIS], 1);
-    int64_t widest = plan_transposition(plan) ? TRANSPOSED_COLUMNS : MAP_BLOCK;
+    const bool is_transposed = plan_transposition(plan);
+    if (!is_transposed) plan_short_rows(plan, views);
+    int64_t columns = max64(plan->dims[COLUMN_AXIS], 1), widest = is_transposed ? TRANSPOSED_COLUMNS : MAP_BLOCK;
     int64_t even_width = divide_up(columns, divide_up(columns, widest));
     plan->block_columns = min64(round_up(even_width, WIDEST_VECTOR_FLOATS), columns);
     plan->block_rows = max64(min64(rows_per_block(plan->block_columns), plan->dims[ROW_AXIS]), 1);
@@ -149,7 +194,7 @@ Error *map_plan(Cpu *cpu, const MapParams *formula, const View *views, int input
     for (int i = 0; i < inputs + outputs; i++)
         if (views[i].dtype == DTYPE_I64) plan->computed = DTYPE_I64;
     plan_axes(plan, views);
-    plan_blocks(plan);
+    plan_blocks(plan, views);
     for (int i = 0; i < inputs + outputs; i++) {
         Operand *operand = &plan->operands[i];
         operand->dtype = views[i].dtype;
@@ -217,10 +262,22 @@ static __attribute__((noinline)) bool move_transposed(const Operand *operand, co
     return true;
 }
 
+static void move_scattered(const int32_t *offsets, int64_t count, float *restrict memory, float *restrict buffer,
+                           Direction direction) {
+    if (direction == STORE)
+        for (int64_t i = 0; i < count; i++) memory[offsets[i]] = buffer[i];
+    else
+        for (int64_t i = 0; i < count; i++) buffer[i] = memory[offsets[i]];
+}
+
 // Moves a block between an operand's `memory` and a register's `buffer`.
 static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
                        Direction direction) {
     int64_t rows = block->rows, columns = block->columns, size = dtype_size(plan->computed);
+    if (operand->offsets) {
+        move_scattered(operand->offsets, rows * columns, (void *)memory, (void *)buffer, direction);
+        return;
+    }
     bool is_transposed = operand->strides[ROW_AXIS] == 1 && operand->strides[COLUMN_AXIS] > 1;
     if (is_transposed && plan->computed == DTYPE_F32) {
         if (move_transposed(operand, block, memory, (void *)buffer, direction)) return;
