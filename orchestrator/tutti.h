@@ -55,6 +55,7 @@ typedef struct tutti_facts {
     int64_t weights_written;        // the calls of tutti_write_weight whose effect the run has, across resumes
     const tutti_score *scores;      // the last evaluation's train.metrics, and each term's loss
     int score_count;
+    int shards;
 } tutti_facts;
 
 // ---- Setting up. These are not collective; a mistake in one also fails tutti_open, on every rank.

@@ -15,6 +15,7 @@ static void note_job(tutti_facts *facts, const RankFacts *rank) {
         if (weight_is_trained(&blueprint->weights[i])) facts->trained_parameters += blueprint->weights[i].count;
     facts->replicas = blueprint->layout.replicas;
     facts->stages = blueprint->layout.stages;
+    facts->shards = blueprint->layout.shards;
     facts->threads = rank->threads;
     facts->device = rank->device;
     facts->weights = blueprint->weights_file ? blueprint->weights_file : job->model.file;

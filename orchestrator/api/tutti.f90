@@ -56,7 +56,7 @@ module tutti
         type(c_ptr) :: fingerprint, predictions
         integer(c_int64_t) :: weights_written
         type(c_ptr) :: scores ! to score_count of tutti_score
-        integer(c_int) :: score_count
+        integer(c_int) :: score_count, shards
     end type
 
     abstract interface

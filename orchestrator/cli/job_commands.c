@@ -35,7 +35,9 @@ static void announce_training(const tutti_facts *facts, Console *console) {
                 " (micro-batches of %" PRId64 ")",
                 brief_count((double)facts->trained_parameters).chars, facts->train_samples, facts->steps, facts->batch,
                 facts->micro_batch);
-    console_say(console, "layout: replicas %d x stages %d x threads %d; %s", facts->replicas, facts->stages,
+    char shards[32] = "";
+    if (facts->shards > 1) snprintf(shards, sizeof shards, " x shards %d", facts->shards);
+    console_say(console, "layout: replicas %d x stages %d%s x threads %d; %s", facts->replicas, facts->stages, shards,
                 facts->threads, facts->device);
     if (facts->step) console_say(console, "resuming after step %" PRId64, facts->step);
 }

@@ -116,11 +116,6 @@ static void print_buckets(const Blueprint *blueprint) {
     text_free(&sizes);
 }
 
-static void print_layout(RankLayout layout) {
-    printf("replicas %d x stages %d", layout.replicas, layout.stages);
-    if (layout.shards > 1) printf(" x shards %d", layout.shards);
-}
-
 static void print_costs(const Forecast *forecast, double step_seconds, int64_t host_bytes) {
     bool fits = host_bytes <= forecast->hosts.memory_bytes;
     printf("about %.3g s a step; %s: the fullest host needs %.1f GB of its %.1f\n", step_seconds,
@@ -165,8 +160,7 @@ static void print_settings(const Strings *settings) {
 
 static void print_advice(const Arguments *arguments, const Forecast *forecast, int ranks, const Advice *advice) {
     const LayoutChoice *best = &advice->best;
-    printf("\nsuggested for --ranks %d: ", ranks);
-    print_layout(best->layout);
+    printf("\nsuggested for --ranks %d: %s", ranks, layout_text(best->layout).chars);
     printf("%s%s\n  ", best->shard_weights ? ", sharded weights" : "", best->recompute ? ", recomputation" : "");
     print_costs(forecast, best->step_seconds, best->fullest_host_bytes);
     printf("  mpirun -n %d tutti train", ranks);
@@ -178,9 +172,8 @@ static void print_advice(const Arguments *arguments, const Forecast *forecast, i
 
 static void print_text(const Forecast *forecast, int ranks) {
     const Blueprint *blueprint = &forecast->blueprint;
-    printf("layout: ");
-    print_layout(blueprint->layout);
-    printf("\n%" PRId64 " steps, each of %" PRId64 " micro-batches of %" PRId64 " in %" PRId64 " lanes\n",
+    printf("layout: %s\n", layout_text(blueprint->layout).chars);
+    printf("%" PRId64 " steps, each of %" PRId64 " micro-batches of %" PRId64 " in %" PRId64 " lanes\n",
            blueprint->steps, blueprint->tree.micro_batches, blueprint->job->batch.micro, blueprint->tree.lanes);
     print_buckets(blueprint);
     print_ranks(forecast, ranks);

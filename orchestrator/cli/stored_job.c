@@ -26,15 +26,20 @@ static void set_path(StoredJob *job, const char *key, const char *path) {
     set(job, arena_take_text(job->arena, &text));
 }
 
-// The run's layout was chosen for other ranks and hosts. Its stages stay if they fit, since the model may need them.
+// The run's layout was chosen for other ranks and hosts. Its stages and shards stay if they fit, since the model may
+// need them.
 static void loosen_layout(StoredJob *job, int ranks, Purpose purpose) {
-    long long stages = 1;
+    long long stages = 1, shards = 1;
+    config_lookup_int64(&job->settings, "parallel.shards", &shards);
     config_lookup_int64(&job->settings, "parallel.stages", &stages);
     bool replicas_shape_result = purpose == PURPOSE_TRAIN && config_lookup(&job->settings, "model.grouped");
     set(job, "parallel.threads=");
     set(job, "parallel.placement=()");
     if (!replicas_shape_result) set(job, "parallel.replicas=");
-    if (stages > 0 && ranks % stages) set(job, "parallel.stages=1");
+    if (stages <= 0 || shards <= 0) return; // reading the job will say so
+    const bool keeps_stages = ranks % stages == 0;
+    if (!keeps_stages) set(job, "parallel.stages=1");
+    if ((keeps_stages ? ranks / stages : ranks) % shards) set(job, "parallel.shards=1");
 }
 
 static bool names_a_file(Arena *arena, const char *pattern) {

@@ -24,9 +24,8 @@ static Error *verify(Trainer *trainer, Console *console) {
     const RankFacts *facts = trainer_facts(trainer);
     int64_t first = 0, last = 0;
     TRY(trainer_begin_verifying(trainer, &first, &last));
-    console_say(console, "verifying steps %" PRId64 " to %" PRId64 ": replicas %d x stages %d x threads %d; %s",
-                first + 1, last, facts->blueprint->layout.replicas, facts->blueprint->layout.stages, facts->threads,
-                facts->device);
+    console_say(console, "verifying steps %" PRId64 " to %" PRId64 ": %s x threads %d; %s", first + 1, last,
+                layout_text(facts->blueprint->layout).chars, facts->threads, facts->device);
     TRY(trainer_verify(trainer, last));
     console_say(console, "the losses, the gradients' norms and the checkpoints agree in every bit");
     return NULL;

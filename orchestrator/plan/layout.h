@@ -8,6 +8,8 @@
 //     stage 1    ranks 6, 7    ranks 8, 9    ranks 10, 11
 #pragma once
 
+#include <stdio.h>
+
 typedef struct RankLayout {
     int replicas, stages, shards;
 } RankLayout;
@@ -20,6 +22,19 @@ static inline int rank_of(RankLayout layout, int replica, int stage) {
 static inline int shard_of_rank(RankLayout layout, int rank) { return rank % layout.shards; }
 static inline int replica_of_rank(RankLayout layout, int rank) { return rank / layout.shards % layout.replicas; }
 static inline int stage_of_rank(RankLayout layout, int rank) { return rank / ranks_of_stage(layout); }
+
+typedef struct LayoutText {
+    char chars[64];
+} LayoutText;
+
+// Such as "replicas 3 x stages 2". Shards follow only where there are several.
+static inline LayoutText layout_text(RankLayout layout) {
+    LayoutText text;
+    snprintf(text.chars, sizeof text.chars,
+             layout.shards > 1 ? "replicas %d x stages %d x shards %d" : "replicas %d x stages %d", layout.replicas,
+             layout.stages, layout.shards);
+    return text;
+}
 
 // Replicas that are `stride` apart form groups of `size`. Each group trains its own copy of some weights.
 typedef struct Grouping {

@@ -30,8 +30,11 @@ Test(library, fed_samples_give_the_bits_of_files_on_any_layout) {
     static const struct {
         int ranks;
         const char *scenario, *settings;
-    } cases[] = {
-        {1, "memory", NO_FILES}, {3, "memory", NO_FILES}, {4, "memory", "parallel.stages=2"}, {3, "callback", ""}};
+    } cases[] = {{1, "memory", NO_FILES},
+                 {3, "memory", NO_FILES},
+                 {4, "memory", "parallel.stages=2"},
+                 {3, "callback", ""},
+                 {4, "memory", "parallel.shards=2 parallel.shard_weights=true"}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
         const char *folder = arena_format(test_arena(), "fed-%d", i);
         call_library(cases[i].ranks, cases[i].scenario, folder,

@@ -43,6 +43,16 @@ Test(sharding, a_run_resumes_and_predicts_on_any_other_layout) {
     cr_expect(test_same_files("alone/predictions/y.npy", "run/predictions/y.npy"));
 }
 
+Test(sharding, a_stored_run_is_verified_and_scored_on_any_ranks) {
+    test_job_files(&TRANSFORMER);
+    Outcome trained = test_run(2, CUTTING_ALL "tutti train job.cfg" SHARDS(2) SLICED);
+    cr_assert(strstr(trained.out, "replicas 1 x stages 1 x shards 2"), "%s", trained.err);
+    cr_expect(strstr(test_run(3, "tutti verify run").out, "agree in every bit"));
+    cr_expect(strstr(test_run(4, CUTTING_ALL "tutti verify run").out, "agree in every bit"));
+    assert_status(test_run(4, CUTTING_ALL "tutti eval run"), 0);
+    cr_expect_eq(test_json_number("run/eval.json", "eval_loss"), test_metric("run", "eval_loss").items[1]);
+}
+
 Test(sharding, drawn_weights_are_the_same) {
     test_job_files(&PERCEPTRON);
     EXPECT_SAME_ON(SET("model.init=({weights=[\"w*\"]; kind=\"normal\"; scale=0.3;})"), {4, SHARDS(2) SLICED});

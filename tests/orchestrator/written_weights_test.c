@@ -67,6 +67,12 @@ Test(written_weights, a_write_before_step_1_is_like_starting_from_those_values) 
               "step step save");
     cr_expect(test_same_training("plain", "run"));
     cr_expect(test_same_files("plain/ema.safetensors", "run/ema.safetensors"));
+    assert_status(test_run(1, "tutti predict plain"), 0);
+    script_on(4, DEFERRING " TUTTI_NARROWEST_CUT=1", "cut",
+              "optimizer.ema=0.5 parallel.shards=2 parallel.shard_weights=true 'model.frozen=[\"wq\"]' train "
+              "scale:embedding scale:wq step step output:y2 step step output:y4 save");
+    cr_expect(test_same_training("plain", "cut"));
+    expect_rows("y4", "plain/predictions/y.npy");
 }
 
 #define FROZEN "'model.frozen=[\"w2\"]' output.checkpoint_every=1 output.keep_checkpoints=9 "

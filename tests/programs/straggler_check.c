@@ -25,7 +25,7 @@ int main(void) {
     int rank = group_rank(world);
     CHECK(group_size(world) == RANKS, "launch %d ranks", RANKS);
     for (int i = 0; i < COUNT_OF(rows); i++) {
-        Blueprint blueprint = {.layout = {.replicas = REPLICAS, .stages = STAGES},
+        Blueprint blueprint = {.layout = {.replicas = REPLICAS, .stages = STAGES, .shards = 1},
                                .tree = {rows[i].micro_batches, rows[i].micro_batches}};
         RankFacts facts = {&blueprint, rank, RANKS, .replica = rank % REPLICAS, .stage = rank / REPLICAS};
         snprintf(facts.host.name, sizeof facts.host.name, "host-%d", rank);
