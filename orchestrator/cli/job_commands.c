@@ -1,6 +1,7 @@
 // `tutti train`, `eval` and `predict`. They do all their work through tutti.h, as any other program could.
 #include <inttypes.h>
 #include <signal.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "orchestrator/cli/commands.h"
