@@ -78,7 +78,7 @@ Test(evaluate, a_folded_constant_has_the_bits_of_a_computed_one) {
                    "  zero = Sub(x, x)  same = Add(zero, c)  computed = Erf(same)  y = Sub(computed, folded) }",
                    {{"x", SHAPE(1)}, {"t", SHAPE(1)}},
                    "kind = \"mse\"; target = \"t\";"});
-    assert_status(test_run(1, "TUTTI_INSTRUCTION_SET=wide tutti predict job.cfg"), 0);
+    assert_status(test_run(1, "TUTTI_INSTRUCTION_SET=baseline tutti predict job.cfg"), 0);
     Floats y = test_array("run/predictions/y.npy");
     cr_assert_gt(y.count, 500);
     for (int i = 0; i < y.count; i++) cr_assert_eq(y.values[i], 0, "element %d", i);
