@@ -169,10 +169,8 @@ MemoryUse memory_use(const StagePlan *plan, int replica, int local_replicas) {
 
 Error *memory_check(const StagePlan *plan, const MemoryByKind *own, MemoryPool pool) {
     static const char *const advice[MEMORY_KIND_COUNT] = {
-        [MEMORY_WEIGHTS] =
-            "set parallel.shard_weights = true, or raise parallel.stages or parallel.shards, and use more hosts",
-        [MEMORY_GRADIENTS] = "lower batch.lanes, set parallel.shard_weights = true, put fewer ranks on a host, or "
-                             "raise parallel.stages and use more hosts",
+        [MEMORY_WEIGHTS] = "set parallel.shard_weights = true, or raise parallel.stages, and use more hosts",
+        [MEMORY_GRADIENTS] = "lower batch.lanes, set parallel.shard_weights = true, or put fewer ranks on a host",
         [MEMORY_OPTIMIZER] = "use more hosts, as replicas with parallel.shard_optimizer or as parallel.stages",
         [MEMORY_ACTIVATIONS] = "lower batch.micro, set parallel.recompute = true, or put fewer ranks on a host",
         [MEMORY_BUFFERS] = "lower batch.micro or batch.global, or anchor smaller tensors",
