@@ -24,8 +24,8 @@ void straggler_find(const RankFacts *facts, Group *world, double computing, Text
             if (pace->seconds > slowest->seconds) slowest = pace;
         }
         double others = (total - slowest->seconds) / (blueprint->layout.replicas - 1);
-        double lost = (slowest->seconds - others) *
-                      (double)replica_share(blueprint, (int)(slowest - first) / layout.shards).count;
+        const int replica = (int)(slowest - first) / layout.shards;
+        double lost = (slowest->seconds - others) * (double)replica_share(blueprint, replica).count;
         if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)
             text_add(straggler,
                      "rank %d on %s is a straggler: it computes %.1f times as long as the other replicas of its stage",

@@ -6,7 +6,7 @@
 typedef struct Nvrtc Nvrtc;
 
 // The newest one that is installed, up to that major version of CUDA. Free it with `free`.
-Error *nvrtc_open(int newest_version, Nvrtc **nvrtc);
+Error *nvrtc_open(int newest_version, Nvrtc **result);
 
 typedef struct Cubin {
     const char *data;
