@@ -78,7 +78,8 @@ def compare(name: str) -> None:
     wire_ms = 1e3 * 32 * sum(weight.numel() for weight in WORKLOADS[name].model().parameters()) / BITS_PER_SECOND
     print(f"{name}: one host {alone:.0f} ms; two {limited:.0f} ms, {alone / limited:.2f}x as fast; DDP {ddp:.0f} ms")
     print(f"  {unlimited:.0f} ms with no limit; of {wire_ms:.0f} ms on the wire,", end=" ")
-    print(f"{1 - (limited - unlimited) / wire_ms:.0%} is hidden", flush=True)
+    hidden = 1 - (limited - unlimited) / wire_ms
+    print(f"{hidden:.0%} is hidden" if 0 <= hidden <= 1 else "the noise is too large to say what is hidden", flush=True)
 
 
 if __name__ == "__main__":

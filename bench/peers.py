@@ -20,12 +20,12 @@ Cost = tuple[float, float]  # milliseconds a step, and peak megabytes
 
 
 def run_together(commands: list[list[str]]) -> Cost:
-    """Each command prints its step's time. The slowest counts, and their memory adds up."""
+    """Each command ends with a line of its cost. The slowest counts, and memory adds up."""
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     outputs = [process.communicate()[0] for process in processes]
     if any(process.returncode for process in processes):
         raise SystemExit(f"this failed: {commands[0]}")
-    costs = [[float(word) for word in output.split()] for output in outputs]
+    costs = [[float(word) for word in output.splitlines()[-1].split()] for output in outputs]
     return max(cost[0] for cost in costs), sum(cost[1] for cost in costs)
 
 
