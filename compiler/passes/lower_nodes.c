@@ -173,17 +173,22 @@ static Program finish_program(Lowering *lowering, Program draft) {
     return (Program){.instructions = {.items = instructions, .count = count, .capacity = count}};
 }
 
+static void count_message(Traffic *traffic, const Event *event) {
+    traffic->bytes += event->bytes;
+    traffic->messages++;
+}
+
 static void count_work(Stage *stage, const Node *node) {
     Phase phase = node->origin.phase;
-    const Event *event = node->op == &op_event ? node->params : NULL;
-    stage->flops[phase] += node_flops(node);
-    if (!event) stage->seconds[phase] += node_seconds(node);
-    if (event && event->kind == EVENT_SEND) stage->shard_traffic[phase].bytes += event->bytes;
-    if (event && event->kind == EVENT_SEND) stage->shard_traffic[phase].messages++;
-    if (event && (event->kind == EVENT_FETCH_WEIGHT || event->kind == EVENT_SCATTER_GRADIENT)) {
-        stage->slice_traffic[phase].bytes += event->bytes;
-        stage->slice_traffic[phase].messages++;
+    if (node->op != &op_event) {
+        stage->flops[phase] += node_flops(node);
+        stage->seconds[phase] += node_seconds(node);
+        return;
     }
+    const Event *event = node->params;
+    if (event->kind == EVENT_SEND) count_message(&stage->shard_traffic[phase], event);
+    if (event->kind == EVENT_FETCH_WEIGHT || event->kind == EVENT_SCATTER_GRADIENT)
+        count_message(&stage->slice_traffic[phase], event);
 }
 
 void lower_nodes(Builder *b, void *stage_work) {

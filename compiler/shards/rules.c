@@ -65,11 +65,14 @@ static int looking_up(Place at, int table, int indices) {
 static int gathering(Place at) { return looking_up(at, GATHER_TABLE, GATHER_INDICES); }
 static int scattering(Place at) { return looking_up(at, SCATTER_ADD_TABLE, SCATTER_ADD_INDICES); }
 
+static const Tensor *logits_of(const Node *node) {
+    return node->inputs[node->op == &op_cross_entropy ? CROSS_ENTROPY_LOGITS : CROSS_ENTROPY_GRADIENT_LOGITS];
+}
+
 // The loader has checked the labels of the job's own loss, which the shards then need not.
 static int scoring(Place at) {
     const Node *node = at.node;
-    const Tensor *logits = node->inputs[node->output_count > 1 ? CROSS_ENTROPY_LOGITS : CROSS_ENTROPY_GRADIENT_LOGITS];
-    bool is_classes = rank_at(at) == logits->shape.rank && at.axis == rank_at(at) - 1;
+    bool is_classes = rank_at(at) == logits_of(node)->shape.rank && at.axis == rank_at(at) - 1;
     return is_classes && node->origin.role == NODE_OF_LOSS ? SUMMED : UNCUT;
 }
 
@@ -120,8 +123,7 @@ static bool assemble_allows(const Node *node, Cut cut) {
 
 // A blocked sum can be cut only between its blocks.
 static bool score_allows(const Node *node, Cut cut) {
-    const Tensor *logits = node->inputs[node->output_count > 1 ? CROSS_ENTROPY_LOGITS : CROSS_ENTROPY_GRADIENT_LOGITS];
-    return cut.period == tensor_dim(logits, -1) && cut.unit % SUM_BLOCK == 0;
+    return cut.period == tensor_dim(logits_of(node), -1) && cut.unit % SUM_BLOCK == 0;
 }
 
 static Shape part_of(const Node *node, const Cut *cuts, int operand, int shard) {

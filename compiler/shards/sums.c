@@ -81,6 +81,14 @@ static Tensor *put_own_rows(const void *context, int round, int block, Tensor *s
                so_far ? so_far : emit_like(lookup->b, lookup->values, 0));
 }
 
+// Every shard gets each element from the shard that owns it.
+static Tensor *emit_owners_values(Shard shard, Tensor *is_own, Tensor *values, Shape shape) {
+    Lookup lookup = {shard.b, is_own, values};
+    View view = view_row_major(values->dtype, shape);
+    return *emit_relay(
+        shard, &(Relay){.rounds = 1, .blocks = 1, .block_views = &view, .add = put_own_rows, .context = &lookup});
+}
+
 static Tensor *emit_lookup(Shard shard, const Node *node, Tensor *const *parts, Cut cut) {
     Builder *b = shard.b;
     Tensor *indices = parts[GATHER_INDICES];
@@ -91,10 +99,8 @@ static Tensor *emit_lookup(Shard shard, const Node *node, Tensor *const *parts, 
     Tensor *is_own = MAP(b, OR, own.is_own, EMIT(b, &op_gather, &whole, falses, indices));
     for (int64_t axis = cut.axis + 1; axis < parts[GATHER_TABLE]->shape.rank; axis++)
         is_own = emit_unsqueeze(b, is_own, is_own->shape.rank);
-    Lookup lookup = {b, is_own, EMIT(b, &op_gather, &part, parts[GATHER_TABLE], own.rows)};
-    View view = view_row_major(lookup.values->dtype, node->outputs[0]->shape);
-    return *emit_relay(
-        shard, &(Relay){.rounds = 1, .blocks = 1, .block_views = &view, .add = put_own_rows, .context = &lookup});
+    Tensor *values = EMIT(b, &op_gather, &part, parts[GATHER_TABLE], own.rows);
+    return emit_owners_values(shard, is_own, values, node->outputs[0]->shape);
 }
 
 // The other shards' updates go to one more row, which is left off.
@@ -171,11 +177,8 @@ static Tensor *logit_of_label(const Scores *scores) {
     int64_t *starts = SCRATCH_NEW(b, int64_t, rows);
     for (int64_t row = 0; row < rows; row++) starts[row] = row * classes;
     Tensor *places = MAP(b, ADD, own.rows, emit_constant(b, DTYPE_I64, SHAPE(rows, 1), starts));
-    Lookup lookup = {b, own.is_own, emit_gather(b, emit_reshape(b, scores->x, SHAPE(rows * classes)), places, 0)};
-    View view = view_row_major(DTYPE_F32, SHAPE(rows, 1));
-    return *emit_relay(
-        scores->shard,
-        &(Relay){.rounds = 1, .blocks = 1, .block_views = &view, .add = put_own_rows, .context = &lookup});
+    Tensor *values = emit_gather(b, emit_reshape(b, scores->x, SHAPE(rows * classes)), places, 0);
+    return emit_owners_values(scores->shard, own.is_own, values, SHAPE(rows, 1));
 }
 
 static Tensor *emit_hits(const Scores *scores, Tensor *own, Tensor *largest) {

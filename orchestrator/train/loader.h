@@ -4,7 +4,7 @@
 
 #include "orchestrator/train/rank.h"
 
-// Which micro-batches of a batch a replica computes: first, first + stride, ... before `end`.
+// Which micro-batches of a batch a replica computes.
 // In training, the replica's share. In evaluating, micro-batch m goes to replica m mod R.
 MicroBatches micro_batches_of(const Blueprint *blueprint, Split split, int replica);
 
