@@ -48,6 +48,7 @@ static const char *const kind_names[WARNING_KIND_COUNT] = {
     [WARNING_READ_ONLY_FOLDER] = "read_only_folder",
     [WARNING_OTHER_DEVICE] = "other_device",
     [WARNING_UNUSED_CORES] = "unused_cores",
+    [WARNING_IDLE_REPLICAS] = "idle_replicas",
     [WARNING_TOO_MANY_THREADS] = "too_many_threads",
     [WARNING_EMULATED_BF16] = "emulated_bf16",
     [WARNING_STRAGGLER] = "straggler",

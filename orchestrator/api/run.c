@@ -7,7 +7,7 @@
 #include "base/fatal.h"
 #include "comm/adopt.h"
 #include "comm/liveness.h"
-#include "orchestrator/output/kept_rules.h"
+#include "orchestrator/output/kept_settings.h"
 
 _Static_assert((int)TUTTI_FAILURE == STATUS_FAILURE && (int)TUTTI_BAD_INPUT == STATUS_BAD_INPUT &&
                    (int)TUTTI_STOPPED == STATUS_STOPPED,
@@ -98,6 +98,7 @@ static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
     if (mode == TUTTI_MODE_RESUME) TRY(keep_rules_of_run(run, job_file));
     Job *job = arena_copy(&run->arena, run->job, sizeof *job);
     job->resumes = mode == TUTTI_MODE_RESUME;
+    if (job->resumes && !job->batch.micro) job->batch.resumed_micro = run_kept_micro(job, world);
     TRY(trainer_open(job, run->purpose, world, &run->warnings, &run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return NULL;
     Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME

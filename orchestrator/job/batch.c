@@ -49,16 +49,33 @@ static Error *take_fixed_batch(Job *job, int64_t fixed) {
     return NULL;
 }
 
+int64_t job_micro_up_to(const Job *job, int64_t most) {
+    int64_t fewest = FEWEST_USUAL_MICRO_BATCHES;
+    if (most > USUAL_MICRO && job_setting(job, "batch.lanes")) fewest = max64(fewest, job->batch.lanes);
+    return largest_divisor(job->batch.global, min64(most, job->batch.global / fewest));
+}
+
+void job_change_micro(Job *job, int64_t micro) {
+    job->batch.micro = micro;
+    job->batch.is_usual = false;
+    if (!job_setting(job, "batch.lanes")) job->batch.lanes = job->batch.global / micro;
+}
+
+// A run keeps the size that it began with, whatever this tutti would choose for a new one.
+static void fill_micro(Job *job) {
+    const int64_t resumed = job->batch.resumed_micro;
+    job->batch.is_usual = resumed <= 0 || job->batch.global % resumed != 0;
+    job->batch.micro = job->batch.is_usual ? job_micro_up_to(job, USUAL_MICRO) : resumed;
+}
+
 static Error *fill_batch(Job *job, int64_t fixed_batch) {
     if (fixed_batch) TRY(take_fixed_batch(job, fixed_batch));
     if (!job->batch.global) { // only training must give it
         if (!job->batch.micro) job->batch.micro = USUAL_MICRO;
         job->batch.global = job->batch.micro * max64(job->batch.lanes, 1);
     }
-    int64_t global = job->batch.global;
-    if (!job->batch.micro)
-        job->batch.micro = largest_divisor(global, min64(USUAL_MICRO, global / FEWEST_USUAL_MICRO_BATCHES));
-    if (!job->batch.lanes) job->batch.lanes = global / job->batch.micro;
+    if (!job->batch.micro) fill_micro(job);
+    if (!job->batch.lanes) job->batch.lanes = job->batch.global / job->batch.micro;
     return job_check_batch(job);
 }
 
@@ -80,9 +97,27 @@ static void add_batch_advice(const Job *job, int64_t replicas, bool keep_micro, 
         text_add(advice, "%sbatch.lanes = %" PRId64, advice->length ? " and " : "", replicas);
 }
 
-Error *job_check_lanes(const Job *job, int ranks, bool keep_micro) {
+static bool has_chosen_few_lanes(const Job *job) {
+    return job->batch.micro > USUAL_MICRO && job->batch.lanes >= FEWEST_USUAL_MICRO_BATCHES && !job->batch.is_fixed &&
+           !job_setting(job, "batch.micro") && !job_setting(job, "batch.lanes") && !job->model.grouped.count;
+}
+
+static void warn_of_idle_replicas(const Job *job, int replicas, Warnings *warnings) {
+    warnings_add(
+        warnings, WARNING_IDLE_REPLICAS,
+        "a sample of this model is little work, so tutti chose batch.micro = %" PRId64
+        ", and a step has micro-batches for only %" PRId64 " of the %d replicas; use fewer ranks, or for a new "
+        "run set batch.micro = %" PRId64,
+        job->batch.micro, job->batch.lanes, replicas, largest_divisor(job->batch.global, job->batch.global / replicas));
+}
+
+Error *job_check_lanes(const Job *job, int ranks, bool keep_micro, Warnings *warnings) {
     int replicas = (int)(ranks / job->parallel.stages / job->parallel.shards);
     if (replicas <= job->batch.lanes) return NULL;
+    if (has_chosen_few_lanes(job)) {
+        warn_of_idle_replicas(job, replicas, warnings);
+        return NULL;
+    }
     Text advice = {0};
     add_batch_advice(job, replicas, keep_micro, &advice);
     int64_t lanes = job->batch.lanes, unsharded = ranks / job->parallel.shards;

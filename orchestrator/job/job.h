@@ -145,7 +145,10 @@ typedef struct Job {
     struct {
         int64_t global;
         int64_t micro, lanes; // 0: see job_settle_batch
-        bool is_fixed;        // no key: the model's own batch size decided `micro`
+        // These are no keys.
+        int64_t resumed_micro; // that of the checkpoint which the job is to resume from, or 0
+        bool is_fixed;         // the model's own batch size decided `micro`
+        bool is_usual;         // nothing decided it, and it has the usual size
     } batch;
     struct {
         int64_t steps, epochs; // one of them is 0
@@ -192,10 +195,15 @@ void job_free(const Job *job);
 // Makes a copy of the job whose batch keys are all filled in and checked. `fixed_batch` is the model's own batch size,
 // or 0. The copy shares the job's memory, and is not to be freed.
 Error *job_settle_batch(const Job *job, int64_t fixed_batch, Job *settled);
+// For a settled job: the largest batch.micro up to `most` that tutti might choose.
+int64_t job_micro_up_to(const Job *job, int64_t most);
+// Gives a settled job another batch.micro from job_micro_up_to.
+void job_change_micro(Job *job, int64_t micro);
 // The replicas that `ranks` make, checked against parallel.stages and parallel.replicas.
 Error *job_count_replicas(const Job *job, int ranks, int *replicas);
-// Training needs a lane for each replica. With `keep_micro`, a refusal does not advise another batch.micro.
-Error *job_check_lanes(const Job *job, int ranks, bool keep_micro);
+// Training needs a lane for each replica. Only where tutti's choice of a large batch.micro has left too few, some may
+// go without, under a warning. With `keep_micro`, a refusal does not advise another batch.micro.
+Error *job_check_lanes(const Job *job, int ranks, bool keep_micro, Warnings *warnings);
 // The word that a key with choices has, such as "adamw" for "optimizer.kind". The key must exist, outside any list.
 const char *job_choice(const Job *job, const char *key);
 // Whether output.ignore_warnings lists the kind.

@@ -226,7 +226,7 @@ static const Key batch_keys[] = {
     {"global", KEY_INTEGER, JOB(batch.global), "Samples in an optimizer step, over all replicas; at most 2^20 micro-batches.", NEED_TO_TRAIN,
      .range = POSITIVE},
     {"micro", KEY_INTEGER, JOB(batch.micro), "Samples in one pass. Divides batch.global; a fixed-size model fixes it.",
-     .derived = "the largest divisor up to 32 and up to global / 4", .range = POSITIVE},
+     .derived = "up to 32, or more for a light model; at most global / 4", .range = POSITIVE},
     {"lanes", KEY_INTEGER, JOB(batch.lanes), "The most replicas that the job can use. Fewer lanes need less memory.",
      .derived = "global / micro", .range = POSITIVE},
     {0}};

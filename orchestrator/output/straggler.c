@@ -12,7 +12,7 @@ void straggler_find(const RankFacts *facts, Group *world, double computing, Text
     static const double SLOW = 1.3, WORTH_SAYING_SECONDS = 0.5;
     const Blueprint *blueprint = facts->blueprint;
     Pace *paces = allocate((size_t)facts->ranks, sizeof *paces);
-    paces[facts->rank].seconds = computing / (double)replica_share(blueprint, facts->replica).count;
+    paces[facts->rank].seconds = mean_of(computing, (double)replica_share(blueprint, facts->replica).count);
     memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);
     group_merge(world, paces, facts->ranks * (int64_t)sizeof *paces);
     const RankLayout layout = blueprint->layout;
@@ -23,7 +23,8 @@ void straggler_find(const RankFacts *facts, Group *world, double computing, Text
             total += pace->seconds;
             if (pace->seconds > slowest->seconds) slowest = pace;
         }
-        double others = (total - slowest->seconds) / (blueprint->layout.replicas - 1);
+        const int64_t working = min64(layout.replicas, blueprint->tree.lanes);
+        double others = (total - slowest->seconds) / (double)(working - 1);
         const int replica = (int)(slowest - first) / layout.shards;
         double lost = (slowest->seconds - others) * (double)replica_share(blueprint, replica).count;
         if (slowest->seconds > SLOW * others && lost > WORTH_SAYING_SECONDS)

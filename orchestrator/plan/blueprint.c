@@ -10,6 +10,7 @@
 #include "orchestrator/plan/drawn_weights.h"
 #include "orchestrator/plan/image_streams.h"
 #include "orchestrator/plan/kept_outputs.h"
+#include "orchestrator/plan/micro_size.h"
 #include "orchestrator/plan/objective_check.h"
 #include "orchestrator/plan/pitfalls.h"
 #include "orchestrator/plan/progress_check.h"
@@ -111,6 +112,23 @@ static Error *open_model(Blueprint *blueprint, const Job *job) {
     return error_wrap(model_check_no_cache(&blueprint->model), "%s", job->model.file);
 }
 
+static void free_variants(Blueprint *blueprint) {
+    for (int i = 0; i < blueprint->variants.count; i++) compiled_free(&blueprint->variants.items[i]->compiled);
+    blueprint->variants.count = 0;
+}
+
+// Only a compiled model tells whether it wants a larger micro-batch. `settled` is the blueprint's job.
+static Error *compile_with_best_micro(Blueprint *blueprint, Job *settled, const bool *trainable) {
+    TRY(count_steps(blueprint));
+    TRY(compile_variants(blueprint, trainable));
+    const int64_t micro = micro_size_choose(blueprint);
+    if (micro == settled->batch.micro) return NULL;
+    job_change_micro(settled, micro);
+    free_variants(blueprint);
+    TRY(count_steps(blueprint));
+    return compile_variants(blueprint, trainable);
+}
+
 static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     TRY(open_model(blueprint, as_read));
     Job *settled = ARENA_NEW(&blueprint->arena, Job, 1);
@@ -130,12 +148,12 @@ static Error *plan_job(Blueprint *blueprint, const Job *as_read, int ranks) {
     const bool *unread = blueprint->purpose == PURPOSE_PREDICT ? streams_to_skip(blueprint) : NULL;
     TRY(measured_find_categories(blueprint, settled, unread));
     TRY(open_data(blueprint, unread));
-    TRY(count_steps(blueprint));
-    TRY(compile_variants(blueprint, trainable));
+    TRY(compile_with_best_micro(blueprint, settled, trainable));
     TRY(measured_normalize(blueprint, unread));
     TRY(progress_check(blueprint));
     blueprint->micro_shapes_result = objective_check(blueprint);
-    if (blueprint->purpose == PURPOSE_TRAIN) TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result));
+    if (blueprint->purpose == PURPOSE_TRAIN)
+        TRY(job_check_lanes(job, ranks, blueprint->micro_shapes_result, blueprint->warnings));
     TRY(weights_settle(blueprint));
     return pitfalls_warn(blueprint);
 }
@@ -196,7 +214,7 @@ void blueprint_free_graphs(Blueprint *blueprint) {
 }
 
 void blueprint_close(Blueprint *blueprint) {
-    for (int i = 0; i < blueprint->variants.count; i++) compiled_free(&blueprint->variants.items[i]->compiled);
+    free_variants(blueprint);
     for (Split split = 0; split < SPLIT_COUNT; split++) dataset_close(blueprint->data[split]);
     measured_free(&blueprint->measured);
     model_close(&blueprint->model);

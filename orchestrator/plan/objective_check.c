@@ -26,17 +26,28 @@ static Error *read_spread_samples(void *context, int stream, void *values) {
     return dataset_read(blueprint->data[probe->split], stream, samples, probe->samples, values);
 }
 
+static Error *read_nothing(void *context, int stream, void *values) {
+    (void)context, (void)stream, (void)values;
+    return error_input("it depends on the data");
+}
+
+typedef Error *ReadSamples(void *probe, int stream, void *values);
+
 // False where the model cannot be imported at that size, or a sample is bad. The step that meets that will tell.
-static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective) {
+static bool examine_with(ReadSamples *read, Blueprint *blueprint, int64_t samples, Objective *objective) {
     Probe probe = {blueprint, blueprint->purpose == PURPOSE_TRAIN ? SPLIT_TRAIN : SPLIT_EVAL, samples};
     GraphRequest request = blueprint_main(blueprint)->request;
     request.samples = samples;
     Error *error = streams_shape(blueprint, probe.split, samples, blueprint->variants.items[0]->rows, &request.streams);
     if (!error)
-        error = objective_examine(&blueprint->model, &request, (SampleReader){read_spread_samples, &probe},
-                                  &blueprint->arena, objective);
+        error =
+            objective_examine(&blueprint->model, &request, (SampleReader){read, &probe}, &blueprint->arena, objective);
     error_free(error);
     return !error;
+}
+
+static bool examine(Blueprint *blueprint, int64_t samples, Objective *objective) {
+    return examine_with(read_spread_samples, blueprint, samples, objective);
 }
 
 static int64_t larger_size(const Blueprint *blueprint, int64_t samples) {
@@ -134,6 +145,12 @@ static void warn_of_sum(const Blueprint *blueprint, const Objective *objective) 
                  "sum over batch.micro = %" PRId64 " samples and not over batch.global = %" PRId64
                  "; have the model take the mean, or set batch.micro = %" PRId64,
                  objective->summing_node, job->batch.micro, job->batch.global, job->batch.global);
+}
+
+bool objective_ignores_size(Blueprint *blueprint, int64_t samples) {
+    Objective objective = {0};
+    if (!examine_with(read_nothing, blueprint, samples, &objective)) return false;
+    return !examine_larger(blueprint, samples, &objective) && !objective.mixing_node && !objective.batch_norm;
 }
 
 bool objective_check(Blueprint *blueprint) {

@@ -347,7 +347,7 @@ Test(job, batches_and_replicas) {
         Job settled;
         Error *error = job_settle_batch(job, cases[i].fixed, &settled);
         if (!error) error = job_count_replicas(&settled, cases[i].ranks, &replicas);
-        if (!error) error = job_check_lanes(&settled, cases[i].ranks, false);
+        if (!error) error = job_check_lanes(&settled, cases[i].ranks, false, &(Warnings){0});
         if (cases[i].refusal[0])
             expect_refusal_with(error, cases[i].refusal);
         else

@@ -1,4 +1,5 @@
-// orchestrator/output/kept_rules.h: a resumed run goes on under the model.rules that it began with.
+// orchestrator/output/kept_settings.h: a resumed run goes on with the model.rules and the batch.micro that it began
+// with.
 #pragma once
 
 #include "comm/group.h"
@@ -7,3 +8,5 @@
 // Collective: whether a job that is to resume needs model.rules = 1, by the job.cfg in its output.dir. One that sets
 // the key itself does not.
 Error *run_keeps_first_rules(const Job *job, Group *world, bool *keeps);
+// Collective: the batch.micro of the newest checkpoint in the job's output.dir that can be read, or 0.
+int64_t run_kept_micro(const Job *job, Group *world);

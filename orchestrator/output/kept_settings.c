@@ -1,4 +1,6 @@
-#include "orchestrator/output/kept_rules.h"
+#include "orchestrator/output/kept_settings.h"
+
+#include <stdlib.h>
 
 #include "base/folder.h"
 #include "orchestrator/job/origins.h"
@@ -38,4 +40,29 @@ Error *run_keeps_first_rules(const Job *job, Group *world, bool *keeps) {
     TRY(group_agree(world, error));
     group_broadcast(world, 0, keeps, sizeof *keeps);
     return NULL;
+}
+
+// Whatever is wrong with a checkpoint is told when it is loaded.
+static int64_t micro_of_checkpoint(const char *path, int64_t step) {
+    json_t *manifest = NULL;
+    const char *micro = NULL;
+    Error *error = checkpoint_read_manifest(path, step, &manifest, &(TensorFile){0}, &(bool){false});
+    if (!error) json_unpack(manifest, "{s:{s:{s:s}}}", "job", "fixed", "batch.micro", &micro);
+    int64_t value = micro ? strtoll(micro, NULL, 10) : 0;
+    json_decref(manifest);
+    error_free(error);
+    return value;
+}
+
+int64_t run_kept_micro(const Job *job, Group *world) {
+    Arena arena = {0};
+    Steps steps = {0};
+    int64_t micro = 0;
+    const char *folder = path_join(&arena, job->output.dir, "checkpoints");
+    if (group_rank(world) == 0) error_free(checkpoint_steps(&arena, folder, &steps));
+    for (int i = 0; i < steps.count && !micro; i++)
+        micro = micro_of_checkpoint(checkpoint_path(&arena, folder, steps.items[i], true), steps.items[i]);
+    arena_free(&arena);
+    group_broadcast(world, 0, &micro, sizeof micro);
+    return micro;
 }
