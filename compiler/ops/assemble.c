@@ -31,11 +31,18 @@ static void assemble_gradient(Builder *b, const Node *node, Tensor *const dy[], 
                                params->stride);
 }
 
+// Constant pieces are mostly padding, whose layout says nothing.
+static const Tensor *leading_piece(const Node *node) {
+    for (int i = 0; i < node->input_count; i++)
+        if (!node->inputs[i]->known) return node->inputs[i];
+    return node->inputs[0];
+}
+
 // A gradient lies as its tensor does, so the views that led to that tensor can be undone without a copy.
 static void arrange_assemble(Builder *b, Node *node) {
     (void)b;
     Tensor *model = node->outputs[0]->laid_like;
-    arrange_output(node, 0, view_order(model ? &tensor_current(model)->view : &node->inputs[0]->view));
+    arrange_output(node, 0, view_order(model ? &tensor_current(model)->view : &leading_piece(node)->view));
 }
 
 static const Op op_assemble = {"Assemble", .infer = infer_assemble, .gradient = assemble_gradient,
@@ -168,6 +175,12 @@ static void import_concat(Builder *b, OnnxNode *node) {
     if (!pieces.count) LIST_PUSH(b->graph->arena, pieces, onnx_input(node, 0));
     int64_t axis = onnx_axis(node, onnx_required_int(node, "axis"), pieces.items[0]->shape.rank);
     node->outputs[0] = emit_concat(b, pieces.items, pieces.count, axis);
+    // Exporters write an assignment to a whole axis as one piece between two empty ones, which needs no copy.
+    Tensor *longest = pieces.items[0];
+    for (int i = 1; i < pieces.count; i++)
+        if (tensor_count(pieces.items[i]) > tensor_count(longest)) longest = pieces.items[i];
+    if (pieces.count > 1 && shape_equal(longest->shape, node->outputs[0]->shape))
+        node->outputs[0] = emit_identity(b, longest);
 }
 
 const OnnxOp assemble_operators[] = {{"Concat", import_concat, .since = 4}, {0}};

@@ -15,6 +15,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from tutti.complex_pairs import run_on_pairs
 from tutti.exporting import export
 
+R2C = torch.ops.aten._fft_r2c.default
 Case = Callable[[Tensor, Tensor], Tensor]  # of a real and a complex tensor, both [2, 6, 7]
 
 
@@ -49,6 +50,36 @@ def centred_modes(x: Tensor, z: Tensor) -> Tensor:
     return fft.ifft2(shifted)
 
 
+def widened(x: Tensor) -> Tensor:
+    """With enough channels that the transforms take them last."""
+    return x[:, None] * torch.linspace(-1, 2, 16)[:, None, None]
+
+
+def modes_of_channels(x: Tensor, z: Tensor) -> Tensor:
+    spectrum = fft.rfft2(widened(x))
+    mixed = torch.zeros_like(spectrum)
+    weights = widened(z)[0, :, None, :2, :3] * torch.arange(16)[:, None, None].cos()
+    for rows in (slice(2), slice(-2, None)):
+        mixed[:, :, rows, :3] = torch.einsum("bixy,ioxy->boxy", spectrum[:, :, rows, :3], weights)
+    return fft.irfft2(mixed, s=x.shape[1:])
+
+
+def modes_of_volumes(x: Tensor, z: Tensor) -> Tensor:
+    spectrum = fft.fftn(widened(z).movedim(0, 1)[None], dim=(2, 3, 4))
+    mixed = spectrum.new_zeros(1, 16, 3, 6, 8)
+    mixed[:, :, 1:, 4:, :2] = spectrum.roll((1, -2, 3), (3, 4, -2))[..., :2, 5:]
+    return fft.ifftn(mixed, dim=(2, 3, 4), norm="ortho") + fft.irfft(mixed, 14)[..., :8]
+
+
+def scattered_modes(x: Tensor, z: Tensor) -> Tensor:
+    spectrum = fft.fft(x)
+    mixed = torch.zeros_like(spectrum)
+    mixed[..., 1::3][..., 1:] = spectrum[..., 2:][..., 3:4]
+    mixed[..., 6:] = z[..., :1]
+    silent = fft.irfft(torch.zeros_like(z)) + fft.irfft(mixed[..., :1], 12) + fft.irfft(mixed, 3).sum()
+    return fft.irfft(mixed) + silent + torch.zeros_like(spectrum, dtype=torch.float32).sum()
+
+
 def writes(x: Tensor, z: Tensor) -> Tensor:
     y = z.clone()
     row = y[:, 1]
@@ -74,6 +105,10 @@ CASES: dict[str, Case] = {
     "padded modes": lambda x, z: fft.irfft2(F.pad(z[:, :2, :3], (1, 0, 2, 1)), s=(6, 16)),
     "few modes": few_modes,
     "centred modes": centred_modes,
+    "modes of channels": modes_of_channels,
+    "modes of volumes": modes_of_volumes,
+    "scattered modes": scattered_modes,
+    "padded and shifted": lambda x, z: fft.ifft(fft.ifftshift(F.pad(z[..., :3], (2, 4)), dim=-1)),
     "stft": lambda x, z: torch.stft(x.flatten(1), 8, 3, window=x[0].flatten()[:8], return_complex=True),
     "arithmetic": lambda x, z: (1j * x * z - x / z + z / (2 - 1j)) * (3 - z) + torch.add(x, -z, alpha=2j) / x + 1 / z,
     "powers": lambda x, z: z**2 + z**5 + z**-1 + z**0 + z.sqrt() + z**x + z.exp() + z.log(),
@@ -81,6 +116,7 @@ CASES: dict[str, Case] = {
     "at zero": lambda x, z: (z * (x > 0)).abs() + torch.where(x > 0, z, 0).angle() + (1j * x).angle(),
     "real coefficients": lambda x, z: fft.rfft(x, dim=1).angle().cos(),
     "products": lambda x, z: F.linear(z @ z.mH, z[0, :, :6], z[1, 0, :6]) @ z[0, :, 0] + z[0, 0] @ z[1, 1].conj(),
+    "wide products": lambda x, z: z[:, :2, :6] @ z + z[0, 2:4, 1:] @ z[1],
     "sums": lambda x, z: z.sum(-1, keepdim=True) + z.mean() + z.mean((0, -2)) + z.cumsum(-1) + z.norm(),
     "views": lambda x, z: z.permute(-1, 0, 1)[None, ..., -1].squeeze(0).t().unsqueeze(-1).expand(-1, -1, 3).flip(-2),
     "joins": lambda x, z: torch.stack([*z.split(3, -2), *torch.cat([x, z], -1)[..., 3:10].chunk(2, 1)], -1),
@@ -128,6 +164,14 @@ class Pairs(unittest.TestCase):
             return int(counter.get_total_flops())
 
         self.assertEqual(operations(4), 4 * operations(1))
+
+    def test_no_tensor_has_all_the_frequencies(self) -> None:
+        x, z = operands()
+        graph = make_fx(modes_of_channels)(x, z)
+        lowered = OnPairs(graph, garbage_collect_values=False)
+        lowered.run(x, as_pairs(z))
+        spectra = [value for node, value in lowered.env.items() if node.target in (R2C, torch.ops.aten.zeros_like.default)]
+        self.assertEqual([tuple(value.shape) for value in spectra], [(2, 16, 4, 3, 2)] * 2)
 
     def test_an_operator_without_a_rule_is_named(self) -> None:
         with self.assertRaisesRegex(NotImplementedError, "tanh"):

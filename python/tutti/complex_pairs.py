@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import hint_int
 
-from tutti import fourier
+from tutti import fourier, spectra
 
 aten = torch.ops.aten
 Restated = Mapping[Any, Callable[..., Any]]  # what to call in place of the real operators that export wrongly
@@ -40,10 +40,11 @@ def run_on_pairs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], rest
     name = operator.overloadpacket.__name__
     if name in ("_fft_r2c", "_fft_c2c", "_fft_c2r"):
         return _laid_out_like(fourier.transform(node, *args), node.meta["val"])
+    args = spectra.compact_arguments(node, args)
     names = [argument.name for argument in operator._schema.arguments]
     given = zip([*names[: len(args)], *kwargs], [*args, *kwargs.values()], strict=True)
     traced = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    operands = {key: _marked(value, traced[key]) for key, value in given}
+    operands = {key: _marked(value, traced.get(key)) for key, value in given}
 
     if name.endswith("_") and name not in REARRANGEMENTS:
         name = name.removesuffix("_")
@@ -54,11 +55,12 @@ def run_on_pairs(node: Node, args: tuple[Any, ...], kwargs: dict[str, Any], rest
         return result if torch.Tag.inplace_view in operator.tags else args[0].copy_(result)
     result = _compute(name, operator, operands, node.meta.get("val"), restated)
     is_new = isinstance(result, Tensor) and operator._schema.returns[0].alias_info is None
-    return _laid_out_like(result, node.meta["val"]) if is_new else result
+    result = _laid_out_like(result, node.meta["val"]) if is_new else result
+    return spectra.compact_zeros(node, result) if operator in spectra.ZEROS else result
 
 
 def _marked(value: Any, traced: Any) -> Any:
-    if isinstance(traced, list | tuple):
+    if isinstance(traced, list | tuple) and any(isinstance(item, Node) for item in traced):
         return [_marked(*pair) for pair in zip(value, traced, strict=True)]
     is_complex = isinstance(traced, Node) and isinstance(value, Tensor) and traced.meta["val"].is_complex()
     return Complex(value) if is_complex else value
@@ -234,11 +236,12 @@ def _pow(x: Any, exponent: Any) -> Complex:
 
 
 def _matmul(x: Complex, mat2: Complex) -> Complex:
-    """One real product, with the parts of x as rows and those of mat2 as columns, so that neither is repeated."""
-    product = x.pairs.transpose(-1, -2).flatten(-3, -2) @ mat2.pairs.flatten(-2)
-    product = product.reshape(*x.pairs.shape[:-2], 2, mat2.pairs.shape[-2], 2)
-    by_real, by_imag = Complex(product.select(-3, 0)), Complex(product.select(-3, 1))
-    return _from_parts(by_real.real - by_imag.imag, by_real.imag + by_imag.real)
+    """One real product, in which the smaller matrix stands twice."""
+    if hint_int(x.pairs.shape[-3]) >= hint_int(mat2.pairs.shape[-2]):
+        return Complex(fourier.multiply(x.pairs, fourier.real_matrix(mat2.real, mat2.imag)))
+    rows = torch.cat([torch.cat([x.real, -x.imag], -1), torch.cat([x.imag, x.real], -1)], -2)
+    product = rows @ mat2.pairs.movedim(-1, -3).flatten(-3, -2)
+    return Complex(product.unflatten(-2, (2, -1)).movedim(-3, -1))
 
 
 def _filled(size: Any, fill_value: Any, dtype: torch.dtype | None = None, **placement: Any) -> Any:

@@ -97,6 +97,7 @@ Test(gradients, views) {
         {"float[3,3] x", "t = Transpose(x) y = Mul(x, t)"},
         {"float[3,3] x", "h = Exp(x) t = Transpose(h) y = Sub(h, t)"},
         {"float[2,1] a, float[2,3] b", "y = Concat<axis = -1>(a, b, a)"},
+        {"float[2,0] a, float[2,3] b", "y = Concat<axis = 1>(a, b, a)"},
         {"float[3,2] a, float[1,3] b, float[0,3] c", "t = Transpose(a) y = Concat<axis = 0>(t, c, b)"},
         {"float[2,3,4] x, int64 k = {1}", "y = Trilu(x, k)"},
         {"float[4,3] x", "y = Trilu<upper = 0>(x)"},
