@@ -114,9 +114,13 @@ static ConvAlgorithm choose_algorithm(const ConvParams *conv) {
     // again. The filters' transform is shared by a batch, which is taken to have 8 samples.
     enum { TILE_COST = 6, FILTERS_COST = 9 };
     if (!winograd_applies(conv)) return CONV_DIRECT;
-    int64_t height = conv->window.axes[1].output, width = conv->window.axes[2].output;
-    double tiles = (double)divide_up(height, WINOGRAD_TILE_SIDE) * (double)divide_up(width, WINOGRAD_TILE_SIDE);
-    return tiles * TILE_COST + FILTERS_COST <= (double)height * (double)width ? CONV_WINOGRAD : CONV_DIRECT;
+    const WindowAxis *axes = conv->window.axes;
+    double tiles = (double)axes[0].output + (double)(axes[0].size - 1), pixels = (double)axes[0].output; // of a stack
+    for (int i = 1; i < WINDOW_AXES; i++) {
+        tiles *= (double)divide_up(axes[i].output, WINOGRAD_TILE_SIDE);
+        pixels *= (double)axes[i].output;
+    }
+    return tiles * TILE_COST + FILTERS_COST <= pixels ? CONV_WINOGRAD : CONV_DIRECT;
 }
 
 enum { PLAIN, TRANSPOSED };

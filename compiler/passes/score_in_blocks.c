@@ -4,9 +4,9 @@
 //     for each block:  logits = h[block] W + bias      losses[block] = CrossEntropy(logits)
 //                      dlogits = its gradient          dh[block] = dlogits W'      dW = dW, with its chains carried on
 //
-// The rows that have a label are first moved to the front, and a block that has none is skipped. No bit changes, since
-// such a row adds only zeros to the chains. A bias's gradient is a blocked sum, in which a row's place matters, so with
-// one the rows stay where they are.
+// The rows that have a label are first moved to the front, and a block that has none is skipped. The other rows of h
+// are cleared, since the CPU's products pass over rows of zeros. No bit changes, as such a row adds only zeros to the
+// chains. A bias's gradient is a blocked sum, in which a row's place matters, so with one the rows stay where they are.
 #include <string.h>
 
 #include "compiler/ops/elementwise.h"
@@ -116,10 +116,10 @@ static bool find_nodes_after_loss(Builder *b, Head *head) {
     return true;
 }
 
-static bool find_head(Builder *b, Node *loss, int64_t block_rows, Head *head) {
+static bool find_head(Builder *b, Node *loss, Head *head) {
     const Tensor *logits = loss->inputs[CROSS_ENTROPY_LOGITS];
     *head = (Head){.loss = loss, .rows = tensor_count(loss->outputs[0]), .classes = tensor_dim(logits, -1)};
-    if (loss->guarded || head->rows <= block_rows || !find_product(b, head) || head->product->guarded) return false;
+    if (loss->guarded || !find_product(b, head) || head->product->guarded) return false;
     if (tensor_viewed(head->product->inputs[MATMUL_A]) == tensor_viewed(head->product->inputs[MATMUL_B])) return false;
     return !head->gradient || (find_gradients(b, head) && find_nodes_after_loss(b, head));
 }
@@ -232,6 +232,8 @@ static Replacements emit_blocks(Builder *b, const Head *head, int64_t block_rows
     Tensor *order = head->bias_gradient ? NULL : emit_sorting_order(b, has_label(b, head, labels), /* falls = */ true);
     Blocks blocks = {.b = b, .head = head, .h = reordered(b, head->product->inputs[MATMUL_A], order)};
     blocks.labels = reordered(b, labels, order);
+    Tensor *counts = emit_cast(b, emit_unsqueeze(b, has_label(b, head, blocks.labels), 1), DTYPE_BOOL);
+    blocks.h = MAP(b, WHERE, counts, blocks.h, emit_float(b, 0));
     if (head->gradient)
         blocks.dlosses = reordered(b, flattened(b, head->gradient->inputs[CROSS_ENTROPY_GRADIENT_DLOSS]), order);
     for (int64_t first = 0; first < head->rows; first += block_rows)
@@ -273,6 +275,12 @@ static int64_t rows_of_block(const StageOptions *options, const Node *loss) {
     return round_up(max64(options->fewest_block_rows, options->block_logits / classes), SUM_PARTIALS);
 }
 
+// Even a single block gains by leaving rows out, if it is large.
+static bool is_worthwhile(const StageOptions *options, const Node *loss, int64_t block_rows) {
+    return tensor_count(loss->outputs[0]) > block_rows ||
+           tensor_count(loss->inputs[CROSS_ENTROPY_LOGITS]) > options->block_logits;
+}
+
 void score_in_blocks(Builder *b, void *stage_work) {
     const StageOptions *options = &((const StageWork *)stage_work)->options;
     if (!options->fewest_block_rows) return;
@@ -282,7 +290,7 @@ void score_in_blocks(Builder *b, void *stage_work) {
     for (int i = 0; i < losses.count; i++) {
         Head head;
         int64_t block_rows = rows_of_block(options, losses.items[i]);
-        if (!find_head(b, losses.items[i], block_rows, &head)) continue;
+        if (!is_worthwhile(options, losses.items[i], block_rows) || !find_head(b, losses.items[i], &head)) continue;
         rewrite(b, &head, block_rows);
         remove_dead_nodes(b, NULL);
     }

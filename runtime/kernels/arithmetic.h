@@ -39,4 +39,4 @@ enum { SUM_BLOCK = 1024, SUM_PARTIALS = 32 };
 
 // Runs record this. Raise it with any change that moves a bit of any result, in a kernel, the compiler or the trainer.
 // Runs that record none are of version 0, whose bits depended on the machine.
-enum { ARITHMETIC_VERSION = 1 };
+enum { ARITHMETIC_VERSION = 2 };

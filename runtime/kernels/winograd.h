@@ -31,11 +31,21 @@
 //
 // - A tile of y is A'm. At each point, m is one chain of B'x * G w over the channels.
 // - dx is computed like y, in tiles of its own, from dy. Each filter is rotated by 180 degrees before it is
-// transformed,
-//   a padding of p becomes 2 - p, and the chain is over the filters.
+//   transformed, a padding of p becomes 2 - p, and the chain is over the filters.
 // - For dw, the tiles of the whole batch are numbered in row-major order, and cut into parts of WINOGRAD_PART_TILES. A
 //   part is G'm, where m is at each point one chain of B'x * A dy over the part's tiles. The result is the first part,
 //   with the others added in order.
+//
+// VOLUMES. An image with three axes is a pile of planes, and its window may have any number D of taps along the first
+// axis, the layers. Only the other two axes are transformed. The chain for y or dx is then over the layers, and within
+// each over the channels or filters. For dx the layers are reversed, and a padding of p planes becomes D - 1 - p.
+//
+// The tiles at one place of all planes form a stack. They are numbered from plane to plane, and then from stack to
+// stack. Between two stacks lie D - 1 spare tiles, which have a dy of 0, and count toward the parts of dw. The squares
+// of x are numbered alike, from the first plane of the padding on. So layer i of tile t always reads square t + i:
+//
+//     squares of x   0 a b c d 0 0 e f g h 0      with D = 3, a padding of 1, and two stacks of 4 planes
+//     tiles of y     A B C D . . E F G H
 #pragma once
 
 #include <stdbool.h>
@@ -53,6 +63,32 @@ enum { WINOGRAD_FEWEST_CHANNELS = 16 }; // or filters; with fewer, the transform
 static inline bool winograd_applies(const ConvParams *conv) {
     for (const WindowAxis *axis = conv->window.axes + 1; axis < conv->window.axes + WINDOW_AXES; axis++)
         if (axis->size != WINOGRAD_FILTER_SIDE || axis->stride != 1 || axis->dilation != 1) return false;
-    return conv->window.rank == 2 && conv->groups == 1 && conv->channels >= WINOGRAD_FEWEST_CHANNELS &&
-           conv->filters >= WINOGRAD_FEWEST_CHANNELS;
+    const WindowAxis *planes = &conv->window.axes[0];
+    return planes->stride == 1 && planes->dilation == 1 && conv->groups == 1 &&
+           conv->channels >= WINOGRAD_FEWEST_CHANNELS && conv->filters >= WINOGRAD_FEWEST_CHANNELS;
+}
+
+// How a batch of images is cut into tiles: that of y or, for dx, that of x. A flat image is one plane.
+typedef struct WinogradTiling {
+    int64_t down, across; // tiles of a plane
+    int64_t layers;
+    int64_t stack; // tiles from one stack to the next
+    int64_t tiles; // in all, with the spare ones
+} WinogradTiling;
+
+static inline WinogradTiling winograd_tiling(const Window *window, bool is_of_x) {
+    int64_t lengths[WINDOW_AXES];
+    for (int i = 0; i < WINDOW_AXES; i++) lengths[i] = is_of_x ? window->axes[i].input : window->axes[i].output;
+    WinogradTiling tiling;
+    tiling.down = (lengths[1] + WINOGRAD_TILE_SIDE - 1) / WINOGRAD_TILE_SIDE;
+    tiling.across = (lengths[2] + WINOGRAD_TILE_SIDE - 1) / WINOGRAD_TILE_SIDE;
+    tiling.layers = window->axes[0].size;
+    tiling.stack = lengths[0] + tiling.layers - 1;
+    tiling.tiles = window->batch * tiling.down * tiling.across * tiling.stack - (tiling.layers - 1);
+    return tiling;
+}
+
+// Of the images that are read: x or, for dx, dy.
+static inline int64_t winograd_padding(const WindowAxis *axis, bool is_for_dx) {
+    return is_for_dx ? axis->size - 1 - axis->padding : axis->padding;
 }

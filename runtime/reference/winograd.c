@@ -85,40 +85,44 @@ static Square finished(Square sums) {
 }
 
 typedef struct Images {
-    int64_t height, width, channels;
+    int64_t planes, height, width, channels;
 } Images;
 
 static Images x_images(const ConvParams *conv) {
-    return (Images){conv->window.axes[1].input, conv->window.axes[2].input, conv->channels};
+    const WindowAxis *axes = conv->window.axes;
+    return (Images){axes[0].input, axes[1].input, axes[2].input, conv->channels};
 }
 
 static Images y_images(const ConvParams *conv) {
-    return (Images){conv->window.axes[1].output, conv->window.axes[2].output, conv->filters};
+    const WindowAxis *axes = conv->window.axes;
+    return (Images){axes[0].output, axes[1].output, axes[2].output, conv->filters};
 }
 
 typedef struct Pixel {
-    int64_t image, row, column;
+    int64_t image, plane, row, column;
 } Pixel;
 
 static Pixel moved(Pixel pixel, int64_t down, int64_t across) {
-    return (Pixel){pixel.image, pixel.row + down, pixel.column + across};
+    return (Pixel){pixel.image, pixel.plane, pixel.row + down, pixel.column + across};
 }
 
 static bool is_inside(Images images, Pixel pixel) {
-    return pixel.row >= 0 && pixel.row < images.height && pixel.column >= 0 && pixel.column < images.width;
+    return pixel.plane >= 0 && pixel.plane < images.planes && pixel.row >= 0 && pixel.row < images.height &&
+           pixel.column >= 0 && pixel.column < images.width;
 }
 
 static int64_t offset_of(Images images, Pixel pixel) {
-    return ((pixel.image * images.height + pixel.row) * images.width + pixel.column) * images.channels;
+    int64_t plane = pixel.image * images.planes + pixel.plane;
+    return ((plane * images.height + pixel.row) * images.width + pixel.column) * images.channels;
 }
 
-static int64_t count_tiles(Images images, int64_t batch) {
-    return batch * divide_up(images.height, TILE) * divide_up(images.width, TILE);
-}
-
-static Pixel corner_of(Images images, int64_t tile) {
-    int64_t down = divide_up(images.height, TILE), across = divide_up(images.width, TILE);
-    return (Pixel){tile / across / down, tile / across % down * TILE, tile % across * TILE};
+// A spare tile's plane lies outside the images.
+static Pixel corner_of(WinogradTiling tiling, int64_t tile) {
+    int64_t stack = tile / tiling.stack;
+    return (Pixel){.image = stack / tiling.across / tiling.down,
+                   .plane = tile % tiling.stack,
+                   .row = stack / tiling.across % tiling.down * TILE,
+                   .column = stack % tiling.across * TILE};
 }
 
 // Transforms the square from that corner on, for each channel.
@@ -141,66 +145,78 @@ static void write_tile(Square tile, float *data, Images images, Pixel corner, in
                 data[offset_of(images, moved(corner, i, j)) + channel] = tile.at[i][j];
 }
 
-// `filters` are already transformed, and are [to.channels, from.channels].
-static void convolve(const float *source, Images from, float *result, Images to, int64_t batch, const Square *filters,
-                     int64_t padding_above, int64_t padding_before) {
-    Square *inputs = allocate((size_t)from.channels, sizeof *inputs);
-    for (int64_t tile = 0; tile < count_tiles(to, batch); tile++) {
-        Pixel corner = corner_of(to, tile);
-        read_squares(b_transposed, source, from, moved(corner, -padding_above, -padding_before), inputs);
+// Transforms what a tile reads of x or, for dx, of dy. `squares` becomes [layers, channels].
+static void read_layers(const ConvParams *conv, bool is_for_dx, const float *data, int64_t tile, Square *squares) {
+    const WindowAxis *axes = conv->window.axes;
+    const WinogradTiling tiling = winograd_tiling(&conv->window, is_for_dx);
+    const Images images = is_for_dx ? y_images(conv) : x_images(conv);
+    for (int64_t layer = 0; layer < tiling.layers; layer++) {
+        Pixel corner = moved(corner_of(tiling, tile + layer), -winograd_padding(&axes[1], is_for_dx),
+                             -winograd_padding(&axes[2], is_for_dx));
+        corner.plane -= winograd_padding(&axes[0], is_for_dx);
+        read_squares(b_transposed, data, images, corner, squares + layer * images.channels);
+    }
+}
+
+// G w, as [filters, layers, channels]; or for dx rotated, and as [channels, layers, filters].
+static Square *transform_filters(const ConvParams *conv, bool is_for_dx, const float *w) {
+    const int64_t layers = conv->window.axes[0].size, count = conv->filters * conv->channels * layers;
+    Square *filters = allocate((size_t)count, sizeof *filters);
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t filter = i / layers / conv->channels, channel = i / layers % conv->channels, layer = i % layers;
+        Square taps = {0};
+        for (int tap = 0; tap < TAPS; tap++)
+            taps.at[tap / FILTER][tap % FILTER] = w[i * TAPS + (is_for_dx ? TAPS - 1 - tap : tap)];
+        const int64_t place = is_for_dx ? (channel * layers + layers - 1 - layer) * conv->filters + filter
+                                        : (filter * layers + layer) * conv->channels + channel;
+        filters[place] = transformed(g_plain, taps);
+    }
+    return filters;
+}
+
+static void convolve(const ConvParams *conv, bool is_for_dx, const float *source, const float *w, float *result) {
+    const WinogradTiling tiling = winograd_tiling(&conv->window, is_for_dx);
+    const Images to = is_for_dx ? x_images(conv) : y_images(conv);
+    const int64_t terms = tiling.layers * (is_for_dx ? conv->filters : conv->channels);
+    Square *filters = transform_filters(conv, is_for_dx, w), *inputs = allocate((size_t)terms, sizeof *inputs);
+    for (int64_t tile = 0; tile < tiling.tiles; tile++) {
+        read_layers(conv, is_for_dx, source, tile, inputs);
         for (int64_t channel = 0; channel < to.channels; channel++) {
             Square sums = {0};
-            for (int64_t k = 0; k < from.channels; k++)
-                add_products(&sums, &inputs[k], &filters[channel * from.channels + k]);
-            write_tile(transformed(a_transposed, finished(sums)), result, to, corner, channel);
+            for (int64_t k = 0; k < terms; k++) add_products(&sums, &inputs[k], &filters[channel * terms + k]);
+            write_tile(transformed(a_transposed, finished(sums)), result, to, corner_of(tiling, tile), channel);
         }
     }
     free(inputs);
+    free(filters);
 }
 
 void reference_winograd_forward(const ConvParams *conv, const float *x, const float *w, float *y) {
-    Square *filters = allocate((size_t)(conv->filters * conv->channels), sizeof *filters);
-    for (int64_t pair = 0; pair < conv->filters * conv->channels; pair++) {
-        Square filter = {0};
-        for (int tap = 0; tap < TAPS; tap++) filter.at[tap / FILTER][tap % FILTER] = w[pair * TAPS + tap];
-        filters[pair] = transformed(g_plain, filter);
-    }
-    const WindowAxis *axes = conv->window.axes;
-    convolve(x, x_images(conv), y, y_images(conv), conv->window.batch, filters, axes[1].padding, axes[2].padding);
-    free(filters);
+    convolve(conv, /* is_for_dx = */ false, x, w, y);
 }
 
 void reference_winograd_input_gradient(const ConvParams *conv, const float *dy, const float *w, float *dx) {
-    Square *filters = allocate((size_t)(conv->filters * conv->channels), sizeof *filters);
-    for (int64_t pair = 0; pair < conv->filters * conv->channels; pair++) {
-        Square rotated = {0};
-        for (int tap = 0; tap < TAPS; tap++) rotated.at[tap / FILTER][tap % FILTER] = w[pair * TAPS + TAPS - 1 - tap];
-        filters[pair % conv->channels * conv->filters + pair / conv->channels] = transformed(g_plain, rotated);
-    }
-    const WindowAxis *axes = conv->window.axes;
-    convolve(dy, y_images(conv), dx, x_images(conv), conv->window.batch, filters, FILTER - 1 - axes[1].padding,
-             FILTER - 1 - axes[2].padding);
-    free(filters);
+    convolve(conv, /* is_for_dx = */ true, dy, w, dx);
 }
 
 void reference_winograd_weight_gradient(const ConvParams *conv, const float *x, const float *dy, float *dw) {
-    const WindowAxis *axes = conv->window.axes;
-    const int64_t tiles = count_tiles(y_images(conv), conv->window.batch), pairs = conv->filters * conv->channels;
-    Square *sums = allocate((size_t)(pairs + conv->channels + conv->filters), sizeof *sums);
-    Square *inputs = sums + pairs, *gradients = inputs + conv->channels;
-    for (int64_t first = 0; first < tiles; first += WINOGRAD_PART_TILES) {
-        memset(sums, 0, (size_t)pairs * sizeof *sums);
-        for (int64_t tile = first; tile < min64(first + WINOGRAD_PART_TILES, tiles); tile++) {
-            Pixel corner = corner_of(y_images(conv), tile);
-            read_squares(b_transposed, x, x_images(conv), moved(corner, -axes[1].padding, -axes[2].padding), inputs);
-            read_squares(a_plain, dy, y_images(conv), corner, gradients);
-            for (int64_t pair = 0; pair < pairs; pair++)
-                add_products(&sums[pair], &inputs[pair % conv->channels], &gradients[pair / conv->channels]);
+    const WinogradTiling tiling = winograd_tiling(&conv->window, /* is_of_x = */ false);
+    const int64_t layers = tiling.layers, channels = conv->channels, count = conv->filters * channels * layers;
+    Square *sums = allocate((size_t)(count + layers * channels + conv->filters), sizeof *sums);
+    Square *inputs = sums + count, *gradients = inputs + layers * channels;
+    for (int64_t first = 0; first < tiling.tiles; first += WINOGRAD_PART_TILES) {
+        memset(sums, 0, (size_t)count * sizeof *sums);
+        for (int64_t tile = first; tile < min64(first + WINOGRAD_PART_TILES, tiling.tiles); tile++) {
+            read_layers(conv, /* is_for_dx = */ false, x, tile, inputs);
+            read_squares(a_plain, dy, y_images(conv), corner_of(tiling, tile), gradients);
+            for (int64_t i = 0; i < count; i++) // over [filters, channels, layers]
+                add_products(&sums[i], &inputs[i % layers * channels + i / layers % channels],
+                             &gradients[i / layers / channels]);
         }
-        for (int64_t pair = 0; pair < pairs; pair++) {
-            Square part = transformed(g_transposed, finished(sums[pair]));
+        for (int64_t i = 0; i < count; i++) {
+            Square part = transformed(g_transposed, finished(sums[i]));
             for (int tap = 0; tap < TAPS; tap++) {
-                float term = part.at[tap / FILTER][tap % FILTER], *sum = &dw[pair * TAPS + tap];
+                float term = part.at[tap / FILTER][tap % FILTER], *sum = &dw[i * TAPS + tap];
                 *sum = first == 0 ? term : *sum + term;
             }
         }

@@ -14,7 +14,7 @@
 
 TestSuite(fingerprints, .timeout = 900);
 
-_Static_assert(ARITHMETIC_VERSION == 1, "the pinned values are of this version");
+_Static_assert(ARITHMETIC_VERSION == 2, "the pinned values are of this version");
 
 #define FITS_T "kind = \"mse\"; target = \"t\";"
 
@@ -32,6 +32,15 @@ static const TestJob IMAGES = {
     "  p2 = AveragePool<kernel_shape = [3, 3], strides = [3, 3]>(c5)  y = Conv(p2, head)"
     "}",
     {{"x", {3, {3, 12, 12}}}, {"t", {3, {2, 2, 2}}}},
+    FITS_T,
+};
+
+// Winograd's algorithm over three axes.
+static const TestJob VOLUMES = {
+    "g (float[N,1,3,4,4] x) => (y) <float[16,1,1,1,1] first, float[16,16,3,3,3] cube> {"
+    "  h = Conv(x, first)  c = Conv<pads = [1, 1, 1, 1, 1, 1]>(h, cube)  y = GlobalAveragePool(c)"
+    "}",
+    {{"x", {4, {1, 3, 4, 4}}}, {"t", {4, {16, 1, 1, 1}}}},
     FITS_T,
 };
 
@@ -129,6 +138,7 @@ static const PinnedJob pinned[] = {
      "4754036a3398717d"},
     {"sparse", &LARGE_TABLE, SET("optimizer.kind=adagrad"), "5ec53221d7cfaf99"},
     {"blocks", &MANY_CLASSES, SET("batch.global=2") SET("train.steps=2"), "ed8f93af86f5abe0"},
+    {"volumes", &VOLUMES, SET("train.steps=2"), "714fd74cef4327f2"},
 };
 
 // A hash of the trained weights, and of all the losses and norms on the way.

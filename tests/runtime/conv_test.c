@@ -169,6 +169,18 @@ Test(conv_kernels, winograd) {
     for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], winograd);
 }
 
+Test(conv_kernels, winograd_on_volumes) {
+    static const Case cases[] = {
+        {"in several parts", 2, 1, 16, 16, {{15, 3, 1, 1, 1, 1}, {9, 3, 1, 1, 1, 1}, {10, 3, 1, 1, 1, 1}}},
+        {"ragged and unpadded", 2, 1, 21, 18, {{5, 3, 1, 1, 0, 0}, {7, 3, 1, 1, 0, 0}, {6, 3, 1, 1, 0, 0}}},
+        {"one layer", 2, 1, 16, 33, {{3, 1, 1, 1, 0, 0}, {5, 3, 1, 1, 1, 1}, {4, 3, 1, 1, 1, 1}}},
+        {"five layers, lopsided", 1, 1, 17, 16, {{4, 5, 1, 1, 6, 1}, {4, 3, 1, 1, 1, 1}, {5, 3, 1, 1, 1, 1}}},
+        {"planes that no tap reaches", 2, 1, 16, 16, {{7, 2, 1, 1, -1, -2}, {4, 3, 1, 1, 1, 1}, {5, 3, 1, 1, 1, 1}}},
+        {"several strips, deep", 1, 1, 131, 70, {{2, 3, 1, 1, 1, 1}, {4, 3, 1, 1, 1, 1}, {5, 3, 1, 1, 1, 1}}},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) check(&cases[i], winograd);
+}
+
 Test(conv_kernels, few_input_channels) {
     static const Case cases[] = {
         {"first layer, in two parts", 7, 1, 3, 17, {{19, 3, 1, 1, 1, 1}, {21, 3, 1, 1, 1, 1}}},

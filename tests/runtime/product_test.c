@@ -108,6 +108,47 @@ Test(product, carries_chains_on_from_given_sums) {
     }
 }
 
+// Clears the rows of a matrix that would pad samples of these lengths to 100.
+static void pad_samples(TestOperand *matrix, bool is_transposed) {
+    static const int64_t lengths[] = {0, 90, 41, 100, 13};
+    const int64_t columns = matrix->view.shape.dims[1];
+    for (int64_t i = 0; i < shape_count(matrix->view.shape); i++) {
+        const int64_t row = is_transposed ? i % columns : i / columns;
+        if (row % 100 >= lengths[row / 100]) matrix->values[i] = i % 7 ? 0.0 : -0.0;
+    }
+}
+
+// With `poison` above 0, that element of the operand without the zeros is infinite, and must spread as it would anyway.
+static void check_padded(const char *kernel, Sizes n, bool sums_rows, int padded, int64_t poison) {
+    const bool accumulates = !strcmp(kernel, "MatMulAccumulate"), has_sums = strcmp(kernel, "MatMul") != 0;
+    TestOperand x[] = {
+        test_input(test_view(DTYPE_F32, SHAPE(n.rows, n.depth), sums_rows ? LAYOUT_LAST_TWO_SWAPPED : 0)),
+        test_input(FLOATS(n.depth, n.columns)), test_input(FLOATS(n.rows, n.columns)),
+        test_input(FLOATS(n.rows, n.columns))};
+    pad_samples(&x[padded], sums_rows && padded == MATMUL_A);
+    if (poison) x[1 - padded].values[poison] = INFINITY;
+    TestOperand *c = &x[has_sums ? 3 : 2];
+    c->expected = test_output(c->view).expected;
+    if (has_sums) c->values = x[2].values;
+    if (has_sums) memcpy(c->expected, c->values, (size_t)(n.rows * n.columns) * sizeof(double));
+    double accumulation[ACCUMULATION_STRIDE + 1] = {[ACCUMULATION_COUNT] = 1};
+    if (accumulates) x[2] = (TestOperand){INTEGERS(3), accumulation};
+    multiply(n, x[0].values, x[1].values, c->expected);
+    expect_kernel(&(KernelCase){kernel, NULL, has_sums ? 3 : 2, 1, x, 1e-5, sqrt((double)n.depth), .only_bits = poison},
+                  "%s, with zeros in operand %d and infinity at %ld", sums_rows ? "dw" : "dx", padded, (long)poison);
+}
+
+Test(product, passes_over_the_zeros_of_a_padded_batch) {
+    const Sizes dx = {1, 497, 260, 131}, dw = {1, 257, 497, 133}, shallow = {1, 343, 380, 129};
+    check_padded("MatMul", dx, false, MATMUL_A, 0);
+    check_padded("MatMul", dx, false, MATMUL_A, 77);
+    check_padded("MatMul", dw, true, MATMUL_A, 0);
+    check_padded("MatMul", dw, true, MATMUL_A, 50 * dw.columns + 132);
+    check_padded("MatMul", dw, true, MATMUL_B, 256 * dw.depth + 270);
+    check_padded("MatMulOnward", dw, true, MATMUL_B, 0);
+    check_padded("MatMulAccumulate", shallow, true, MATMUL_A, 0);
+}
+
 static void check_accumulated(Sizes n, Layout of_a, int64_t target, int64_t count) {
     enum { BUFFERS = 4 };
     int64_t length = n.rows * n.columns, stride = length + 3;

@@ -50,18 +50,6 @@ static void run_accumulate(const CpuLaunch *launch) {
     run_sum(launch, arrays);
 }
 
-typedef struct Addition {
-    Cpu *cpu;
-    Product product;
-    Matrix b;
-    ProductCut cut;
-} Addition;
-
-static void product_task(const void *context, int64_t task, int thread) {
-    const Addition *addition = context;
-    gemm_part(&addition->product, addition->b, &addition->cut, task, cpu_thread_scratch(addition->cpu, thread));
-}
-
 static Error *prepare_product(CpuLaunch *launch) { return cpu_reserve_scratch(launch->cpu, gemm_scratch_bytes(), 0); }
 
 // The product is added to the last buffer, which then stands in for the gradient.
@@ -73,9 +61,7 @@ static void run_product(const CpuLaunch *launch) {
     float *last = arrays.sum + arrays.count * arrays.stride;
     Product product = {a->shape.dims[0], last_dim(b), last_dim(a), matrix_of(a, launch->data[0], 0), last,
                        last_dim(b),      adds};
-    Addition addition = {launch->cpu, product, matrix_of(b, launch->data[1], 0),
-                         product_cut(&product, 1, launch->cpu->threads)};
-    pool_run(launch->cpu->pool, addition.cut.count, product_task, &addition);
+    multiply_without_zeros(launch->cpu, &product, matrix_of(b, launch->data[1], 0));
     arrays.first = last;
     run_sum(launch, arrays);
 }

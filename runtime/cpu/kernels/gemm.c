@@ -23,6 +23,10 @@ void gemm_packed(const Product *product, Packed b) {
     gemm_strips(&(Strips){.product = *product, .b = b, .a_stride = product->a.row_stride});
 }
 
+void gemm_packed_ahead(const Product *product, Packed b, Upcoming upcoming) {
+    gemm_strips(&(Strips){.product = *product, .b = b, .a_stride = product->a.row_stride, .upcoming = upcoming});
+}
+
 typedef struct Block {
     Strips strips;
     int64_t task_rows, tasks; // the last task takes the rows that are left over as well
@@ -91,7 +95,7 @@ Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory) {
         pack_contiguous_rows(b, depth, columns, memory);
     else
         pack_strided_rows(b, depth, columns, memory);
-    return (Packed){memory, depth * TILE_COLUMNS};
+    return (Packed){memory, depth * TILE_COLUMNS, TILE_COLUMNS};
 }
 
 // Packs each strip of a column-major a as [depth, TILE_ROWS]. Unpacked, each term would touch a new cache line.
@@ -117,11 +121,17 @@ int64_t gemm_scratch_bytes(void) {
 // For a product of at most BLOCK_ROWS rows and BLOCK_DEPTH depth.
 static void multiply_depth_block(Product block, Matrix b, float *scratch) {
     int64_t columns = block.columns;
-    bool packs_a = block.a.row_stride == 1 && block.a.column_stride > LINE_FLOATS;
+    // With one panel, each element of a is read only once, so packing it pays only if its columns lie far apart.
+    const int64_t near = columns <= TILE_COLUMNS ? 4 * LINE_FLOATS : LINE_FLOATS;
+    bool packs_a = block.a.row_stride == 1 && block.a.column_stride > near;
     if (packs_a) {
         float *packed = scratch + B_BLOCK_FLOATS;
         pack_column_major_a(block.a, block.rows, block.depth, packed);
         block.a = (Matrix){packed, 1, TILE_ROWS};
+    }
+    if (b.column_stride == 1 && b.row_stride == columns && columns == narrowest_panel(columns)) { // as good as packed
+        multiply_packed_block(&block, packs_a, (Packed){.data = b.data, .row_stride = columns});
+        return;
     }
     // Blocks of whole panels, about equally wide. With less depth, more columns fit.
     int64_t widest = B_BLOCK_FLOATS / max64(block.depth, 1) / TILE_COLUMNS * TILE_COLUMNS;

@@ -27,6 +27,7 @@
 #define gemm_is_narrow FOR_THIS_SET(gemm_is_narrow)
 #define gemm_pack FOR_THIS_SET(gemm_pack)
 #define gemm_packed FOR_THIS_SET(gemm_packed)
+#define gemm_packed_ahead FOR_THIS_SET(gemm_packed_ahead)
 #define gemm_prepacked FOR_THIS_SET(gemm_prepacked)
 #define gemm_one_row FOR_THIS_SET(gemm_one_row)
 #define gemm_strips FOR_THIS_SET(gemm_strips)
@@ -93,29 +94,47 @@ bool gemm_is_narrow(const Product *product);
 typedef struct Packed {
     const float *data;
     int64_t panel_stride;
+    int64_t row_stride; // TILE_COLUMNS; but the rows of a lone panel may be just as many vectors as they need
 } Packed;
 
+static inline int64_t narrowest_panel(int64_t columns) { return min64(round_up(columns, VECTOR_FLOATS), TILE_COLUMNS); }
 static inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
 // `memory` has room for packed_floats(depth, columns).
 Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
 // Sums the whole depth in registers, with no cutting into blocks.
 void gemm_packed(const Product *product, Packed b);
+
+// Memory that the caller will need soon. A product leaves the memory bus idle, so it can prefetch this as it goes.
+typedef struct Upcoming {
+    const float *data;
+    int64_t count;
+} Upcoming;
+
+// One of `parts` about equal parts.
+static inline Upcoming upcoming_part(Upcoming all, int64_t part, int64_t parts) {
+    const int64_t first = all.count * part / parts;
+    return all.count ? (Upcoming){all.data + first, all.count * (part + 1) / parts - first} : all;
+}
+
+// gemm_packed, which meanwhile prefetches as much of `upcoming` as it has time for.
+void gemm_packed_ahead(const Product *product, Packed b, Upcoming upcoming);
 // Cuts the product into blocks as `gemm` does, for a b of any size. Its depth is above 0, and it does not `add`.
 void gemm_prepacked(const Product *product, Packed b);
 
 // The part of b from that row on, and from that column, which must begin a panel.
 static inline Packed packed_from(Packed b, int64_t row, int64_t column) {
-    return (Packed){b.data + column / TILE_COLUMNS * b.panel_stride + row * TILE_COLUMNS, b.panel_stride};
+    return (Packed){b.data + column / TILE_COLUMNS * b.panel_stride + row * b.row_stride, b.panel_stride, b.row_stride};
 }
 
 // What gemm.c hands to the inner loops in gemm_tiles.c.
 typedef struct Strips {
     Product product;
     Packed b;
-    int64_t a_stride; // the strip that begins with row r is at a.data + r * a_stride, whether a is packed or not
-    bool prefetches;  // whether to prefetch the next strip, as TILE_ROWS runs of `depth` floats, a_stride apart
+    int64_t a_stride;  // the strip that begins with row r is at a.data + r * a_stride, whether a is packed or not
+    bool prefetches;   // whether to prefetch the next strip, as TILE_ROWS runs of `depth` floats, a_stride apart
+    Upcoming upcoming; // prefetched in place of that
 } Strips;
 
 void gemm_strips(const Strips *strips);
-// For a product of one row, which neither adds nor continues.
+// For a product of one row, which neither adds nor continues, and a b from gemm_pack.
 void gemm_one_row(const Product *product, Packed b);

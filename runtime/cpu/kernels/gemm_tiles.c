@@ -6,6 +6,31 @@ enum { UNROLLED = 8 }; // terms of a sum in one turn of the innermost loop
 
 typedef Vec Sums[TILE_ROWS][TILE_VECTORS];
 
+// Goes through the upcoming memory, by at most a cache line for every few terms. In one burst, the prefetches would
+// hold up the loads of b.
+typedef struct Scout {
+    const char *next;
+    int64_t step; // in bytes
+} Scout;
+
+enum { WHOLE_TILE_TERMS = 2, EDGE_TILE_TERMS = 4 }; // for each step of the scout
+
+ALWAYS_INLINE void scout_step(Scout *scout) {
+    prefetch_for_later((const void *)scout->next);
+    scout->next += scout->step;
+}
+
+// With nothing to find, it stays on a line that is in the cache anyway.
+static Scout scout_for(const Strips *strips) {
+    const Product *product = &strips->product;
+    if (!strips->upcoming.count) return (Scout){.next = (const char *)strips->b.data};
+    const int64_t tiles = divide_up(product->rows, TILE_ROWS) * divide_up(product->columns, TILE_COLUMNS);
+    const int64_t terms = product->columns < TILE_COLUMNS ? EDGE_TILE_TERMS : WHOLE_TILE_TERMS;
+    const int64_t steps = max64(tiles * (product->depth / terms), 1);
+    return (Scout){(const char *)strips->upcoming.data,
+                   min64(divide_up(float_bytes(strips->upcoming.count), steps), CACHE_LINE)};
+}
+
 // Adds one term to each sum of the tile: a column of the strip times a row of the panel.
 ALWAYS_INLINE void add_terms(Sums sums, const float *a, int64_t row_stride, const float *b, int rows, int vectors) {
     UNROLL_FULLY
@@ -51,26 +76,51 @@ ALWAYS_INLINE void store_tile(Sums sums, float *c, int64_t c_stride, bool adds, 
     }
 }
 
-// A tile of any size. `rows` and `vectors` must be constants, so that the loops over them unroll.
-ALWAYS_INLINE void multiply_edge_tile(const Product *tile, const float *b, int rows, int vectors) {
-    Sums sums;
-    const Matrix a = tile->a;
-    start_tile(sums, tile->c, tile->c_stride, tile->continues, rows, vectors, tile->columns);
-    prefetch_tile(tile->c, tile->c_stride, rows, vectors);
-#pragma GCC unroll 4
-    for (int64_t k = 0; k < tile->depth; k++)
-        add_terms(sums, a.data + k * a.column_stride, a.row_stride, b + k * TILE_COLUMNS, rows, vectors);
-    store_tile(sums, tile->c, tile->c_stride, tile->adds, rows, vectors, tile->columns);
+// Tiles of one size that lie below each other, in one panel.
+typedef struct Pile {
+    Product tile; // the first
+    Packed b;
+    int64_t count, a_stride; // as in Strips
+    Scout *scout;
+} Pile;
+
+// Tiles of any size. `rows` and `vectors` must be constants, so that the loops over them unroll.
+ALWAYS_INLINE void multiply_pile(const Pile *pile, int rows, int vectors) {
+    const Product tile = pile->tile;
+    const int64_t a_step = rows * pile->a_stride, b_stride = pile->b.row_stride;
+    const bool is_plain = !tile.adds && tile.columns == vectors * VECTOR_FLOATS;
+    Scout scout = *pile->scout;
+    for (int64_t i = 0; i < pile->count; i++) {
+        const float *a = tile.a.data + i * a_step, *b = pile->b.data;
+        float *c = tile.c + i * rows * tile.c_stride;
+        Sums sums;
+        start_tile(sums, c, tile.c_stride, tile.continues, rows, vectors, tile.columns);
+        prefetch_tile(c + rows * tile.c_stride, tile.c_stride, rows, vectors);
+        int64_t left = tile.depth;
+        for (; left >= EDGE_TILE_TERMS; left -= EDGE_TILE_TERMS) {
+            scout_step(&scout);
+            UNROLL_FULLY
+            for (int k = 0; k < EDGE_TILE_TERMS; k++, a += tile.a.column_stride, b += b_stride)
+                add_terms(sums, a, tile.a.row_stride, b, rows, vectors);
+        }
+        for (; left > 0; left--, a += tile.a.column_stride, b += b_stride)
+            add_terms(sums, a, tile.a.row_stride, b, rows, vectors);
+        if (is_plain) // tested once here, and not for every vector
+            store_tile(sums, c, tile.c_stride, false, rows, vectors, vectors * VECTOR_FLOATS);
+        else
+            store_tile(sums, c, tile.c_stride, tile.adds, rows, vectors, tile.columns);
+    }
+    pile->scout->next = scout.next;
 }
 
 // Each size of tile needs code of its own for its sums to stay in registers.
 #define DEFINE_EDGE_TILES(rows)                                                                                        \
-    static void multiply_##rows##_rows(const Product *tile, const float *b) {                                          \
-        int64_t vectors = divide_up(tile->columns, VECTOR_FLOATS);                                                     \
-        if (vectors >= TILE_VECTORS) multiply_edge_tile(tile, b, rows, TILE_VECTORS);                                  \
-        if (vectors == 1) multiply_edge_tile(tile, b, rows, 1);                                                        \
-        if (vectors == 2 && TILE_VECTORS > 2) multiply_edge_tile(tile, b, rows, 2);                                    \
-        if (vectors == 3 && TILE_VECTORS > 3) multiply_edge_tile(tile, b, rows, TILE_VECTORS - 1);                     \
+    static void multiply_##rows##_rows(const Pile *pile) {                                                             \
+        int64_t vectors = divide_up(pile->tile.columns, VECTOR_FLOATS);                                                \
+        if (vectors >= TILE_VECTORS) multiply_pile(pile, rows, TILE_VECTORS);                                          \
+        if (vectors == 1) multiply_pile(pile, rows, 1);                                                                \
+        if (vectors == 2 && TILE_VECTORS > 2) multiply_pile(pile, rows, 2);                                            \
+        if (vectors == 3 && TILE_VECTORS > 3) multiply_pile(pile, rows, TILE_VECTORS - 1);                             \
     }
 DEFINE_EDGE_TILES(1)
 DEFINE_EDGE_TILES(2)
@@ -79,10 +129,15 @@ DEFINE_EDGE_TILES(4)
 DEFINE_EDGE_TILES(5)
 DEFINE_EDGE_TILES(6)
 
-// With `prefetches`, it also prefetches two rows of the next strip, at `ahead` and `ahead + ahead_stride`. It does so a
-// little at a time: in one burst, the prefetches would hold up the loads of b.
-ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const float *b, float *c, bool prefetches,
-                                       const float *ahead, int64_t ahead_stride) {
+// What a whole tile prefetches, a little at a time. Its kind must be a constant.
+typedef struct Prefetch {
+    enum { OF_NOTHING, OF_TWO_ROWS, BY_SCOUT } kind;
+    const float *rows; // of the next strip
+    int64_t row_stride;
+    Scout *scout;
+} Prefetch;
+
+ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const float *b, float *c, Prefetch prefetch) {
     Sums sums;
     int64_t left = strip->depth;
     if (strip->continues) { // c is needed at once, so each tile prefetches the one below it
@@ -96,11 +151,13 @@ ALWAYS_INLINE void multiply_whole_tile(const Product *strip, Matrix a, const flo
     for (; left >= UNROLLED; left -= UNROLLED) {
         UNROLL_FULLY
         for (int k = 0; k < UNROLLED; k++, a.data += a.column_stride, b += TILE_COLUMNS) {
-            if (prefetches && k == 0) prefetch_for_later(ahead);
-            if (prefetches && k == UNROLLED / 2) prefetch_for_later(ahead + ahead_stride);
+            if (prefetch.kind == OF_TWO_ROWS && k == 0) prefetch_for_later(prefetch.rows);
+            if (prefetch.kind == OF_TWO_ROWS && k == UNROLLED / 2)
+                prefetch_for_later(prefetch.rows + prefetch.row_stride);
+            if (prefetch.kind == BY_SCOUT && k % WHOLE_TILE_TERMS == 0) scout_step(prefetch.scout);
             add_terms(sums, a.data, a.row_stride, b, TILE_ROWS, TILE_VECTORS);
         }
-        if (prefetches) ahead += UNROLLED;
+        if (prefetch.kind == OF_TWO_ROWS) prefetch.rows += UNROLLED;
     }
     for (; left > 0; left--, a.data += a.column_stride, b += TILE_COLUMNS)
         add_terms(sums, a.data, a.row_stride, b, TILE_ROWS, TILE_VECTORS);
@@ -126,9 +183,9 @@ ALWAYS_INLINE void multiply_whole_tiles(const Strips *strips, int64_t rows, int6
                 for (int64_t k = 0; k < whole.depth; k += LINE_FLOATS) prefetch_for_later(next + i * a_stride + k);
         }
         for (int64_t i = 0; i < prefetching_tiles; i++, panel += b.panel_stride, c += TILE_COLUMNS)
-            multiply_whole_tile(&whole, a, panel, c, true, next + 2 * i * a_stride, a_stride);
+            multiply_whole_tile(&whole, a, panel, c, (Prefetch){OF_TWO_ROWS, next + 2 * i * a_stride, a_stride});
         for (int64_t i = prefetching_tiles; i < tiles; i++, panel += b.panel_stride, c += TILE_COLUMNS)
-            multiply_whole_tile(&whole, a, panel, c, false, NULL, 0);
+            multiply_whole_tile(&whole, a, panel, c, (Prefetch){OF_NOTHING});
     }
 }
 
@@ -141,17 +198,35 @@ static __attribute__((noinline)) void multiply_column_major(const Strips *strips
     multiply_whole_tiles(strips, rows, 1, strips->product.a.column_stride);
 }
 
-// The tiles of c in `rows` rows from `row` on, at most a strip of them, from `first_column` to the last column.
-static void multiply_edge(const Strips *strips, int64_t row, int64_t rows, int64_t first_column) {
-    static void (*const multiply[TILE_ROWS])(const Product *, const float *) = {
-        multiply_1_rows, multiply_2_rows, multiply_3_rows, multiply_4_rows, multiply_5_rows, multiply_6_rows};
+static __attribute__((noinline)) void multiply_with_scout(const Strips *strips, int64_t rows, Scout *shared_scout) {
+    const Product whole = strips->product;
+    Scout scout = *shared_scout;
+    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
+        const float *a = whole.a.data + row * strips->a_stride, *panel = strips->b.data;
+        float *c = whole.c + row * whole.c_stride;
+        const Prefetch prefetch = {BY_SCOUT, .scout = &scout};
+        for (int64_t i = 0; i < whole.columns / TILE_COLUMNS; i++, panel += strips->b.panel_stride, c += TILE_COLUMNS) {
+            if (whole.a.column_stride == 1)
+                multiply_whole_tile(&whole, (Matrix){a, whole.a.row_stride, 1}, panel, c, prefetch);
+            else
+                multiply_whole_tile(&whole, (Matrix){a, 1, whole.a.column_stride}, panel, c, prefetch);
+        }
+    }
+    shared_scout->next = scout.next;
+}
+
+// The tiles of c in those rows, from `first_column` to the last column. The rows are whole strips, or less than one.
+static void multiply_edge(const Strips *strips, Span rows, int64_t first_column, Scout *scout) {
+    static void (*const multiply[TILE_ROWS])(const Pile *) = {multiply_1_rows, multiply_2_rows, multiply_3_rows,
+                                                              multiply_4_rows, multiply_5_rows, multiply_6_rows};
     const Product *whole = &strips->product;
-    Product tile = *whole;
-    tile.a.data += row * strips->a_stride;
-    for (int64_t column = first_column; column < whole->columns; column += TILE_COLUMNS) {
-        tile.c = whole->c + row * whole->c_stride + column;
-        tile.columns = min64(TILE_COLUMNS, whole->columns - column);
-        multiply[rows - 1](&tile, strips->b.data + column / TILE_COLUMNS * strips->b.panel_stride);
+    Pile pile = {*whole, .count = divide_up(rows.count, TILE_ROWS), .a_stride = strips->a_stride, .scout = scout};
+    pile.tile.a.data += rows.first * strips->a_stride;
+    for (int64_t column = first_column; column < whole->columns && rows.count; column += TILE_COLUMNS) {
+        pile.tile.c = whole->c + rows.first * whole->c_stride + column;
+        pile.tile.columns = min64(TILE_COLUMNS, whole->columns - column);
+        pile.b = packed_from(strips->b, 0, column);
+        multiply[min64(rows.count, TILE_ROWS) - 1](&pile);
     }
 }
 
@@ -166,21 +241,23 @@ void gemm_strips(const Strips *strips) {
     // Whole tiles cover c up to this row and column. They have code only for a row-major or column-major a.
     int64_t row = whole->rows - last_rows - (borrows ? TILE_ROWS : 0);
     int64_t column = a.row_stride == 1 || a.column_stride == 1 ? whole->columns / TILE_COLUMNS * TILE_COLUMNS : 0;
+    Scout scout = scout_for(strips);
     if (column > 0) {
-        if (a.column_stride == 1)
+        if (strips->upcoming.count)
+            multiply_with_scout(strips, row, &scout);
+        else if (a.column_stride == 1)
             multiply_row_major(strips, row);
         else
             multiply_column_major(strips, row);
     }
 
     // The right edge, and then the bottom edge.
-    if (column < whole->columns)
-        for (int64_t i = 0; i < row; i += TILE_ROWS) multiply_edge(strips, i, TILE_ROWS, column);
+    if (column < whole->columns) multiply_edge(strips, (Span){0, row}, column, &scout);
     if (borrows) {
-        multiply_edge(strips, row, whole->rows - ENOUGH_ROWS - row, 0);
+        multiply_edge(strips, (Span){row, whole->rows - ENOUGH_ROWS - row}, 0, &scout);
         row = whole->rows - ENOUGH_ROWS;
     }
-    if (row < whole->rows) multiply_edge(strips, row, whole->rows - row, 0);
+    if (row < whole->rows) multiply_edge(strips, (Span){row, whole->rows - row}, 0, &scout);
 }
 
 // Each sum waits for its last term, so one row needs several panels at once to keep the multipliers busy.

@@ -167,7 +167,7 @@ static void plan_blocks(MapPlan *plan, const View *views) {
 // While a chain works on its registers, the memory bus is idle. For operands too large for any cache, that time is used
 // to prefetch their next block.
 static void plan_prefetches(MapPlan *plan, const View *views) {
-    enum { LARGE = 1 << 21 }; // elements
+    enum { LARGE = 1 << 18 }; // elements
     if (plan->formula->operation_count <= 1) return;
     for (int i = 0; i < plan->inputs + plan->outputs; i++)
         if (plan->operands[i].is_dense && shape_count(views[i].shape) >= LARGE)
@@ -251,6 +251,8 @@ static __attribute__((noinline)) bool move_transposed(const Operand *operand, co
     if (direction == STORE) {
         transpose_floats(memory, stride, buffer, block->columns, block->rows, block->columns);
     } else if (operand->dtype == DTYPE_F32) {
+        // Each column is in a cache line of its own, and the CPU does not foresee those of the next block.
+        for (int64_t j = block->columns; j < 2 * block->columns; j++) prefetch_for_later((float *)memory + j * stride);
         transpose_floats(buffer, block->columns, memory, stride, block->columns, block->rows);
     } else { // bools, such as a dropout mask over channels-last images
         float widened[MAP_BLOCK] = {0};
@@ -270,6 +272,13 @@ static void move_scattered(const int32_t *offsets, int64_t count, float *restric
         for (int64_t i = 0; i < count; i++) buffer[i] = memory[offsets[i]];
 }
 
+static void copy_float_rows(float *to, int64_t to_stride, const float *from, int64_t from_stride, const Block *block) {
+    const int64_t rows = block->rows, columns = block->columns;
+    for (int64_t row = 0; row < rows; row++, to += to_stride, from += from_stride)
+        for (int64_t i = 0; i < columns; i += VECTOR_FLOATS)
+            vec_store_upto(to + i, vec_load_upto(from + i, columns - i), columns - i);
+}
+
 // Moves a block between an operand's `memory` and a register's `buffer`.
 static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
                        Direction direction) {
@@ -281,6 +290,13 @@ static void move_block(const MapPlan *plan, const Operand *operand, const Block 
     bool is_transposed = operand->strides[ROW_AXIS] == 1 && operand->strides[COLUMN_AXIS] > 1;
     if (is_transposed && plan->computed == DTYPE_F32) {
         if (move_transposed(operand, block, memory, (void *)buffer, direction)) return;
+    }
+    if (plan->computed == DTYPE_F32 && operand->dtype == DTYPE_F32 && operand->strides[COLUMN_AXIS] == 1) {
+        if (direction == STORE)
+            copy_float_rows((void *)memory, operand->strides[ROW_AXIS], (void *)buffer, columns, block);
+        else
+            copy_float_rows((void *)buffer, columns, (void *)memory, operand->strides[ROW_AXIS], block);
+        return;
     }
     // Rows that follow each other move as one.
     if (operand->strides[ROW_AXIS] == operand->strides[COLUMN_AXIS] * columns) {
@@ -304,11 +320,19 @@ static int64_t block_extent(const MapPlan *plan, int axis) {
     return axis == ROW_AXIS ? plan->block_rows : 1;
 }
 
+// The last block along an axis may be short. Were both sides measured together, gcc would load `at` as one vector,
+// and so wait for every store of the block before.
+static void measure_side(const MapPlan *plan, Block *block, int axis) {
+    if (axis == COLUMN_AXIS) block->columns = min64(plan->block_columns, plan->dims[axis] - block->at[axis]);
+    if (axis == ROW_AXIS) block->rows = min64(plan->block_rows, plan->dims[axis] - block->at[axis]);
+}
+
 static Block block_at(const MapPlan *plan, int64_t index) {
-    Block block;
+    Block block = {0};
     for (int axis = 0; axis < plan->rank; axis++) {
         int64_t extent = block_extent(plan, axis), count = divide_up(plan->dims[axis], extent);
         block.at[axis] = index % count * extent;
+        measure_side(plan, &block, axis);
         index /= count;
     }
     return block;
@@ -317,8 +341,10 @@ static Block block_at(const MapPlan *plan, int64_t index) {
 static void next_block(const MapPlan *plan, Block *block) {
     for (int axis = 0; axis < plan->rank; axis++) {
         block->at[axis] += block_extent(plan, axis);
-        if (block->at[axis] < plan->dims[axis]) return;
-        block->at[axis] = 0;
+        const bool wraps = block->at[axis] >= plan->dims[axis];
+        if (wraps) block->at[axis] = 0;
+        measure_side(plan, block, axis);
+        if (!wraps) return;
     }
 }
 
@@ -422,11 +448,7 @@ static void map_task(const void *context, int64_t task, int thread) {
     }
     int64_t first = task * plan->blocks_per_task, end = min64(plan->blocks, first + plan->blocks_per_task);
     Block block = block_at(plan, first);
-    for (int64_t i = first; i < end; i++, next_block(plan, &block)) {
-        block.columns = min64(plan->block_columns, plan->dims[COLUMN_AXIS] - block.at[COLUMN_AXIS]);
-        block.rows = min64(plan->block_rows, plan->dims[ROW_AXIS] - block.at[ROW_AXIS]);
-        run_block(run, &block, registers);
-    }
+    for (int64_t i = first; i < end; i++, next_block(plan, &block)) run_block(run, &block, registers);
 }
 
 void map_run(const MapPlan *plan, void *const *data) {

@@ -49,7 +49,24 @@ void gemm_part(const Product *whole, Matrix b, const ProductCut *cut, int64_t pa
     gemm(&product, matrix_from(b, 0, first_column(cut, part)), scratch);
 }
 
-// A task is one part of one matrix of the result.
+typedef struct CutProduct {
+    Cpu *cpu;
+    const Product *product;
+    Matrix b;
+    ProductCut cut;
+} CutProduct;
+
+static void part_task(const void *context, int64_t task, int thread) {
+    const CutProduct *whole = context;
+    gemm_part(whole->product, whole->b, &whole->cut, task, cpu_thread_scratch(whole->cpu, thread));
+}
+
+void multiply_on_threads(Cpu *cpu, const Product *product, Matrix b) {
+    const CutProduct whole = {cpu, product, b, product_cut(product, 1, cpu->threads)};
+    pool_run(cpu->pool, whole.cut.count, part_task, &whole);
+}
+
+// In a batch of products, a task is one part of one matrix of the result.
 typedef struct MatMul {
     int64_t batches;
     Product product; // without the addresses of a and c, which each task fills in
@@ -120,24 +137,25 @@ static void packed_task(const void *context, int64_t task, int thread) {
     gemm_prepacked(&product, packed_from(run->b, 0, first_column(run->cut, task)));
 }
 
-static bool run_with_packed_b(const CpuLaunch *launch) {
-    const MatMul *plan = launch->state;
-    if (!launch->cpu->frozen.count || plan->batches != 1 || !plan->product.depth) return false;
-    if (gemm_is_narrow(&plan->product)) return false;
-    if (plan->product.a.column_stride != 1 && plan->product.rows > TILE_ROWS) return false; // `gemm` packs such an a
-    Matrix b = matrix_of(&launch->views[MATMUL_B], launch->data[MATMUL_B], 0);
-    Packed packed = {packed_for_good(launch->cpu, &plan->product, b), plan->product.depth * TILE_COLUMNS};
-    if (!packed.data) return false;
-    PackedRun run = {plan->product, &plan->cut, packed};
-    run.product.a.data = launch->data[MATMUL_A];
-    run.product.c = launch->data[launch->input_count];
-    pool_run(launch->cpu->pool, plan->cut.count, packed_task, &run);
-    return true;
+static bool run_with_packed_b(Cpu *cpu, const Product *product, Matrix b, const ProductCut *cut) {
+    if (!cpu->frozen.count || !product->depth || gemm_is_narrow(product)) return false;
+    if (product->a.column_stride != 1 && product->rows > TILE_ROWS) return false; // `gemm` packs such an a
+    Packed packed = {packed_for_good(cpu, product, b), product->depth * TILE_COLUMNS, TILE_COLUMNS};
+    if (packed.data) pool_run(cpu->pool, cut->count, packed_task, &(PackedRun){*product, cut, packed});
+    return packed.data != NULL;
 }
 
 static void run_matmul(const CpuLaunch *launch) {
     const MatMul *plan = launch->state;
-    if (!run_with_packed_b(launch)) pool_run(launch->cpu->pool, plan->batches * plan->cut.count, matmul_task, launch);
+    if (plan->batches != 1) {
+        pool_run(launch->cpu->pool, plan->batches * plan->cut.count, matmul_task, launch);
+        return;
+    }
+    Product product = plan->product;
+    product.a.data = launch->data[MATMUL_A];
+    product.c = launch->data[launch->input_count];
+    Matrix b = matrix_of(&launch->views[MATMUL_B], launch->data[MATMUL_B], 0);
+    if (!run_with_packed_b(launch->cpu, &product, b, &plan->cut)) multiply_without_zeros(launch->cpu, &product, b);
 }
 
 const CpuKernel KERNEL_FAMILY(matmul)[] = {

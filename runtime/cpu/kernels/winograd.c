@@ -3,6 +3,7 @@
 #include "runtime/cpu/kernels/winograd.h"
 
 enum { BLOCK_TILES = 6 * TILE_ROWS };
+enum { CACHED_FILTERS = 1 << 18 }; // floats
 
 void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t first_tile, int64_t tiles,
                                Points points) {
@@ -11,8 +12,8 @@ void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t fi
         find_pixels(images, first_tile + tile, SPAN, pixels);
         for (int64_t channel = 0; channel < channels; channel += VECTOR_FLOATS) {
             int64_t at = vector_start(channel, channels);
-            transform_square(inputs_to_points, scattered_square(SPAN, pixels, at),
-                             strided_square(SPAN, points.data + at, points.point_stride), VECTOR_FLOATS);
+            transform_square(inputs_to_points, pixels_at(images, SPAN, pixels, at), points_at(points, at),
+                             VECTOR_FLOATS);
         }
     }
 }
@@ -24,46 +25,33 @@ static void transform_outputs(const Tiled *images, int64_t first_tile, int64_t t
         find_pixels(images, first_tile + tile, TILE_SIDE, pixels);
         for (int64_t channel = 0; channel < channels; channel += VECTOR_FLOATS) {
             int64_t at = vector_start(channel, channels);
-            transform_square(points_to_outputs, strided_square(SPAN, points.data + at, points.point_stride),
-                             scattered_square(TILE_SIDE, pixels, at), VECTOR_FLOATS);
+            transform_square(points_to_outputs, points_at(points, at), pixels_at(images, TILE_SIDE, pixels, at),
+                             VECTOR_FLOATS);
         }
     }
 }
 
 typedef struct Plan {
     Tiled from, to;         // x and y, or dy and dx
-    int64_t depth, columns; // of the products: the channels of `from`, and of `to`
-    int64_t tiles, block_tiles;
+    int64_t depth, columns; // of the products: the channels of `from` in all layers, and those of `to`
+    int64_t block_tiles;
     int64_t filters_stride, point_stride; // from one point to the next: in shared scratch, and in a thread's
 } Plan;
 
-static void plan_images(const Conv *conv, Plan *plan) {
-    const ConvParams *params = conv->params;
-    const WindowAxis *down = &params->window.axes[1], *across = &params->window.axes[2];
-    Tiled x = {.height = down->input, .width = across->input, .pixel_stride = params->channels};
-    Tiled y = {.height = down->output, .width = across->output, .pixel_stride = params->filters};
-    bool forward = conv->direction == CONV_FORWARD;
-    plan->from = forward ? x : y;
-    plan->to = forward ? y : x;
-    plan->from.above = forward ? down->padding : FILTER_SIDE - 1 - down->padding;
-    plan->from.before = forward ? across->padding : FILTER_SIDE - 1 - across->padding;
-    plan->from.tiles_down = plan->to.tiles_down = tiles_along(plan->to.height);
-    plan->from.tiles_across = plan->to.tiles_across = tiles_along(plan->to.width);
-    plan->from.outside = ARENA_NEW(&conv->cpu->arena, float, plan->from.pixel_stride);
-}
-
 static Error *prepare(Conv *conv) {
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
-    plan_images(conv, plan);
-    plan->depth = plan->from.pixel_stride;
+    plan->from = tiled_images(conv, /* is_x = */ conv->direction == CONV_FORWARD);
+    plan->to = tiled_images(conv, /* is_x = */ conv->direction != CONV_FORWARD);
+    plan->from.outside = ARENA_NEW(&conv->cpu->arena, float, plan->from.pixel_stride);
+    const int64_t tiles = plan->to.tiling.tiles, layers = plan->to.tiling.layers;
+    plan->depth = layers * plan->from.pixel_stride;
     plan->columns = plan->to.pixel_stride;
-    plan->tiles = conv->params->window.batch * plan->to.tiles_down * plan->to.tiles_across;
     // No sum crosses tiles, so the blocks can depend on the number of threads without changing a bit.
-    int64_t blocks = round_up(divide_up(plan->tiles, BLOCK_TILES), conv->cpu->threads);
-    plan->block_tiles = round_up(divide_up(plan->tiles, blocks), TILE_ROWS);
-    plan->filters_stride = round_to_odd_lines(packed_floats(plan->depth, plan->columns));
-    plan->point_stride =
-        round_to_odd_lines(plan->block_tiles * round_up(max64(plan->depth, plan->columns), VECTOR_FLOATS));
+    int64_t blocks = round_up(divide_up(tiles, BLOCK_TILES), conv->cpu->threads);
+    plan->block_tiles = round_up(divide_up(tiles, blocks), TILE_ROWS);
+    plan->filters_stride = round_to_odd_lines(plan->depth * round_up(plan->columns, narrowest_panel(plan->columns)));
+    const int64_t widest = round_up(max64(plan->from.pixel_stride, plan->columns), VECTOR_FLOATS);
+    plan->point_stride = round_to_odd_lines((plan->block_tiles + layers - 1) * widest);
     return cpu_reserve_scratch(conv->cpu, (POINTS + 1) * plan->point_stride * (int64_t)sizeof(float),
                                POINTS * plan->filters_stride * (int64_t)sizeof(float));
 }
@@ -74,15 +62,18 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
     const bool forward = conv->direction == CONV_FORWARD;
-    const int64_t filter_stride = conv->params->channels * TAPS;
-    const int64_t row_stride = forward ? TAPS : filter_stride, column_stride = forward ? filter_stride : TAPS;
+    const int64_t layers = plan->to.tiling.layers, channels = plan->from.pixel_stride;
+    const int64_t channel_stride = layers * TAPS, filter_stride = conv->params->channels * channel_stride;
+    const int64_t row_stride = forward ? channel_stride : filter_stride;
+    const int64_t column_stride = forward ? filter_stride : channel_stride;
     const int64_t columns = min64(TILE_COLUMNS, plan->columns - panel * TILE_COLUMNS);
-    const float *w = conv->w + panel * TILE_COLUMNS * column_stride;
     float *packed = (float *)conv->cpu->shared_scratch.data + panel * plan->depth * TILE_COLUMNS;
-    for (int64_t row = 0; row < plan->depth; row++, w += row_stride, packed += TILE_COLUMNS) {
+    for (int64_t row = 0; row < plan->depth; row++, packed += narrowest_panel(plan->columns)) {
+        // Reading the layers and the taps backward rotates the filter.
+        const int64_t layer = forward ? row / channels : layers - 1 - row / channels;
+        const float *w = conv->w + panel * TILE_COLUMNS * column_stride + row % channels * row_stride + layer * TAPS;
         float taps[TAPS * TILE_COLUMNS];
         gemm_pack((Matrix){w, 1, column_stride}, TAPS, columns, taps);
-        // Reading the taps backward rotates the filter.
         float *first = forward ? taps : taps + (TAPS - 1) * TILE_COLUMNS;
         for (int64_t i = 0; i < columns; i += VECTOR_FLOATS)
             transform_square(taps_to_points,
@@ -91,11 +82,13 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     }
 }
 
-// gemm_packed, for a `b` that may be larger than the second-level cache.
-static void gemm_in_blocks(const Product *product, Packed b) {
+// gemm_packed_ahead, for a `b` that may be larger than the second-level cache.
+static void gemm_in_blocks(const Product *product, Packed b, Upcoming upcoming) {
     enum { BLOCK_COLUMNS = 128 };
-    int64_t depth = divide_up(product->depth, divide_up(product->depth, BLOCK_DEPTH));
-    for (int64_t k = 0; k < product->depth; k += depth) {
+    const int64_t depth_blocks = divide_up(product->depth, BLOCK_DEPTH),
+                  depth = divide_up(product->depth, depth_blocks);
+    const int64_t blocks = depth_blocks * divide_up(product->columns, BLOCK_COLUMNS);
+    for (int64_t k = 0, done = 0; k < product->depth; k += depth) {
         for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
             Product block = *product;
             block.columns = min64(BLOCK_COLUMNS, product->columns - column);
@@ -103,8 +96,7 @@ static void gemm_in_blocks(const Product *product, Packed b) {
             block.a = matrix_from(product->a, 0, k);
             block.c += column;
             block.continues = k > 0;
-            const float *panel = b.data + column / TILE_COLUMNS * b.panel_stride;
-            gemm_packed(&block, (Packed){panel + k * TILE_COLUMNS, b.panel_stride});
+            gemm_packed_ahead(&block, packed_from(b, k, column), upcoming_part(upcoming, done++, blocks));
         }
     }
 }
@@ -114,15 +106,21 @@ static void gemm_in_blocks(const Product *product, Packed b) {
 static void block_task(const void *context, int64_t block, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
-    int64_t first = block * plan->block_tiles, tiles = min64(plan->block_tiles, plan->tiles - first);
+    const int64_t first = block * plan->block_tiles, tiles = min64(plan->block_tiles, plan->to.tiling.tiles - first);
+    const int64_t layers = plan->to.tiling.layers, channels = plan->from.pixel_stride;
     Points outputs = {cpu_thread_scratch(conv->cpu, thread), plan->point_stride,
                       round_up(plan->columns, VECTOR_FLOATS)};
-    Points inputs = {outputs.data + plan->point_stride, plan->point_stride, round_up(plan->depth, VECTOR_FLOATS)};
+    Points inputs = {outputs.data + plan->point_stride, plan->point_stride,
+                     layers > 1 ? channels : round_up(channels, VECTOR_FLOATS)};
     Tiled from = plan->from, to = plan->to;
     from.data = conv->direction == CONV_FORWARD ? conv->x : conv->y;
     to.data = conv->direction == CONV_FORWARD ? conv->y : conv->x;
     to.outside = outputs.data + POINTS * plan->point_stride; // free once the products are done
-    winograd_transform_inputs(&from, plan->depth, first, tiles, inputs);
+    winograd_transform_inputs(&from, channels, first, tiles + layers - 1, inputs);
+    // Filters that are too many to stay in the cache are the larger traffic. Otherwise it is this block's outputs, and
+    // the next one's inputs.
+    const bool filters_stay = POINTS * plan->filters_stride <= CACHED_FILTERS;
+    const Upcoming rows[] = {rows_under(&to, first, tiles, TILE_SIDE), rows_under(&from, first + tiles, tiles, SPAN)};
     for (int64_t point = 0; point < POINTS; point++) {
         const float *filters = (const float *)conv->cpu->shared_scratch.data + point * plan->filters_stride;
         Matrix a = {inputs.data + point * plan->point_stride, inputs.tile_stride, 1};
@@ -133,7 +131,9 @@ static void block_task(const void *context, int64_t block, int thread) {
                            .a = a,
                            .c = c,
                            .c_stride = outputs.tile_stride};
-        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS});
+        const Upcoming next_filters = {filters + plan->filters_stride, point + 1 < POINTS ? plan->filters_stride : 0};
+        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS, narrowest_panel(plan->columns)},
+                       filters_stay ? share_of_point(rows, point) : next_filters);
     }
     transform_outputs(&to, first, tiles, outputs);
 }
@@ -141,7 +141,7 @@ static void block_task(const void *context, int64_t block, int thread) {
 static void run(const Conv *conv) {
     const Plan *plan = conv->plan;
     pool_run(conv->cpu->pool, divide_up(plan->columns, TILE_COLUMNS), filters_task, conv);
-    pool_run(conv->cpu->pool, divide_up(plan->tiles, plan->block_tiles), block_task, conv);
+    pool_run(conv->cpu->pool, divide_up(plan->to.tiling.tiles, plan->block_tiles), block_task, conv);
 }
 
 const ConvMethod winograd_conv = {.name = "winograd", .prepare = prepare, .run = run};

@@ -81,6 +81,8 @@ typedef struct Square {
     float *const *places;
     int64_t offset;
     bool is_scattered;
+    bool prefetches;
+    int64_t ahead; // from each vector to the one that is prefetched
 } Square;
 
 ALWAYS_INLINE Square strided_square(int side, float *first, int64_t stride) {
@@ -96,13 +98,23 @@ ALWAYS_INLINE float *square_at(Square square, int row, int column) {
     return square.is_scattered ? square.places[index] + square.offset : square.first + index * square.stride;
 }
 
+// A square touches more separate cache lines than the CPU can follow, so it prefetches those of a later one.
+ALWAYS_INLINE Square with_prefetch(Square square, int64_t ahead) {
+    square.prefetches = true;
+    square.ahead = ahead;
+    return square;
+}
+
 // Applies the transform along the rows, and then down the columns. It reads at most `left` elements of each vector.
 ALWAYS_INLINE void transform_square(Transform *transform, Square from, Square to, int64_t left) {
     Vec halfway[SPAN][SPAN], in[SPAN], out[SPAN];
     UNROLL_FULLY
     for (int row = 0; row < from.side; row++) {
         UNROLL_FULLY
-        for (int i = 0; i < from.side; i++) in[i] = vec_load_upto(square_at(from, row, i), left);
+        for (int i = 0; i < from.side; i++) {
+            in[i] = vec_load_upto(square_at(from, row, i), left);
+            if (from.prefetches) __builtin_prefetch(square_at(from, row, i) + from.ahead);
+        }
         transform(in, halfway[row]);
     }
     UNROLL_FULLY
@@ -111,6 +123,9 @@ ALWAYS_INLINE void transform_square(Transform *transform, Square from, Square to
         for (int i = 0; i < from.side; i++) in[i] = halfway[i][column];
         transform(in, out);
         UNROLL_FULLY
-        for (int i = 0; i < to.side; i++) vec_store(square_at(to, i, column), out[i]);
+        for (int i = 0; i < to.side; i++) {
+            vec_store(square_at(to, i, column), out[i]);
+            if (to.prefetches) __builtin_prefetch(square_at(to, i, column) + to.ahead);
+        }
     }
 }

@@ -5,12 +5,11 @@
 #include "runtime/cpu/kernels/conv_parts.h"
 #include "runtime/cpu/kernels/winograd.h"
 
-enum { BLOCK_TILES = 64, WIDEST_STRIP = 64 };
+enum { BLOCK_TILES = 32, WIDEST_STRIP = 64 };
 
 typedef struct Plan {
     Tiled x, dy;
     GradientParts parts;
-    int64_t tiles;
     int64_t strip_channels, strip_filters, filter_strips;
     int64_t x_stride, dy_stride, sums_stride; // from one point to the next
 } Plan;
@@ -21,9 +20,9 @@ static void transform_gradients(const Tiled *dy, int64_t filters, int64_t first_
         float *pixels[TILE_SIDE * TILE_SIDE];
         find_pixels(dy, first_tile + tile, TILE_SIDE, pixels);
         for (int64_t i = 0; i < filters; i += VECTOR_FLOATS) {
-            float *to = points.data + i / TILE_COLUMNS * BLOCK_TILES * TILE_COLUMNS + i % TILE_COLUMNS;
-            transform_square(outputs_to_points, scattered_square(TILE_SIDE, pixels, i),
-                             strided_square(SPAN, to, points.point_stride), filters - i);
+            int64_t place = i / TILE_COLUMNS * BLOCK_TILES * TILE_COLUMNS + i % TILE_COLUMNS;
+            transform_square(outputs_to_points, pixels_at(dy, TILE_SIDE, pixels, i), points_at(points, place),
+                             filters - i);
         }
     }
 }
@@ -39,10 +38,11 @@ static Strip strip_of(int64_t index, int64_t width, int64_t all) {
     return (Strip){.first = first, .count = min64(width, all - first), .overlap = index * width - first};
 }
 
-// Transforms the points' sums, each [channels, filters], back into a strip of [channels, taps, all the filters].
-static void transform_sums(Points sums, int64_t channels, int64_t filters, float *strip, int64_t all_filters) {
-    for (int64_t channel = 0; channel < channels;
-         channel++, sums.data += sums.tile_stride, strip += TAPS * all_filters) {
+// Transforms the points' sums, each [channels, filters], back into one layer of a strip of [channels, layers, taps, all
+// the filters].
+static void transform_sums(const ConvParams *params, Points sums, int64_t channels, int64_t filters, float *strip) {
+    const int64_t all_filters = params->filters, channel_stride = window_taps(&params->window) * all_filters;
+    for (int64_t channel = 0; channel < channels; channel++, sums.data += sums.tile_stride, strip += channel_stride) {
         for (int64_t i = 0; i < filters; i += VECTOR_FLOATS) {
             float taps[TAPS * VECTOR_FLOATS];
             transform_square(points_to_taps, strided_square(SPAN, sums.data + i, sums.point_stride),
@@ -55,7 +55,7 @@ static void transform_sums(Points sums, int64_t channels, int64_t filters, float
 
 static void sum_part(const Conv *conv, int64_t part, int64_t task, float *taps, int thread) {
     const Plan *plan = conv->plan;
-    const int64_t all_filters = conv->params->filters;
+    const int64_t all_filters = conv->params->filters, layers = plan->x.tiling.layers;
     int64_t first_filter = task % plan->filter_strips * plan->strip_filters;
     int64_t filters = min64(plan->strip_filters, all_filters - first_filter);
     Strip channels = strip_of(task / plan->filter_strips, plan->strip_channels, conv->params->channels);
@@ -63,14 +63,18 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *taps, 
     x.data = conv->x + channels.first;
     dy.data = conv->y + first_filter;
     Points inputs = {cpu_thread_scratch(conv->cpu, thread), plan->x_stride, round_up(channels.count, VECTOR_FLOATS)};
-    Points gradients = {inputs.data + POINTS * plan->x_stride, plan->dy_stride, TILE_COLUMNS};
+    Points gradients = {inputs.data + POINTS * plan->x_stride, plan->dy_stride, narrowest_panel(filters)};
     Points sums = {gradients.data + POINTS * plan->dy_stride, plan->sums_stride, round_up(filters, VECTOR_FLOATS)};
-    int64_t start = part * WINOGRAD_PART_TILES, end = min64(start + WINOGRAD_PART_TILES, plan->tiles);
-    int64_t rows = channels.count - channels.overlap;
+    int64_t start = part * WINOGRAD_PART_TILES, end = min64(start + WINOGRAD_PART_TILES, x.tiling.tiles);
+    // A layer's rows start a whole tile after those of the one before, and any rows between them go unused.
+    const int64_t own_channels = channels.count - channels.overlap;
+    const int64_t rows = (layers - 1) * inputs.tile_stride + own_channels;
     for (int64_t first = start; first < end; first += BLOCK_TILES) {
         int64_t tiles = min64(BLOCK_TILES, end - first);
-        winograd_transform_inputs(&x, channels.count, first, tiles, inputs);
+        winograd_transform_inputs(&x, channels.count, first, tiles + layers - 1, inputs);
         transform_gradients(&dy, filters, first, tiles, gradients);
+        const Upcoming next[] = {rows_under(&x, first + tiles, tiles, SPAN),
+                                 rows_under(&dy, first + tiles, tiles, TILE_SIDE)};
         for (int64_t point = 0; point < POINTS; point++) {
             Matrix a = {inputs.data + point * inputs.point_stride + channels.overlap, 1, inputs.tile_stride};
             float *c = sums.data + point * sums.point_stride;
@@ -81,12 +85,15 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *taps, 
                                .c = c,
                                .c_stride = sums.tile_stride,
                                .continues = first > start};
-            gemm_packed(&product,
-                        (Packed){gradients.data + point * gradients.point_stride, BLOCK_TILES * TILE_COLUMNS});
+            gemm_packed_ahead(&product,
+                              (Packed){gradients.data + point * gradients.point_stride, BLOCK_TILES * TILE_COLUMNS,
+                                       gradients.tile_stride},
+                              share_of_point(next, point));
         }
     }
-    taps += (channels.first + channels.overlap) * TAPS * all_filters + first_filter;
-    transform_sums(sums, rows, filters, taps, all_filters);
+    taps += (channels.first + channels.overlap) * layers * TAPS * all_filters + first_filter;
+    for (int64_t layer = 0; layer < layers; layer++, sums.data += inputs.tile_stride * sums.tile_stride)
+        transform_sums(conv->params, sums, own_channels, filters, taps + layer * TAPS * all_filters);
 }
 
 static void plan_strips(const ConvParams *params, Plan *plan, int64_t widest) {
@@ -98,28 +105,22 @@ static void plan_strips(const ConvParams *params, Plan *plan, int64_t widest) {
 
 static Error *prepare(Conv *conv) {
     const ConvParams *params = conv->params;
-    const WindowAxis *down = &params->window.axes[1], *across = &params->window.axes[2];
-    const int64_t tiles_down = tiles_along(down->output), tiles_across = tiles_along(across->output);
     Plan *plan = conv->plan = ARENA_NEW(&conv->cpu->arena, Plan, 1);
-    plan->x = (Tiled){.height = down->input,
-                      .width = across->input,
-                      .pixel_stride = params->channels,
-                      .above = down->padding,
-                      .before = across->padding};
-    plan->dy = (Tiled){.height = down->output, .width = across->output, .pixel_stride = params->filters};
-    plan->x.tiles_down = plan->dy.tiles_down = tiles_down;
-    plan->x.tiles_across = plan->dy.tiles_across = tiles_across;
+    plan->x = tiled_images(conv, /* is_x = */ true);
+    plan->dy = tiled_images(conv, /* is_x = */ false);
     plan->x.outside = plan->dy.outside = ARENA_NEW(&conv->cpu->arena, float, WIDEST_STRIP);
-    plan->tiles = params->window.batch * tiles_down * tiles_across;
+    const int64_t tiles = plan->x.tiling.tiles, layers = plan->x.tiling.layers;
     plan->parts =
-        (GradientParts){.task = sum_part, .count = divide_up(plan->tiles, WINOGRAD_PART_TILES), .is_transposed = true};
+        (GradientParts){.task = sum_part, .count = divide_up(tiles, WINOGRAD_PART_TILES), .is_transposed = true};
     plan_strips(params, plan, WIDEST_STRIP);
     // Narrower strips repeat more of the transforms, so they are only for threads that would have nothing to do.
     if (plan->parts.count * plan->parts.tasks < conv->cpu->threads) plan_strips(params, plan, WIDEST_STRIP / 2);
     gradient_parts_plan(conv, &plan->parts);
-    plan->x_stride = round_to_odd_lines(BLOCK_TILES * round_up(plan->strip_channels, VECTOR_FLOATS));
-    plan->dy_stride = round_to_odd_lines(packed_floats(BLOCK_TILES, plan->strip_filters));
-    plan->sums_stride = round_to_odd_lines(plan->strip_channels * round_up(plan->strip_filters, VECTOR_FLOATS));
+    const int64_t tile_stride = round_up(plan->strip_channels, VECTOR_FLOATS);
+    plan->x_stride = round_to_odd_lines((BLOCK_TILES + layers - 1) * tile_stride);
+    plan->dy_stride =
+        round_to_odd_lines(BLOCK_TILES * round_up(plan->strip_filters, narrowest_panel(plan->strip_filters)));
+    plan->sums_stride = round_to_odd_lines(layers * tile_stride * round_up(plan->strip_filters, VECTOR_FLOATS));
     int64_t per_thread = POINTS * (plan->x_stride + plan->dy_stride + plan->sums_stride);
     return cpu_reserve_scratch(conv->cpu, per_thread * (int64_t)sizeof(float),
                                gradient_parts_floats(conv, &plan->parts) * (int64_t)sizeof(float));

@@ -101,15 +101,15 @@ typedef struct ConvArguments {
 } ConvArguments;
 
 typedef struct WinogradArguments {
-    int64_t height, width;                 // of the images that are read or written
-    int64_t padding_above, padding_before; // between a tile's corner and the first pixel read for it
-    Divisor channels, tiles_down, tiles_across;
+    int64_t planes, height, width;                        // of the images that are read or written
+    int64_t padding_ahead, padding_above, padding_before; // between a tile's corner and the first pixel read for it
+    Divisor channels, tiles_down, tiles_across, stack;
     int64_t first_tile, tiles, room; // in this dispatch; those from `tiles` up to `room` are zeros
 } WinogradArguments;
 
 typedef struct WinogradFilterArguments {
     int64_t filters;
-    Divisor channels;
+    Divisor channels, layers;
     int64_t is_rotated;           // for dx
     int64_t parts, holds_earlier; // for dw: the parts to add, and whether dw has a sum so far
 } WinogradFilterArguments;

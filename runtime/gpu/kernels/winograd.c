@@ -5,16 +5,23 @@
 
 enum { SPAN = WINOGRAD_TILE_SIDE + WINOGRAD_FILTER_SIDE - 1, POINTS = SPAN * SPAN };
 
-// The images of operand `index`, cut into the tiles of operand `tiled`.
-static WinogradArguments images_of(const Kernel *kernel, int index, int tiled) {
-    enum { BATCH, CHANNELS, HEIGHT, WIDTH };
-    const int64_t *own = kernel->views[index].shape.dims, *cut = kernel->views[tiled].shape.dims;
-    WinogradArguments a = {.height = own[HEIGHT],
-                           .width = own[WIDTH],
-                           .channels = divisor_of(own[CHANNELS]),
-                           .tiles_down = divisor_of(divide_up(cut[HEIGHT], WINOGRAD_TILE_SIDE)),
-                           .tiles_across = divisor_of(divide_up(cut[WIDTH], WINOGRAD_TILE_SIDE))};
-    a.tiles = cut[BATCH] * a.tiles_down.value * a.tiles_across.value;
+// The images of x or of y, under the tiles of y or, for dx, of x.
+static WinogradArguments images_of(const ConvParams *conv, bool is_x, bool is_for_dx) {
+    const WindowAxis *axes = conv->window.axes;
+    const WinogradTiling tiling = winograd_tiling(&conv->window, is_for_dx);
+    WinogradArguments a = {.planes = is_x ? axes[0].input : axes[0].output,
+                           .height = is_x ? axes[1].input : axes[1].output,
+                           .width = is_x ? axes[2].input : axes[2].output,
+                           .channels = divisor_of(is_x ? conv->channels : conv->filters),
+                           .tiles_down = divisor_of(tiling.down),
+                           .tiles_across = divisor_of(tiling.across),
+                           .stack = divisor_of(tiling.stack),
+                           .tiles = tiling.tiles};
+    if (is_x == is_for_dx) return a;
+    a.padding_ahead = winograd_padding(&axes[0], is_for_dx);
+    a.padding_above = winograd_padding(&axes[1], is_for_dx);
+    a.padding_before = winograd_padding(&axes[2], is_for_dx);
+    a.tiles += tiling.layers - 1; // for the last tile's other layers
     return a;
 }
 
@@ -34,8 +41,9 @@ static void add_transform(Dispatches *dispatches, const char *function, Winograd
 
 static void add_filter_transform(Dispatches *dispatches, const char *function, WinogradFilterArguments a,
                                  DispatchOperand from, DispatchOperand to) {
-    dispatch_add(dispatches, (Dispatch){"winograd.cl", function, ARGUMENTS(WinogradFilterArguments, &a),
-                                        .groups = groups_for(a.filters * a.channels.value), OPERANDS(from, to)});
+    dispatch_add(dispatches,
+                 (Dispatch){"winograd.cl", function, ARGUMENTS(WinogradFilterArguments, &a),
+                            .groups = groups_for(a.filters * a.channels.value * a.layers.value), OPERANDS(from, to)});
 }
 
 static Strided take_points(Dispatches *dispatches, Shape shape) {
@@ -52,24 +60,47 @@ static Strided with_axes_swapped(Strided x, int a, int b) {
     return swapped;
 }
 
+// Transformed inputs as [point, tile, the channels of all its layers]. Each row overlaps the next, and the last reaches
+// layers - 1 tiles further.
+static Strided take_inputs(Dispatches *dispatches, int64_t tiles, int64_t layers, int64_t channels) {
+    Strided inputs = take_points(dispatches, SHAPE(POINTS, tiles + layers - 1, channels));
+    inputs.view.shape = SHAPE(POINTS, tiles, layers * channels);
+    return inputs;
+}
+
+static Round with_layers(Round round, int64_t layers) { return (Round){round.first, round.room + layers - 1}; }
+
+// Divides the tiles of [point, tile, any] into that many parts.
+static Strided in_parts(Strided x, int64_t parts) {
+    const View flat = x.view;
+    const int64_t part_tiles = flat.shape.dims[1] / parts;
+    x.view = (View){.dtype = DTYPE_F32,
+                    .shape = SHAPE(POINTS, parts, part_tiles, flat.shape.dims[2]),
+                    .strides = {flat.strides[0], part_tiles * flat.strides[1], flat.strides[1], flat.strides[2]}};
+    return x;
+}
+
 void add_winograd_convolution(const Kernel *kernel, Dispatches *dispatches, bool is_input_gradient) {
     const ConvParams *conv = kernel->params;
-    const WindowAxis *down = &conv->window.axes[1], *across = &conv->window.axes[2];
-    WinogradArguments source = images_of(kernel, CONV_X, CONV_Y), result = images_of(kernel, CONV_Y, CONV_Y);
-    source.padding_above = is_input_gradient ? WINOGRAD_FILTER_SIDE - 1 - down->padding : down->padding;
-    source.padding_before = is_input_gradient ? WINOGRAD_FILTER_SIDE - 1 - across->padding : across->padding;
+    const int64_t layers = conv->window.axes[0].size;
+    WinogradArguments source = images_of(conv, !is_input_gradient, is_input_gradient);
+    WinogradArguments result = images_of(conv, is_input_gradient, is_input_gradient);
 
-    Strided filters = take_points(dispatches, SHAPE(POINTS, conv->filters, conv->channels));
-    WinogradFilterArguments pairs = {conv->filters, divisor_of(conv->channels), .is_rotated = is_input_gradient};
-    add_filter_transform(dispatches, "transform_filters", pairs, operand_of(CONV_W), filters.place);
+    Strided filters =
+        take_points(dispatches, is_input_gradient ? SHAPE(POINTS, layers * conv->filters, conv->channels)
+                                                  : SHAPE(POINTS, conv->filters, layers * conv->channels));
+    WinogradFilterArguments squares = {conv->filters, divisor_of(conv->channels), divisor_of(layers),
+                                       .is_rotated = is_input_gradient};
+    add_filter_transform(dispatches, "transform_filters", squares, operand_of(CONV_W), filters.place);
     if (!is_input_gradient) filters = with_axes_swapped(filters, 1, 2);
 
     int64_t most = max64(dispatches->tuning->round_bytes / float_bytes(POINTS * (conv->channels + conv->filters)), 1);
     int64_t room = divide_up(result.tiles, divide_up(result.tiles, most)); // rounds of equal size
-    Strided inputs = take_points(dispatches, SHAPE(POINTS, room, source.channels.value));
+    Strided inputs = take_inputs(dispatches, room, layers, source.channels.value);
     Strided sums = take_points(dispatches, SHAPE(POINTS, room, result.channels.value));
     for (Round round = {.room = room}; round.first < result.tiles; round.first += room) {
-        add_transform(dispatches, "transform_inputs", source, round, operand_of(CONV_X), inputs.place);
+        add_transform(dispatches, "transform_inputs", source, with_layers(round, layers), operand_of(CONV_X),
+                      inputs.place);
         add_product(dispatches, inputs, filters, sums);
         add_transform(dispatches, "write_tiles", result, round, sums.place, operand_of(CONV_Y));
     }
@@ -77,27 +108,27 @@ void add_winograd_convolution(const Kernel *kernel, Dispatches *dispatches, bool
 
 void add_winograd_weight_gradient(const Kernel *kernel, Dispatches *dispatches) {
     const ConvParams *conv = kernel->params;
-    WinogradArguments x = images_of(kernel, CONV_WEIGHT_GRADIENT_X, CONV_WEIGHT_GRADIENT_DY);
-    WinogradArguments dy = images_of(kernel, CONV_WEIGHT_GRADIENT_DY, CONV_WEIGHT_GRADIENT_DY);
-    x.padding_above = conv->window.axes[1].padding;
-    x.padding_before = conv->window.axes[2].padding;
+    const int64_t layers = conv->window.axes[0].size;
+    WinogradArguments x = images_of(conv, /* is_x = */ true, /* is_for_dx = */ false);
+    WinogradArguments dy = images_of(conv, /* is_x = */ false, /* is_for_dx = */ false);
 
     const int64_t part_tiles = min64(dy.tiles, WINOGRAD_PART_TILES), all = divide_up(dy.tiles, part_tiles);
     const int64_t part_floats =
-        POINTS * (part_tiles * (conv->channels + conv->filters) + conv->channels * conv->filters);
+        POINTS * (part_tiles * (conv->channels + conv->filters) + layers * conv->channels * conv->filters);
     const int64_t parts =
         divide_up(all, divide_up(all, max64(dispatches->tuning->round_bytes / float_bytes(part_floats), 1)));
-    Strided inputs = take_points(dispatches, SHAPE(POINTS, parts, part_tiles, conv->channels));
+    Strided inputs = in_parts(take_inputs(dispatches, parts * part_tiles, layers, conv->channels), parts);
     Strided gradients = take_points(dispatches, SHAPE(POINTS, parts, part_tiles, conv->filters));
-    Strided sums = take_points(dispatches, SHAPE(parts, POINTS, conv->filters, conv->channels));
+    Strided sums = take_points(dispatches, SHAPE(parts, POINTS, conv->filters, layers * conv->channels));
     for (int64_t first = 0; first < all; first += parts) {
         Round round = {.first = first * part_tiles, .room = parts * part_tiles};
-        add_transform(dispatches, "transform_inputs", x, round, operand_of(CONV_WEIGHT_GRADIENT_X), inputs.place);
+        add_transform(dispatches, "transform_inputs", x, with_layers(round, layers), operand_of(CONV_WEIGHT_GRADIENT_X),
+                      inputs.place);
         add_transform(dispatches, "transform_gradients", dy, round, operand_of(CONV_WEIGHT_GRADIENT_DY),
                       gradients.place);
         add_product(dispatches, with_axes_swapped(gradients, 2, 3), inputs, with_axes_swapped(sums, 0, 1));
-        WinogradFilterArguments pairs = {conv->filters, divisor_of(conv->channels), .parts = min64(parts, all - first),
-                                         .holds_earlier = first > 0};
-        add_filter_transform(dispatches, "add_filter_parts", pairs, sums.place, operand_of(CONV_WEIGHT_GRADIENT_DW));
+        WinogradFilterArguments squares = {conv->filters, divisor_of(conv->channels), divisor_of(layers),
+                                           .parts = min64(parts, all - first), .holds_earlier = first > 0};
+        add_filter_transform(dispatches, "add_filter_parts", squares, sums.place, operand_of(CONV_WEIGHT_GRADIENT_DW));
     }
 }

@@ -100,31 +100,47 @@ FUNCTION Square load_points(GLOBAL const float *points, long stride) {
     return square;
 }
 
-// `points` is [point, filter, channel].
+// A thread has one square of taps of w, which is [filter, channel, layer, taps]. At each point, the squares are
+// [filter, layer, channel], or rotated [layer, filter, channel], so that the axes which a product sums over are
+// adjacent.
+FUNCTION long count_squares(const WinogradFilterArguments *a) {
+    return a->filters * a->channels.value * a->layers.value;
+}
+
+FUNCTION long own_square(const WinogradFilterArguments *a) {
+    long filter = thread_number(), layers = a->layers.value;
+    long layer = take_digit(&filter, a->layers);
+    long channel = take_digit(&filter, a->channels);
+    long row = a->is_rotated ? (layers - 1 - layer) * a->filters + filter : filter * layers + layer;
+    return row * a->channels.value + channel;
+}
+
+// `points` is [point, square].
 FUNCTION void transform_filters(const WinogradFilterArguments a, LOCAL float *shared, GLOBAL const float *w,
                                 GLOBAL float *points) {
-    long pair = thread_number(), pairs = a.filters * a.channels.value;
-    if (pair >= pairs) return;
+    long squares = count_squares(&a);
+    if (thread_number() >= squares) return;
     Square square = empty_square();
     FOR_SQUARE (i, j, FILTER) {
         int tap = i * FILTER + j;
-        square.at[i][j] = w[pair * FILTER * FILTER + (a.is_rotated ? FILTER * FILTER - 1 - tap : tap)];
+        square.at[i][j] = w[thread_number() * FILTER * FILTER + (a.is_rotated ? FILTER * FILTER - 1 - tap : tap)];
     }
-    store_points(points + pair, pairs, transformed(G_PLAIN, square));
+    store_points(points + own_square(&a), squares, transformed(G_PLAIN, square));
 }
 
-// `points` is [part, point, filter, channel].
+// `points` is [part, point, square].
 FUNCTION void add_filter_parts(const WinogradFilterArguments a, LOCAL float *shared, GLOBAL const float *points,
                                GLOBAL float *dw) {
-    long pair = thread_number(), pairs = a.filters * a.channels.value;
-    if (pair >= pairs) return;
-    dw += pair * FILTER * FILTER;
+    long squares = count_squares(&a);
+    if (thread_number() >= squares) return;
+    dw += thread_number() * FILTER * FILTER;
+    points += own_square(&a);
     Square sum = empty_square();
     FOR_SQUARE (i, j, FILTER) {
         if (a.holds_earlier) sum.at[i][j] = dw[i * FILTER + j];
     }
     for (long part = 0; part < a.parts; part++) {
-        Square term = transformed(G_TRANSPOSED, load_points(points + part * SPAN * SPAN * pairs + pair, pairs));
+        Square term = transformed(G_TRANSPOSED, load_points(points + part * SPAN * SPAN * squares, squares));
         bool is_first = part == 0 && !a.holds_earlier;
         FOR_SQUARE (i, j, FILTER) sum.at[i][j] = is_first ? term.at[i][j] : sum.at[i][j] + term.at[i][j];
     }
@@ -133,22 +149,24 @@ FUNCTION void add_filter_parts(const WinogradFilterArguments a, LOCAL float *sha
 
 // One channel of one tile. Here `points` is [point, tile, channel].
 typedef struct Corner {
-    long tile, row, column, offset;
+    long tile, plane, row, column, offset;
 } Corner;
 
 FUNCTION Corner own_corner(const WinogradArguments *a) {
     Corner corner;
     corner.tile = thread_number();
     long channel = take_digit(&corner.tile, a->channels), image = a->first_tile + corner.tile;
+    corner.plane = take_digit(&image, a->stack) - a->padding_ahead;
     corner.column = take_digit(&image, a->tiles_across) * SIDE - a->padding_before;
     corner.row = take_digit(&image, a->tiles_down) * SIDE - a->padding_above;
-    corner.offset = ((image * a->height + corner.row) * a->width + corner.column) * a->channels.value + channel;
+    long plane = image * a->planes + corner.plane;
+    corner.offset = ((plane * a->height + corner.row) * a->width + corner.column) * a->channels.value + channel;
     return corner;
 }
 
 FUNCTION bool is_inside(const WinogradArguments *a, Corner corner, int i, int j) {
-    return corner.tile < a->tiles && (uint64_t)(corner.row + i) < (uint64_t)a->height &&
-           (uint64_t)(corner.column + j) < (uint64_t)a->width;
+    return corner.tile < a->tiles && (uint64_t)corner.plane < (uint64_t)a->planes &&
+           (uint64_t)(corner.row + i) < (uint64_t)a->height && (uint64_t)(corner.column + j) < (uint64_t)a->width;
 }
 
 FUNCTION long pixel_offset(const WinogradArguments *a, Corner corner, int i, int j) {
