@@ -41,6 +41,10 @@ enum { MOST_ROUNDS = 32, IDLE = -1 };
 typedef struct Progress {
     Round rounds[MOST_ROUNDS];
     int round; // the one under way: IDLE before the first, and round_count after the last
+    // All-gather counts its rounds down, to IDLE.
+    int gathering_round;
+    LIST(Request) gathering;
+    int gathered; // of those requests, the first ones that are known to be done
 } Progress;
 
 struct Exchange {
@@ -49,9 +53,13 @@ struct Exchange {
     int replica, local_replicas, round_count;
     Progress *parcels;
     int under_way;
-    // Each local replica's: how often it has started each parcel, and then how often it has gathered.
+    // Each local replica's: how often it has begun the shared round of each parcel, in reduce-scatter and then in
+    // all-gather.
     SharedMemory counters;
-    Request *requests; // for gathering
+    float *const *gathered_arrays;
+    // Parcels are gathered from the last to the first. Those from `started` on have begun, and from `finished` on
+    // ended.
+    int started, finished;
 };
 
 static Span part_of(const Division *division, int64_t block, int index) {
@@ -189,7 +197,7 @@ static Error *plan_parcel(Exchange *exchange, int index) {
     float *held[DEEPEST_STACK] = {0};
     exchange->round_count = plan_divisions(parcel->span, spec->block, exchange->replica, group_size(spec->replicas),
                                            exchange->local_replicas, divisions);
-    progress->round = IDLE;
+    progress->round = progress->gathering_round = IDLE;
     for (int i = 0; i < exchange->round_count; i++) progress->rounds[i].division = divisions[i];
     if (!exchange->round_count || !parcel->reduces || !spec->stacks) return NULL;
     int subtrees = subtrees_of(exchange, &divisions[0], divisions[0].own).count;
@@ -205,10 +213,8 @@ Error *exchange_open(const ExchangeSpec *spec, Exchange **result) {
     exchange->replica = group_rank(spec->replicas);
     exchange->local_replicas = group_size(spec->local);
     exchange->parcels = ARENA_NEW(&exchange->arena, Progress, spec->parcel_count);
-    exchange->requests =
-        ARENA_NEW(&exchange->arena, Request, 2 * (int64_t)spec->parcel_count * group_size(spec->replicas));
     if (exchange->local_replicas > 1)
-        TRY(shared_open(&exchange->counters, spec->local, (spec->parcel_count + 1) * (int64_t)sizeof(atomic_long)));
+        TRY(shared_open(&exchange->counters, spec->local, (2 * spec->parcel_count + 1) * (int64_t)sizeof(atomic_long)));
     for (int i = 0; i < spec->parcel_count; i++) TRY(plan_parcel(exchange, i));
     return NULL;
 }
@@ -290,47 +296,92 @@ void reduce_scatter_finish(Exchange *exchange) {
     for (int i = 0; i < exchange->spec.parcel_count; i++) exchange->parcels[i].round = IDLE;
 }
 
-static void gather_by_messages(Exchange *exchange, int round, float *array) {
-    const ExchangeSpec *spec = &exchange->spec;
-    Request *next = exchange->requests;
-    for (int i = 0; i < spec->parcel_count; i++) {
-        const Division *division = &exchange->parcels[i].rounds[round].division;
-        Span own = part_of(division, spec->block, division->own);
-        for (int j = 0; j < division->factor; j++) {
-            Span part = part_of(division, spec->block, j);
-            int peer = peer_of(exchange, division, j), tag = i;
-            if (j == division->own) continue;
-            if (part.count)
-                *next++ = message_start_receive(spec->replicas, peer, tag, array + part.first,
-                                                part.count * (int64_t)sizeof(float));
-            if (own.count)
-                *next++ = message_start_send(spec->replicas, peer, tag, array + own.first,
-                                             own.count * (int64_t)sizeof(float));
-        }
-    }
-    while (next > exchange->requests) request_wait(--next);
-}
-
-static void gather_from_local_replicas(Exchange *exchange, float *const *arrays, float *array) {
-    const ExchangeSpec *spec = &exchange->spec;
-    atomic_fetch_add(counter(exchange, exchange->replica, spec->parcel_count), 1);
-    int polls = 0;
-    while (!all_have_counted(exchange, spec->parcel_count)) wait_alive(&polls);
-    for (int i = 0; i < spec->parcel_count; i++) {
-        for (int j = 0; j < exchange->local_replicas; j++) {
-            Span part = part_of(&exchange->parcels[i].rounds[0].division, spec->block, j);
-            if (arrays[j] != array)
-                memcpy(array + part.first, arrays[j] + part.first, (size_t)part.count * sizeof(float));
-        }
+// Over TCP, all messages to a peer queue in one stream. A long one also needs a handshake, whose last word would arrive
+// behind every later parcel. So a part goes in pieces that are short enough for Open MPI to send unasked.
+static void gather_part(Exchange *exchange, int parcel, int peer, Span part, bool sends) {
+    enum { PIECE_FLOATS = 15 << 10 };
+    Group *group = exchange->spec.replicas;
+    float *array = exchange->gathered_arrays[exchange->replica % exchange->local_replicas];
+    for (int64_t at = part.first, end = at + part.count; at < end; at += PIECE_FLOATS) {
+        const int64_t bytes = min64(PIECE_FLOATS, end - at) * (int64_t)sizeof(float);
+        LIST_PUSH(&exchange->arena, exchange->parcels[parcel].gathering,
+                  sends ? message_start_send(group, peer, /* tag = */ parcel, array + at, bytes)
+                        : message_start_receive(group, peer, /* tag = */ parcel, array + at, bytes));
     }
 }
 
-void all_gather(Exchange *exchange, float *const *arrays) {
-    float *array = arrays[exchange->replica % exchange->local_replicas];
-    for (int round = exchange->round_count - 1; round >= 0; round--) {
-        if (is_shared(exchange, round))
-            gather_from_local_replicas(exchange, arrays, array);
-        else
-            gather_by_messages(exchange, round, array);
+static void begin_gathering_round(Exchange *exchange, int parcel, int round) {
+    Progress *progress = &exchange->parcels[parcel];
+    progress->gathering_round = round;
+    progress->gathering.count = progress->gathered = 0;
+    if (round == IDLE) return;
+    if (is_shared(exchange, round)) {
+        atomic_fetch_add(counter(exchange, exchange->replica, exchange->spec.parcel_count + parcel), 1);
+        return;
     }
+    const Division *division = &progress->rounds[round].division;
+    for (int j = 0; j < division->factor; j++) {
+        if (j == division->own) continue;
+        const int peer = peer_of(exchange, division, j);
+        gather_part(exchange, parcel, peer, part_of(division, exchange->spec.block, j), /* sends = */ false);
+        gather_part(exchange, parcel, peer, part_of(division, exchange->spec.block, division->own), /* sends = */ true);
+    }
+}
+
+static void copy_from_local_replicas(const Exchange *exchange, int parcel) {
+    float *const *arrays = exchange->gathered_arrays, *own = arrays[exchange->replica % exchange->local_replicas];
+    for (int j = 0; j < exchange->local_replicas; j++) {
+        Span part = part_of(&exchange->parcels[parcel].rounds[0].division, exchange->spec.block, j);
+        if (arrays[j] != own) memcpy(own + part.first, arrays[j] + part.first, (size_t)part.count * sizeof(float));
+    }
+}
+
+// Says whether a round was under way, and has now ended.
+static bool finish_gathering_round(Exchange *exchange, int parcel) {
+    Progress *progress = &exchange->parcels[parcel];
+    if (progress->gathering_round == IDLE) return false;
+    for (; progress->gathered < progress->gathering.count; progress->gathered++)
+        if (!request_done(&progress->gathering.items[progress->gathered])) return false;
+    if (!is_shared(exchange, progress->gathering_round)) return true;
+    if (!all_have_counted(exchange, exchange->spec.parcel_count + parcel)) return false;
+    copy_from_local_replicas(exchange, parcel);
+    return true;
+}
+
+static void start_next_parcel(Exchange *exchange) {
+    exchange->started--;
+    begin_gathering_round(exchange, exchange->started, exchange->round_count - 1);
+}
+
+// Enough to keep a slow network busy from one poll to the next.
+static bool has_room_for_parcel(const Exchange *exchange) {
+    enum { WINDOW_FLOATS = 4 << 20 };
+    int64_t under_way = 0;
+    for (int i = exchange->started; i < exchange->finished; i++) under_way += exchange->spec.parcels[i].span.count;
+    return under_way < WINDOW_FLOATS;
+}
+
+static bool sends_messages(const Exchange *exchange) {
+    return exchange->local_replicas < group_size(exchange->spec.replicas);
+}
+
+// The caller's next small collective would queue behind the messages, so all but one parcel wait for the first poll.
+void all_gather_start(Exchange *exchange, float *const *arrays) {
+    exchange->gathered_arrays = arrays;
+    exchange->started = exchange->finished = exchange->spec.parcel_count;
+    if (exchange->started) start_next_parcel(exchange);
+    while (exchange->started && !sends_messages(exchange)) start_next_parcel(exchange);
+}
+
+void all_gather_poll(Exchange *exchange) {
+    while (exchange->started && has_room_for_parcel(exchange)) start_next_parcel(exchange);
+    for (int i = exchange->finished - 1; i >= exchange->started; i--) {
+        while (finish_gathering_round(exchange, i))
+            begin_gathering_round(exchange, i, exchange->parcels[i].gathering_round - 1);
+        if (i == exchange->finished - 1 && exchange->parcels[i].gathering_round == IDLE) exchange->finished--;
+    }
+}
+
+void all_gather_wait(Exchange *exchange, int parcel) {
+    for (int polls = 0; exchange->finished > parcel; wait_alive(&polls)) all_gather_poll(exchange);
 }

@@ -64,6 +64,10 @@ void reduce_scatter_poll(Exchange *exchange);
 // rest of the stack is spoiled.
 void reduce_scatter_finish(Exchange *exchange);
 
-// Completes an array of which each replica has its slices. `arrays` has each local replica's; they may be one and the
-// same.
-void all_gather(Exchange *exchange, float *const *arrays);
+// Starts to complete an array of which each replica has its slices. `arrays` has each local replica's; they may be one
+// and the same. The last parcel goes first, as a forward pass reads the weights. Each replica must wait for every
+// parcel before it starts another collective.
+void all_gather_start(Exchange *exchange, float *const *arrays);
+// Takes the parcels as far as they can go without waiting. Other replicas may be waiting for that.
+void all_gather_poll(Exchange *exchange);
+void all_gather_wait(Exchange *exchange, int parcel);

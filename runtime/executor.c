@@ -37,6 +37,8 @@ static void launch_kernel(Executor *executor, const Instruction *instruction, co
                           const char *label) {
     for (int i = 0; i < instruction->operand_count; i++) {
         Address address = operand_address(instruction, site, i);
+        if (address.slot >= SLOT_FIRST_NAMED && executor->listener.before_use)
+            executor->listener.before_use(executor->listener.context, (int)address.slot);
         executor->operands[i] = device_at(executor->slots[address.slot], address.offset);
     }
     executor->device->ops->launch(executor->device, executor->prepared[instruction->kernel], executor->operands, label);

@@ -10,8 +10,9 @@ typedef struct Launch {
     const DevicePointer *operands;
 } Launch;
 
-// How the executor's owner follows a program. Either function may be NULL.
+// How the executor's owner follows a program. Any function may be NULL.
 typedef struct Listener {
+    void (*before_use)(void *context, int slot); // for each operand of a launch that is in a named slot
     void (*after_launch)(void *context, const Launch *launch);
     void (*on_event)(void *context, const Event *event, const Address *operands);
     void *context;

@@ -12,8 +12,8 @@ _Static_assert(TUTTI_MAX_AXES == MAX_RANK + 1, "a readout may have one axis more
 
 enum { TRAINS = 1 << PURPOSE_TRAIN, EVALUATES = 1 << PURPOSE_EVAL, PREDICTS = 1 << PURPOSE_PREDICT };
 
-// Enters the run, and checks that it was opened for one of those purposes.
-static Error *enter_for(tutti_run *run, const char *call, unsigned purposes) {
+// Enters the run, and checks that it was opened for one of those purposes. The last step may be unfinished.
+static Error *enter_open_run(tutti_run *run, const char *call, unsigned purposes) {
     static const char *const aims[] = {
         [PURPOSE_TRAIN] = "train", [PURPOSE_EVAL] = "evaluate", [PURPOSE_PREDICT] = "predict"};
     run_enter(run);
@@ -21,6 +21,12 @@ static Error *enter_for(tutti_run *run, const char *call, unsigned purposes) {
     if (purposes >> run->purpose & 1) return NULL;
     return error_input("%s: the run was opened to %s; open another, in the mode for this call", call,
                        aims[run->purpose]);
+}
+
+static Error *enter_for(tutti_run *run, const char *call, unsigned purposes) {
+    TRY(enter_open_run(run, call, purposes));
+    trainer_finish_step(run->trainer);
+    return NULL;
 }
 
 static Error *step(tutti_run *run) {
@@ -41,7 +47,7 @@ static Error *step(tutti_run *run) {
 }
 
 tutti_status tutti_step(tutti_run *run) {
-    Error *error = enter_for(run, __func__, TRAINS);
+    Error *error = enter_open_run(run, __func__, TRAINS);
     return run_leave(run, error ? error : step(run));
 }
 

@@ -191,7 +191,7 @@ static int by_set_and_finish(const void *left, const void *right) {
 static void place_weights(StagePlan *plan) {
     const Blueprint *blueprint = plan->blueprint;
     // Enough that a parcel's slices are even and its messages long, yet small enough to leave during the backward pass.
-    const int64_t full_parcel = max64(1 << 20, (int64_t)blueprint->layout.replicas * 16 * NORM_BLOCK);
+    const int64_t full_parcel = max64(1 << 18, (int64_t)blueprint->layout.replicas * 16 * NORM_BLOCK);
     LIST(const Weight *) trained = {0};
     for (int i = 0; i < blueprint->weight_count; i++) {
         const Weight *weight = &blueprint->weights[i];

@@ -153,8 +153,9 @@ void anchors_after_update(Anchors *anchors, int64_t step) {
     for (Anchor *anchor = anchors->all; anchor < anchors->all + anchors->count; anchor++) {
         if (!is_kept(anchors, anchor, step)) continue;
         anchor->has_values = true;
-        if (anchor->parameter >= 0 && !anchor->of_gradient)
-            rank_defer_error(rank, collect_copies(anchors->weights, anchor->parameter, anchor->values.data));
+        if (anchor->parameter < 0 || anchor->of_gradient) continue;
+        weight_store_finish_gathering(anchors->weights);
+        rank_defer_error(rank, collect_copies(anchors->weights, anchor->parameter, anchor->values.data));
     }
     if (anchors->count && rank_leads(rank)) background_post(rank->io, &anchors->drain, true);
 }

@@ -8,7 +8,8 @@
 WeightStore *evaluated_weights(Trainer *trainer) {
     if (!trainer_averages(trainer)) return &trainer->weights;
     checkpoint_wait_until_copied(&trainer->checkpointer); // which may be reading the host side
-    weight_store_all_gather(&trainer->averages);
+    weight_store_start_gathering(&trainer->averages);
+    weight_store_finish_gathering(&trainer->averages);
     return &trainer->averages;
 }
 
@@ -140,6 +141,7 @@ static Scores total_scores(Rank *rank, const Batch *batch, const Tally *tallies,
 }
 
 Error *trainer_evaluate(Trainer *trainer, Scores *scores) {
+    trainer_finish_step(trainer);
     Rank *rank = &trainer->rank;
     int terms = rank->blueprint->terms.count;
     Batch batch = begin_pass(trainer);

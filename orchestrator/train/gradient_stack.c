@@ -48,7 +48,10 @@ static Error *open_set(GradientStack *stack, int index) {
     spec.stride = rank->plan->trained_elements;
     spec.add = add_on_host;
     spec.context = rank->device;
-    return exchange_open(&spec, &set->exchange);
+    TRY(exchange_open(&spec, &set->exchange));
+    set->gathering =
+        gathering_make(rank, team, set->exchange, element_at(stack, 0, team->plan->first), set->host_arrays);
+    return NULL;
 }
 
 static Error *reserve_buffers(GradientStack *stack) {
@@ -178,9 +181,8 @@ void gradient_stack_reduce_scatter(GradientStack *stack) {
 
 void gradient_stack_all_gather(GradientStack *stack) {
     for (int i = 0; i < stack->rank->plan->set_count; i++) {
-        const Team *team = &stack->teams[i];
-        if (team->plan->elements)
-            team_all_gather(stack->rank, team, stack->sets[i].exchange, element_at(stack, 0, team->plan->first),
-                            stack->sets[i].host_arrays);
+        if (!stack->sets[i].exchange) continue;
+        gathering_start(&stack->sets[i].gathering);
+        gathering_finish(&stack->sets[i].gathering);
     }
 }

@@ -20,6 +20,7 @@ typedef struct ParcelProgress {
 } ParcelProgress;
 
 typedef struct GradientSet {
+    Gathering gathering;
     Exchange *exchange;
     float **host_arrays; // where the set starts, in each local replica's buffer 0
     int subtrees;        // how many of this replica's buffers go into the exchange

@@ -7,7 +7,7 @@
 //                 run_micro_batches         forward and backward; "Accumulate" kernels add up the gradients
 //                 sum_over_ranks            reduce-scatter
 //                 step_totals_all_reduce    the loss, the gradient's norm and any error reach every rank
-//             apply_gradient                the optimizer, then all-gather
+//             apply_gradient                the optimizer; then all-gather starts, and goes on into the next step
 //         log, evaluate, checkpoint
 //
 // Nothing that comes before apply_gradient changes a weight, so a step that fails leaves them fit for a checkpoint.
@@ -51,6 +51,7 @@ static void run_micro_batches(Trainer *trainer, const Batch *batch) {
             pipeline_run(pipeline, &turn);
         }
     }
+    weight_store_finish_gathering(&trainer->weights); // on a replica that had no turn
     pipeline_flush(pipeline);
 
     rank_switch_activity(&trainer->rank, TIME_COMPUTE);
@@ -132,7 +133,7 @@ static void apply_gradient(Trainer *trainer, const Batch *batch, const StepRepor
     rank_switch_activity(rank, TIME_COMMUNICATION);
     tied_weights_send_updates(&trainer->tied);
     optimizer_average(&trainer->optimizer);
-    weight_store_all_gather(&trainer->weights);
+    weight_store_start_gathering(&trainer->weights);
     statistics_apply(&trainer->statistics, &trainer->share, batch);
     anchors_after_update(&trainer->anchors, report->step);
     rank_switch_activity(rank, TIME_IDLE);

@@ -10,6 +10,7 @@ static void poll_transfers(Pipeline *pipeline) {
     rank_switch_activity(rank, TIME_COMMUNICATION);
     liveness_poll();
     if (pipeline->gradients) gradient_stack_poll(pipeline->gradients);
+    weight_store_poll(pipeline->weights);
     shard_link_poll(&pipeline->shards);
     sliced_weights_poll(&pipeline->sliced);
     for (Direction d = 0; d < DIRECTION_COUNT; d++) {
@@ -25,6 +26,13 @@ static void after_launch(void *context, const Launch *launch) {
     trace_launch(pipeline->rank, launch);
     if (pipeline->search) nan_search_check(pipeline->search, pipeline->turn, launch);
     poll_transfers(pipeline);
+}
+
+static void before_use(void *context, int slot) {
+    const Pipeline *pipeline = context;
+    const int parameter = parameter_of_slot(slot);
+    if (parameter < pipeline->rank->blueprint->weight_count && slot == variable_slot(parameter))
+        weight_store_await(pipeline->weights, parameter);
 }
 
 static void on_gradient_done(Pipeline *pipeline, int slot) {
@@ -71,7 +79,8 @@ static Error *open_executor(Pipeline *pipeline, const WeightStore *weights, cons
     const Rank *rank = pipeline->rank;
     Executor *executor = &pipeline->executors[variant->index];
     TRY(executor_open(executor, rank->device, &plan_programs(rank->plan, variant)->executable));
-    executor->listener = (Listener){.after_launch = after_launch, .on_event = on_event, .context = pipeline};
+    executor->listener =
+        (Listener){.before_use = before_use, .after_launch = after_launch, .on_event = on_event, .context = pipeline};
     executor->slots[SLOT_SCRATCH] = device_at(pipeline->frames.device, rank->plan->frames * rank->plan->frame_bytes);
     for (int i = 0; i < rank->blueprint->weight_count; i++) {
         if (variant->mode != MODE_TRAIN) {
@@ -97,6 +106,7 @@ Error *pipeline_open(Pipeline *pipeline, const WeightStore *weights, const Weigh
     const StagePlan *plan = rank->plan;
     const Blueprint *blueprint = rank->blueprint;
     *pipeline = (Pipeline){.rank = rank,
+                           .weights = weights,
                            .gradients = gradients,
                            .shards = {rank},
                            .executors = ARENA_NEW(&rank->arena, Executor, blueprint->variants.count)};
@@ -159,6 +169,7 @@ static void run_program(Pipeline *pipeline, const Turn *turn) {
     executor->skips_launches = turn->is_idle;
     executor_run(executor, &plan_programs(rank->plan, turn->variant)->programs[turn->phase]);
     pipeline->turn = NULL;
+    weight_store_finish_gathering(pipeline->weights);
     rank_defer_error(rank, device_take_fault(rank->device));
 }
 

@@ -15,6 +15,7 @@ typedef struct Mailbox {
 
 typedef struct Pipeline {
     Rank *rank;
+    const WeightStore *weights;
     GradientStack *gradients; // NULL where the job does not train
     Executor *executors;      // by variant
     Mailbox inbox[DIRECTION_COUNT], outbox[DIRECTION_COUNT];

@@ -78,14 +78,43 @@ Span updated_slice(const Rank *rank, const Team *teams, int parameter) {
     return slice_updated_by(rank, teams, parameter, own_member(rank, teams, parameter));
 }
 
-void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays) {
+Gathering gathering_make(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays) {
+    return (Gathering){rank,  team,        exchange,
+                       array, host_arrays, ARENA_NEW(&rank->arena, bool, team->plan->parcels.count)};
+}
+
+void gathering_start(Gathering *gathering) {
+    const Team *team = gathering->team;
     if (team_is_alone(team)) return;
     for (int parcel = 0; parcel < team->plan->parcels.count; parcel++) {
         Span slice = team_slice(team, parcel);
-        mirror_download(rank->device, mirror_at(array, float_bytes(slice.first)), float_bytes(slice.count));
+        mirror_download(gathering->rank->device, mirror_at(gathering->array, float_bytes(slice.first)),
+                        float_bytes(slice.count));
+        gathering->is_awaited[parcel] = true;
     }
-    rank_wait_for_device(rank);
-    all_gather(exchange, host_arrays);
-    mirror_upload(rank->device, array, float_bytes(team->plan->elements));
-    rank_wait_for_device(rank); // the host side may be shared, and so be written by a replica that is ahead
+    rank_wait_for_device(gathering->rank);
+    all_gather_start(gathering->exchange, gathering->host_arrays);
+    gathering->is_under_way = true;
+}
+
+void gathering_poll(Gathering *gathering) {
+    if (gathering->is_under_way) all_gather_poll(gathering->exchange);
+}
+
+void gathering_await(Gathering *gathering, int parcel) {
+    if (!gathering->is_under_way || !gathering->is_awaited[parcel]) return;
+    Activity before = rank_switch_activity(gathering->rank, TIME_COMMUNICATION);
+    all_gather_wait(gathering->exchange, parcel);
+    Span span = gathering->team->plan->parcels.items[parcel].span;
+    mirror_upload(gathering->rank->device, mirror_at(gathering->array, float_bytes(span.first)),
+                  float_bytes(span.count));
+    gathering->is_awaited[parcel] = false;
+    rank_switch_activity(gathering->rank, before);
+}
+
+void gathering_finish(Gathering *gathering) {
+    if (!gathering->is_under_way) return;
+    for (int parcel = 0; parcel < gathering->team->plan->parcels.count; parcel++) gathering_await(gathering, parcel);
+    gathering->is_under_way = false;
+    rank_wait_for_device(gathering->rank); // the host side may be shared, and so be written by a replica that is ahead
 }

@@ -34,6 +34,23 @@ Span updated_slice(const Rank *rank, const Team *teams, int parameter);
 // The same for any member of the weight's team.
 Span slice_updated_by(const Rank *rank, const Team *teams, int parameter, int member);
 
-// Completes the set's `array` on the device, of which each replica has its own slices there. `host_arrays` has the host
-// side of each local replica's array. Collective over the team.
-void team_all_gather(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays);
+// Completes a set's array on the device, of which each replica has its own slices there. The device may use one parcel
+// while others are still under way.
+typedef struct Gathering {
+    Rank *rank;
+    const Team *team;
+    Exchange *exchange;
+    Mirror array;
+    float *const *host_arrays; // the host side of each local replica's array
+    bool *is_awaited;          // by parcel: whether the device has yet to get it
+    bool is_under_way;
+} Gathering;
+
+Gathering gathering_make(Rank *rank, const Team *team, Exchange *exchange, Mirror array, float *const *host_arrays);
+// Collective over the team.
+void gathering_start(Gathering *gathering);
+// The rest do nothing unless it is under way.
+void gathering_poll(Gathering *gathering);
+void gathering_await(Gathering *gathering, int parcel);
+// Awaits every parcel. The team must do so before its next collective.
+void gathering_finish(Gathering *gathering);

@@ -182,6 +182,7 @@ Error *trainer_open(const Job *job, Purpose purpose, Group *world, Warnings *war
 void trainer_close(Trainer *trainer) {
     if (!trainer) return;
     Rank *rank = &trainer->rank;
+    trainer_finish_step(trainer);
     if (rank->device) device_finish(rank->device); // its queue may still use the memory that goes below
     trainer_close(trainer->predictor);
     checkpointer_close(&trainer->checkpointer);
@@ -212,6 +213,8 @@ void trainer_close(Trainer *trainer) {
 
 const RankFacts *trainer_facts(const Trainer *trainer) { return &trainer->rank.facts; }
 
+void trainer_finish_step(Trainer *trainer) { weight_store_finish_gathering(&trainer->weights); }
+
 void trainer_trace(Trainer *trainer, Trace *trace) {
     Rank *rank = &trainer->rank;
     rank_switch_activity(rank, rank->activity);
@@ -238,6 +241,7 @@ Error *trainer_begin(Trainer *trainer) {
 }
 
 Error *trainer_checkpoint(Trainer *trainer, CheckpointTiming timing) {
+    trainer_finish_step(trainer);
     TRY(written_weights_outdate_results(trainer));
     checkpoint_start(&trainer->checkpointer);
     return timing == CHECKPOINT_NOW ? trainer_finish_checkpoint(trainer) : rank_agree(&trainer->rank);

@@ -71,6 +71,10 @@ typedef struct StepReport {
     uint64_t flags;   // the bitwise OR of every rank's
 } StepReport;
 
+// A step ends with the new weights still on their way between the replicas, so that the next can start on the first of
+// them. Call this before anything else that uses them. Evaluating, checkpointing and closing do so themselves.
+void trainer_finish_step(Trainer *trainer);
+
 typedef enum CheckpointTiming {
     CHECKPOINT_NOW,
     CHECKPOINT_IN_BACKGROUND, // while training goes on; a later step reports its failure

@@ -72,6 +72,7 @@ static Error *repeat_steps(Trainer *trainer, LoggedSteps *log, int64_t last) {
         TRY(loop_take_step(trainer, 0, &report));
         TRY(group_agree(rank->world, rank_leads(rank) ? compare_with_log(log, &report) : NULL));
         if (report.step < last && !is_kept(&kept, report.step)) continue;
+        trainer_finish_step(trainer);
         Error *error = checkpoint_compare(&trainer->checkpointer);
         if (error) error->status = STATUS_FAILURE;
         TRY(error_wrap(error, "step %" PRId64 " differs in its checkpoint", report.step));

@@ -42,7 +42,9 @@ static Error *share_set(Rank *rank, const Team *team, StoredSet *set) {
     for (int i = 0; i < set->shared.count; i++) set->host_arrays[i] = set->shared.parts[0].data;
     ExchangeSpec spec = team_exchange_spec(team);
     TRY(exchange_open(&spec, &set->exchange));
-    return mirror_around(rank->device, set->host_arrays[0], bytes, &set->values);
+    TRY(mirror_around(rank->device, set->host_arrays[0], bytes, &set->values));
+    set->gathering = gathering_make(rank, team, set->exchange, set->values, set->host_arrays);
+    return NULL;
 }
 
 static Error *reserve_set(Rank *rank, const Team *team, StoredSet *set) {
@@ -119,7 +121,7 @@ void weight_store_close(WeightStore *store) {
     }
 }
 
-void weight_store_all_gather(WeightStore *store) {
+void weight_store_start_gathering(WeightStore *store) {
     Rank *rank = store->rank;
     if (rank->blueprint->slices_weights) {
         mirror_download(rank->device, store->sets[ORDINARY_SET].values,
@@ -128,9 +130,21 @@ void weight_store_all_gather(WeightStore *store) {
     }
     if (!gathers_updates(rank)) return;
     for (int i = 0; i < rank->plan->set_count; i++) {
-        const StoredSet *set = &store->sets[i];
-        team_all_gather(rank, &store->teams[i], set->exchange, set->values, set->host_arrays);
+        gathering_start(&store->sets[i].gathering);
+        // A rank that waits for one set, or for another shard, does not pass on what others need of a second.
+        if (rank->plan->set_count > 1 || rank->layout.shards > 1) gathering_finish(&store->sets[i].gathering);
     }
+}
+
+void weight_store_poll(const WeightStore *store) { gathering_poll(&store->sets[ORDINARY_SET].gathering); }
+
+void weight_store_await(const WeightStore *store, int parameter) {
+    if (weight_is_in_set(&store->rank->blueprint->weights[parameter]))
+        gathering_await(&store->sets[ORDINARY_SET].gathering, store->rank->plan->places[parameter].parcel);
+}
+
+void weight_store_finish_gathering(const WeightStore *store) {
+    if (store->sets) gathering_finish(&store->sets[ORDINARY_SET].gathering);
 }
 
 void weight_store_broadcast_first_copies(WeightStore *store) {

@@ -15,6 +15,7 @@ typedef struct StoredSet {
     SharedMemory shared;
     float **host_arrays; // by local replica
     Exchange *exchange;
+    Gathering gathering;
 } StoredSet;
 
 typedef struct WeightStore {
@@ -43,9 +44,12 @@ Mirror weight_store_held(const WeightStore *store, int parameter);
 // The elements of the whole weight that are this shard's part.
 Stripes weight_stripes(const Rank *rank, int parameter);
 
-// Collective, after the update: every replica gets the slices that the others have updated, or with sliced
-// weights, gets its own ready for them to fetch.
-void weight_store_all_gather(WeightStore *store);
+// Collective, after the update: every replica starts to get the slices that the others have updated, or with sliced
+// weights, gets its own ready for them to fetch. Until that is finished, a weight must be awaited before it is used.
+void weight_store_start_gathering(WeightStore *store);
+void weight_store_poll(const WeightStore *store);
+void weight_store_await(const WeightStore *store, int parameter);
+void weight_store_finish_gathering(const WeightStore *store);
 // Collective, before an evaluation: every replica gets the first copy of each grouped weight.
 void weight_store_broadcast_first_copies(WeightStore *store);
 // Collective, between steps: replaces what this rank holds of a weight. `values` are all of it.

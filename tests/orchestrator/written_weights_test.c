@@ -48,6 +48,20 @@ Test(written_weights, predicting_gives_the_commands_rows_and_changes_no_bit_of_t
     cr_expect(!test_same_files("y0", "y2") && !test_same_files("y2", "y4"));
 }
 
+// The wide layer's weights travel in several parcels, each of several messages.
+Test(written_weights, a_call_between_steps_waits_for_the_weights_that_are_under_way) {
+    test_job_files(&(TestJob){"g (float[N,6] x) => (y) <float[6,520] w1, float[520,520] w2, float[520,3] w3> {"
+                              "  h1 = MatMul(x, w1)  a1 = Tanh(h1)  h2 = MatMul(a1, w2)  a2 = Tanh(h2)"
+                              "  y = MatMul(a2, w3) }",
+                              {{"x", {1, {6}}}, {"label", .classes = 3}},
+                              "kind = \"cross_entropy\"; target = \"label\";"});
+#define CALLS(file) "train.eval_every=4 train step output:" file " step scale:w2 step step save"
+    script(1, "alone", CALLS("y-alone"));
+    script_on(4, DEFERRING " TUTTI_SHARING_RANKS=1", "apart", CALLS("y-apart"));
+    cr_expect(test_same_files("y-alone", "y-apart"));
+    cr_expect(test_same_training("alone", "apart"));
+}
+
 static void save_scaled(const char *file, const char *name) {
     Floats weight = test_initializer(name);
     float *scaled = test_floats(weight.count);

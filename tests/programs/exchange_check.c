@@ -84,7 +84,8 @@ static void take_step(const Trial *trial, int step) {
             trial->stack[i] = expected_sum(trial, step, i);
         check_span(trial, step, own, "reduction");
     }
-    all_gather(trial->exchange, trial->stacks);
+    all_gather_start(trial->exchange, trial->stacks);
+    for (int i = 0; i < trial->parcel_count; i++) all_gather_wait(trial->exchange, i);
     check_span(trial, step, (Span){0, ELEMENTS}, "gather");
     group_barrier(trial->world); // local replicas may still be reading this rank's stack
 }

@@ -3,9 +3,11 @@
 //     KEY=VALUE              tutti_set
 //     train, resume, infer   tutti_open
 //     step, checkpoint, save, predict
-//     scale:NAME             reads the weight, and writes it back with each copy G times -(G + 1) / 2; a grouped one is
-//     NAME* writes:N               expects that many in the facts output:FILE            rank 0 writes the eval
-//     samples' "y", and each rank compares its model's copy with that mistakes               on the PERCEPTRON job
+//     scale:NAME             reads the weight, and writes it back with each copy G times -(G + 1) / 2
+//                            (a grouped weight is NAME*)
+//     writes:N               expects that many in the facts
+//     output:FILE            rank 0 writes the eval samples' "y", and each rank compares its model's copy with that
+//     mistakes               on the PERCEPTRON job
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
