@@ -12,9 +12,10 @@ typedef struct Pass {
 
 static const Pass model_passes[] = {
     {"import", import_model},
-    {"recognise-gelu", recognise_gelu}, // these three change rounding, so they look at the model alone
+    {"recognise-gelu", recognise_gelu}, // these four change rounding, so they look at the model alone
     {"recognise-attention", recognise_attention},
     {"recognise-logarithms", recognise_logarithms},
+    {"recognise-affine-norms", recognise_affine_norms},
     {"add-results", add_results},
     {"differentiate", differentiate},
     {"add-anchors", add_anchors}, // after the gradients, whose sums an anchor must not reorder

@@ -45,9 +45,10 @@ static Node *emit_with_priority(Builder *b, Priority priority, const Op *op, Ten
     return node;
 }
 
-Tensor *emit_host_load(Builder *b, Tensor *stream) {
+Tensor *emit_host_load(Builder *b, Tensor *stream, const View *layout) {
     Tensor *buffer = emit_with_priority(b, PRIORITY_LATE, &op_init, NULL, 0, &stream->view, sizeof(View))->outputs[0];
     Tensor *loaded = emit_with_priority(b, PRIORITY_LATE, &op_host_load, TENSORS(buffer, stream), NULL, 0)->outputs[0];
+    buffer->view = loaded->view = *layout;
     loaded->base = buffer;
     return loaded;
 }

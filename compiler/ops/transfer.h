@@ -12,7 +12,7 @@ extern const Op op_host_load, op_host_store, op_accumulate, op_copy;
 // A field of MicroBatchSettings: a stream that is the same on every replica, and is read where it lies.
 Tensor *emit_setting(Builder *b, DType dtype, int64_t count, size_t offset);
 // The stream in the program's own memory, where it may be overwritten.
-Tensor *emit_host_load(Builder *b, Tensor *stream);
+Tensor *emit_host_load(Builder *b, Tensor *stream, const View *layout);
 void emit_host_store(Builder *b, Tensor *x, ResultKind kind, int index);
 // Has the host move `running` toward `value` at the step's end.
 void emit_statistic(Builder *b, Tensor *running, Tensor *value, float momentum);

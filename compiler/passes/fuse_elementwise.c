@@ -49,25 +49,33 @@ static bool is_read_outside(const Fusion *fusion, const Tensor *tensor) {
     return false;
 }
 
+// Returns the operation's index. One that the chain has already is not repeated.
+static uint8_t add_operation(MapParams *map, MapOperation operation) {
+    uint8_t index = 0;
+    while (index < map->operation_count && memcmp(&map->operations[index], &operation, sizeof operation) != 0) index++;
+    if (index == map->operation_count) map->operations[map->operation_count++] = operation;
+    return index;
+}
+
 static bool append(Fusion *fusion, const Node *node) {
     const MapParams *own = node->params;
     MapParams *map = &fusion->formula.map;
-    int first = map->operation_count;
-    if (first + own->operation_count > MAP_MAX_OPERATIONS) return false;
+    uint8_t indices[MAP_MAX_OPERATIONS]; // of its operations, in the chain
+    if (map->operation_count + own->operation_count > MAP_MAX_OPERATIONS) return false;
     for (int i = 0; i < own->operation_count; i++) {
-        MapOperation operation = own->operations[i];
+        MapOperation operation = {own->operations[i].code};
         for (int j = 0; j < map_arity(operation.code); j++) {
-            int operand = operation.operands[j];
+            int operand = own->operations[i].operands[j];
             operation.operands[j] = operand < node->input_count
                                         ? value_of(fusion, node->inputs[operand])
-                                        : (uint8_t)(OPERATION + first + operand - node->input_count);
+                                        : (uint8_t)(OPERATION + indices[operand - node->input_count]);
         }
-        map->operations[map->operation_count++] = operation;
+        indices[i] = add_operation(map, operation);
     }
     for (int i = 0; i < node->output_count; i++) {
         if (!is_read_outside(fusion, node->outputs[i])) continue;
         if (fusion->output_count == MAP_MAX_OUTPUTS) return false;
-        map->results[fusion->output_count] = (uint8_t)(first + own->results[i]);
+        map->results[fusion->output_count] = indices[own->results[i]];
         fusion->formula.dtypes[fusion->output_count] = (uint8_t)node->outputs[i]->dtype;
         fusion->outputs[fusion->output_count++] = node->outputs[i];
     }

@@ -14,6 +14,7 @@ typedef struct ModelWork {
 void recognise_gelu(Builder *b, void *unused);
 void recognise_attention(Builder *b, void *unused);
 void recognise_logarithms(Builder *b, void *unused);
+void recognise_affine_norms(Builder *b, void *unused);
 void add_results(Builder *b, void *model_work); // the loss, or the outputs
 void differentiate(Builder *b, void *model_work);
 void add_anchors(Builder *b, void *model_work);

@@ -11,6 +11,7 @@ typedef struct Pace {
 void straggler_find(const RankFacts *facts, Group *world, double computing, Text *straggler) {
     static const double SLOW = 1.3, WORTH_SAYING_SECONDS = 0.5;
     const Blueprint *blueprint = facts->blueprint;
+    if (buckets_count(&blueprint->buckets[SPLIT_TRAIN]) > 1) return; // the replicas have different work
     Pace *paces = allocate((size_t)facts->ranks, sizeof *paces);
     paces[facts->rank].seconds = mean_of(computing, (double)replica_share(blueprint, facts->replica).count);
     memcpy(paces[facts->rank].host, facts->host.name, sizeof paces->host - 1);

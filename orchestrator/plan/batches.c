@@ -47,7 +47,7 @@ int blueprint_buckets_for(const Blueprint *blueprint, const Batch *batch, int64_
 BatchOrder batch_order_make(const Blueprint *blueprint, Arena *arena) {
     bool sorts = blueprint->buckets[SPLIT_TRAIN].axis_count > 0;
     return (BatchOrder){.first = -1,
-                        .samples = sorts ? ARENA_NEW(arena, SizedSample, blueprint->job->batch.global) : NULL};
+                        .samples = sorts ? ARENA_NEW(arena, SizedSample, 2 * blueprint->job->batch.global) : NULL};
 }
 
 void blueprint_sort_batch(const Blueprint *blueprint, Batch *batch, BatchOrder *order) {
@@ -57,6 +57,8 @@ void blueprint_sort_batch(const Blueprint *blueprint, Batch *batch, BatchOrder *
             order->samples[i] =
                 (SizedSample){.sample = blueprint_sample_at(blueprint, batch, batch->first + i), .position = i};
         buckets_sort(&blueprint->buckets[SPLIT_TRAIN], order->samples, batch->samples);
+        buckets_interleave(order->samples, order->samples + batch->samples, batch->samples,
+                           blueprint->job->batch.micro);
         order->epoch = batch->epoch;
         order->first = batch->first;
     }

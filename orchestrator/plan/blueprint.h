@@ -128,7 +128,7 @@ bool blueprint_evaluates_after(const Blueprint *blueprint, int64_t step);
 // A step's samples, sorted by size. Each thread needs its own.
 typedef struct BatchOrder {
     int64_t epoch, first; // of the batch that it was last used for
-    SizedSample *samples; // NULL where the samples have one size
+    SizedSample *samples; // with room for as many again; NULL where the samples have one size
 } BatchOrder;
 
 // A run of samples: an optimizer step's, or all of the eval split.

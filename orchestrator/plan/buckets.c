@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "orchestrator/plan/blueprint.h"
 
@@ -57,6 +58,27 @@ void buckets_sort(const Buckets *buckets, SizedSample *samples, int64_t count) {
             samples[i].size += (double)dataset_length(buckets->dataset, buckets->axes[axis].stream, samples[i].sample);
     }
     qsort(samples, (size_t)count, sizeof *samples, by_size);
+}
+
+// As a tournament seeds its players: of 8, they are 0 7 3 4 1 6 2 5. Each aligned pair, four and so on has the same
+// sum.
+static int64_t seed_at(int64_t place, int64_t seeds) {
+    if (seeds == 1) return 0;
+    const int64_t partner = seed_at(place / 2, seeds / 2);
+    return place % 2 ? seeds - 1 - partner : partner;
+}
+
+void buckets_interleave(SizedSample *samples, SizedSample *spare, int64_t count, int64_t micro) {
+    const int64_t whole = count / micro;
+    int64_t seeds = 1;
+    while (seeds < whole) seeds *= 2;
+    memcpy(spare, samples, (size_t)count * sizeof *samples);
+    for (int64_t place = 0; place < seeds; place++) {
+        const int64_t index = seed_at(place, seeds) - (seeds - whole); // the shortest seeds are absent
+        if (index < 0) continue;
+        memcpy(samples, spare + index * micro, (size_t)micro * sizeof *samples);
+        samples += micro;
+    }
 }
 
 static bool have_equal_lengths(const Dataset *dataset, int one, int other) {

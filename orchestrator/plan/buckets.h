@@ -5,6 +5,8 @@
 // A step's samples are first sorted by length, so that those of a micro-batch are alike:
 //
 //     lengths       7 3 12 4 | sorted   3 4 | 7 12 |  with the buckets 4, 8 and 12   4 4 | 12 12
+//
+// Short and long micro-batches then take turns, since a replica gets consecutive ones.
 #pragma once
 
 #include "orchestrator/data/dataset.h"
@@ -45,3 +47,6 @@ typedef struct SizedSample {
 
 // Fills in the sizes, and sorts by them, and then by position.
 void buckets_sort(const Buckets *buckets, SizedSample *samples, int64_t count);
+// Reorders the whole micro-batches of sorted samples, so that any run of them has about its share of the rows. `spare`
+// has room for as many samples.
+void buckets_interleave(SizedSample *samples, SizedSample *spare, int64_t count, int64_t micro);

@@ -5,7 +5,7 @@
 
 enum {
     ENOUGH_USES = 256,       // of each weight, in multiplications
-    ENOUGH_ELEMENTS = 8192,  // from each kernel
+    ENOUGH_ELEMENTS = 16384, // from each kernel
     MOST_ELEMENTS = 1 << 24, // from all the kernels
 };
 

@@ -73,6 +73,7 @@ Test(passes, elementwise_nodes_fuse_where_they_may) {
     static const char *const rows[][3] = {
         {"a = Neg(x) b = Relu(a) y = Mul(b, x)", "3", "-1 0 -9 0"},
         {"a = Neg(x) b = Abs(x) y = Sub(a, b)", "3", "0 -4 0 -8"},
+        {"a = Neg(x) b = Neg(x) y = Mul(a, b)", "2", "1 4 9 16"}, // the same operation twice
         {"a = Neg(x) c = Less(a, x) y = Where(c, a, x)", "3", "-1 -2 -3 -4"},
         {"a = Neg(x) b = Abs(a) y = MatMul(a, b)", "2", "-5 -6 -9 -10"},              // with two outputs
         {"a = Neg(x) m = MatMul(a, a) y = Add(m, a)", "1 1", "-4 4 -6 6"},            // read in between

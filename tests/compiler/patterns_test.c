@@ -55,6 +55,26 @@ Test(patterns, gelu) {
     }
 }
 
+// A group normalisation without weights, as exporters spell it. It gives the tensor `name`.
+#define GROUP_NORM(name)                                                                                               \
+    "r" #name " = Reshape(x, groups) i" #name " = InstanceNormalization(r" #name ", one, zero) " #name                 \
+    " = Reshape(i" #name ", images) "
+
+Test(patterns, a_norm_takes_over_the_scale_and_bias_that_follow_it) {
+    static const char weights[] = "float[2,4,3] x, float[2] one, float[2] zero, int64[3] groups = {2, 2, 6}, "
+                                  "int64[3] images = {2, 4, 3}, float[4,1] g, float[4,1] h, float[3] along";
+    static const struct {
+        const char *scale, *bias, *listed;
+    } rows[] = {{"g", "h", "y: float32[2,4,3] = Map<normalize>"}, {"g", "along", NULL}, {"along", "h", NULL}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        const char *nodes = arena_format(
+            test_arena(),
+            GROUP_NORM(a) "s = Mul(%s, a) y = Add(%s, s) " GROUP_NORM(b) "t = Mul(b, %s) u = Neg(t) plain = Sub(%s, u)",
+            rows[i].scale, rows[i].bias, rows[i].scale, rows[i].bias);
+        check(model_text(weights, nodes), rows[0].listed, rows[i].listed);
+    }
+}
+
 #define HEADS "float[2,2,3,4] q, float[2,2,4,3] k, float[2,2,3,2] v"
 #define PRODUCT "r = MatMul(q, k) "
 #define UPPER(fill) "n = Constant<value = float[3,3] {0, " fill ", " fill ", 0, 0, " fill ", 0, 0, 0}>() "

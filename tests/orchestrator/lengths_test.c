@@ -4,6 +4,7 @@
 #include <zip.h>
 
 #include "base/npy.h"
+#include "orchestrator/plan/buckets.h"
 #include "tests/support/data_files.h"
 #include "tests/support/onnx_text.h"
 #include "tests/support/runs.h"
@@ -143,6 +144,21 @@ Test(lengths, a_step_is_sorted_into_the_smallest_buckets) {
     for (int i = 0; i < BATCH; i++) real += (double)data.lengths[i];
     for (int i = MICRO - 1; i < BATCH; i += MICRO) all += (double)(MICRO * round_up(data.lengths[i], 2));
     cr_expect_float_eq(test_metric("run", "padding").items[0], 1 - real / all, 1e-4);
+}
+
+Test(lengths, short_and_long_micro_batches_take_turns) {
+    static const struct {
+        int64_t count, micro, order[9];
+    } rows[] = {{8, 1, {0, 7, 3, 4, 1, 6, 2, 5}},
+                {6, 1, {5, 1, 2, 4, 0, 3}},
+                {9, 2, {0, 1, 6, 7, 2, 3, 4, 5, 8}},
+                {2, 3, {0, 1}}};
+    for (int i = 0; i < COUNT_OF(rows); i++) {
+        SizedSample samples[9], spare[9];
+        for (int j = 0; j < rows[i].count; j++) samples[j] = (SizedSample){.sample = j};
+        buckets_interleave(samples, spare, rows[i].count, rows[i].micro);
+        for (int j = 0; j < rows[i].count; j++) cr_expect_eq(samples[j].sample, rows[i].order[j], "row %d at %d", i, j);
+    }
 }
 
 static Samples predicted(const char *key) {

@@ -71,6 +71,8 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *sums, 
     const ChannelStrip x = {conv->x + (shares_vectors ? first_column : group * params->channels + first_channel),
                             shares_vectors ? columns : channels, params->groups * params->channels};
     const Scratch scratch = scratch_of(conv, thread);
+    // Where groups share vectors, too few rows read dy to repay packing it.
+    const bool packs_dy = !shares_vectors && !is_as_if_packed((Matrix){conv->y, all_filters, 1}, columns);
     Run runs[CONV_BLOCK_PIXELS];
     IndirectProduct product = {.rows = list_rows(conv, first_channel, channels, scratch),
                                .columns = columns,
@@ -80,7 +82,7 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *sums, 
                                .c_rows = scratch.c_rows,
                                .runs = runs,
                                .a_step = plan->block.axes[2].pitch * plan->block.pixel_floats,
-                               .b_step = shares_vectors ? all_filters : TILE_COLUMNS,
+                               .b_step = packs_dy ? TILE_COLUMNS : all_filters,
                                .panel_stride = TILE_COLUMNS,
                                .group_width = conv->group_width};
     const int64_t end = min64((part + 1) * CONV_PART_PIXELS, window_outputs(&params->window));
@@ -88,10 +90,10 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *sums, 
         const int64_t pixels = min64(CONV_BLOCK_PIXELS, end - first);
         product.run_count = padded_block_fill(&plan->block, x, first, pixels, scratch.copy, runs, product.b_step);
         product.b = conv->y + first * all_filters + first_filter;
-        if (shares_vectors) // too few rows read dy to repay packing it
-            indirect_product(&product);
-        else
+        if (packs_dy)
             multiply_by_panels(product, (Matrix){product.b, all_filters, 1}, pixels, scratch.packed);
+        else
+            indirect_product(&product);
         product.adds = true;
     }
 }

@@ -70,6 +70,10 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *sums, 
         Product block = product_of(conv, touched_pixels(conv) + first * conv->params->channels, sums,
                                    min64(CONV_BLOCK_PIXELS, end - first), conv->y + first * conv->params->filters, &b);
         block.adds = first > start;
+        // a is read column by column, which the CPU does not foresee.
+        const int64_t block_floats = block.depth * block.a.column_stride;
+        if (first + 2 * block.depth <= plan->pixels)
+            block.upcoming = (Upcoming){block.a.data + block_floats, block_floats};
         gemm_part(&block, b, &plan->cut, task, cpu_thread_scratch(conv->cpu, thread));
     }
 }

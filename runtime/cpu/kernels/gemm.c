@@ -23,10 +23,6 @@ void gemm_packed(const Product *product, Packed b) {
     gemm_strips(&(Strips){.product = *product, .b = b, .a_stride = product->a.row_stride});
 }
 
-void gemm_packed_ahead(const Product *product, Packed b, Upcoming upcoming) {
-    gemm_strips(&(Strips){.product = *product, .b = b, .a_stride = product->a.row_stride, .upcoming = upcoming});
-}
-
 typedef struct Block {
     Strips strips;
     int64_t task_rows, tasks; // the last task takes the rows that are left over as well
@@ -40,6 +36,7 @@ static void rows_task(const void *context, int64_t task, int thread) {
     own.product.rows = task + 1 < block->tasks ? block->task_rows : own.product.rows - row;
     own.product.a.data += row * own.a_stride;
     own.product.c += row * own.product.c_stride;
+    own.product.upcoming = upcoming_part(own.product.upcoming, task, block->tasks);
     gemm_strips(&own);
 }
 
@@ -57,22 +54,26 @@ static void multiply_packed_block(const Product *product, bool a_is_packed, Pack
 
 // The two ways of packing b are not inlined, so that each has all the registers to itself.
 static __attribute__((noinline)) void pack_contiguous_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
-    enum { ROWS_AHEAD = 8 };
+    enum { ROWS_AHEAD = 8, FLOATS_AHEAD = 1024 };
+    const int64_t ahead = max64(ROWS_AHEAD, FLOATS_AHEAD / max64(columns, 1)) * b.row_stride;
     for (int64_t k = 0; k < depth; k++) {
         const float *row = b.data + k * b.row_stride;
         float *to = memory + k * TILE_COLUMNS;
         for (int64_t j = 0; j < columns; j += TILE_COLUMNS, to += depth * TILE_COLUMNS) {
-            for (int v = 0; v < TILE_COLUMNS; v += LINE_FLOATS)
-                __builtin_prefetch(row + ROWS_AHEAD * b.row_stride + j + v);
-            for (int v = 0; v < TILE_COLUMNS; v += VECTOR_FLOATS)
-                vec_store(to + v, j + v < columns ? vec_load_upto(row + j + v, columns - j - v) : vec_all(0));
+            const int64_t width = min64(TILE_COLUMNS, columns - j);
+            UNROLL_FULLY
+            for (int v = 0; v < TILE_COLUMNS; v += VECTOR_FLOATS) {
+                if (v >= width) break;
+                if (v % LINE_FLOATS == 0) __builtin_prefetch(row + ahead + j + v);
+                vec_store(to + v, vec_load_upto(row + j + v, width - v));
+            }
         }
     }
 }
 
 // SQUARE columns at a time. Where they are contiguous, whole squares are transposed at once.
 static __attribute__((noinline)) void pack_strided_rows(Matrix b, int64_t depth, int64_t columns, float *memory) {
-    for (int64_t j = 0; j < round_up(columns, TILE_COLUMNS); j += SQUARE) {
+    for (int64_t j = 0; j < round_up(columns, VECTOR_FLOATS); j += SQUARE) {
         float *panel = memory + j / TILE_COLUMNS * depth * TILE_COLUMNS + j % TILE_COLUMNS;
         int64_t k = 0;
         // The rows that whole squares cover.
@@ -83,7 +84,7 @@ static __attribute__((noinline)) void pack_strided_rows(Matrix b, int64_t depth,
                 for (int i = 0; i < SQUARE; i++) __builtin_prefetch(from + (SQUARE + i) * b.column_stride);
             transpose_square(panel + k * TILE_COLUMNS, TILE_COLUMNS, from, b.column_stride);
         }
-        // The other rows go element by element, over zeros that pad the last panel.
+        // The other rows go element by element, over zeros that pad the last vector.
         for (int64_t row = k; row < depth; row++) memset(panel + row * TILE_COLUMNS, 0, sizeof(float[SQUARE]));
         for (int64_t i = 0; i < min64(SQUARE, columns - j); i++)
             for (int64_t row = k; row < depth; row++) panel[row * TILE_COLUMNS + i] = *matrix_from(b, row, j + i).data;
@@ -129,7 +130,7 @@ static void multiply_depth_block(Product block, Matrix b, float *scratch) {
         pack_column_major_a(block.a, block.rows, block.depth, packed);
         block.a = (Matrix){packed, 1, TILE_ROWS};
     }
-    if (b.column_stride == 1 && b.row_stride == columns && columns == narrowest_panel(columns)) { // as good as packed
+    if (is_as_if_packed(b, columns)) {
         multiply_packed_block(&block, packs_a, (Packed){.data = b.data, .row_stride = columns});
         return;
     }

@@ -27,7 +27,6 @@
 #define gemm_is_narrow FOR_THIS_SET(gemm_is_narrow)
 #define gemm_pack FOR_THIS_SET(gemm_pack)
 #define gemm_packed FOR_THIS_SET(gemm_packed)
-#define gemm_packed_ahead FOR_THIS_SET(gemm_packed_ahead)
 #define gemm_prepacked FOR_THIS_SET(gemm_prepacked)
 #define gemm_one_row FOR_THIS_SET(gemm_one_row)
 #define gemm_strips FOR_THIS_SET(gemm_strips)
@@ -73,37 +72,6 @@ static inline Matrix matrix_of(const View *view, const float *data, int64_t inde
     return (Matrix){data, view->strides[rank - 2], view->strides[rank - 1]};
 }
 
-// c [rows, columns] = a [rows, depth] b [depth, columns]. b is passed separately, since it may be packed.
-typedef struct Product {
-    int64_t rows, columns, depth;
-    Matrix a;
-    float *c;
-    int64_t c_stride; // from row to row; each row is contiguous
-    bool adds;        // each finished chain is added to c
-    bool continues;   // each chain starts from what is in c, not from 0; never together with `adds`
-} Product;
-
-int64_t gemm_scratch_bytes(void);
-// Any product. `scratch` is the calling thread's own, and has gemm_scratch_bytes().
-void gemm(const Product *product, Matrix b, float *scratch);
-// Whether `gemm` has a faster way for so few columns, in which b is not packed.
-bool gemm_is_narrow(const Product *product);
-
-// A packed b, for callers that reuse it or keep everything in cache. Each panel is row-major [depth, TILE_COLUMNS], and
-// the last is padded with zeros. A product may use just the first rows and columns of a packed matrix.
-typedef struct Packed {
-    const float *data;
-    int64_t panel_stride;
-    int64_t row_stride; // TILE_COLUMNS; but the rows of a lone panel may be just as many vectors as they need
-} Packed;
-
-static inline int64_t narrowest_panel(int64_t columns) { return min64(round_up(columns, VECTOR_FLOATS), TILE_COLUMNS); }
-static inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
-// `memory` has room for packed_floats(depth, columns).
-Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
-// Sums the whole depth in registers, with no cutting into blocks.
-void gemm_packed(const Product *product, Packed b);
-
 // Memory that the caller will need soon. A product leaves the memory bus idle, so it can prefetch this as it goes.
 typedef struct Upcoming {
     const float *data;
@@ -116,8 +84,42 @@ static inline Upcoming upcoming_part(Upcoming all, int64_t part, int64_t parts) 
     return all.count ? (Upcoming){all.data + first, all.count * (part + 1) / parts - first} : all;
 }
 
-// gemm_packed, which meanwhile prefetches as much of `upcoming` as it has time for.
-void gemm_packed_ahead(const Product *product, Packed b, Upcoming upcoming);
+// c [rows, columns] = a [rows, depth] b [depth, columns]. b is passed separately, since it may be packed.
+typedef struct Product {
+    int64_t rows, columns, depth;
+    Matrix a;
+    float *c;
+    int64_t c_stride;  // from row to row; each row is contiguous
+    bool adds;         // each finished chain is added to c
+    bool continues;    // each chain starts from what is in c, not from 0; never together with `adds`
+    Upcoming upcoming; // it prefetches as much of this as it has time for
+} Product;
+
+int64_t gemm_scratch_bytes(void);
+// Any product. `scratch` is the calling thread's own, and has gemm_scratch_bytes().
+void gemm(const Product *product, Matrix b, float *scratch);
+// Whether `gemm` has a faster way for so few columns, in which b is not packed.
+bool gemm_is_narrow(const Product *product);
+
+// A packed b, for callers that reuse it or keep everything in cache. Each panel is row-major [depth, TILE_COLUMNS], and
+// the last vector of a row is padded with zeros. A product may use just the first rows and columns of a packed matrix.
+typedef struct Packed {
+    const float *data;
+    int64_t panel_stride;
+    int64_t row_stride; // TILE_COLUMNS; but the rows of a lone panel may be just as many vectors as they need
+} Packed;
+
+static inline int64_t narrowest_panel(int64_t columns) { return min64(round_up(columns, VECTOR_FLOATS), TILE_COLUMNS); }
+// Whether b can serve as a lone panel where it lies.
+static inline bool is_as_if_packed(Matrix b, int64_t columns) {
+    return b.column_stride == 1 && b.row_stride == columns && columns == narrowest_panel(columns);
+}
+
+static inline int64_t packed_floats(int64_t depth, int64_t columns) { return depth * round_up(columns, TILE_COLUMNS); }
+// `memory` has room for packed_floats(depth, columns).
+Packed gemm_pack(Matrix b, int64_t depth, int64_t columns, float *memory);
+// Sums the whole depth in registers, with no cutting into blocks.
+void gemm_packed(const Product *product, Packed b);
 // Cuts the product into blocks as `gemm` does, for a b of any size. Its depth is above 0, and it does not `add`.
 void gemm_prepacked(const Product *product, Packed b);
 
@@ -130,9 +132,8 @@ static inline Packed packed_from(Packed b, int64_t row, int64_t column) {
 typedef struct Strips {
     Product product;
     Packed b;
-    int64_t a_stride;  // the strip that begins with row r is at a.data + r * a_stride, whether a is packed or not
-    bool prefetches;   // whether to prefetch the next strip, as TILE_ROWS runs of `depth` floats, a_stride apart
-    Upcoming upcoming; // prefetched in place of that
+    int64_t a_stride; // the strip that begins with row r is at a.data + r * a_stride, whether a is packed or not
+    bool prefetches;  // whether to prefetch the next strip, as TILE_ROWS runs of `depth` floats, a_stride apart
 } Strips;
 
 void gemm_strips(const Strips *strips);

@@ -23,12 +23,19 @@ ALWAYS_INLINE void scout_step(Scout *scout) {
 // With nothing to find, it stays on a line that is in the cache anyway.
 static Scout scout_for(const Strips *strips) {
     const Product *product = &strips->product;
-    if (!strips->upcoming.count) return (Scout){.next = (const char *)strips->b.data};
+    if (!product->upcoming.count) {
+        enum { FLOATS_AHEAD = 1024 };
+        const bool streams_a =
+            strips->prefetches && strips->a_stride == product->depth && product->columns < TILE_COLUMNS;
+        if (streams_a)
+            return (Scout){(const char *)(product->a.data + FLOATS_AHEAD), sizeof(float[TILE_ROWS][EDGE_TILE_TERMS])};
+        return (Scout){.next = (const char *)strips->b.data};
+    }
     const int64_t tiles = divide_up(product->rows, TILE_ROWS) * divide_up(product->columns, TILE_COLUMNS);
     const int64_t terms = product->columns < TILE_COLUMNS ? EDGE_TILE_TERMS : WHOLE_TILE_TERMS;
     const int64_t steps = max64(tiles * (product->depth / terms), 1);
-    return (Scout){(const char *)strips->upcoming.data,
-                   min64(divide_up(float_bytes(strips->upcoming.count), steps), CACHE_LINE)};
+    return (Scout){(const char *)product->upcoming.data,
+                   min64(divide_up(float_bytes(product->upcoming.count), steps), CACHE_LINE)};
 }
 
 // Adds one term to each sum of the tile: a column of the strip times a row of the panel.
@@ -243,7 +250,7 @@ void gemm_strips(const Strips *strips) {
     int64_t column = a.row_stride == 1 || a.column_stride == 1 ? whole->columns / TILE_COLUMNS * TILE_COLUMNS : 0;
     Scout scout = scout_for(strips);
     if (column > 0) {
-        if (strips->upcoming.count)
+        if (whole->upcoming.count)
             multiply_with_scout(strips, row, &scout);
         else if (a.column_stride == 1)
             multiply_row_major(strips, row);

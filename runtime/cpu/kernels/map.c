@@ -160,8 +160,8 @@ static void plan_blocks(MapPlan *plan, const View *views) {
         divide_up(plan->dims[COLUMN_AXIS], plan->block_columns) * divide_up(plan->dims[ROW_AXIS], plan->block_rows);
     for (int axis = ROW_AXIS + 1; axis < plan->rank; axis++) plan->blocks *= plan->dims[axis];
     // Each task has to load the broadcast inputs anew, so there are only enough tasks to balance the threads.
-    plan->blocks_per_task = max64(rows_per_task(plan->block_rows * plan->block_columns),
-                                  plan->blocks / (TASKS_PER_THREAD * plan->cpu->threads));
+    const int64_t work = plan->block_rows * plan->block_columns * min64(plan->formula->operation_count, 4);
+    plan->blocks_per_task = max64(rows_per_task(work), plan->blocks / (TASKS_PER_THREAD * plan->cpu->threads));
 }
 
 // While a chain works on its registers, the memory bus is idle. For operands too large for any cache, that time is used
@@ -292,6 +292,10 @@ static void move_block(const MapPlan *plan, const Operand *operand, const Block 
         if (move_transposed(operand, block, memory, (void *)buffer, direction)) return;
     }
     if (plan->computed == DTYPE_F32 && operand->dtype == DTYPE_F32 && operand->strides[COLUMN_AXIS] == 1) {
+        // A few lines in each of many rows are more than the CPU can follow, so the next block's are prefetched.
+        for (int64_t row = 0; row < rows && columns < plan->dims[COLUMN_AXIS] && rows > 1; row++)
+            for (int64_t i = columns; i < 2 * columns; i += LINE_FLOATS)
+                prefetch_for_later((float *)(void *)memory + row * operand->strides[ROW_AXIS] + i);
         if (direction == STORE)
             copy_float_rows((void *)memory, operand->strides[ROW_AXIS], (void *)buffer, columns, block);
         else

@@ -82,8 +82,8 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     }
 }
 
-// gemm_packed_ahead, for a `b` that may be larger than the second-level cache.
-static void gemm_in_blocks(const Product *product, Packed b, Upcoming upcoming) {
+// gemm_packed, for a `b` that may be larger than the second-level cache.
+static void gemm_in_blocks(const Product *product, Packed b) {
     enum { BLOCK_COLUMNS = 128 };
     const int64_t depth_blocks = divide_up(product->depth, BLOCK_DEPTH),
                   depth = divide_up(product->depth, depth_blocks);
@@ -96,7 +96,8 @@ static void gemm_in_blocks(const Product *product, Packed b, Upcoming upcoming) 
             block.a = matrix_from(product->a, 0, k);
             block.c += column;
             block.continues = k > 0;
-            gemm_packed_ahead(&block, packed_from(b, k, column), upcoming_part(upcoming, done++, blocks));
+            block.upcoming = upcoming_part(product->upcoming, done++, blocks);
+            gemm_packed(&block, packed_from(b, k, column));
         }
     }
 }
@@ -132,8 +133,8 @@ static void block_task(const void *context, int64_t block, int thread) {
                            .c = c,
                            .c_stride = outputs.tile_stride};
         const Upcoming next_filters = {filters + plan->filters_stride, point + 1 < POINTS ? plan->filters_stride : 0};
-        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS, narrowest_panel(plan->columns)},
-                       filters_stay ? share_of_point(rows, point) : next_filters);
+        product.upcoming = filters_stay ? share_of_point(rows, point) : next_filters;
+        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS, narrowest_panel(plan->columns)});
     }
     transform_outputs(&to, first, tiles, outputs);
 }

@@ -84,11 +84,10 @@ static void sum_part(const Conv *conv, int64_t part, int64_t task, float *taps, 
                                .a = a,
                                .c = c,
                                .c_stride = sums.tile_stride,
-                               .continues = first > start};
-            gemm_packed_ahead(&product,
-                              (Packed){gradients.data + point * gradients.point_stride, BLOCK_TILES * TILE_COLUMNS,
-                                       gradients.tile_stride},
-                              share_of_point(next, point));
+                               .continues = first > start,
+                               .upcoming = share_of_point(next, point)};
+            gemm_packed(&product, (Packed){gradients.data + point * gradients.point_stride, BLOCK_TILES * TILE_COLUMNS,
+                                           gradients.tile_stride});
         }
     }
     taps += (channels.first + channels.overlap) * layers * TAPS * all_filters + first_filter;
