@@ -16,6 +16,13 @@ Tensor **find_storage(Builder *b) {
     return storage;
 }
 
+Nodes views_behind(Builder *b, Tensor *tensor) {
+    Nodes views = {0};
+    for (; tensor->producer && tensor->producer->op->is_view; tensor = tensor->producer->inputs[0])
+        LIST_PUSH(b->scratch, views, tensor->producer);
+    return views;
+}
+
 // Modulo `period`, the tensor's elements lie in [first, first + length]. A period of 0 means no wrapping.
 typedef struct Extent {
     int64_t first, length;

@@ -6,6 +6,8 @@
 
 // By tensor id, in the builder's scratch: what tensor_storage gives, for all tensors in one sweep.
 Tensor **find_storage(Builder *b);
+// The views that lead to a tensor from the one that it views, the last first.
+Nodes views_behind(Builder *b, Tensor *tensor);
 
 // False is certain. True is exact for unbroken slices of one tensor, and otherwise may be cautious.
 bool tensors_overlap(Tensor *a, Tensor *b);

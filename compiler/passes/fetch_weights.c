@@ -2,11 +2,11 @@
 //
 // A program fetches a weight into its own memory for as long as it needs it, and scatters each gradient to the slices'
 // owners. Both take two events, one to start and one to wait, and the rank computes in between.
+#include "compiler/graph/alias.h"
 #include "compiler/graph/clone.h"
 #include "compiler/ops/events.h"
 #include "compiler/ops/transfer.h"
 #include "compiler/passes/passes.h"
-#include "compiler/shards/rules.h"
 
 // A transfer of this many elements takes long enough to be worth hiding.
 enum { LARGE = 1 << 16 };

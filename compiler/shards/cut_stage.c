@@ -5,6 +5,7 @@
 // Every pass before this one sees the same graph on all shards. Those after it keep the order of the messages.
 #include <string.h>
 
+#include "compiler/graph/alias.h"
 #include "compiler/graph/clone.h"
 #include "compiler/ops/elementwise.h"
 #include "compiler/ops/primitives.h"

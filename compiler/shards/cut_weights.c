@@ -6,6 +6,7 @@
 // (Shoeybi and others, 2019), and only the second sends anything.
 #include <string.h>
 
+#include "compiler/graph/alias.h"
 #include "compiler/ops/primitives.h"
 #include "compiler/passes/passes.h"
 #include "compiler/shards/rules.h"

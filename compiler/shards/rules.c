@@ -316,10 +316,3 @@ void choose_node_cuts(Builder *b, const Node *node, const Cut *given, Cut wanted
         if (i == 0 || !cut_equal(given[i], given[i - 1])) consider(&choice, i, given[i]);
     if (isinf(choice.least_cost)) consider(&choice, node->input_count, usual_output_cut(node, shards));
 }
-
-Nodes views_behind(Builder *b, Tensor *tensor) {
-    Nodes views = {0};
-    for (; tensor->producer && tensor->producer->op->is_view; tensor = tensor->producer->inputs[0])
-        LIST_PUSH(b->scratch, views, tensor->producer);
-    return views;
-}

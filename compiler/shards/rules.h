@@ -26,6 +26,3 @@ Cut usual_cut(int64_t axis, int64_t period, int shards);
 bool cuts_a_sum(const Node *node, const Cut *cuts);
 // Makes a copy of the node's params those of a shard's part.
 void fit_params(const Node *node, const Cut *cuts, int shard, void *params);
-
-// The views that lead to a tensor from the one that it views, the last first.
-Nodes views_behind(Builder *b, Tensor *tensor);

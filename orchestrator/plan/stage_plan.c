@@ -15,6 +15,17 @@ MicroBatches replica_share(const Blueprint *blueprint, int replica) {
     return (MicroBatches){first, first_micro_batch(tree, replica + 1, replicas) - first, 1};
 }
 
+Summing plan_summing(const Blueprint *blueprint, int replica, Arena *arena) {
+    const LaneTree tree = blueprint->tree;
+    const MicroBatches all =
+        blueprint->slices_weights ? (MicroBatches){.count = tree.micro_batches} : replica_share(blueprint, replica);
+    Summing summing = {all.first, all.first + all.count, ARENA_NEW(arena, Accumulation, all.count)};
+    LaneStack stack = {.lanes = tree.lanes};
+    for (int64_t i = 0; i < all.count; i++)
+        summing.accumulations[i] = lane_stack_accumulate(&stack, tree, all.first + i);
+    return summing;
+}
+
 // Slices are whole blocks. Each weight starts with another replica, so that the small ones are spread over all.
 Span plan_slice(const StagePlan *plan, int parameter, int replica) {
     const int replicas = plan->blueprint->layout.replicas, turn = (replica + parameter) % replicas;

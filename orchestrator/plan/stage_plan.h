@@ -72,6 +72,17 @@ static inline int64_t micro_batches_within(MicroBatches all, int64_t end) {
 }
 // Those of a full step that a replica runs: its lanes' consecutive ones, or with sliced weights one of each round.
 MicroBatches replica_share(const Blueprint *blueprint, int replica);
+// The consecutive micro-batches whose gradients a replica adds up: its share, or with sliced weights all of them.
+typedef struct Summing {
+    int64_t first, end;
+    Accumulation *accumulations; // for each of them
+} Summing;
+
+Summing plan_summing(const Blueprint *blueprint, int replica, Arena *arena);
+static inline Accumulation accumulation_of(const Summing *summing, int64_t micro_batch) {
+    return summing->accumulations[micro_batch - summing->first];
+}
+
 // How many micro-batches of samples are read ahead.
 int prefetch_depth(const StagePlan *plan);
 // These three are about a trained weight. The optimizer's keys, as its kernel takes them.

@@ -18,15 +18,11 @@
 
 #include "orchestrator/train/parts.h"
 
-// A short step has zeros in their places. With sliced weights, every replica sums all the micro-batches.
+// A short step has zeros in their places.
 static void add_missing_micro_batches(Trainer *trainer, const Batch *batch) {
-    const Share *share = &trainer->share;
-    if (trainer->blueprint.slices_weights)
-        for (int64_t missing = batch->micro_batches; missing < trainer->blueprint.tree.micro_batches; missing++)
-            gradient_stack_add_zeros(&trainer->gradients, trainer->pipeline.sliced.accumulations[missing]);
-    else
-        for (int missing = share_count(share, batch); missing < share->micro_batches.count; missing++)
-            gradient_stack_add_zeros(&trainer->gradients, share->accumulations[missing]);
+    const Summing *summing = &trainer->rank.summing;
+    for (int64_t missing = max64(batch->micro_batches, summing->first); missing < summing->end; missing++)
+        gradient_stack_add_zeros(&trainer->gradients, accumulation_of(summing, missing));
 }
 
 // This stage's part in this replica's micro-batches. With one stage the timetable is just: forward 0, backward 0,

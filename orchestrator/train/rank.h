@@ -26,6 +26,7 @@ typedef struct Rank {
     const Job *job;
     const Blueprint *blueprint;
     const StagePlan *plan;
+    Summing summing; // only in training
     RankLayout layout;
     Identity identity; // where there are several ranks, or training
     // What it is done with.

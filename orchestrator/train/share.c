@@ -18,14 +18,11 @@ static int count_rounds(const Share *share, const Batch *batch) {
 static void plan_training(Share *share) {
     Rank *rank = share->rank;
     const Blueprint *blueprint = rank->blueprint;
-    MicroBatches all = share->micro_batches = replica_share(blueprint, rank->facts.replica);
+    share->micro_batches = replica_share(blueprint, rank->facts.replica);
     Batch last = blueprint_batch(blueprint, SPLIT_TRAIN, blueprint->steps_per_epoch);
     share->full = timetable_for(rank, count_rounds(share, &(Batch){.micro_batches = blueprint->tree.micro_batches}));
     share->short_step = timetable_for(rank, count_rounds(share, &last));
-    LaneStack stack = {.lanes = blueprint->tree.lanes};
-    share->accumulations = ARENA_NEW(&rank->arena, Accumulation, all.count);
-    for (int64_t i = 0; i < all.count && !blueprint->slices_weights; i++)
-        share->accumulations[i] = lane_stack_accumulate(&stack, blueprint->tree, all.first + i);
+    rank->summing = plan_summing(blueprint, rank->facts.replica, &rank->arena);
 }
 
 Error *share_open(Share *share, Rank *rank) {
@@ -61,6 +58,13 @@ static void set_loss_weights(const LossTerms *terms, const double *counts, Micro
     }
 }
 
+// With sliced weights a kernel adds nothing: its gradient is sent to those who do.
+static Accumulation own_accumulation(const Share *share, int own) {
+    const Rank *rank = share->rank;
+    return rank->blueprint->slices_weights ? (Accumulation){0}
+                                           : accumulation_of(&rank->summing, share_index(share, own));
+}
+
 void share_upload_settings(Share *share, const Batch *batch, int64_t step, const double *counts) {
     const Rank *rank = share->rank;
     int count = share_count(share, batch);
@@ -70,8 +74,8 @@ void share_upload_settings(Share *share, const Batch *batch, int64_t step, const
         *settings = (MicroBatchSettings){.random = {[RANDOM_SEED] = rank->job->train.seed,
                                                     [RANDOM_STEP] = step,
                                                     [RANDOM_FIRST_SAMPLE] = micro.first - batch->first},
-                                         .accumulation = {[ACCUMULATION_TARGET] = share->accumulations[own].target,
-                                                          [ACCUMULATION_COUNT] = share->accumulations[own].count,
+                                         .accumulation = {[ACCUMULATION_TARGET] = own_accumulation(share, own).target,
+                                                          [ACCUMULATION_COUNT] = own_accumulation(share, own).count,
                                                           [ACCUMULATION_STRIDE] = rank->plan->trained_elements}};
         set_loss_weights(&rank->blueprint->terms, counts, micro, settings->loss_weights);
     }
@@ -97,7 +101,7 @@ Turn share_turn(const Share *share, const Batch *batch, TimetableEntry entry) {
                   .frame = own % plan->frames,
                   .settings = device_at(share->settings.device, own * share->settings_bytes),
                   .results = device_at(share->results.device, own * plan->result_bytes),
-                  .accumulation = share->accumulations[own],
+                  .accumulation = own_accumulation(share, own),
                   .is_last = own == share->micro_batches.count - 1};
 }
 

@@ -22,11 +22,10 @@ typedef struct Turn {
 
 typedef struct Share {
     Rank *rank;
-    MicroBatches micro_batches;  // of a full step; where the job does not train, one stands for each in turn
-    Timetable full, short_step;  // the second is for an epoch's last step, which may lack micro-batches
-    Accumulation *accumulations; // these three have an entry for each of the share's micro-batches
-    Mirror settings, results;
-    int64_t settings_bytes; // of one entry
+    MicroBatches micro_batches; // of a full step; where the job does not train, one stands for each in turn
+    Timetable full, short_step; // the second is for an epoch's last step, which may lack micro-batches
+    Mirror settings, results;   // with an entry for each of the share's micro-batches
+    int64_t settings_bytes;     // of one entry
 } Share;
 
 Error *share_open(Share *share, Rank *rank);

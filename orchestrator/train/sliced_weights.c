@@ -26,10 +26,6 @@ Error *sliced_weights_open(SlicedWeights *sliced, const WeightStore *trained, co
     Rank *rank = trained->rank;
     *sliced = (SlicedWeights){.rank = rank, .trained = trained, .evaluated = evaluated, .gradients = gradients};
     if (!rank->blueprint->slices_weights || !gradients) return NULL;
-    LaneTree tree = rank->blueprint->tree;
-    LaneStack stack = {.lanes = tree.lanes};
-    sliced->accumulations = ARENA_NEW(&rank->arena, Accumulation, tree.micro_batches);
-    for (int64_t m = 0; m < tree.micro_batches; m++) sliced->accumulations[m] = lane_stack_accumulate(&stack, tree, m);
     return check_order_of_gradients(rank);
 }
 
@@ -140,7 +136,7 @@ static void add_slices(SlicedWeights *sliced, const Turn *turn, int slot, Mirror
         Mirror term = distance ? slice_in(room, place_in_room(rank, parameter, distance))
                                : slice_in(gradient, held_slice(rank, parameter));
         gradient_stack_add_slice(sliced->gradients, parameter, gradient_kind_of_slot(slot), term,
-                                 sliced->accumulations[micro_batch_of(sliced, turn, replica)]);
+                                 accumulation_of(&sliced->rank->summing, micro_batch_of(sliced, turn, replica)));
     }
 }
 

@@ -27,8 +27,7 @@ typedef LIST(SliceTransfer) SliceTransfers;
 typedef struct SlicedWeights {
     Rank *rank;
     const WeightStore *trained, *evaluated;
-    GradientStack *gradients;    // NULL where the job does not train
-    Accumulation *accumulations; // by micro-batch
+    GradientStack *gradients; // NULL where the job does not train
     SliceTransfers offers, fetches, scatters;
 } SlicedWeights;
 

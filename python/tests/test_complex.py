@@ -170,7 +170,9 @@ class Pairs(unittest.TestCase):
         graph = make_fx(modes_of_channels)(x, z)
         lowered = OnPairs(graph, garbage_collect_values=False)
         lowered.run(x, as_pairs(z))
-        spectra = [value for node, value in lowered.env.items() if node.target in (R2C, torch.ops.aten.zeros_like.default)]
+        spectra = [
+            value for node, value in lowered.env.items() if node.target in (R2C, torch.ops.aten.zeros_like.default)
+        ]
         self.assertEqual([tuple(value.shape) for value in spectra], [(2, 16, 4, 3, 2)] * 2)
 
     def test_an_operator_without_a_rule_is_named(self) -> None:

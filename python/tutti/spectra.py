@@ -77,7 +77,7 @@ def _entries_used(node: Node, axis: int, of_zeros: bool) -> set[int] | None:
 
 
 def entries_filled(node: Node, axis: int) -> list[int] | None:
-    """For the input of an inverse transform, the positions on an axis that may differ from zero. None stands for all."""
+    """For an inverse transform's input, the positions on an axis that may differ from zero. None stands for all."""
     if axis in (compact := held(node)):
         return compact[axis]
     written = _entries_used(node, axis, of_zeros=True)

@@ -64,8 +64,8 @@ Test(patterns, a_norm_takes_over_the_scale_and_bias_that_follow_it) {
     static const char weights[] = "float[2,4,3] x, float[2] one, float[2] zero, int64[3] groups = {2, 2, 6}, "
                                   "int64[3] images = {2, 4, 3}, float[4,1] g, float[4,1] h, float[3] along";
     static const struct {
-        const char *scale, *bias, *listed;
-    } rows[] = {{"g", "h", "y: float32[2,4,3] = Map<normalize>"}, {"g", "along", NULL}, {"along", "h", NULL}};
+        const char *scale, *bias, *listed; // where they are merged, the loss follows the norm at once
+    } rows[] = {{"g", "h", "normalize(0,1,2,3) sub("}, {"g", "along", NULL}, {"along", "h", NULL}};
     for (int i = 0; i < COUNT_OF(rows); i++) {
         const char *nodes = arena_format(
             test_arena(),

@@ -2,33 +2,33 @@
 #include <string.h>
 
 #include "runtime/cpu/kernels/map.h"
+#include "runtime/map_axes.h"
 
 static const MapParams copy = {.operation_count = 1, .operations = {{.code = MAP_COPY}}};
 
-// Each piece has a plan of its own, for a copy to its place in the output.
+// The copy of one input to its place in the output.
+typedef struct Piece {
+    MapPlan *plan;
+    int64_t offset;
+} Piece;
+
 static Error *prepare_assemble(CpuLaunch *launch) {
-    const AssembleParams *params = launch->params;
-    MapPlan **plans = ARENA_NEW(&launch->cpu->arena, MapPlan *, launch->input_count);
-    launch->state = plans;
+    Piece *pieces = launch->state = ARENA_NEW(&launch->cpu->arena, Piece, launch->input_count);
     for (int i = 0; i < launch->input_count; i++) {
-        View piece = launch->views[i], place = launch->views[launch->input_count];
-        place.shape = piece.shape;
-        place.strides[params->axis] *= params->stride;
-        TRY(map_plan(launch->cpu, &copy, (View[]){piece, place}, 1, 1, &plans[i]));
+        const PiecePlace place = assemble_place(launch->params, launch->views, launch->input_count, i);
+        pieces[i].offset = place.offset;
+        TRY(map_plan(launch->cpu, &copy, (View[]){launch->views[i], place.view}, 1, 1, &pieces[i].plan));
     }
     return NULL;
 }
 
 static void run_assemble(const CpuLaunch *launch) {
-    const AssembleParams *params = launch->params;
-    const View *whole = &launch->views[launch->input_count];
+    const Piece *pieces = launch->state;
     char *output = launch->data[launch->input_count];
-    MapPlan *const *plans = launch->state;
-    int64_t covered = 0, stride_bytes = whole->strides[params->axis] * dtype_size(whole->dtype);
-    for (int i = 0; i < launch->input_count; i++) covered += launch->views[i].shape.dims[params->axis];
-    if (covered < params->size) memset(output, 0, (size_t)view_bytes(whole));
+    if (assemble_leaves_gaps(launch->params, launch->views, launch->input_count))
+        memset(output, 0, (size_t)view_bytes(&launch->views[launch->input_count]));
     for (int i = 0; i < launch->input_count; i++)
-        map_run(plans[i], (void *[]){launch->data[i], output + params->starts[i] * stride_bytes});
+        map_run(pieces[i].plan, (void *[]){launch->data[i], output + pieces[i].offset});
 }
 
 // The source is the last input and the target the only output.

@@ -253,13 +253,20 @@ void gemm(const Product *product, Matrix b, float *scratch) {
 }
 
 void gemm_prepacked(const Product *product, Packed b) {
-    if (product->rows == 1 && !product->continues) {
+    enum { SMALL = 1 << 20 }; // multiplications
+    if (product->rows == 1 && !product->continues && b.row_stride == TILE_COLUMNS) {
         gemm_one_row(product, b);
+        return;
+    }
+    if (product->depth * product->columns <= B_BLOCK_FLOATS &&
+        product->rows * product->depth * product->columns <= SMALL) {
+        gemm_packed(product, b);
         return;
     }
     int64_t block_depth = even_block_depth(product->depth);
     int64_t width = B_BLOCK_FLOATS / block_depth / TILE_COLUMNS * TILE_COLUMNS;
-    for (int64_t column = 0; column < product->columns; column += width) {
+    const int64_t blocks = divide_up(product->columns, width) * divide_up(product->depth, block_depth);
+    for (int64_t column = 0, done = 0; column < product->columns; column += width) {
         for (int64_t k = 0; k < product->depth; k += block_depth) {
             Product block = *product;
             block.columns = min64(width, product->columns - column);
@@ -267,6 +274,7 @@ void gemm_prepacked(const Product *product, Packed b) {
             block.a = matrix_from(product->a, 0, k);
             block.c += column;
             block.continues = product->continues || k > 0;
+            block.upcoming = upcoming_part(product->upcoming, done++, blocks);
             multiply_packed_block(&block, false, packed_from(b, k, column));
         }
     }

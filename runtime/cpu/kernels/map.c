@@ -6,11 +6,9 @@
 #include "runtime/cpu/kernels/map.h"
 
 #include "runtime/cpu/kernels/transpose.h"
+#include "runtime/map_axes.h"
 
-enum {
-    MAX_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS,
-    MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS,
-};
+enum { MAX_VALUES = MAP_MAX_INPUTS + MAP_MAX_OPERATIONS };
 
 // The plan has axes of its own, from the innermost outward. A block spans only the first two.
 enum { COLUMN_AXIS, ROW_AXIS };
@@ -34,8 +32,8 @@ struct MapPlan {
     int64_t block_columns, block_rows, blocks, blocks_per_task;
     bool adds_and_activates; // the whole formula is one for map_add_and_activate
     int prefetched_count;
-    uint8_t prefetched[MAX_OPERANDS]; // the operands whose next block is prefetched while the operations run
-    Operand operands[];               // the inputs, then the outputs
+    uint8_t prefetched[MAP_MAX_OPERANDS]; // the operands whose next block is prefetched while the operations run
+    Operand operands[];                   // the inputs, then the outputs
 };
 
 typedef struct Block {
@@ -48,31 +46,13 @@ typedef struct MapRun {
     void *const *data;
 } MapRun;
 
-// Whether, in every operand, this axis of the views carries on exactly where the plan's outermost axis so far ends.
-static bool continues_last_axis(const MapPlan *plan, const View *views, int axis) {
-    if (plan->rank == 0) return false;
-    int last = plan->rank - 1;
-    for (int i = 0; i < plan->inputs + plan->outputs; i++)
-        if (views[i].strides[axis] != plan->operands[i].strides[last] * plan->dims[last]) return false;
-    return true;
-}
-
-// Orders the axes as they lie in the first output's memory, drops those of length 1, and merges those that it can.
 static void plan_axes(MapPlan *plan, const View *views) {
-    const View *output = &views[plan->inputs];
-    int count = plan->inputs + plan->outputs;
-    View broadcast[MAX_OPERANDS];
-    for (int i = 0; i < count; i++) broadcast[i] = view_broadcast(&views[i], output->shape);
-    AxisOrder order = view_order(output);
-    for (int64_t place = output->shape.rank - 1; place >= 0; place--) {
-        int axis = order.axes[place];
-        if (output->shape.dims[axis] == 1) continue;
-        if (continues_last_axis(plan, broadcast, axis)) {
-            plan->dims[plan->rank - 1] *= output->shape.dims[axis];
-            continue;
-        }
-        for (int i = 0; i < count; i++) plan->operands[i].strides[plan->rank] = broadcast[i].strides[axis];
-        plan->dims[plan->rank++] = output->shape.dims[axis];
+    const int count = plan->inputs + plan->outputs;
+    MapAxis axes[MAX_RANK];
+    plan->rank = map_find_axes(views, count, plan->inputs, axes);
+    for (int axis = 0; axis < plan->rank; axis++) {
+        plan->dims[axis] = axes[axis].length;
+        for (int i = 0; i < count; i++) plan->operands[i].strides[axis] = axes[axis].strides[i];
     }
     while (plan->rank <= ROW_AXIS) plan->dims[plan->rank++] = 1; // blocks need both of their axes
 }
@@ -417,7 +397,7 @@ static void run_block(const MapRun *run, const Block *block, Register *registers
     results[last].value = direct_output >= 0 ? locate(run, plan->inputs + direct_output, block) : results[last].buffer;
 
     // Each operation first prefetches an equal share of the next blocks.
-    const float *next[MAX_OPERANDS];
+    const float *next[MAP_MAX_OPERANDS];
     int next_count = find_next_blocks(run, block, next);
     const int64_t share = next_count ? round_up(divide_up(count, last + 1), LINE_FLOATS) : 0;
     for (int i = 0; i <= last; i++) {

@@ -82,26 +82,6 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     }
 }
 
-// gemm_packed, for a `b` that may be larger than the second-level cache.
-static void gemm_in_blocks(const Product *product, Packed b) {
-    enum { BLOCK_COLUMNS = 128 };
-    const int64_t depth_blocks = divide_up(product->depth, BLOCK_DEPTH),
-                  depth = divide_up(product->depth, depth_blocks);
-    const int64_t blocks = depth_blocks * divide_up(product->columns, BLOCK_COLUMNS);
-    for (int64_t k = 0, done = 0; k < product->depth; k += depth) {
-        for (int64_t column = 0; column < product->columns; column += BLOCK_COLUMNS) {
-            Product block = *product;
-            block.columns = min64(BLOCK_COLUMNS, product->columns - column);
-            block.depth = min64(depth, product->depth - k);
-            block.a = matrix_from(product->a, 0, k);
-            block.c += column;
-            block.continues = k > 0;
-            block.upcoming = upcoming_part(product->upcoming, done++, blocks);
-            gemm_packed(&block, packed_from(b, k, column));
-        }
-    }
-}
-
 // The thread's scratch has POINTS + 1 matrices. The inputs start at the second and the products at the first, so each
 // point's product overwrites inputs that were just used and are still in cache.
 static void block_task(const void *context, int64_t block, int thread) {
@@ -134,7 +114,7 @@ static void block_task(const void *context, int64_t block, int thread) {
                            .c_stride = outputs.tile_stride};
         const Upcoming next_filters = {filters + plan->filters_stride, point + 1 < POINTS ? plan->filters_stride : 0};
         product.upcoming = filters_stay ? share_of_point(rows, point) : next_filters;
-        gemm_in_blocks(&product, (Packed){filters, plan->depth * TILE_COLUMNS, narrowest_panel(plan->columns)});
+        gemm_prepacked(&product, (Packed){filters, plan->depth * TILE_COLUMNS, narrowest_panel(plan->columns)});
     }
     transform_outputs(&to, first, tiles, outputs);
 }

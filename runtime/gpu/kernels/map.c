@@ -4,42 +4,21 @@
 #include <string.h>
 
 #include "runtime/gpu/kernels/families.h"
-
-enum { MOST_OPERANDS = MAP_MAX_INPUTS + MAP_MAX_OUTPUTS };
-
-typedef struct Axis {
-    int64_t length, strides[MOST_OPERANDS];
-} Axis;
+#include "runtime/map_axes.h"
 
 typedef struct Map {
     const MapParams *params;
     int input_count, operand_count;
-    Strided operands[MOST_OPERANDS];
+    Strided operands[MAP_MAX_OPERANDS];
     int axis_count;
-    Axis axes[MOST_MAP_AXES]; // from the innermost
+    MapAxis axes[MOST_MAP_AXES]; // from the innermost
 } Map;
 
-static bool continues(const Map *map, const Axis *inner, const Axis *outer) {
-    for (int i = 0; i < map->operand_count; i++)
-        if (outer->strides[i] != inner->strides[i] * inner->length) return false;
-    return true;
-}
-
-// In the first output's order, joined where every operand allows it.
 static void find_axes(Map *map) {
-    const View *output = &map->operands[map->input_count].view;
-    AxisOrder order = view_order(output);
-    for (int64_t place = output->shape.rank - 1; place >= 0; place--) {
-        Axis axis = {.length = output->shape.dims[order.axes[place]]};
-        if (axis.length == 1) continue;
-        for (int i = 0; i < map->operand_count; i++)
-            axis.strides[i] = view_broadcast(&map->operands[i].view, output->shape).strides[order.axes[place]];
-        if (map->axis_count && continues(map, &map->axes[map->axis_count - 1], &axis))
-            map->axes[map->axis_count - 1].length *= axis.length;
-        else
-            map->axes[map->axis_count++] = axis;
-    }
-    if (!map->axis_count) map->axes[map->axis_count++] = (Axis){.length = 1};
+    View views[MAP_MAX_OPERANDS];
+    for (int i = 0; i < map->operand_count; i++) views[i] = map->operands[i].view;
+    map->axis_count = map_find_axes(views, map->operand_count, map->input_count, map->axes);
+    if (!map->axis_count) map->axes[map->axis_count++] = (MapAxis){.length = 1};
 }
 
 // The axis along which some operand is contiguous although it is not along the innermost, or 0.
@@ -54,7 +33,7 @@ static int transposed_axis(const Map *map) {
 static void walk_in_patches(Map *map) {
     enum { PATCH_WIDTH = 16 };
     int other = transposed_axis(map);
-    Axis *axes = map->axes, across = axes[0];
+    MapAxis *axes = map->axes, across = axes[0];
     if (!other || across.length % PATCH_WIDTH || across.length == PATCH_WIDTH) return;
     across.length /= PATCH_WIDTH;
     for (int i = 0; i < map->operand_count; i++) across.strides[i] *= PATCH_WIDTH;
@@ -132,10 +111,10 @@ static void add_float_map(Dispatches *dispatches, const Map *map) {
     enum { FEW_AXES = 2, SOME_AXES = 4 }; // with only three counts, few programs are needed
     int axes = map->axis_count <= SOME_AXES ? SOME_AXES : MOST_MAP_AXES;
     if (map->axis_count <= FEW_AXES) axes = FEW_AXES;
-    int64_t words[FIRST_LENGTH + (DIVISOR_WORDS + MOST_OPERANDS) * MOST_MAP_AXES] = {
+    int64_t words[FIRST_LENGTH + (DIVISOR_WORDS + MAP_MAX_OPERANDS) * MOST_MAP_AXES] = {
         [QUADS] = 1, [ROW_LENGTH] = map->axes[0].length};
     int64_t *strides = words + FIRST_LENGTH + DIVISOR_WORDS * axes;
-    DispatchOperand places[MOST_OPERANDS];
+    DispatchOperand places[MAP_MAX_OPERANDS];
     for (int axis = 0; axis < axes; axis++) {
         Divisor length = divisor_of(axis ? map->axes[axis].length : divide_up(map->axes[0].length, 4));
         memcpy(words + FIRST_LENGTH + DIVISOR_WORDS * axis, &length, sizeof length);
@@ -195,16 +174,13 @@ static void copy(const Kernel *kernel, Dispatches *dispatches) {
 }
 
 static void assemble(const Kernel *kernel, Dispatches *dispatches) {
-    const AssembleParams *params = kernel->params;
-    Strided whole = strided_operand(kernel, kernel->input_count);
-    int64_t covered = 0, step_bytes = whole.view.strides[params->axis] * dtype_size(whole.view.dtype);
-    for (int i = 0; i < kernel->input_count; i++) covered += kernel->views[i].shape.dims[params->axis];
-    if (covered < params->size) add_clear(dispatches, whole.place, view_bytes(&whole.view));
+    const Strided whole = strided_operand(kernel, kernel->input_count);
+    if (assemble_leaves_gaps(kernel->params, kernel->views, kernel->input_count))
+        add_clear(dispatches, whole.place, view_bytes(&whole.view));
     for (int i = 0; i < kernel->input_count; i++) {
-        Strided part = {operand_past(whole.place, params->starts[i] * step_bytes), whole.view};
-        part.view.shape = kernel->views[i].shape;
-        part.view.strides[params->axis] *= params->stride;
-        add_copy(dispatches, strided_operand(kernel, i), part);
+        const PiecePlace place = assemble_place(kernel->params, kernel->views, kernel->input_count, i);
+        add_copy(dispatches, strided_operand(kernel, i),
+                 (Strided){operand_past(whole.place, place.offset), place.view});
     }
 }
 
