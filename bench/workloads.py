@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy
 import torch
@@ -178,6 +178,11 @@ WORKLOADS = {
 }
 
 
+class Runnable(Protocol):
+    def job(self) -> Path:
+        """The folder of its job.cfg."""
+
+
 @dataclass
 class Timing:
     step_ms: float
@@ -185,7 +190,7 @@ class Timing:
     start_s: float  # from the launch to the end of the first step
 
 
-def tutti(workload: Workload, words: list[str], keys: dict[str, object], ranks: int = 1) -> subprocess.Popen[str]:
+def tutti(workload: Runnable, words: list[str], keys: dict[str, object], ranks: int = 1) -> subprocess.Popen[str]:
     launcher = ["env", "HWLOC_COMPONENTS=-gl,-opencl"]  # docs/slurm.md says why
     launcher += ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n", str(ranks)]
     overrides = [f"--set={key}={value}" for key, value in keys.items()]
@@ -204,12 +209,12 @@ def plan(workload: Workload, keys: dict[str, object], ranks: int = 1) -> list[di
     return list(json.loads(output_of(tutti(workload, ["plan", "--json", f"--ranks={ranks}"], keys)))["ranks"])
 
 
-def step_times(workload: Workload) -> list[float]:
+def step_times(workload: Runnable) -> list[float]:
     """Of its last run."""
     return [json.loads(line)["step_ms"] for line in (workload.job() / "run/metrics.jsonl").read_text().splitlines()]
 
 
-def time_tutti(workload: Workload, keys: dict[str, object], ranks: int = 1, threads: int = 1) -> Timing:
+def time_tutti(workload: Runnable, keys: dict[str, object], ranks: int = 1, threads: int = 1) -> Timing:
     run = workload.job() / "run"
     launched = time.perf_counter()
     process = tutti(workload, ["train", "--overwrite"], {"parallel.threads": threads} | keys, ranks)
