@@ -65,6 +65,9 @@ class Binarized(torch.autograd.Function):
         return gradient * (context.saved_tensors[0].abs() < 0.5)
 
 
+binarized = Binarized.apply
+
+
 class WithBackward(torch.autograd.Function):
     @staticmethod
     def forward(context, x, backward):
@@ -203,9 +206,10 @@ class Idioms(ExportCase):
         def formula(m, x):
             h = m.a(x.requires_grad_())
             turned = WithBackward.apply(h, lambda gradient: -0.5 * gradient.flip(1))
-            return m.b(turned), Binarized.apply(h), torch.autograd.grad(Swish.apply(h).sum(), x, create_graph=True)[0]
+            slope = torch.autograd.grad(Swish.apply(h).sum(), x, create_graph=True)[0]
+            return m.b(turned), binarized(h), m.held(m.b(x)), slope
 
-        self.export(formula)
+        self.export(formula, held=Binarized.apply)
 
     def test_ties_zeros_and_saturation(self):
         def formula(m, x):
@@ -213,7 +217,7 @@ class Idioms(ExportCase):
             zero, written = h - h.detach(), h.clone()
             with torch.no_grad():
                 written.clamp_(min=0)
-            ties = zero.max(1).values, zero.clamp(min=0), F.hardtanh(zero + 1), written
+            ties = zero.max(1).values, zero.clamp(min=0), zero.clamp(max=0 * x), F.hardtanh(zero + 1), written
             zeros = torch.cdist(points, points), *torch.std_mean(zero, 1), torch.atan2(h, zero), torch.atan2(zero, h)
             return *ties, *zeros, torch.logaddexp(h + 200, x), F.binary_cross_entropy((99 * h).sigmoid(), x.sigmoid())
 

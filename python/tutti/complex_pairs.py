@@ -11,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import hint_int
 
 from tutti import fourier, spectra
 
@@ -84,12 +83,17 @@ def _compute(name: str, operator: Any, operands: dict[str, Any], traced: Any, re
     return _rearrange(name, restated.get(operator, operator), operands)
 
 
+def _in_example(size: Any) -> int:
+    """A size's value in the traced example. Unlike int(), this leaves a symbolic size open."""
+    return int(size.node.hint if isinstance(size, torch.SymInt) else size)
+
+
 def _laid_out_like(result: Tensor, traced: Tensor) -> Tensor:
     """Orders the axes in memory as the trace had them, since its later views rely on that."""
     if result.dim() - int(traced.is_complex()) != traced.dim():
         raise NotImplementedError("an axis of a complex number that has none")
-    order = sorted(range(traced.dim()), key=lambda axis: -hint_int(traced.stride(axis)))
-    long_axes = [axis for axis in order if hint_int(traced.shape[axis]) > 1]
+    order = sorted(range(traced.dim()), key=lambda axis: -_in_example(traced.stride(axis)))
+    long_axes = [axis for axis in order if _in_example(traced.shape[axis]) > 1]
     if long_axes == sorted(long_axes):
         return result.contiguous()
     order += range(traced.dim(), result.dim())
@@ -237,7 +241,7 @@ def _pow(x: Any, exponent: Any) -> Complex:
 
 def _matmul(x: Complex, mat2: Complex) -> Complex:
     """One real product, in which the smaller matrix stands twice."""
-    if hint_int(x.pairs.shape[-3]) >= hint_int(mat2.pairs.shape[-2]):
+    if _in_example(x.pairs.shape[-3]) >= _in_example(mat2.pairs.shape[-2]):
         return Complex(fourier.multiply(x.pairs, fourier.real_matrix(mat2.real, mat2.imag)))
     rows = torch.cat([torch.cat([x.real, -x.imag], -1), torch.cat([x.imag, x.real], -1)], -2)
     product = rows @ mat2.pairs.movedim(-1, -3).flatten(-3, -2)

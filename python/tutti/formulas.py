@@ -68,10 +68,26 @@ def _median(x: Tensor, axis: int, keepdim: bool = False) -> Any:
     return middle if keepdim else [part.squeeze(axis) for part in middle]
 
 
+def _slope_at_bound(is_tensor: bool) -> float:
+    with torch.inference_mode(False), torch.enable_grad():
+        x = torch.zeros((), device="cpu", requires_grad=True)
+        return float(torch.autograd.grad(x.clamp(min=x.detach() if is_tensor else 0), x)[0])
+
+
+# PyTorch's releases differ in the share of the gradient that a clamped value gets where it equals its bound.
+SLOPE_AT_NUMBER, SLOPE_AT_TENSOR = _slope_at_bound(False), _slope_at_bound(True)
+
+
 def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Tensor:
-    """At a bound, x gets all of the gradient."""
-    x = x if low is None else torch.where(x < low, low, x)
-    return x if high is None else torch.where(x > high, high, x)
+    for bound, is_past, reaches, share in (
+        (low, torch.lt, torch.le, torch.maximum),
+        (high, torch.gt, torch.ge, torch.minimum),
+    ):
+        if bound is None:
+            continue
+        slope = SLOPE_AT_TENSOR if isinstance(bound, Tensor) else SLOPE_AT_NUMBER
+        x = share(x, bound) if 0 < slope < 1 else torch.where((is_past if slope else reaches)(x, bound), bound, x)
+    return x
 
 
 def _hardtanh(x: Tensor, low: float = -1, high: float = 1) -> Tensor:

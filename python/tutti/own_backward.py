@@ -6,12 +6,15 @@ backward of the backward. The check finds a backward that is not linear.
 """
 
 import contextlib
+import sys
 from collections.abc import Iterator
+from types import BuiltinMethodType
 from typing import Any
+from unittest.mock import patch
 
 import torch
-from torch import Tensor
-from torch.autograd.function import _SingleLevelFunction
+from torch import Tensor, nn
+from torch.autograd.function import Function, _SingleLevelFunction
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot, set_proxy_slot
 
 
@@ -46,11 +49,23 @@ def _apply(function: Any, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _is_bound_apply(value: object) -> bool:
+    if type(value) is not BuiltinMethodType or value.__name__ != "apply":
+        return False
+    return isinstance(value.__self__, type) and issubclass(value.__self__, Function)
+
+
 @contextlib.contextmanager
-def kept() -> Iterator[None]:
-    """Steps in below Function.apply, which a module may have bound to a name already."""
-    _SingleLevelFunction.apply = classmethod(_apply)
-    try:
+def kept(module: nn.Module) -> Iterator[None]:
+    """Steps into every call of a Function, also through a name that its `apply` was given before."""
+    with contextlib.ExitStack() as patches:
+        if isinstance(vars(Function)["apply"], classmethod):  # it is written in Python, and calls its base class's
+            patches.enter_context(patch.object(_SingleLevelFunction, "apply", classmethod(_apply)))
+        else:
+            patches.enter_context(patch.object(Function, "apply", classmethod(_apply)))
+            for holder in (*sys.modules.values(), *module.modules()):
+                names = getattr(holder, "__dict__", {})
+                for name, value in [item for item in names.items() if _is_bound_apply(item[1])]:
+                    names[name] = value.__self__.apply
+                    patches.callback(names.update, {name: value})
         yield
-    finally:
-        del _SingleLevelFunction.apply

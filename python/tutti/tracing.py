@@ -72,7 +72,7 @@ def trace(module: nn.Module, inputs: Tensors, state: Tensors, open_axes: list[Ax
     def forward(*fakes: Tensor) -> list[Tensor]:
         given, held = dict(zip(inputs, fakes, strict=False)), dict(zip(state, fakes[len(inputs) :], strict=True))
         recorder = Recorder(held, Constants((held[name], state[name]) for name in constant_buffers))
-        with holding(module, held), own_backward.kept(), recorder, precision, torch.enable_grad():
+        with holding(module, held), own_backward.kept(module), recorder, precision, torch.enable_grad():
             outputs = named_outputs(module(**given))
             for name, tensor in (*module.named_parameters(), *module.named_buffers()):
                 if held.get(name, tensor) is not tensor:
