@@ -214,7 +214,8 @@ Error *exchange_open(const ExchangeSpec *spec, Exchange **result) {
     exchange->local_replicas = group_size(spec->local);
     exchange->parcels = ARENA_NEW(&exchange->arena, Progress, spec->parcel_count);
     if (exchange->local_replicas > 1)
-        TRY(shared_open(&exchange->counters, spec->local, (2 * spec->parcel_count + 1) * (int64_t)sizeof(atomic_long)));
+        TRY(shared_open(&exchange->counters, spec->local,
+                        2 * (int64_t)max_int(spec->parcel_count, 1) * (int64_t)sizeof(atomic_long)));
     for (int i = 0; i < spec->parcel_count; i++) TRY(plan_parcel(exchange, i));
     return NULL;
 }

@@ -66,8 +66,9 @@ void reduce_scatter_finish(Exchange *exchange);
 
 // Starts to complete an array of which each replica has its slices. `arrays` has each local replica's; they may be one
 // and the same. The last parcel goes first, as a forward pass reads the weights. Each replica must wait for every
-// parcel before it starts another collective.
+// parcel before it sends anything else in that group, since the tags are the same.
 void all_gather_start(Exchange *exchange, float *const *arrays);
 // Takes the parcels as far as they can go without waiting. Other replicas may be waiting for that.
 void all_gather_poll(Exchange *exchange);
+// Waits for that parcel, and for all that go before it.
 void all_gather_wait(Exchange *exchange, int parcel);

@@ -11,6 +11,8 @@ static Workload workload_of(const Graph *graph) {
         workload.flops += node_flops(node);
         workload.elements += (double)tensor_count(node->outputs[0]);
     }
+    for (int i = 0; i < graph->tensors.count; i++)
+        if (tensor_is_fed(graph->tensors.items[i])) workload.inputs += (double)tensor_count(graph->tensors.items[i]);
     return workload;
 }
 

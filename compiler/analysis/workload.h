@@ -8,6 +8,7 @@
 typedef struct Workload {
     double kernels, flops;
     double elements; // that the kernels write
+    double inputs;   // elements of the samples
 } Workload;
 
 // Imports the model's forward pass anew.

@@ -28,8 +28,11 @@ static Gradients *no_gradients(Builder *b, Node *last, int count) {
 Gradients *gradients_new(Builder *b, Graph *forward) {
     FOR_NODES (node, forward) {
         if (!passes_gradient(node)) continue;
-        for (int i = 0; i < node->output_count; i++)
-            node->outputs[i]->needs_gradient |= node->outputs[i]->dtype == DTYPE_F32;
+        for (int i = 0; i < node->output_count; i++) {
+            if (node->outputs[i]->dtype != DTYPE_F32) continue;
+            node->outputs[i]->needs_gradient = true;
+            tensor_current(node->outputs[i])->needs_gradient = true; // for an anchor inside a recognised pattern
+        }
     }
     return no_gradients(b, forward->last, forward->tensors.count);
 }

@@ -45,8 +45,9 @@ static Tensor *merged_or_null(Builder *b, Tensor *scaled, Tensor *bias) {
     const Node *product = scaled->uses.count == 1 ? map_behind(scaled, MAP_MUL) : NULL;
     for (int slot = 0; product && slot < 2; slot++) {
         const Node *norm = lone_normalization(product->inputs[slot]);
-        if (norm && fits_within(product->inputs[1 - slot], norm->inputs[FACTOR]) &&
-            fits_within(bias, norm->inputs[FACTOR]))
+        // One that is merged already stays, since an anchor's gradient is found through only one replacement.
+        if (!norm || map_behind(norm->inputs[SHIFT], MAP_ADD)) continue;
+        if (fits_within(product->inputs[1 - slot], norm->inputs[FACTOR]) && fits_within(bias, norm->inputs[FACTOR]))
             return emit_merged(b, product, slot, bias);
     }
     return NULL;

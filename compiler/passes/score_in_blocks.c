@@ -232,8 +232,8 @@ static Replacements emit_blocks(Builder *b, const Head *head, int64_t block_rows
     Tensor *order = head->bias_gradient ? NULL : emit_sorting_order(b, has_label(b, head, labels), /* falls = */ true);
     Blocks blocks = {.b = b, .head = head, .h = reordered(b, head->product->inputs[MATMUL_A], order)};
     blocks.labels = reordered(b, labels, order);
-    Tensor *counts = emit_cast(b, emit_unsqueeze(b, has_label(b, head, blocks.labels), 1), DTYPE_BOOL);
-    blocks.h = MAP(b, WHERE, counts, blocks.h, emit_float(b, 0));
+    Tensor *is_labelled = emit_cast(b, emit_unsqueeze(b, has_label(b, head, blocks.labels), 1), DTYPE_BOOL);
+    blocks.h = MAP(b, WHERE, is_labelled, blocks.h, emit_float(b, 0));
     if (head->gradient)
         blocks.dlosses = reordered(b, flattened(b, head->gradient->inputs[CROSS_ENTROPY_GRADIENT_DLOSS]), order);
     for (int64_t first = 0; first < head->rows; first += block_rows)

@@ -97,24 +97,24 @@ static void add_batch_advice(const Job *job, int64_t replicas, bool keep_micro, 
         text_add(advice, "%sbatch.lanes = %" PRId64, advice->length ? " and " : "", replicas);
 }
 
-static bool has_chosen_few_lanes(const Job *job) {
-    return job->batch.micro > USUAL_MICRO && job->batch.lanes >= FEWEST_USUAL_MICRO_BATCHES && !job->batch.is_fixed &&
-           !job_setting(job, "batch.micro") && !job_setting(job, "batch.lanes") && !job->model.grouped.count;
+// It cannot go by which keys are set, since a run's stored job has them all.
+static bool may_be_chosen_size(const Job *job) {
+    return job->batch.micro > USUAL_MICRO && job->batch.lanes == job->batch.global / job->batch.micro &&
+           job->batch.lanes >= FEWEST_USUAL_MICRO_BATCHES && !job->batch.is_fixed && !job->model.grouped.count;
 }
 
 static void warn_of_idle_replicas(const Job *job, int replicas, Warnings *warnings) {
-    warnings_add(
-        warnings, WARNING_IDLE_REPLICAS,
-        "a sample of this model is little work, so tutti chose batch.micro = %" PRId64
-        ", and a step has micro-batches for only %" PRId64 " of the %d replicas; use fewer ranks, or for a new "
-        "run set batch.micro = %" PRId64,
-        job->batch.micro, job->batch.lanes, replicas, largest_divisor(job->batch.global, job->batch.global / replicas));
+    warnings_add(warnings, WARNING_IDLE_REPLICAS,
+                 "with batch.micro = %" PRId64 ", a step has micro-batches for only %" PRId64
+                 " of the %d replicas; use fewer ranks, or for a new run set batch.micro = %" PRId64,
+                 job->batch.micro, job->batch.lanes, replicas,
+                 largest_divisor(job->batch.global, job->batch.global / replicas));
 }
 
 Error *job_check_lanes(const Job *job, int ranks, bool keep_micro, Warnings *warnings) {
     int replicas = (int)(ranks / job->parallel.stages / job->parallel.shards);
     if (replicas <= job->batch.lanes) return NULL;
-    if (has_chosen_few_lanes(job)) {
+    if (!keep_micro && may_be_chosen_size(job)) {
         warn_of_idle_replicas(job, replicas, warnings);
         return NULL;
     }

@@ -201,7 +201,7 @@ int64_t job_micro_up_to(const Job *job, int64_t most);
 void job_change_micro(Job *job, int64_t micro);
 // The replicas that `ranks` make, checked against parallel.stages and parallel.replicas.
 Error *job_count_replicas(const Job *job, int ranks, int *replicas);
-// Training needs a lane for each replica. Only where tutti's choice of a large batch.micro has left too few, some may
+// Training needs a lane for each replica. Only with a large batch.micro, such as tutti may choose, can some
 // go without, under a warning. With `keep_micro`, a refusal does not advise another batch.micro.
 Error *job_check_lanes(const Job *job, int ranks, bool keep_micro, Warnings *warnings);
 // The word that a key with choices has, such as "adamw" for "optimizer.kind". The key must exist, outside any list.

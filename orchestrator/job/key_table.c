@@ -227,7 +227,7 @@ static const Key batch_keys[] = {
      .range = POSITIVE},
     {"micro", KEY_INTEGER, JOB(batch.micro), "Samples in one pass. Divides batch.global; a fixed-size model fixes it.",
      .derived = "up to 32, or more for a light model; at most global / 4", .range = POSITIVE},
-    {"lanes", KEY_INTEGER, JOB(batch.lanes), "The most replicas that the job can use. Fewer lanes need less memory.",
+    {"lanes", KEY_INTEGER, JOB(batch.lanes), "The most replicas that the job has work for. Fewer lanes need less memory.",
      .derived = "global / micro", .range = POSITIVE},
     {0}};
 

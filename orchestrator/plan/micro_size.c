@@ -7,6 +7,7 @@ enum {
     ENOUGH_USES = 256,       // of each weight, in multiplications
     ENOUGH_ELEMENTS = 16384, // from each kernel
     MOST_ELEMENTS = 1 << 24, // from all the kernels
+    MOST_INPUTS = 1 << 20,   // of which several micro-batches are read ahead
 };
 
 // Larger micro-batches would have more padding; and which samples train a group's weights depends on the lanes.
@@ -26,14 +27,18 @@ static bool is_enough(Workload work, double weights) {
     return work.flops >= 2 * weights * ENOUGH_USES && work.elements >= work.kernels * ENOUGH_ELEMENTS;
 }
 
+static bool may_double(Workload work) { return 2 * work.elements <= MOST_ELEMENTS && 2 * work.inputs <= MOST_INPUTS; }
+
 int64_t micro_size_choose(Blueprint *blueprint) {
     const int64_t usual = blueprint->job->batch.micro;
     if (!may_grow(blueprint)) return usual;
     Workload work = {0};
-    error_free(workload_measure(&blueprint->model, &blueprint_main(blueprint)->request, &work));
+    Error *error = workload_measure(&blueprint->model, &blueprint_main(blueprint)->request, &work);
+    error_free(error);
+    if (error) return usual;
     int64_t wanted = usual;
-    while (!is_enough(work, count_weights(blueprint)) && 2 * work.elements <= MOST_ELEMENTS &&
-           wanted < blueprint->job->batch.global) {
+    while (!is_enough(work, count_weights(blueprint)) && may_double(work) && wanted < blueprint->job->batch.global) {
+        work.inputs *= 2;
         wanted *= 2;
         work.flops *= 2;
         work.elements *= 2;

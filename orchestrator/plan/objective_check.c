@@ -58,13 +58,17 @@ static int64_t larger_size(const Blueprint *blueprint, int64_t samples) {
     return max64(samples + 1, min64(MANY_SAMPLES, MOST_ELEMENTS / elements));
 }
 
+static bool loss_grows(const Objective *smaller, const Objective *larger) {
+    return larger->summing_node && larger->loss_gain > smaller->loss_gain * (1 + 1e-5);
+}
+
 // Returns whether the model's own loss grows with the number of samples, as a sum does and a mean does not.
 static bool examine_larger(Blueprint *blueprint, int64_t samples, Objective *objective) {
     Objective larger = {0};
     if (!objective->summing_node || blueprint->model.fixed_batch) return false;
     if (!examine(blueprint, larger_size(blueprint, samples), &larger)) return false;
     if (larger.mixing_node) *objective = larger;
-    return larger.summing_node && larger.loss_gain > objective->loss_gain * (1 + 1e-5);
+    return loss_grows(objective, &larger);
 }
 
 static void warn_of_final_activation(Blueprint *blueprint, const Objective *objective) {
@@ -150,7 +154,11 @@ static void warn_of_sum(const Blueprint *blueprint, const Objective *objective) 
 bool objective_ignores_size(Blueprint *blueprint, int64_t samples) {
     Objective objective = {0};
     if (!examine_with(read_nothing, blueprint, samples, &objective)) return false;
-    return !examine_larger(blueprint, samples, &objective) && !objective.mixing_node && !objective.batch_norm;
+    if (objective.mixing_node || objective.batch_norm) return false;
+    if (!objective.summing_node) return true;
+    Objective larger = {0};
+    return examine_with(read_nothing, blueprint, 2 * samples, &larger) && !larger.mixing_node &&
+           !loss_grows(&objective, &larger);
 }
 
 bool objective_check(Blueprint *blueprint) {

@@ -116,7 +116,7 @@ static Error *load_micro_batch(void *context) {
 static bool find_next(Loader *loader, Batch *batch) {
     const Blueprint *blueprint = loader->rank->blueprint;
     int64_t most_in_a_batch = divide_up(blueprint->samples[loader->split], blueprint->job->batch.micro);
-    if (loader->range.first >= most_in_a_batch) return false; // with so few samples, this replica never gets any
+    if (!loader->range.count || loader->range.first >= most_in_a_batch) return false; // this replica never gets any
     while (loader->next_step <= loader->last_step) {
         *batch = blueprint_batch(blueprint, loader->split, loader->next_step);
         if (loader->next_index < min64(nth_micro_batch(loader->range, loader->range.count), batch->micro_batches))

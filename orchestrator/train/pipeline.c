@@ -169,7 +169,7 @@ static void run_program(Pipeline *pipeline, const Turn *turn) {
     executor->skips_launches = turn->is_idle;
     executor_run(executor, &plan_programs(rank->plan, turn->variant)->programs[turn->phase]);
     pipeline->turn = NULL;
-    weight_store_finish_gathering(pipeline->weights);
+    weight_store_finish_gathering(pipeline->weights); // before any gradient leaves
     rank_defer_error(rank, device_take_fault(rank->device));
 }
 

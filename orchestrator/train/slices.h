@@ -52,5 +52,5 @@ void gathering_start(Gathering *gathering);
 // The rest do nothing unless it is under way.
 void gathering_poll(Gathering *gathering);
 void gathering_await(Gathering *gathering, int parcel);
-// Awaits every parcel. The team must do so before its next collective.
+// Awaits every parcel. The team must do so before its next exchange.
 void gathering_finish(Gathering *gathering);

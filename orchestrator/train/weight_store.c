@@ -131,7 +131,8 @@ void weight_store_start_gathering(WeightStore *store) {
     if (!gathers_updates(rank)) return;
     for (int i = 0; i < rank->plan->set_count; i++) {
         gathering_start(&store->sets[i].gathering);
-        // A rank that waits for one set, or for another shard, does not pass on what others need of a second.
+        // A rank passes parcels on only while it polls. Waiting for another set or a shard, it would hold the others
+        // up.
         if (rank->plan->set_count > 1 || rank->layout.shards > 1) gathering_finish(&store->sets[i].gathering);
     }
 }

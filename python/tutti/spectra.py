@@ -9,6 +9,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -21,6 +22,7 @@ READS_NO_ENTRY = (aten.sym_size.int, aten.zeros_like.default, aten.new_zeros.def
 MOVES = (aten.slice.Tensor, aten.roll.default, aten.alias.default)
 
 Held = dict[int, list[int]]  # by axis, the positions in rising order; an axis that is whole is left out
+_HELD: WeakKeyDictionary[Node, Held] = WeakKeyDictionary()
 
 
 def is_forward_transform(node: Node) -> bool:
@@ -37,6 +39,12 @@ def _axes_of(transform: Any) -> Sequence[int]:
 
 def held(node: Node) -> Held:
     """What the tensor that stands for this node has of it."""
+    if node not in _HELD:
+        _HELD[node] = _find_held(node)
+    return _HELD[node]
+
+
+def _find_held(node: Node) -> Held:
     value = node.meta.get("val")
     if not isinstance(value, Tensor) or not value.is_complex():
         return {}

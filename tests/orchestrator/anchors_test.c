@@ -178,3 +178,25 @@ Test(anchors, names_that_would_share_a_file_get_their_own_as_outputs_do) {
     test_train(1, "run", "--overwrite");
     cr_expect(!file_exists(test_path("run/anchors")) && !file_exists(test_path("run/predictions")));
 }
+
+// y = (n * g + h) * k + z, under the sum of y. So n's gradient is g * k.
+Test(anchors, a_gradient_inside_a_merged_norm_is_the_true_one) {
+    test_job_files(&(TestJob){
+        "g (float[N,2,3] x) => (loss) <float[2] one = {1, 1}, float[2] zero = {0, 0}, float[2,1] g = {2, 3}, "
+        "float[2,1] h,"
+        " float[2,1] k = {5, 7}, float[2,1] z> {"
+        "  n = InstanceNormalization(x, one, zero)  a = Mul(n, g)  b = Add(a, h)  c = Mul(b, k)  y = Add(c, z)"
+        "  loss = ReduceSum<keepdims = 0>(y) }",
+        {{"x", SHAPE(2, 3)}},
+        "kind = \"output\";"});
+#define OF_FIRST_STEP                                                                                                  \
+    SET("anchors=({name=\"grad:n\"; kind=\"final\";})") SET("train.steps=1") SET("batch.micro=16") " --overwrite"
+    static const char *const flags[] = {OF_FIRST_STEP, OF_FIRST_STEP SET("model.trainable=z")};
+    for (int i = 0; i < COUNT_OF(flags); i++) {
+        test_train(1, "run", flags[i]);
+        Floats gradient = anchor("run", "grad:n");
+        cr_assert_eq(gradient.count, 16 * 2 * 3);
+        for (int j = 0; j < gradient.count; j++)
+            cr_assert_eq(gradient.values[j], j / 3 % 2 ? 21 : 10, "%d of %d", j, i);
+    }
+}

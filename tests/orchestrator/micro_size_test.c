@@ -34,6 +34,26 @@ Test(micro_size, stays_for_a_model_whose_samples_are_much_work) {
     expect_micro(test_train(1, "run", CHOSEN), 32);
 }
 
+Test(micro_size, stays_where_the_samples_are_large) {
+    test_job_files(&(TestJob){"g (float[N,17000] x) => (y) <float[17000,1] w> { y = MatMul(x, w) }",
+                              {{"x", SHAPE(17000)}, {"t", SHAPE(1)}},
+                              "kind = \"mse\"; target = \"t\";",
+                              .samples = 256});
+    expect_micro(test_train(1, "run", CHOSEN SET("batch.global=256") SET("train.steps=1")), 32);
+}
+
+Test(micro_size, grows_for_a_models_own_mean_but_not_for_its_sum) {
+#define OWN_LOSS(reduce)                                                                                               \
+    (TestJob){"g (float[N,6] x) => (y) <float[6,3] w> { h = MatMul(x, w)  s = Mul(h, h)  y = " reduce                  \
+              "<keepdims = 0>(s) }",                                                                                   \
+              {{"x", SHAPE(6)}},                                                                                       \
+              "kind = \"output\";"}
+    write_job(OWN_LOSS("ReduceMean"));
+    expect_micro(test_train(1, "mean", CHOSEN), 80);
+    write_job(OWN_LOSS("ReduceSum"));
+    expect_micro(test_train(1, "sum", CHOSEN), 32);
+}
+
 Test(micro_size, stays_where_it_would_change_what_is_trained) {
     write_job(NORMALIZED_NETWORK);
     expect_micro(test_train(1, "normalized", CHOSEN), 32);
@@ -64,7 +84,9 @@ Test(micro_size, leaves_surplus_replicas_idle_with_the_same_bits) {
     Outcome outcome = test_train(5, "warned", CHOSEN);
     cr_expect(strstr(outcome.err, "idle_replicas") && strstr(outcome.err, "batch.micro = 64"), "%s", outcome.err);
     cr_expect_str_empty(test_train(4, "quiet", CHOSEN).err);
-    expect_one_error(test_run(5, "tutti train job.cfg" CHOSEN SET("batch.micro=80")), 2, "lanes for 4");
+    assert_status(test_run(5, "tutti verify warned"), 0);
+    expect_one_error(test_run(5, "tutti train job.cfg" CHOSEN SET("batch.micro=40") SET("batch.lanes=4")), 2,
+                     "lanes for 4");
 }
 
 Test(micro_size, of_a_resumed_run_is_the_one_that_it_began_with) {
