@@ -80,9 +80,10 @@ static bool plan_transposition(MapPlan *plan) {
 
 // As many rows as fit in a block or, if some number of them makes a whole number of vectors, the largest such number.
 static int64_t rows_per_block(int64_t columns) {
-    for (int64_t rows = MAP_BLOCK / columns; rows > 0; rows--)
+    const int64_t most = MAP_BLOCK / max64(columns, 1);
+    for (int64_t rows = most; rows > 0; rows--)
         if (rows * columns % VECTOR_FLOATS == 0) return rows;
-    return MAP_BLOCK / columns;
+    return most;
 }
 
 // The offsets of a block that has the first `axes` axes whole, and `rows` of the next. NULL if they count up from 0.
