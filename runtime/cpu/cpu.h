@@ -77,6 +77,8 @@ void cpu_report_fault(Cpu *cpu, Error *error);
 
 // Work of about this many elements outweighs the cost of handing it to a thread.
 enum { TASK_ELEMENTS = 16384 };
+// A tensor of this many elements does not stay in a core's own caches, so it is worth prefetching.
+enum { LARGE_ELEMENTS = 1 << 18 };
 
 // Gives a symbol of kernels/ the suffix of the instruction set that it is being compiled for.
 #define FOR_THIS_SET(name) JOIN_SET(name, INSTRUCTION_SET)

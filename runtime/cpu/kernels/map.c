@@ -148,10 +148,9 @@ static void plan_blocks(MapPlan *plan, const View *views) {
 // While a chain works on its registers, the memory bus is idle. For operands too large for any cache, that time is used
 // to prefetch their next block.
 static void plan_prefetches(MapPlan *plan, const View *views) {
-    enum { LARGE = 1 << 18 }; // elements
     if (plan->formula->operation_count <= 1) return;
     for (int i = 0; i < plan->inputs + plan->outputs; i++)
-        if (plan->operands[i].is_dense && shape_count(views[i].shape) >= LARGE)
+        if (plan->operands[i].is_dense && shape_count(views[i].shape) >= LARGE_ELEMENTS)
             plan->prefetched[plan->prefetched_count++] = (uint8_t)i;
 }
 

@@ -18,6 +18,7 @@ enum { MEAN = REDUCE_OUTPUT_FIRST, VARIANCE = REDUCE_OUTPUT_SECOND };
 typedef struct Reduction {
     int64_t joined; // rows read as one; a power of two, up to SUM_PARTIALS
     int64_t blocks, strips, strip_columns, parts_per_task;
+    bool prefetches;
 } Reduction;
 
 // One block of one strip of one outer index, and what to find in it.
@@ -29,6 +30,7 @@ typedef struct Part {
     int64_t columns, width; // of a real row, and of a joined one
     int64_t stride;         // from one joined row to the next
     int64_t period;         // from one term of a partial sum to the next
+    bool prefetches;
 } Part;
 
 // With room for a last vector to overrun.
@@ -63,6 +65,16 @@ typedef struct Terms {
     bool are_first;
 } Terms;
 
+enum { AT_ONCE = 4 }; // terms for each load and store of a sum
+
+// Each of a sum's terms lies in a page of its own, and the CPU does not foresee the next ones. Moments go through a
+// block twice, and the second pass finds it in the cache, so that one prefetches the next block.
+ALWAYS_INLINE void prefetch_after(ReduceKind kind, Part part, int64_t place) {
+    const int64_t ahead = part.period * (kind == REDUCE_MOMENTS ? SUM_BLOCK / SUM_PARTIALS : AT_ONCE);
+    prefetch_for_later(part.x + place + ahead);
+    if (kind == REDUCE_CENTERED_DOT) prefetch_for_later(part.other + place + ahead);
+}
+
 // For one vector of sums: those from `i` on, of which `left` have terms.
 ALWAYS_INLINE void add_to_vector(ReduceKind kind, Part part, Terms terms, int64_t i, int64_t left,
                                  Sums *restrict sums) {
@@ -72,6 +84,7 @@ ALWAYS_INLINE void add_to_vector(ReduceKind kind, Part part, Terms terms, int64_
     for (int term = 0; term < terms.count; term++) {
         int64_t place = terms.at + term * part.period + i;
         Vec x = vec_load_or(part.x + place, left, identity_of(kind));
+        if (part.prefetches) prefetch_after(kind, part, place);
         if (kind == REDUCE_MOMENTS) {
             Vec centered = vec_only(x - vec_load(part.center + i), left, 0);
             first = vec_fma(centered, centered, first);
@@ -96,7 +109,6 @@ ALWAYS_INLINE void add_terms(ReduceKind kind, Part part, Terms terms, int64_t wi
 
 // The partial sums whose first terms are the joined row that lies `start` elements into the part.
 ALWAYS_INLINE void find_partials_of(ReduceKind kind, Part part, int64_t start, Sums *sums) {
-    enum { AT_ONCE = 4 };                  // terms for each load and store of a sum
     if (start + part.width > part.count) { // some of the sums have no term at all
         fill(sums->first, part.width, identity_of(kind));
         fill(sums->second, part.width, 0);
@@ -284,7 +296,8 @@ static void reduce_block(const CpuLaunch *launch, Strip strip, int64_t block) {
                  .columns = strip.columns,
                  .width = strip.columns * plan->joined,
                  .stride = params->inner * plan->joined,
-                 .period = params->inner * SUM_PARTIALS};
+                 .period = params->inner * SUM_PARTIALS,
+                 .prefetches = plan->prefetches};
     Sums results;
     if (params->kind == REDUCE_MOMENTS)
         find_moments(part, rows, &results);
@@ -368,6 +381,7 @@ static Error *prepare_reduce(CpuLaunch *launch) {
     plan->joined = 1;
     while (2 * plan->joined <= most_joined && plan->joined < params->reduced) plan->joined *= 2;
     plan->parts_per_task = rows_per_task(rows_of_block(params, 0) * min64(plan->strip_columns, params->inner));
+    plan->prefetches = params->reduced > SUM_BLOCK && params->reduced * params->inner >= LARGE_ELEMENTS;
     int64_t partials = plan->blocks > 1 ? launch->output_count * params->outer * plan->blocks * params->inner : 0;
     return cpu_reserve_scratch(launch->cpu, 0, partials * (int64_t)sizeof(float));
 }

@@ -2,7 +2,9 @@
 // and with channels and filters exchanged.
 #include "runtime/cpu/kernels/winograd.h"
 
-enum { BLOCK_TILES = 6 * TILE_ROWS };
+enum { BLOCK_STRIPS = 6 };         // of TILE_ROWS tiles each
+enum { FEW_CHANNELS = 32 };        // with at most these, a block of twice the strips fits in the cache
+enum { FILTER_ROWS = 32 };         // that one task transforms
 enum { CACHED_FILTERS = 1 << 18 }; // floats
 
 void winograd_transform_inputs(const Tiled *images, int64_t channels, int64_t first_tile, int64_t tiles,
@@ -34,7 +36,7 @@ static void transform_outputs(const Tiled *images, int64_t first_tile, int64_t t
 typedef struct Plan {
     Tiled from, to;         // x and y, or dy and dx
     int64_t depth, columns; // of the products: the channels of `from` in all layers, and those of `to`
-    int64_t block_tiles;
+    int64_t blocks;
     int64_t filters_stride, point_stride; // from one point to the next: in shared scratch, and in a thread's
 } Plan;
 
@@ -46,18 +48,20 @@ static Error *prepare(Conv *conv) {
     const int64_t tiles = plan->to.tiling.tiles, layers = plan->to.tiling.layers;
     plan->depth = layers * plan->from.pixel_stride;
     plan->columns = plan->to.pixel_stride;
-    // No sum crosses tiles, so the blocks can depend on the number of threads without changing a bit.
-    int64_t blocks = round_up(divide_up(tiles, BLOCK_TILES), conv->cpu->threads);
-    plan->block_tiles = round_up(divide_up(tiles, blocks), TILE_ROWS);
     plan->filters_stride = round_to_odd_lines(plan->depth * round_up(plan->columns, narrowest_panel(plan->columns)));
     const int64_t widest = round_up(max64(plan->from.pixel_stride, plan->columns), VECTOR_FLOATS);
-    plan->point_stride = round_to_odd_lines((plan->block_tiles + layers - 1) * widest);
+    // No sum crosses tiles, so the blocks can depend on the number of threads without changing a bit.
+    const int64_t strips = divide_up(tiles, TILE_ROWS);
+    const int64_t block_strips = widest <= FEW_CHANNELS ? 2 * BLOCK_STRIPS : BLOCK_STRIPS;
+    plan->blocks = min64(round_up(divide_up(strips, block_strips), conv->cpu->threads), strips);
+    plan->point_stride = round_to_odd_lines((divide_up(strips, plan->blocks) * TILE_ROWS + layers - 1) * widest);
     return cpu_reserve_scratch(conv->cpu, (POINTS + 1) * plan->point_stride * (int64_t)sizeof(float),
                                POINTS * plan->filters_stride * (int64_t)sizeof(float));
 }
 
-// Shared scratch holds the transformed filters, as one packed matrix for each point. This fills one panel of each.
-static void filters_task(const void *context, int64_t panel, int thread) {
+// Shared scratch holds the transformed filters, as one packed matrix for each point. This fills FILTER_ROWS rows of one
+// panel of each.
+static void filters_task(const void *context, int64_t task, int thread) {
     (void)thread;
     const Conv *conv = context;
     const Plan *plan = conv->plan;
@@ -66,9 +70,12 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     const int64_t channel_stride = layers * TAPS, filter_stride = conv->params->channels * channel_stride;
     const int64_t row_stride = forward ? channel_stride : filter_stride;
     const int64_t column_stride = forward ? filter_stride : channel_stride;
+    const int64_t tasks_per_panel = divide_up(plan->depth, FILTER_ROWS);
+    const int64_t panel = task / tasks_per_panel, first_row = task % tasks_per_panel * FILTER_ROWS;
     const int64_t columns = min64(TILE_COLUMNS, plan->columns - panel * TILE_COLUMNS);
-    float *packed = (float *)conv->cpu->shared_scratch.data + panel * plan->depth * TILE_COLUMNS;
-    for (int64_t row = 0; row < plan->depth; row++, packed += narrowest_panel(plan->columns)) {
+    float *panel_start = (float *)conv->cpu->shared_scratch.data + panel * plan->depth * TILE_COLUMNS;
+    for (int64_t row = first_row; row < min64(first_row + FILTER_ROWS, plan->depth); row++) {
+        float *packed = panel_start + row * narrowest_panel(plan->columns);
         // Reading the layers and the taps backward rotates the filter.
         const int64_t layer = forward ? row / channels : layers - 1 - row / channels;
         const float *w = conv->w + panel * TILE_COLUMNS * column_stride + row % channels * row_stride + layer * TAPS;
@@ -82,12 +89,18 @@ static void filters_task(const void *context, int64_t panel, int thread) {
     }
 }
 
+// The blocks have about equally many strips.
+static int64_t first_tile_of(const Plan *plan, int64_t block) {
+    const int64_t tiles = plan->to.tiling.tiles;
+    return min64(divide_up(tiles, TILE_ROWS) * block / plan->blocks * TILE_ROWS, tiles);
+}
+
 // The thread's scratch has POINTS + 1 matrices. The inputs start at the second and the products at the first, so each
 // point's product overwrites inputs that were just used and are still in cache.
 static void block_task(const void *context, int64_t block, int thread) {
     const Conv *conv = context;
     const Plan *plan = conv->plan;
-    const int64_t first = block * plan->block_tiles, tiles = min64(plan->block_tiles, plan->to.tiling.tiles - first);
+    const int64_t first = first_tile_of(plan, block), tiles = first_tile_of(plan, block + 1) - first;
     const int64_t layers = plan->to.tiling.layers, channels = plan->from.pixel_stride;
     Points outputs = {cpu_thread_scratch(conv->cpu, thread), plan->point_stride,
                       round_up(plan->columns, VECTOR_FLOATS)};
@@ -121,8 +134,9 @@ static void block_task(const void *context, int64_t block, int thread) {
 
 static void run(const Conv *conv) {
     const Plan *plan = conv->plan;
-    pool_run(conv->cpu->pool, divide_up(plan->columns, TILE_COLUMNS), filters_task, conv);
-    pool_run(conv->cpu->pool, divide_up(plan->to.tiling.tiles, plan->block_tiles), block_task, conv);
+    const int64_t panels = divide_up(plan->columns, TILE_COLUMNS);
+    pool_run(conv->cpu->pool, panels * divide_up(plan->depth, FILTER_ROWS), filters_task, conv);
+    pool_run(conv->cpu->pool, plan->blocks, block_task, conv);
 }
 
 const ConvMethod winograd_conv = {.name = "winograd", .prepare = prepare, .run = run};

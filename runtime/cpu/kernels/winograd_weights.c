@@ -5,7 +5,7 @@
 #include "runtime/cpu/kernels/conv_parts.h"
 #include "runtime/cpu/kernels/winograd.h"
 
-enum { BLOCK_TILES = 32, WIDEST_STRIP = 64 };
+enum { BLOCK_TILES = 64, WIDEST_STRIP = 64 };
 
 typedef struct Plan {
     Tiled x, dy;
