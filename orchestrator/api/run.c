@@ -98,7 +98,8 @@ static Error *open_run(tutti_run *run, const char *job_file, tutti_mode mode) {
     if (mode == TUTTI_MODE_RESUME) TRY(keep_rules_of_run(run, job_file));
     Job *job = arena_copy(&run->arena, run->job, sizeof *job);
     job->resumes = mode == TUTTI_MODE_RESUME;
-    if (job->resumes && !job->batch.micro) job->batch.resumed_micro = run_kept_micro(job, world);
+    const bool uses_earlier_run = job->resumes || run->purpose != PURPOSE_TRAIN;
+    if (uses_earlier_run && !job->batch.micro) TRY(run_kept_micro(job, world, &job->batch.kept_micro));
     TRY(trainer_open(job, run->purpose, world, &run->warnings, &run->trainer));
     if (run->purpose != PURPOSE_TRAIN) return NULL;
     Intent intent = mode == TUTTI_MODE_RESUME      ? INTENT_RESUME

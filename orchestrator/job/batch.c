@@ -63,9 +63,9 @@ void job_change_micro(Job *job, int64_t micro) {
 
 // A run keeps the size that it began with, whatever this tutti would choose for a new one.
 static void fill_micro(Job *job) {
-    const int64_t resumed = job->batch.resumed_micro;
-    job->batch.is_usual = resumed <= 0 || job->batch.global % resumed != 0;
-    job->batch.micro = job->batch.is_usual ? job_micro_up_to(job, USUAL_MICRO) : resumed;
+    const int64_t kept = job->batch.kept_micro;
+    job->batch.is_usual = kept <= 0 || job->batch.global % kept != 0 || job->batch.lanes > job->batch.global / kept;
+    job->batch.micro = job->batch.is_usual ? job_micro_up_to(job, USUAL_MICRO) : kept;
 }
 
 static Error *fill_batch(Job *job, int64_t fixed_batch) {

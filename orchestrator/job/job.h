@@ -146,9 +146,9 @@ typedef struct Job {
         int64_t global;
         int64_t micro, lanes; // 0: see job_settle_batch
         // These are no keys.
-        int64_t resumed_micro; // that of the checkpoint which the job is to resume from, or 0
-        bool is_fixed;         // the model's own batch size decided `micro`
-        bool is_usual;         // nothing decided it, and it has the usual size
+        int64_t kept_micro; // that of the run which the job resumes, evaluates or predicts with, or 0
+        bool is_fixed;      // the model's own batch size decided `micro`
+        bool is_usual;      // nothing decided it, and it has the usual size
     } batch;
     struct {
         int64_t steps, epochs; // one of them is 0

@@ -42,27 +42,32 @@ Error *run_keeps_first_rules(const Job *job, Group *world, bool *keeps) {
     return NULL;
 }
 
-// Whatever is wrong with a checkpoint is told when it is loaded.
-static int64_t micro_of_checkpoint(const char *path, int64_t step) {
+// A damaged checkpoint leaves `micro` at 0, and is named when it is loaded.
+static Error *read_micro(const char *path, int64_t step, int64_t *micro) {
     json_t *manifest = NULL;
-    const char *micro = NULL;
+    const char *text = NULL;
     Error *error = checkpoint_read_manifest(path, step, &manifest, &(TensorFile){0}, &(bool){false});
-    if (!error) json_unpack(manifest, "{s:{s:{s:s}}}", "job", "fixed", "batch.micro", &micro);
-    int64_t value = micro ? strtoll(micro, NULL, 10) : 0;
+    if (!error) json_unpack(manifest, "{s:{s:{s:s}}}", "job", "fixed", "batch.micro", &text);
+    if (text) *micro = strtoll(text, NULL, 10);
     json_decref(manifest);
-    error_free(error);
-    return value;
+    return only_failure(error);
 }
 
-int64_t run_kept_micro(const Job *job, Group *world) {
+static Error *find_micro(Arena *arena, const char *run_folder, int64_t *micro) {
+    const char *folder = path_join(arena, run_folder, "checkpoints");
+    Steps steps;
+    TRY(checkpoint_steps(arena, folder, &steps));
+    for (int i = 0; i < steps.count && !*micro; i++)
+        TRY(read_micro(checkpoint_path(arena, folder, steps.items[i], true), steps.items[i], micro));
+    return NULL;
+}
+
+Error *run_kept_micro(const Job *job, Group *world, int64_t *micro) {
     Arena arena = {0};
-    Steps steps = {0};
-    int64_t micro = 0;
-    const char *folder = path_join(&arena, job->output.dir, "checkpoints");
-    if (group_rank(world) == 0) error_free(checkpoint_steps(&arena, folder, &steps));
-    for (int i = 0; i < steps.count && !micro; i++)
-        micro = micro_of_checkpoint(checkpoint_path(&arena, folder, steps.items[i], true), steps.items[i]);
+    *micro = 0;
+    Error *error = group_rank(world) == 0 ? find_micro(&arena, job->output.dir, micro) : NULL;
     arena_free(&arena);
-    group_broadcast(world, 0, &micro, sizeof micro);
-    return micro;
+    TRY(group_agree(world, error));
+    group_broadcast(world, 0, micro, sizeof *micro);
+    return NULL;
 }

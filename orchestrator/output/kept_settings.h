@@ -1,5 +1,4 @@
-// orchestrator/output/kept_settings.h: a resumed run goes on with the model.rules and the batch.micro that it began
-// with.
+// orchestrator/output/kept_settings.h: the settings that a run keeps from its beginning, model.rules and batch.micro.
 #pragma once
 
 #include "comm/group.h"
@@ -8,5 +7,5 @@
 // Collective: whether a job that is to resume needs model.rules = 1, by the job.cfg in its output.dir. One that sets
 // the key itself does not.
 Error *run_keeps_first_rules(const Job *job, Group *world, bool *keeps);
-// Collective: the batch.micro of the newest checkpoint in the job's output.dir that can be read, or 0.
-int64_t run_kept_micro(const Job *job, Group *world);
+// Collective: the batch.micro of the newest checkpoint in the job's output.dir that is not damaged, or 0.
+Error *run_kept_micro(const Job *job, Group *world, int64_t *micro);

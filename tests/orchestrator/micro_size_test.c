@@ -96,3 +96,14 @@ Test(micro_size, of_a_resumed_run_is_the_one_that_it_began_with) {
     expect_micro(test_train(2, "resumed", CHOSEN SET("train.eval_every=2") " --resume"), 32);
     cr_expect(test_same_training("unbroken", "resumed"));
 }
+
+Test(micro_size, of_a_later_evaluation_is_the_runs) {
+    write_job((TestJob){"g (float[N,6] x) => (y) <float[6,3] w> {"
+                        "  h = MatMul(x, w)  mean = ReduceMean<axes = [0]>(h)  y = Sub(h, mean) }",
+                        {{"x", SHAPE(6)}, {"t", SHAPE(3)}},
+                        "kind = \"mse\"; target = \"t\";"});
+    test_train(1, "run", CHOSEN SET("batch.micro=2")); // this model's loss shows the size
+    Series losses = test_metric("run", "eval_loss");
+    assert_status(test_run(3, "tutti eval job.cfg" CHOSEN SET("output.dir=run")), 0);
+    cr_expect_eq(test_json_number("run/eval.json", "eval_loss"), losses.items[losses.count - 1]);
+}
