@@ -16,7 +16,7 @@ from peers import pytorch_ranks, run_together
 from workloads import TUTTI, WARM_UP, WORKLOADS, Workload, step_times, time_tutti
 
 BITS_PER_SECOND = 10**9
-ROUNDS = 2
+ROUNDS = 4
 ADDRESSES = ("192.0.2.1", "192.0.2.2")
 HOSTS = [f"tutti-{os.getpid()}-{number}" for number in range(2)]
 

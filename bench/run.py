@@ -6,17 +6,28 @@ Needs torch, onnx, torchvision and transformers. Usage: bench/run.py [PART or WO
 
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 
 import numpy
 import onnx
 from torch import nn
-from workloads import WORKLOADS, Workload, plan, step_times, time_pytorch, time_tutti, transformer
+from workloads import WORKLOADS, Timing, Workload, plan, step_times, time_pytorch, time_tutti, transformer
+
+ROUNDS = 3
+
+
+def best_in_turns(*runs: Callable[[], Timing]) -> list[Timing]:
+    """Each run's fastest round. They take turns, so that a slow minute on the machine does not fall on one alone."""
+    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
+    return [min(timings, key=lambda timing: timing.step_ms) for timings in zip(*rounds, strict=True)]
 
 
 def beside_pytorch(name: str) -> None:
     workload = WORKLOADS[name]
-    theirs = time_pytorch(workload, 2)
-    one, threads, ranks = (time_tutti(workload, {}, *layout) for layout in ((1, 1), (1, 2), (2, 1)))
+    layouts = (partial(time_tutti, workload, {}, *layout) for layout in ((1, 1), (1, 2), (2, 1)))
+    pytorch, one, threads, ranks = best_in_turns(lambda: Timing(time_pytorch(workload, 2), [], 0), *layouts)
+    theirs = pytorch.step_ms
     print(f"{name}: PyTorch {theirs:.1f} ms; tutti {theirs / min(threads.step_ms, ranks.step_ms):.2f}x as fast")
     for layout, timing in (("one core", one), ("two threads", threads), ("two ranks", ranks)):
         print(
@@ -31,10 +42,12 @@ LARGE_KEYS: dict[str, object] = {"batch.lanes": 8, "train.steps": 2}
 
 def stages() -> None:
     """Two stages beside one rank."""
-    alone = time_tutti(LARGE, LARGE_KEYS)
+    schedules = ("1f1b", "zero_bubble")
+    jobs = (LARGE_KEYS | {"parallel.stages": 2, "parallel.schedule": schedule} for schedule in schedules)
+    runs = (partial(time_tutti, LARGE, keys, 2) for keys in jobs)
+    alone, *staged = best_in_turns(partial(time_tutti, LARGE, LARGE_KEYS), *runs)
     print(f"one rank: {alone.step_ms:.0f} ms")
-    for schedule in ("1f1b", "zero_bubble"):
-        two = time_tutti(LARGE, LARGE_KEYS | {"parallel.stages": 2, "parallel.schedule": schedule}, 2)
+    for schedule, two in zip(schedules, staged, strict=True):
         print(f"two stages, {schedule}: {two.step_ms:.0f} ms, {alone.step_ms / two.step_ms:.2f}x one rank")
 
 
@@ -132,8 +145,17 @@ def growth() -> None:
         print(f"10x {what}: {slower:.2f}x the time, {larger:.2f}x the memory")
 
 
+def bfloat16() -> None:
+    """Both precisions on two threads."""
+    for name in ("mlp", "gpt"):
+        runs = (partial(time_tutti, WORKLOADS[name], {"train.precision": kind}, 1, 2) for kind in ("fp32", "bf16"))
+        full, half = (timing.step_ms for timing in best_in_turns(*runs))
+        print(f"{name}: {full:.1f} ms in float32, {half:.1f} ms in bfloat16, {full / half:.2f}x as fast")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (stages, memory, checkpoints, lanes, compiler, large_graphs, growth)}
+    all_parts = (stages, memory, checkpoints, lanes, compiler, large_graphs, growth, bfloat16)
+    parts = {part.__name__: part for part in all_parts}
     for name in sys.argv[1:] or [*WORKLOADS, *parts]:
         if name in WORKLOADS:
             beside_pytorch(name)
