@@ -12,7 +12,7 @@ import numpy
 import onnx
 import onnx.parser
 
-WIDTH, STEPS = 32, 40
+WIDTH, STEPS = 32, 400
 random = numpy.random.default_rng(0)
 
 
@@ -35,7 +35,8 @@ def train(command: list[str], folder: Path, streams: str, optimizer: str, batch:
     if status:
         raise SystemExit("tutti failed")
     lines = [json.loads(line) for line in (folder / "run/metrics.jsonl").read_text().splitlines()]
-    step = statistics.median(line["step_ms"] for line in lines)
+    # Samples are read ahead in bursts, which a median would leave out.
+    step = statistics.mean(line["step_ms"] for line in lines[1:])
     padding = statistics.mean(line.get("padding", 0) for line in lines)
     memory = max(json.loads((folder / "run/summary.json").read_text())["peak_mb"])
     return f"{step:.2f} | {usage.ru_utime:.2f} | {memory:.0f} | {padding:.0%}"
