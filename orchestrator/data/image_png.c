@@ -26,6 +26,9 @@ static void take_bytes(png_structp png, png_bytep data, size_t bytes) {
     memcpy(data, reader->next, bytes);
     reader->next += bytes;
     reader->left -= bytes;
+    // libpng would allocate as much as a chunk's header claims, before it finds that the file is shorter.
+    if ((png_get_io_state(png) & PNG_IO_CHUNK_HDR) && png_get_uint_32(data) > reader->left)
+        png_error(png, "it is cut short, or a chunk's length is wrong");
 }
 
 // Grey or RGB in 8 bits, but labels keep 16.

@@ -13,7 +13,7 @@ static const char MANIFEST[] = "run/checkpoints/step-000000001/manifest.json";
 
 static Trainer *open_trainer(void) {
     static Warnings warnings;
-    const Job *job = NULL;
+    static const Job *job; // the trainer points into it
     Trainer *trainer = NULL;
     __lsan_disable(); // Open MPI never frees what it starts with
     Group *world = comm_start();

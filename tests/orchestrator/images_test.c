@@ -215,3 +215,12 @@ Test(images, an_absurd_size_is_refused_by_the_header) {
     test_file("j/a.jpg", jpeg, bytes);
     expect_refusal(stream_error(pixels_in("j", SHAPE(3, 4, 4))), "a.jpg", "50000 x 40000");
 }
+
+Test(images, a_chunk_that_is_longer_than_its_file_is_refused_by_its_header) {
+    enum { SECOND_CHUNK = 33 };
+    size_t bytes;
+    uint8_t *png = (uint8_t *)test_read(test_png("p/a.png", (TestImage){1, 1, 3}), &bytes);
+    memcpy(png + SECOND_CHUNK, (uint8_t[]){0x70, 0, 0, 0, 'e', 'X', 'I', 'f'}, 8);
+    test_file("p/a.png", png, bytes);
+    expect_refusal(stream_error(pixels_in("p", SHAPE(3, 4, 4))), "a.png", "a chunk's length");
+}
