@@ -6,21 +6,22 @@ Needs torch, onnx, torchvision and transformers. Usage: bench/run.py [PART or WO
 
 import sys
 import time
-from collections.abc import Callable
 from functools import partial
 
 import numpy
 import onnx
 from torch import nn
-from workloads import WORKLOADS, Timing, Workload, plan, step_times, time_pytorch, time_tutti, transformer
-
-ROUNDS = 3
-
-
-def best_in_turns(*runs: Callable[[], Timing]) -> list[Timing]:
-    """Each run's fastest round. They take turns, so that a slow minute on the machine does not fall on one alone."""
-    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
-    return [min(timings, key=lambda timing: timing.step_ms) for timings in zip(*rounds, strict=True)]
+from workloads import (
+    WORKLOADS,
+    Timing,
+    Workload,
+    best_in_turns,
+    plan,
+    step_times,
+    time_pytorch,
+    time_tutti,
+    transformer,
+)
 
 
 def beside_pytorch(name: str) -> None:

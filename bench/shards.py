@@ -4,15 +4,14 @@ import json
 import math
 import sys
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy
 import onnx
 from torch import nn
-from workloads import JOBS, Workload, output_of, time_tutti, transformer, tutti
-
-ROUNDS = 3
+from workloads import JOBS, Workload, best_in_turns, output_of, time_tutti, transformer, tutti
 
 
 class Weightless(Workload):
@@ -77,8 +76,7 @@ def forecast(workload: Workload, keys: dict[str, object], ranks: int, *flags: st
 
 def take_turns(workload: Workload, layouts: dict[str, tuple[dict[str, object], int]]) -> list[float]:
     """Each layout's better time for a step, which it also prints beside the plan's."""
-    rounds = [[time_tutti(workload, *layout) for layout in layouts.values()] for _ in range(ROUNDS)]
-    best = [min(timings, key=lambda timing: timing.step_ms) for timings in zip(*rounds, strict=True)]
+    best = best_in_turns(*(partial(time_tutti, workload, *layout) for layout in layouts.values()))
     for (name, layout), timing in zip(layouts.items(), best, strict=True):
         planned = forecast(workload, *layout)
         memory = max(rank["memory_mb"] for rank in planned["ranks"])

@@ -20,6 +20,7 @@ from torch.nn import functional
 TUTTI = Path(os.environ.get("TUTTI", Path(__file__).parent.parent / "build" / "tutti")).resolve()
 JOBS = Path(os.environ.get("TUTTI_BENCH_JOBS", Path(tempfile.gettempdir()) / "tutti-bench"))
 WARM_UP = 2
+ROUNDS = 3
 
 
 class Residual(nn.Module):
@@ -188,6 +189,12 @@ class Timing:
     step_ms: float
     peak_mb: list[float]
     start_s: float  # from the launch to the end of the first step
+
+
+def best_in_turns(*runs: Callable[[], Timing]) -> list[Timing]:
+    """Each run's fastest round. They take turns, so that a slow minute on the machine does not fall on one alone."""
+    rounds = [[run() for run in runs] for _ in range(ROUNDS)]
+    return [min(timings, key=lambda timing: timing.step_ms) for timings in zip(*rounds, strict=True)]
 
 
 def tutti(workload: Runnable, words: list[str], keys: dict[str, object], ranks: int = 1) -> subprocess.Popen[str]:

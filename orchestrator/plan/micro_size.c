@@ -36,8 +36,9 @@ int64_t micro_size_choose(Blueprint *blueprint) {
     Error *error = workload_measure(&blueprint->model, &blueprint_main(blueprint)->request, &work);
     error_free(error);
     if (error) return usual;
+    const double weights = count_weights(blueprint);
     int64_t wanted = usual;
-    while (!is_enough(work, count_weights(blueprint)) && may_double(work) && wanted < blueprint->job->batch.global) {
+    while (!is_enough(work, weights) && may_double(work) && wanted < blueprint->job->batch.global) {
         work.inputs *= 2;
         wanted *= 2;
         work.flops *= 2;

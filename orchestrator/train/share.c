@@ -71,11 +71,12 @@ void share_upload_settings(Share *share, const Batch *batch, int64_t step, const
     for (int own = 0; own < count; own++) {
         MicroBatch micro = share_micro_batch(share, batch, own);
         MicroBatchSettings *settings = mirror_at(share->settings, own * share->settings_bytes).host;
+        const Accumulation accumulation = own_accumulation(share, own);
         *settings = (MicroBatchSettings){.random = {[RANDOM_SEED] = rank->job->train.seed,
                                                     [RANDOM_STEP] = step,
                                                     [RANDOM_FIRST_SAMPLE] = micro.first - batch->first},
-                                         .accumulation = {[ACCUMULATION_TARGET] = own_accumulation(share, own).target,
-                                                          [ACCUMULATION_COUNT] = own_accumulation(share, own).count,
+                                         .accumulation = {[ACCUMULATION_TARGET] = accumulation.target,
+                                                          [ACCUMULATION_COUNT] = accumulation.count,
                                                           [ACCUMULATION_STRIDE] = rank->plan->trained_elements}};
         set_loss_weights(&rank->blueprint->terms, counts, micro, settings->loss_weights);
     }

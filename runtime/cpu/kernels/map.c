@@ -259,6 +259,21 @@ static void copy_float_rows(float *to, int64_t to_stride, const float *from, int
             vec_store_upto(to + i, vec_load_upto(from + i, columns - i), columns - i);
 }
 
+// move_block for floats whose rows are contiguous.
+static void move_float_rows(const MapPlan *plan, const Operand *operand, const Block *block, float *memory,
+                            float *buffer, Direction direction) {
+    const int64_t rows = block->rows, columns = block->columns, stride = operand->strides[ROW_AXIS];
+    // A few lines in each of many rows are more than the CPU can follow, so the next block's are prefetched.
+    if (rows > 1 && columns < plan->dims[COLUMN_AXIS]) {
+        for (int64_t row = 0; row < rows; row++)
+            for (int64_t i = columns; i < 2 * columns; i += LINE_FLOATS) prefetch_for_later(memory + row * stride + i);
+    }
+    if (direction == STORE)
+        copy_float_rows(memory, stride, buffer, columns, block);
+    else
+        copy_float_rows(buffer, columns, memory, stride, block);
+}
+
 // Moves a block between an operand's `memory` and a register's `buffer`.
 static void move_block(const MapPlan *plan, const Operand *operand, const Block *block, char *memory, char *buffer,
                        Direction direction) {
@@ -272,14 +287,7 @@ static void move_block(const MapPlan *plan, const Operand *operand, const Block 
         if (move_transposed(operand, block, memory, (void *)buffer, direction)) return;
     }
     if (plan->computed == DTYPE_F32 && operand->dtype == DTYPE_F32 && operand->strides[COLUMN_AXIS] == 1) {
-        // A few lines in each of many rows are more than the CPU can follow, so the next block's are prefetched.
-        for (int64_t row = 0; row < rows && columns < plan->dims[COLUMN_AXIS] && rows > 1; row++)
-            for (int64_t i = columns; i < 2 * columns; i += LINE_FLOATS)
-                prefetch_for_later((float *)(void *)memory + row * operand->strides[ROW_AXIS] + i);
-        if (direction == STORE)
-            copy_float_rows((void *)memory, operand->strides[ROW_AXIS], (void *)buffer, columns, block);
-        else
-            copy_float_rows((void *)buffer, columns, (void *)memory, operand->strides[ROW_AXIS], block);
+        move_float_rows(plan, operand, block, (void *)memory, (void *)buffer, direction);
         return;
     }
     // Rows that follow each other move as one.
